@@ -1,0 +1,28 @@
+"""Find Ollama settings that are measurably faster, with the same answers.
+
+The names in `__all__` are the whole public API. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tuner.core.errors import BadInput, TunerError
+    from tuner.jobs.tune import tune
+    from tuner.study.result import Result
+
+__all__ = ["BadInput", "Result", "TunerError", "tune"]
+
+_HOMES = {
+    "BadInput": "tuner.core.errors",
+    "Result": "tuner.study.result",
+    "TunerError": "tuner.core.errors",
+    "tune": "tuner.jobs.tune",
+}
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use, so that `tune --help` doesn't wait for Optuna.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""The knob table and the plain types that every layer shares."""

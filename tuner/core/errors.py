@@ -1,0 +1,22 @@
+"""Errors whose message is meant for the user: the cause, then the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TunerError(Exception):
+    """The job could not be done."""
+
+    exit_status = 1
+
+
+class BadInput(TunerError):
+    """The job can't be done with these arguments or files."""
+
+    exit_status = 2
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no known word is close."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""

@@ -1,0 +1,76 @@
+"""Reading files as people save them, and writing so that none is ever half there."""
+
+import codecs
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.units import show_bytes
+
+MAX_TEXT_BYTES = 32_000_000  # about eight million tokens
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise BadInput(
+            f"Can't read the {what} {path}: {error.strerror}. Check the path."
+        ) from error
+    return decode(data, f"The {what} {path}")
+
+
+def decode(data: bytes, subject: str) -> str:
+    if len(data) > MAX_TEXT_BYTES:
+        raise BadInput(f"{subject} is over {show_bytes(MAX_TEXT_BYTES)}. Give a smaller one.")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if utf16 else ("utf-8-sig", "cp1252"):
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise BadInput(f"{subject} is not text. Save it as UTF-8.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.unlink(missing_ok=True)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def nearest_existing(path: Path) -> Path:
+    path = path.absolute()
+    return next(candidate for candidate in (path, *path.parents) if os.path.lexists(candidate))
+
+
+def require_writable(folder: Path, option: str) -> None:
+    existing = nearest_existing(folder)
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise BadInput(f"Can't write in {folder}. Choose another place with {option}.")
+
+
+def require_disk(folder: Path, size: float, purpose: str) -> None:
+    free = shutil.disk_usage(nearest_existing(folder)).free
+    if free < size * 1.05:
+        raise TunerError(
+            f"{purpose} needs {show_bytes(size)} in {folder}, and {show_bytes(free)} is free. "
+            "Make room there; `tune clean` frees what the tuner holds."
+        )

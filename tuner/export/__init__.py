@@ -1,0 +1,1 @@
+"""The winner in forms that Ollama and its users can take."""

@@ -1,0 +1,1 @@
+"""CPUs, memory and GPUs: what there is, and who is using it."""

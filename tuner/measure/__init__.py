@@ -1,0 +1,1 @@
+"""One trial on a real server: timing, validity and drift."""

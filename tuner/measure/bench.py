@@ -1,0 +1,138 @@
+"""One trial: load, check that it is what it claims, and time the whole job on a quiet machine."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.job import Job
+from tuner.core.knobs import KNOBS
+from tuner.core.outcome import Outcome, Sample, Status, Timing, TrialFailed
+from tuner.hardware.gpu import Gpu
+from tuner.hardware.watch import Watch
+from tuner.measure.rig import Loaded, Rig, ignored_knobs
+
+SHORT_ANSWER_TOKENS = 24
+FEWEST_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter
+RETAKES = 2
+DEADLINE_CALLS = 3.5  # no call runs longer than this many of the baseline's
+SHORTEST_DEADLINE = 2.0
+
+
+class Bench:
+    """A `Measure` on the private server."""
+
+    def __init__(self, rig: Rig, job: Job, baseline: Config, gpus: Sequence[Gpu]) -> None:
+        self.rig, self.job, self.baseline, self.gpus = rig, job, baseline, gpus
+        self._random = random.Random()
+        self._first_digit = 0
+
+    def __call__(
+        self,
+        config: Config,
+        *,
+        whole_answer: bool = False,
+        give_up_after: float | None = None,
+        known: dict[str, int] | None = None,
+    ) -> Outcome:
+        tokens = self.job.answer_tokens
+        tokens = tokens if whole_answer else min(tokens, SHORT_ANSWER_TOKENS)
+        retaken: list[Sample] = []
+        attempts = 0
+        while True:
+            outcome = Outcome(Status.MEASURED, retaken=retaken)
+            watch = None
+            try:
+                with self.rig.running(config, fresh=not attempts) as loaded:
+                    outcome = self._as_loaded(outcome, loaded)
+                    self._require_valid(loaded, outcome.ignored, known or {})
+                    deadline = self._deadline(config, give_up_after)
+                    with (watch := Watch(self.rig.server.processes(), self.gpus)):
+                        self._call(loaded, "Hello", 2, deadline)
+                    with (watch := Watch(self.rig.server.processes(), self.gpus)):
+                        timings = self._time_workload(loaded, tokens, deadline)
+                sample = self._sample(timings, watch, loaded)
+                if watch.slept:
+                    attempts = max(attempts, 1)
+                    continue
+                if not sample.noisy or attempts == RETAKES:
+                    return replace(outcome, sample=sample)
+                retaken.append(sample)
+            except TrialFailed as failure:
+                late = failure.status is Status.TIMED_OUT and watch is not None
+                excused = watch and late and (watch.slept or self._sample([], watch, loaded).noisy)
+                if attempts == RETAKES or not (excused or failure.status is Status.STOPPED_EARLY):
+                    status = Status.TOO_SLOW if late and give_up_after else failure.status
+                    return replace(outcome, status=status, reason=str(failure))
+            attempts += 1
+
+    def nonce(self) -> str:
+        """Lone digits take the same tokens whatever they are; the first is never the last one's."""
+        self._first_digit = (self._first_digit + 1) % 10
+        return " ".join(map(str, [self._first_digit, *self._random.choices(range(10), k=4)])) + "\n"
+
+    def _as_loaded(self, outcome: Outcome, loaded: Loaded) -> Outcome:
+        asked = [name for name, value in loaded.config.items() if value is not None]
+        return replace(
+            outcome,
+            effective=loaded.effective,
+            unverified=[n for n in asked if n not in KNOBS or n not in loaded.effective],
+            ignored=ignored_knobs(loaded, self.baseline),
+            memory=loaded.memory,
+            load_seconds=loaded.seconds,
+        )
+
+    def _require_valid(self, loaded: Loaded, ignored: list[str], known: dict[str, int]) -> None:
+        if loaded.context and loaded.context < self.job.context_floor:
+            reason = f"its context is {loaded.context}, and the job needs {self.job.context_floor}"
+            raise TrialFailed(Status.TRUNCATED, reason)
+        if ignored:
+            asked = configs.describe({name: loaded.config[name] for name in ignored})
+            ran = configs.describe({name: loaded.effective[name] for name in ignored})
+            raise TrialFailed(Status.IGNORED, f"asked for {asked}, but Ollama ran {ran}")
+        twin = known.get(configs.key(loaded.effective))
+        if twin is not None and all(name in loaded.effective for name in loaded.config):
+            raise TrialFailed(Status.DUPLICATE, f"Ollama runs it just as it ran trial {twin}")
+
+    def _deadline(self, config: Config, give_up_after: float | None) -> float:
+        # The baseline is never cut short for being slow: without it nothing can be compared.
+        calls = DEADLINE_CALLS * (10 if config == self.baseline else 1)
+        longest = max(calls * self.job.call_seconds, SHORTEST_DEADLINE)
+        # One request may take as long as all of them do on average.
+        return min(longest, (give_up_after or longest) * len(self.job.prompt_tokens))
+
+    def _call(self, loaded: Loaded, prompt: str, tokens: int, deadline: float) -> Timing:
+        """After the warm-up the template and system text are cached, as they are in production."""
+        body = self.rig.request(loaded, self.nonce() + prompt, num_predict=tokens, stop=[])
+        return self.rig.server.client.generate(body, deadline).timing
+
+    def _time_workload(self, loaded: Loaded, tokens: int, deadline: float) -> list[Timing]:
+        timings = []
+        # Another engine may split the same text into fewer tokens; the drift guard judges that.
+        same_engine = configs.changes(loaded.config, self.baseline).keys() <= KNOBS.keys()
+        for request, length in zip(self.rig.workload.requests, self.job.prompt_tokens, strict=True):
+            timing = self._call(loaded, request.prompt, tokens, deadline)
+            read = timing.prompt_tokens
+            filled = loaded.context is not None and read >= loaded.context - 1
+            if filled or (read < length and (same_engine or not loaded.context)):
+                raise TrialFailed(Status.TRUNCATED, f"it read {read} of {length} prompt tokens")
+            if timing.answer_tokens < min(tokens // 2, FEWEST_ANSWER_TOKENS):
+                reason = f"it answered with {timing.answer_tokens} of {tokens} tokens"
+                raise TrialFailed(Status.STOPPED_EARLY, reason)
+            timings.append(timing)
+        return timings
+
+    def _sample(self, timings: list[Timing], watch: Watch, loaded: Loaded) -> Sample:
+        memory = loaded.memory
+        on_gpu = bool(memory.gpu_bytes) and memory.gpu_bytes == memory.model_bytes
+        # A model that is wholly on a GPU needs little of the CPU, and minds its load far less.
+        cpu_matters = watch.other_cpu_load / (3 if on_gpu else 1)
+        return Sample(
+            timings,
+            self.job.answer_tokens,
+            other_cpu_load=watch.other_cpu_load,
+            other_gpu_load=watch.other_gpu_load,
+            interference=max(cpu_matters, watch.other_gpu_load or 0),
+            gpus=watch.gpu_use(),
+        )

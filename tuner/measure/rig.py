@@ -1,0 +1,141 @@
+"""Puts a configuration on the private server, and reads back what really runs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.errors import TunerError
+from tuner.core.knobs import KNOBS, knob
+from tuner.core.outcome import Memory, Status, TrialFailed
+from tuner.ollama import logs
+from tuner.ollama.abilities import abilities
+from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
+from tuner.ollama.server import Server
+from tuner.ollama.store import Store
+from tuner.ollama.variants import Variants
+from tuner.workload.workload import Workload
+
+SEED = 1
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    model: Model
+    name: str
+    effective: Config  # lacks what couldn't be read back
+    memory: Memory
+    seconds: float
+    abilities: frozenset[str]
+
+    @property
+    def context(self) -> int | None:
+        size = self.effective.get("num_ctx", self.config.get("num_ctx"))
+        return int(size) if size else None
+
+
+class Rig:
+    def __init__(
+        self, server: Server, settings: dict[str, str], variants: Variants, workload: Workload
+    ) -> None:
+        self.server, self.settings = server, settings
+        self.variants, self.workload = variants, workload
+        self.loaded: Loaded | None = None
+        self._log_position = 0
+
+    def own_config(self, names: list[str]) -> Config:
+        """What the user runs today."""
+        options = self.variants.model.parameters | self.workload.client_options
+        config = {name: configs.from_user(name, options, self.settings) for name in names}
+        return config | {"quantization": self.variants.own}
+
+    def variables(self, config: Config) -> dict[str, str]:
+        changed = configs.changes(config, self.own_config(list(config)))
+        return self.settings | configs.server_variables(changed)
+
+    @contextmanager
+    def running(self, config: Config, *, fresh: bool = True) -> Iterator[Loaded]:
+        """Load a configuration. A failure in the block ends the server, whose runner may be stuck."""
+        try:
+            if fresh or self.loaded is None or self.loaded.config != config:
+                self.loaded = None
+                self.loaded = self._load(config)
+            yield self.loaded
+        except TrialFailed as failure:
+            if failure.status not in (Status.TIMED_OUT, Status.CRASHED, Status.OUT_OF_MEMORY):
+                raise
+            words = logs.last_words(self.server.log(self._log_position))
+            self.loaded = None
+            self.server.stop()
+            if failure.status is Status.TIMED_OUT or not words or words in str(failure):
+                raise
+            told = f"{failure} (the log says: {words})"
+            raise TrialFailed(logs.classify(told), told) from failure
+
+    def request(self, loaded: Loaded, prompt: str, **options: Any) -> dict[str, Any]:
+        """A call as the user's client makes it, except that a long prompt is refused, not cut."""
+        options = {
+            "seed": SEED,
+            **self.workload.client_options,
+            **configs.request_options(loaded.config),
+            **options,
+        }
+        body = {"model": loaded.name, "prompt": prompt, "options": options, "truncate": False}
+        return body if self.workload.think is None else body | {"think": self.workload.think}
+
+    def _load(self, config: Config) -> Loaded:
+        try:
+            model = self.variants.get(str(config["quantization"]))
+        except TunerError as error:
+            raise TrialFailed(Status.UNAVAILABLE, str(error)) from error
+        name = Name(DEFAULT_REGISTRY, "library", "trial", model.weights.short_digest)
+        Store(self.server.store).link(name, model)
+        self._log_position = 0
+        self._serve_empty(self.variables(config))
+        self._log_position = self.server.log_position()
+        started = time.perf_counter()
+        options = self.workload.client_options | configs.request_options(config)
+        self.server.client.ask({"model": str(name), "options": options})
+        seconds = time.perf_counter() - started
+
+        load = logs.read_load(self.server.log(self._log_position))
+        shown = next(iter(self.server.client.loaded()), {})
+        effective = load.settings | {"quantization": config["quantization"]}
+        if shown.get("context_length"):
+            effective.setdefault("num_ctx", shown["context_length"])
+        has_gpu = bool(logs.gpus_found(self.server.log()) or shown.get("size_vram"))
+        if not has_gpu:
+            effective["num_gpu"] = 0
+        # No log confirms an arbitrary variable, but two values of it are two configurations.
+        effective |= {name: value for name, value in config.items() if name not in KNOBS}
+        memory = Memory(shown.get("size"), shown.get("size_vram"), self.server.resident_bytes())
+        able = abilities(self.server.version, gpu=has_gpu, runner=load.runner)
+        return Loaded(config, model, str(name), effective, memory, seconds, able)
+
+    def _serve_empty(self, variables: dict[str, str]) -> None:
+        if self.server.runs_with(variables):
+            try:
+                self.server.client.unload()
+            except TrialFailed:
+                self.server.stop()  # no fault of the configuration that comes next
+        self.server.start(variables)
+
+
+def ignored_knobs(loaded: Loaded, baseline: Config) -> list[str]:
+    """The changes from the baseline that the server didn't make."""
+    ceilings = {
+        "num_batch": loaded.context,
+        "num_gpu": loaded.model.header.number("block_count") + 1,
+    }
+    ignored = []
+    for name, asked in configs.changes(loaded.config, baseline).items():
+        ran = loaded.effective.get(name, asked)
+        automatic = asked is None or (knob(name).type is int and int(asked) < 0)
+        capped = ran == ceilings.get(name) and int(asked or 0) > int(ran or 0)
+        if ran != asked and not automatic and not capped:
+            ignored.append(name)
+    return ignored

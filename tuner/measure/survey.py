@@ -1,0 +1,133 @@
+"""One plain call with the user's own settings, to learn what the job is."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from tuner.core.config import Config
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.job import NONCE_TOKENS, Job
+from tuner.core.outcome import Status, Timing, TrialFailed
+from tuner.core.progress import Progress
+from tuner.measure.rig import Loaded, Rig
+from tuner.space.candidates import roomy_context
+from tuner.workload.workload import Request
+
+FIRST_CALL_SECONDS = 6 * 3600  # nothing is known yet about how long a call takes
+COUNTING_CONTEXT = 128
+_REMEDIES = {
+    Status.OUT_OF_MEMORY: (
+        "Free memory (`ollama ps` and `ollama stop` for your own server), lower num_ctx, "
+        "or use a smaller quantization."
+    ),
+    Status.STOPPED_EARLY: "Use a prompt that the model answers at some length.",
+}
+
+
+@dataclass(frozen=True)
+class Survey:
+    job: Job
+    baseline: Config
+    loaded: Loaded
+    context_raised: str  # why the baseline has more context than the user's own settings
+
+
+def baseline_failed(status: Status, reason: str) -> TunerError:
+    remedy = _REMEDIES.get(status, "Check that `ollama run` works with this model and Ollama.")
+    return TunerError(f"Your current settings can't run ({status}): {reason}\n{remedy}")
+
+
+def survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Survey:
+    try:
+        return _survey(rig, own, min_context, progress)
+    except TrialFailed as failure:
+        raise baseline_failed(failure.status, str(failure)) from failure
+
+
+def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Survey:
+    workload, config = rig.workload, own
+    trained = rig.variants.model.header.number("context_length") or 2**20
+    answer_room = workload.answer_tokens or 1
+    if min_context > trained:
+        raise BadInput(f"The model holds {trained} tokens at most. Lower --min-context.")
+    progress.stage("Making your call with your current settings")
+    with rig.running(own) as loaded:
+        own_context = loaded.context or trained
+    timings: list[Timing] = []
+    while len(timings) < len(workload.requests):
+        request = workload.requests[len(timings)]
+        with rig.running(config, fresh=False) as loaded:
+            timing = _plain_call(rig, loaded, request)
+        if timing:
+            timings.append(timing)
+            continue
+        context = loaded.context or trained
+        counted = max(_count_tokens(rig, own, request), context)
+        config = _with_context(rig, config, counted + answer_room + NONCE_TOKENS, trained)
+
+    prompts = [timing.prompt_tokens for timing in timings]
+    answer = workload.answer_tokens or round(fmean(timing.answer_tokens for timing in timings))
+    answer = min(answer, max(trained - max(prompts) - NONCE_TOKENS, answer_room))
+    needed = max(prompts) + answer + NONCE_TOKENS
+    if max(needed, min_context) > (loaded.context or trained):
+        config = _with_context(rig, config, max(needed, min_context), trained)
+    with rig.running(config, fresh=False) as loaded:
+        # A made-up prompt says nothing about how much context the user needs.
+        floor = max(needed, min_context, (loaded.context or 0) if workload.bundled else 0)
+    seconds = max(t.first_token_seconds + t.seconds_per_token * (answer - 1) for t in timings)
+    raised = ""
+    if config != own:
+        cause = (
+            f"Your settings cut the prompt: it has {max(prompts)} tokens, and"
+            if max(prompts) >= own_context
+            else f"The workload needs a context of {max(needed, min_context)}, and"
+        )
+        raised = (
+            f"{cause} your context holds {own_context}. The baseline is therefore your "
+            f"settings with num_ctx {config['num_ctx']}."
+        )
+    return Survey(Job(prompts, answer, floor, seconds), config, loaded, raised)
+
+
+def _plain_call(rig: Rig, loaded: Loaded, request: Request) -> Timing | None:
+    """None when the context doesn't hold the prompt."""
+    limit = (rig.variants.model.parameters | rig.workload.client_options).get("num_predict", 0)
+    cap = min(rig.workload.answer_tokens or rig.workload.answer_cap, rig.workload.answer_cap)
+    if rig.workload.answer_tokens:
+        cap = min(cap, 8)  # the length is known, so only the pace is of interest
+    body = rig.request(loaded, request.prompt, num_predict=min(limit, cap) if limit > 0 else cap)
+    try:
+        timing = rig.server.client.generate(body, FIRST_CALL_SECONDS).timing
+    except TrialFailed as failure:
+        if failure.status is not Status.TRUNCATED:
+            raise
+        return None
+    # Before 0.12.6 the server can't be told to refuse; it fills the context instead.
+    return None if loaded.context and timing.prompt_tokens >= loaded.context - 1 else timing
+
+
+def _count_tokens(rig: Rig, own: Config, request: Request) -> int:
+    """Ollama has no call for this, but it returns all the tokens of a prompt that it has cut."""
+    with rig.running(own | {"num_ctx": COUNTING_CONTEXT}) as loaded:
+        body = rig.request(loaded, request.prompt, num_predict=1) | {"truncate": True}
+        try:
+            return len(rig.server.client.ask(body).get("context", [])) - 1
+        except TrialFailed as failure:
+            if failure.status is not Status.TRUNCATED:
+                raise
+            return 0
+
+
+def _with_context(rig: Rig, config: Config, needed: int, trained: int) -> Config:
+    if needed > trained:
+        raise BadInput(
+            f"The prompt and answer need at least {needed} tokens, and "
+            f"{rig.variants.model.label} holds {trained} at most. Shorten the prompt, lower "
+            "--answer-tokens, or use a model with a longer context."
+        )
+    size = roomy_context(needed, trained)
+    if "num_ctx" in rig.workload.client_options:
+        raise BadInput(
+            f"Your client's num_ctx of {config['num_ctx']} can't hold the {needed} tokens of the "
+            f"prompt and answer. Send num_ctx {size}, and pass --client-option num_ctx={size}."
+        )
+    return config | {"num_ctx": size}

@@ -1,0 +1,1 @@
+"""Everything that knows Ollama: its installation, process, API, logs and files."""

@@ -1,0 +1,38 @@
+"""What each Ollama release can do. Version numbers are interpreted here and nowhere else."""
+
+import re
+
+from tuner.core.errors import TunerError
+
+OLDEST = (0, 5, 12)
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    numbers = tuple(int(part) for part in re.findall(r"\d+", version)[:3])
+    return numbers if any(numbers) else (999,)  # a build from source calls itself 0.0.0
+
+
+def require_supported(version: str) -> None:
+    if _numbers(version) < OLDEST:
+        raise TunerError(
+            f"Ollama {version} is too old: the tuner needs {'.'.join(map(str, OLDEST))} or later. "
+            "Upgrade it, or name another program with --ollama."
+        )
+
+
+def abilities(version: str, *, gpu: bool, runner: str) -> frozenset[str]:
+    release = _numbers(version)
+    has = {
+        "load options": runner != "mlx",
+        "gpu": gpu and runner != "mlx",
+        "flash attention": runner != "mlx" and (gpu or release >= (0, 11, 5)),
+        "log probabilities": release >= (0, 12, 11),
+    }
+    return frozenset(name for name, present in has.items() if present)
+
+
+def buildable_types(version: str) -> list[str]:
+    types = ["q8_0", "q4_K_M", "q4_K_S"]
+    if _numbers(version) < (0, 7):
+        types += ["q6_K", "q5_K_M", "q5_K_S", "q5_0", "q4_0", "q3_K_M", "q2_K"]
+    return types

@@ -1,0 +1,127 @@
+"""Ollama's HTTP API, with deadlines, and with every failure typed."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+import ollama
+
+from tuner.core.outcome import Status, Timing, TrialFailed
+from tuner.ollama.logs import classify
+
+SHORT_SECONDS = 30
+LOAD_SECONDS = 3600  # Ollama gives up on a load that stalls; this is for one that doesn't answer
+
+
+@dataclass(frozen=True)
+class Reply:
+    timing: Timing
+    pieces: list[str] = field(repr=False)
+    last: dict[str, Any] = field(repr=False)
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        # Calls go through httpx, as ollama's `generate` lacks `truncate` and a deadline.
+        # Neither client may use a proxy, and neither needs to load certificates for plain HTTP.
+        settings: dict[str, Any] = {"trust_env": False, "verify": url.startswith("https")}
+        self._http = httpx.Client(base_url=url, timeout=SHORT_SECONDS, **settings)
+        self._ollama = ollama.Client(url, timeout=LOAD_SECONDS, **settings)
+
+    def close(self) -> None:
+        self._http.close()
+        self._ollama.close()
+
+    def version(self) -> str:
+        return str(self._json("GET", "/api/version")["version"])
+
+    def loaded(self) -> list[dict[str, Any]]:
+        return list(self._json("GET", "/api/ps")["models"] or [])
+
+    def ask(self, body: Mapping[str, Any], seconds: float = LOAD_SECONDS) -> dict[str, Any]:
+        """An untimed generate call."""
+        return self._json("POST", "/api/generate", {**body, "stream": False}, seconds)
+
+    def unload(self) -> None:
+        deadline = time.monotonic() + SHORT_SECONDS
+        for model in self.loaded():
+            self.ask({"model": model["name"], "keep_alive": 0}, SHORT_SECONDS)
+        while self.loaded():
+            if time.monotonic() > deadline:
+                raise TrialFailed(Status.TIMED_OUT, "the model didn't unload")
+            time.sleep(0.02)
+
+    def generate(self, body: Mapping[str, Any], seconds: float) -> Reply:
+        """A timed call. The server works on after a missed deadline: stop it then."""
+        pieces: list[str] = []
+        first_token = None
+        started = time.perf_counter()
+        with (
+            _typed_failures(seconds),
+            self._http.stream("POST", "/api/generate", json=body, timeout=seconds) as response,
+        ):
+            for line in response.iter_lines():
+                elapsed = time.perf_counter() - started
+                chunk = _checked(json.loads(line))
+                first_token = first_token or elapsed
+                pieces.append(chunk.get("response", ""))
+                if chunk.get("done"):
+                    return Reply(_timing(chunk, first_token, elapsed), pieces, chunk)
+                if elapsed > seconds:
+                    raise httpx.ReadTimeout("")
+        raise TrialFailed(
+            Status.STOPPED_EARLY, "the answer broke off, as it does when one token keeps repeating"
+        )
+
+    def quantize(self, source: str, name: str, kind: str) -> None:
+        with _typed_failures(LOAD_SECONDS):
+            list(self._ollama.create(name, from_=source, quantize=kind, stream=True))
+
+    def pull(self, name: str, insecure: bool, arrived: Callable[[int], None]) -> None:
+        done = {}
+        with _typed_failures(LOAD_SECONDS):
+            for step in self._ollama.pull(name, insecure=insecure, stream=True):
+                done[step.digest] = step.completed or 0
+                arrived(sum(done.values()))
+
+    def _json(
+        self, method: str, path: str, body: object = None, seconds: float = SHORT_SECONDS
+    ) -> dict[str, Any]:
+        with _typed_failures(seconds):
+            return _checked(self._http.request(method, path, json=body, timeout=seconds).json())
+
+
+def _timing(last: dict[str, Any], first_chunk: float, total: float) -> Timing:
+    answer_seconds = last.get("eval_duration", 0) / 1e9
+    return Timing(
+        # A parser of thinking can hold the first tokens back, but not the server's own clock.
+        first_token_seconds=min(first_chunk, total - answer_seconds),
+        total_seconds=total,
+        prompt_tokens=last.get("prompt_eval_count", 0),
+        answer_tokens=last.get("eval_count", 0),
+        server_prompt_seconds=last.get("prompt_eval_duration", 0) / 1e9,
+        server_answer_seconds=answer_seconds,
+    )
+
+
+def _checked(answer: dict[str, Any]) -> dict[str, Any]:
+    if error := answer.get("error"):
+        words = str(error).strip()
+        raise TrialFailed(classify(words), words)
+    return answer
+
+
+@contextmanager
+def _typed_failures(seconds: float) -> Iterator[None]:
+    try:
+        yield
+    except httpx.TimeoutException as error:
+        raise TrialFailed(Status.TIMED_OUT, f"no answer within {seconds:.1f} s") from error
+    except ollama.ResponseError as error:
+        raise TrialFailed(classify(error.error), error.error) from error
+    except (httpx.HTTPError, ConnectionError, json.JSONDecodeError) as error:
+        raise TrialFailed(Status.CRASHED, f"the server went away ({error})") from error

@@ -1,0 +1,73 @@
+"""conda-forge's Ollama, for a machine that has none."""
+
+import asyncio
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tuner.core.cache import cache_dir
+from tuner.core.errors import TunerError
+from tuner.core.progress import Progress
+
+SPEC = "ollama * cpu*"
+
+
+def own_prefix() -> Path:
+    return cache_dir() / "ollama"
+
+
+def own_ollama(progress: Progress) -> Path:
+    program = install(SPEC, own_prefix(), progress)
+    progress.note(f"No Ollama is installed, so this uses conda-forge's CPU build: {program}")
+    return program
+
+
+def install(spec: str, prefix: Path, progress: Progress) -> Path:
+    finished = prefix / "installed"
+    if not finished.exists():
+        shutil.rmtree(prefix, ignore_errors=True)
+        try:
+            # In a thread of its own, because a notebook's already has an event loop.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(asyncio.run, _install(spec, prefix, progress)).result()
+        except Exception as error:  # rattler's errors have no common base
+            raise TunerError(
+                f"No Ollama is installed, and fetching conda-forge's failed: {error}\n"
+                "Install it from https://ollama.com/download, or name it with --ollama."
+            ) from error
+        finished.touch()
+    on_windows = prefix / "Library" / "bin" / "ollama.exe"
+    return on_windows if on_windows.exists() else prefix / "bin" / "ollama"
+
+
+async def _install(spec: str, prefix: Path, progress: Progress) -> None:
+    import rattler
+
+    class Reporter(rattler.InstallerReporter):
+        def __init__(self, arrived: Callable[[int], None]) -> None:
+            self.arrived = arrived
+            self.bytes: dict[int, int] = {}
+
+        def on_download_start(self, cache_entry: int) -> int:
+            self.bytes[index := len(self.bytes)] = 0
+            return index
+
+        def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+            self.bytes[download_idx] = progress
+            self.arrived(sum(self.bytes.values()))
+
+    packages = prefix.with_name(f"{prefix.name}-packages")
+    progress.stage("Looking Ollama up in conda-forge")
+    records = await rattler.solve(
+        ["conda-forge"],
+        [spec],
+        gateway=rattler.Gateway(cache_dir=packages),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    size = sum(record.size or 0 for record in records)
+    with progress.download("Ollama from conda-forge", size) as arrived:
+        await rattler.install(
+            records, prefix, cache_dir=packages, show_progress=False, reporter=Reporter(arrived)
+        )
+    shutil.rmtree(packages, ignore_errors=True)

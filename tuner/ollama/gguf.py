@@ -1,0 +1,115 @@
+"""The header of a GGUF file. The `gguf` package would take seconds to read the vocabulary."""
+
+import functools
+import hashlib
+import mmap
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tuner.core.errors import BadInput
+from tuner.core.quantization import FILE_TYPES
+
+MAGIC = b"GGUF"
+_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_F32 = 0
+_LONGEST_KEPT_ARRAY = 1024  # one value a layer is kept; vocabularies are skipped
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: dict[str, Any]
+    shapes: dict[str, tuple[int, ...]]
+    # Of the normalisation weights, which training changes and quantization leaves alone.
+    fingerprint: str
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture", ""))
+
+    def number(self, name: str) -> int:
+        return int(self.metadata.get(f"{self.architecture}.{name}", 0))
+
+    @property
+    def quantization(self) -> str:
+        kind = self.metadata.get("general.file_type", -1)
+        return FILE_TYPES[kind][0] if kind in FILE_TYPES else f"type{kind}"
+
+    @property
+    def generates_text(self) -> bool:
+        return f"{self.architecture}.pooling_type" not in self.metadata and not any(
+            family in self.architecture for family in ("bert", "clip")
+        )
+
+
+def is_gguf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == MAGIC
+
+
+@functools.lru_cache(maxsize=32)
+def _read(path: Path, changed: int) -> Header:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return _Cursor(data).header()
+
+
+def read_header(path: Path) -> Header:
+    try:
+        return _read(path, path.stat().st_mtime_ns)
+    except OSError as error:
+        raise BadInput(
+            f"Can't read the weights {path}: {error.strerror}. "
+            "Pull the model again, or get read access to Ollama's store."
+        ) from error
+    except (ValueError, KeyError, struct.error, OverflowError, RecursionError) as error:
+        raise BadInput(f"{path} is not a whole GGUF file. Download it again.") from error
+
+
+class _Cursor:
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data, self.at = data, len(MAGIC)
+
+    def take(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from("<" + layout, self.data, self.at)
+        self.at += struct.calcsize("<" + layout)
+        return values
+
+    def string(self) -> str:
+        (text,) = self.take(f"{self.take('Q')[0]}s")
+        return str(text.decode(errors="replace"))
+
+    def value(self, kind: int) -> Any:
+        if kind == _STRING:
+            return self.string()
+        if kind != _ARRAY:
+            return self.take(_SCALARS[kind])[0]
+        kind, count = self.take("IQ")
+        if count <= _LONGEST_KEPT_ARRAY:
+            return [self.value(kind) for _ in range(count)]
+        if kind == _STRING:
+            for _ in range(count):
+                self.at += 8 + struct.unpack_from("<Q", self.data, self.at)[0]
+        else:
+            self.at += count * struct.calcsize(_SCALARS[kind])
+        return range(count)
+
+    def header(self) -> Header:
+        version, tensor_count, key_count = self.take("IQQ")
+        if self.data[:4] != MAGIC or version < 2:
+            raise ValueError("not GGUF")
+        metadata = {self.string(): self.value(*self.take("I")) for _ in range(key_count)}
+        shapes, norms = {}, {}
+        for _ in range(tensor_count):
+            name = self.string()
+            shapes[name] = self.take(f"{self.take('I')[0]}Q")
+            kind, offset = self.take("IQ")
+            if kind == _F32 and name.startswith("blk.") and name.endswith("norm.weight"):
+                norms[name] = offset
+        start = self.at + -self.at % metadata.get("general.alignment", 32)
+        digest = hashlib.sha256()
+        for name in sorted(norms):
+            (weights,) = struct.unpack_from(f"{4 * shapes[name][0]}s", self.data, start + norms[name])
+            digest.update(weights)
+        return Header(metadata, shapes, digest.hexdigest() if norms else "")

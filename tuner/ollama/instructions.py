@@ -1,0 +1,103 @@
+"""Between a model's text layers and the Modelfile instructions that make them."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tuner.core.errors import BadInput, did_you_mean
+from tuner.core.progress import Progress
+from tuner.ollama.model import Layer, Model
+from tuner.ollama.modelfile import Instruction, Located
+
+_WHOLE = "num_ctx num_batch num_gpu main_gpu num_thread draft_num_predict num_keep seed num_predict"
+_FRACTIONS = "top_p min_p typical_p temperature repeat_penalty presence_penalty frequency_penalty"
+PARAMETER_TYPES: dict[str, type] = {
+    **dict.fromkeys([*_WHOLE.split(), "top_k", "repeat_last_n"], int),
+    **dict.fromkeys(_FRACTIONS.split(), float),
+    "use_mmap": bool,
+    "stop": str,
+}
+RETIRED_PARAMETERS = (
+    *("penalize_newline", "low_vram", "f16_kv", "logits_all", "vocab_only", "use_mlock"),
+    *("mirostat", "mirostat_tau", "mirostat_eta"),
+)
+_IN_CONFIG = ("renderer", "parser", "requires")
+
+
+def parameter_value(name: str, text: str) -> Any:
+    """Raises ValueError with words for the user."""
+    if name not in PARAMETER_TYPES:
+        raise ValueError(f"Ollama has no parameter {name}.{did_you_mean(name, PARAMETER_TYPES)}")
+    kind = PARAMETER_TYPES[name]
+    try:
+        if kind is bool:
+            return {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}[
+                text.lower()
+            ]
+        return kind(text)
+    except (ValueError, KeyError):
+        wanted = {int: "a whole number", float: "a number", bool: "true or false"}[kind]
+        raise ValueError(f"{name} takes {wanted}, not {text!r}.") from None
+
+
+def parameter_lines(name: str, value: object) -> list[Instruction]:
+    values = value if isinstance(value, list) else [value]
+    return [Instruction("PARAMETER", v if isinstance(v, str) else json.dumps(v), name) for v in values]
+
+
+def instructions_of(model: Model) -> list[Instruction]:
+    """All that a Modelfile needs to give this model again, bar its files."""
+    found = [Instruction(x.kind.upper(), x.text()) for x in model.of_kind("template", "system")]
+    found += [Instruction(n.upper(), model.config[n]) for n in _IN_CONFIG if model.config.get(n)]
+    for name, value in model.parameters.items():
+        if name in PARAMETER_TYPES:  # a retired one would now be dropped or refused
+            found += parameter_lines(name, value)
+    for layer in model.of_kind("messages"):
+        found += [Instruction("MESSAGE", m["content"], m["role"]) for m in json.loads(layer.text())]
+    return found + [Instruction("LICENSE", layer.text()) for layer in model.of_kind("license")]
+
+
+def apply_instructions(
+    base: Model, located: Sequence[Located], source: str, progress: Progress
+) -> Model:
+    """What `ollama create` makes of these text instructions on top of `base`."""
+    texts: dict[str, str] = {}
+    parameters: dict[str, Any] = {}
+    config, messages, licences = dict(base.config), [], []
+    for item in located:
+        kind, value = item.instruction.keyword.lower(), item.instruction.value
+        if kind == "parameter":
+            _add_parameter(parameters, item.instruction, f"{source}, line {item.line}", progress)
+        elif kind == "message":
+            messages.append({"role": item.instruction.name, "content": value})
+        elif kind == "license":
+            licences.append(Layer.holding(kind, value.encode()))
+        elif kind in _IN_CONFIG:
+            config[kind] = value
+        elif kind in ("template", "system") and value:
+            texts[kind] = value
+    if parameters:
+        texts["params"] = json.dumps(base.parameters | parameters, sort_keys=True)
+    if messages:
+        texts["messages"] = json.dumps(messages)
+    kept = [layer for layer in base.layers if layer.kind not in texts]
+    added = [Layer.holding(kind, text.encode()) for kind, text in texts.items()]
+    return Model(source, config, kept + added + licences)
+
+
+def _add_parameter(
+    parameters: dict[str, Any], instruction: Instruction, where: str, progress: Progress
+) -> None:
+    name, text = instruction.name, instruction.value
+    if name in RETIRED_PARAMETERS:
+        progress.warn(f"{where}: Ollama no longer has {name}, so it is left out.")
+    elif name == "stop":
+        parameters.setdefault(name, []).append(text)
+    else:
+        if "#" in text:
+            progress.warn(f"{where}: Ollama allows no comment after a value. Read without it.")
+            text = text.partition("#")[0].strip()
+        try:
+            parameters[name] = parameter_value(name, text)
+        except ValueError as error:
+            raise BadInput(f"{where}: {error}") from None

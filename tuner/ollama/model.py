@@ -1,0 +1,111 @@
+"""A model as Ollama stores it: a list of layers, of which one holds the weights."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tuner.core.errors import BadInput
+from tuner.ollama import gguf
+
+DEFAULT_REGISTRY = "registry.ollama.ai"
+FILE_KINDS = ("model", "projector", "adapter", "draft")
+
+
+@dataclass(frozen=True)
+class Name:
+    host: str
+    namespace: str
+    model: str
+    tag: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Name | None":
+        part = r"\w[\w.-]*"
+        match = re.fullmatch(
+            rf"(?:https?://)?(?:(?:({part}(?::\d+)?)/)?({part})/)?({part})(?::({part}))?", text
+        )
+        if not match:
+            return None
+        host, namespace, model, tag = match.groups()
+        return cls(host or DEFAULT_REGISTRY, namespace or "library", model, tag or "latest")
+
+    def __str__(self) -> str:
+        full = f"{self.host}/{self.namespace}/{self.model}:{self.tag}"
+        short = full.removeprefix(f"{DEFAULT_REGISTRY}/")
+        return short.removeprefix("library/")
+
+
+@dataclass(frozen=True)
+class Layer:
+    kind: str
+    digest: str
+    size: int
+    content: Path | bytes = field(repr=False)
+
+    @classmethod
+    def holding(cls, kind: str, data: bytes) -> "Layer":
+        return cls(kind, f"sha256:{hashlib.sha256(data).hexdigest()}", len(data), data)
+
+    @classmethod
+    def of_file(cls, kind: str, path: Path) -> "Layer":
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return cls(kind, f"sha256:{digest}", path.stat().st_size, path.absolute())
+
+    @property
+    def path(self) -> Path:
+        assert isinstance(self.content, Path), "weights are never held in memory"
+        return self.content
+
+    @property
+    def short_digest(self) -> str:
+        return self.digest.removeprefix("sha256:")[:12]
+
+    def text(self) -> str:
+        data = self.content if isinstance(self.content, bytes) else self.content.read_bytes()
+        return data.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Model:
+    label: str
+    config: dict[str, Any]
+    layers: list[Layer]
+    tag: str | None = None  # its name in the user's store, if it is there just like this
+
+    def of_kind(self, *kinds: str) -> list[Layer]:
+        return [layer for layer in self.layers if layer.kind in kinds]
+
+    @property
+    def weights(self) -> Layer:
+        if not self.of_kind("model"):
+            raise BadInput(
+                f"{self.label} has no GGUF weights on this machine, as with cloud and MLX "
+                "models. Name another with --model."
+            )
+        return self.of_kind("model")[0]
+
+    @property
+    def header(self) -> gguf.Header:
+        return gguf.read_header(self.weights.path)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {k: v for layer in self.of_kind("params") for k, v in json.loads(layer.text()).items()}
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides how the model runs, whatever it is called."""
+        parts = sorted(f"{layer.kind} {layer.digest}" for layer in self.layers)
+        parts += [self.config.get(name) or "" for name in ("renderer", "parser")]
+        return hashlib.sha256("\n".join(parts).encode()).hexdigest()
+
+    def with_weights_of(self, other: "Model") -> "Model":
+        """This model's template, system text, parameters and attachments, on other weights."""
+        layers = [other.weights if layer == self.weights else layer for layer in self.layers]
+        config = self.config | {"file_type": other.header.quantization.upper()}
+        variant = Model(other.label, config, layers)
+        return replace(variant, tag=other.tag) if variant.digest == other.digest else variant

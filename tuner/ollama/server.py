@@ -1,0 +1,156 @@
+"""A private `ollama serve`: its own port, store and home, and no life beyond ours."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from tuner.core.cache import cache_dir
+from tuner.core.outcome import Status, TrialFailed
+from tuner.ollama.client import Client
+from tuner.ollama.installation import PRIVATE_MARK
+from tuner.ollama.logs import last_words
+
+START_SECONDS = 120  # finding several GPUs can take a minute
+# What any program needs to run and to reach a registry. Nothing else is inherited.
+SYSTEM_VARIABLES = {
+    *("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "USER", "SSL_CERT_FILE"),
+    *("SSL_CERT_DIR", "HTTPS_PROXY", "NO_PROXY", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR"),
+    *("PATHEXT", "LOCALAPPDATA", "PROGRAMFILES", "CUDA_PATH", "HIP_PATH", "ROCM_PATH"),
+}
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For the holder of the cache, so whatever is there was left by a killed tuner."""
+    parent = cache_dir() / "scratch"
+    shutil.rmtree(parent, ignore_errors=True)
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+class Server:
+    def __init__(self, program: Path, store: Path, home: Path) -> None:
+        self.program, self.store, self.home = program, store, home
+        self.client = Client("http://127.0.0.1:0")
+        self.version = ""
+        self.environment: dict[str, str] = {}
+        self._settings: dict[str, str] = {}
+        self._guardian: subprocess.Popen[bytes] | None = None
+        self._log = home / "server.log"
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    def runs_with(self, settings: Mapping[str, str]) -> bool:
+        alive = self._guardian is not None and self._guardian.poll() is None
+        return alive and self._settings == settings
+
+    def start(self, settings: Mapping[str, str]) -> None:
+        """Have the server running with these variables. One that already is, is left alone."""
+        if self.runs_with(settings):
+            return
+        for _ in range(3):  # another program can take the port before the server binds it
+            self.stop()
+            self._launch(settings)
+            if self._wait_until_ready():
+                return
+            if "address already in use" not in self.log():
+                break
+        words = last_words(self.log()) or "it said nothing"
+        self.stop()
+        raise TrialFailed(Status.CRASHED, f"`{self.program} serve` didn't start: {words}")
+
+    def stop(self) -> None:
+        """Returns once the runners, and with them their memory, are gone."""
+        guardian, family = self._guardian, self.processes()
+        if guardian is None:
+            return
+        self._guardian = None
+        self.client.close()
+        guardian.communicate()
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill()  # only matters if the guardian was itself killed
+        deadline = time.monotonic() + 60
+        while any(map(_is_running, family)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def processes(self) -> list[psutil.Process]:
+        if self._guardian is not None and self._guardian.poll() is None:
+            with suppress(psutil.Error):
+                return psutil.Process(self._guardian.pid).children(recursive=True)
+        return []
+
+    def resident_bytes(self) -> int:
+        total = 0
+        for process in self.processes():
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+        return total
+
+    def log_position(self) -> int:
+        return self._log.stat().st_size
+
+    def log(self, since: int = 0) -> str:
+        with self._log.open("rb") as file:
+            file.seek(since)
+            return file.read().decode(errors="replace")
+
+    def _launch(self, settings: Mapping[str, str]) -> None:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.home.mkdir(parents=True, exist_ok=True)
+        self._settings = dict(settings)
+        self.environment = {
+            **{name: text for name, text in os.environ.items() if name.upper() in SYSTEM_VARIABLES},
+            **settings,
+            **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP"), str(self.home)),
+            "OLLAMA_HOST": address,
+            "OLLAMA_MODELS": str(self.store),
+            "OLLAMA_NOPRUNE": "1",
+            "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_KEEP_ALIVE": "-1",
+            PRIVATE_MARK: "1",
+        }
+        guardian = Path(__file__).with_name("guardian.py")
+        with self._log.open("wb") as log:
+            self._guardian = subprocess.Popen(
+                [sys.executable, "-I", "-S", guardian, self.program, "serve"],
+                env=self.environment,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.client = Client(f"http://{address}")
+
+    def _wait_until_ready(self) -> bool:
+        deadline = time.monotonic() + START_SECONDS
+        while self.runs_with(self._settings) and time.monotonic() < deadline:
+            with suppress(TrialFailed):
+                self.version = self.client.version()
+                return True
+            time.sleep(0.02)
+        return False
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        # A dying process is a zombie at once, but holds its memory until its last thread ends.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False

@@ -1,0 +1,59 @@
+"""A small model from Hugging Face, for a machine that has none."""
+
+import shutil
+from pathlib import Path
+
+import httpx
+
+from tuner.core.errors import TunerError
+from tuner.core.files import require_disk
+from tuner.core.progress import Progress
+from tuner.ollama.model import Model
+from tuner.ollama.workshop import Workshop, cached_name
+
+REPOSITORIES = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
+FILES = (
+    *("config.json", "generation_config.json", "special_tokens_map.json"),
+    *("tokenizer.json", "tokenizer_config.json", "model.safetensors"),
+)
+
+
+def starter_model(workshop: Workshop) -> Model:
+    names = {repo: cached_name("starter", repo.split("/")[1], "f16") for repo in REPOSITORIES}
+    for name in names.values():
+        if workshop.store.manifest(name).exists():
+            return workshop.store.read(name)
+    failure = None
+    for repository, name in names.items():
+        folder = workshop.scratch / name.model
+        try:
+            download(repository, folder, workshop.progress)
+            return workshop.imported([("FROM", folder)], name)
+        except (OSError, httpx.HTTPError) as error:
+            failure = error
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+    raise TunerError(
+        f"Ollama has no models here, and fetching one from Hugging Face failed: {failure}\n"
+        "Get one with `ollama pull`, or give --model a GGUF file."
+    )
+
+
+def download(repository: str, folder: Path, progress: Progress) -> None:
+    import huggingface_hub as hub
+
+    session = hub.get_session()
+    urls = {name: hub.hf_hub_url(repository, name) for name in FILES}
+    size = sum(hub.get_hf_file_metadata(url, token=False).size or 0 for url in urls.values())
+    require_disk(folder, size, f"Downloading {repository}")
+    folder.mkdir(parents=True, exist_ok=True)
+    received = 0
+    with progress.download(f"{repository} from Hugging Face", size) as arrived:
+        for name, url in urls.items():
+            with (
+                session.stream("GET", url, follow_redirects=True, timeout=60) as response,
+                (folder / name).open("wb") as file,
+            ):
+                for block in response.raise_for_status().iter_bytes(1 << 20):
+                    received += file.write(block)
+                    arrived(received)

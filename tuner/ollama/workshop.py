@@ -1,0 +1,119 @@
+"""The tuner's own store, where it imports, builds and pulls weights, and keeps them."""
+
+import hashlib
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tuner.core.cache import cache_dir
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.files import require_disk
+from tuner.core.outcome import TrialFailed
+from tuner.core.progress import Progress
+from tuner.core.quantization import bits
+from tuner.ollama.installation import is_loopback
+from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
+from tuner.ollama.modelfile import Instruction, write
+from tuner.ollama.server import Server
+from tuner.ollama.store import Store
+
+
+def cache_store() -> Store:
+    return Store(cache_dir() / "models")
+
+
+def cached_name(namespace: str, label: str, tag: str) -> Name:
+    model = re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")[:40] or "model"
+    return Name(DEFAULT_REGISTRY, namespace, model, tag)
+
+
+class Workshop:
+    """Its store holds no link to a user's file, because Ollama's `create` would touch it."""
+
+    def __init__(self, program: Path, scratch: Path, progress: Progress) -> None:
+        self.program, self.scratch, self.progress = program, scratch, progress
+        self.store = cache_store()
+
+    def imported(self, files: Sequence[tuple[str, Path]], name: Name | None = None) -> Model:
+        """What Ollama makes of GGUF files or safetensors folders, each with its keyword."""
+        parts = [p for _, path in files for p in (sorted(path.iterdir()) if path.is_dir() else [path])]
+        stamp = json.dumps([(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in parts])
+        first = files[0][1]
+        name = name or cached_name("imported", first.name, hashlib.sha256(stamp.encode()).hexdigest()[:12])
+        if self.store.manifest(name).exists():
+            return self.store.read(name)
+        size = sum(part.stat().st_size for part in parts)
+        require_disk(self.store.root, size * (3 if first.is_dir() else 1), f"Importing {first}")
+        self.progress.stage(f"Importing {first.name}")
+        with self._server() as server:
+            modelfile = server.home / "Modelfile"
+            lines = [write(Instruction(keyword, str(path)))[0] for keyword, path in files]
+            modelfile.write_text("\n".join(lines) + "\n", encoding="utf-8")
+            created = subprocess.run(
+                [self.program, "create", str(name), "-f", modelfile],
+                env=server.environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+            )
+        if created.returncode:
+            words = created.stderr.decode(errors="replace").rpartition("Error:")[2].strip()
+            raise BadInput(
+                f"Ollama can't import {first}: {words[-300:]}\n"
+                "Give --model a GGUF file, or a folder with config.json and safetensors files."
+            )
+        return self.store.read(name)
+
+    def built(self, source: Model, kind: str) -> Model | None:
+        name = self._built_name(source, kind)
+        return self.store.read(name) if self.store.manifest(name).exists() else None
+
+    def build(self, source: Model, kind: str) -> Model:
+        weights = source.weights
+        copy = self.store.blob(weights.digest)
+        result = weights.size * bits(kind) / bits(source.header.quantization)
+        # Ollama writes the result twice before it drops one copy.
+        need = 2 * result + (0 if copy.exists() else weights.size)
+        require_disk(self.store.root, need, f"Building {kind}")
+        self.progress.stage(f"Building {kind}")
+        name, bare = self._built_name(source, kind), cached_name("scratch", "source", "latest")
+        with self._server() as server:
+            if not copy.exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(weights.path, copy)
+            only_weights = [Layer("model", weights.digest, weights.size, copy)]
+            self.store.link(bare, Model("", source.config, only_weights))
+            server.client.quantize(str(bare), str(name), kind)
+        return self.store.read(name)
+
+    def pull(self, name: Name, size: int) -> Model:
+        require_disk(self.store.root, size, f"Pulling {name}")
+        with self._server() as server, self.progress.download(str(name), size) as arrived:
+            server.client.pull(str(name), is_loopback(name.host.partition(":")[0]), arrived)
+        return self.store.read(name)
+
+    def _built_name(self, source: Model, kind: str) -> Name:
+        return cached_name("built", source.weights.short_digest, kind)
+
+    @contextmanager
+    def _server(self) -> Iterator[Server]:
+        self._sweep()  # a killed tuner may have left half a copy
+        try:
+            with Server(self.program, self.store.root, self.scratch / "workshop") as server:
+                server.start({})
+                yield server
+        except TrialFailed as failure:
+            raise TunerError(f"Ollama said: {failure}") from failure
+        finally:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        """Drop the blobs that no model uses, but not downloads that can be resumed."""
+        shutil.rmtree(self.store.root / "manifests" / DEFAULT_REGISTRY / "scratch", True)
+        used = "".join(self.store.manifest(name).read_text() for name in self.store.names())
+        for blob in (self.store.root / "blobs").glob("*"):
+            if blob.name.replace("-", ":") not in used and "-partial" not in blob.name:
+                blob.unlink()

@@ -1,0 +1,1 @@
+"""Which configuration to try next, and for how long to go on."""

@@ -1,0 +1,1 @@
+"""Search spaces: what the user asks for, and the candidates that follow."""

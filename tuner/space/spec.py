@@ -1,0 +1,193 @@
+"""Reading a search space from YAML."""
+
+import math
+import re
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+from tuner.core.config import Value
+from tuner.core.errors import BadInput, did_you_mean
+from tuner.core.files import read_text
+from tuner.core.knobs import ENV_PREFIX, KNOBS, Knob, Place, knob
+from tuner.core.quantization import canonical
+
+Spec = dict[str, list[Value] | Literal["auto"]]
+
+MAX_CHOICES = 256
+MAX_CHARACTERS = 100_000
+# The private server depends on these; the last one would write prompts to disk.
+RESERVED = {"HOME", "OLLAMA_HOST", "OLLAMA_MODELS", "OLLAMA_NOPRUNE", "OLLAMA_DEBUG_LOG_REQUESTS"}
+_BOOLEANS = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(
+    ("false", "off", "no", "0"), False
+)
+_BY_VARIABLE = {row.variable: row.name for row in KNOBS.values() if row.variable}
+
+
+def presets() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # A wheel holds them inside the package, and a checkout beside it.
+    folder = package / "search_spaces"
+    folder = folder if folder.is_dir() else package.parent / "search_spaces"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_spec(name_or_file: str | Path) -> Spec:
+    return _load(_locate(str(name_or_file), Path()), ())
+
+
+def _locate(name: str, folder: Path) -> Path:
+    if name in presets():
+        return presets()[name]
+    path = folder / Path(name).expanduser()
+    if not path.exists():
+        raise BadInput(
+            f"The search space {name} is neither a file nor a preset "
+            f"({', '.join(presets())}).{did_you_mean(name, presets())}"
+        )
+    return path
+
+
+def _load(path: Path, children: tuple[Path, ...]) -> Spec:
+    if path.resolve() in children:
+        raise BadInput(f"{path} extends itself. Remove one `extends`.")
+    reader = _Reader(path)
+    inherited: Spec = {}
+    own: Spec = {}
+    for name, node in reader.entries(reader.root(), "a search space"):
+        if name.value.lower() == "extends":
+            parent = _locate(reader.text(node, "extends"), path.parent)
+            inherited = _load(parent, (*children, path.resolve()))
+            continue
+        is_env = name.value.lower() == "env"
+        for label, values in reader.entries(node, "env") if is_env else [(name, node)]:
+            row = reader.variable(label) if is_env else reader.knob(label)
+            if row.name in own:
+                raise reader.error(label, f"{row.name} is set twice. Keep one.")
+            own[row.name] = reader.choices(row, values)
+    return inherited | own
+
+
+class _Reader:
+    """Works on YAML's nodes: they have line numbers, and keep `off` and `010` as typed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def error(self, node: yaml.Node, message: str) -> BadInput:
+        return BadInput(f"{self.path}, line {node.start_mark.line + 1}: {message}")
+
+    def root(self) -> yaml.Node:
+        text = read_text(self.path, "search space")
+        if len(text) > MAX_CHARACTERS:
+            raise BadInput(f"{self.path} is over {MAX_CHARACTERS:,} characters. Shorten it.")
+        try:
+            node: yaml.Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            raise BadInput(f"{self.path}{line}: not valid YAML: {error.problem}.") from error
+        except (yaml.YAMLError, RecursionError) as error:
+            raise BadInput(f"{self.path} is not plain YAML. Write one knob a line.") from error
+        if node is None:
+            raise BadInput(f"{self.path} is empty. Name a knob, such as `num_batch: auto`.")
+        return node
+
+    def entries(self, node: yaml.Node, what: str) -> list[tuple[yaml.Node, yaml.Node]]:
+        if not isinstance(node, yaml.MappingNode):
+            raise self.error(node, f"{what} is written as `name: choices`, one to a line.")
+        seen = set()
+        for name, _ in node.value:
+            if self.text(name, "a name").lower() in seen:
+                raise self.error(name, f"{name.value} is set twice. Keep one.")
+            seen.add(name.value.lower())
+        return list(node.value)
+
+    def text(self, node: yaml.Node, what: str) -> str:
+        if not isinstance(node, yaml.ScalarNode):
+            raise self.error(node, f"{what} must be a single value here.")
+        return str(node.value)
+
+    def knob(self, node: yaml.Node) -> Knob:
+        name = _BY_VARIABLE.get(node.value.upper(), node.value.lower())
+        if name not in KNOBS:
+            raise self.error(
+                node,
+                f"unknown knob {node.value}.{did_you_mean(name, KNOBS)} The knobs are "
+                f"{', '.join(KNOBS)}; other server variables go under `env`.",
+            )
+        return KNOBS[name]
+
+    def variable(self, node: yaml.Node) -> Knob:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", node.value):
+            raise self.error(node, f"{node.value!r} is no variable name. Use A-Z, 0-9 and _.")
+        if node.value.upper() in RESERVED:
+            raise self.error(node, f"the tuner sets {node.value} itself. Remove it.")
+        return knob(_BY_VARIABLE.get(node.value.upper(), ENV_PREFIX + node.value))
+
+    def choices(self, row: Knob, node: yaml.Node) -> list[Value] | Literal["auto"]:
+        values: list[Value]
+        if isinstance(node, yaml.MappingNode):
+            values = list(self.range(row, node))
+        elif isinstance(node, yaml.SequenceNode):
+            values = [self.value(row, item) for item in node.value]
+        elif node.value.lower() == "auto" and row.name in KNOBS:
+            return "auto"
+        else:
+            values = [self.value(row, node)] if node.value else []
+        if not 0 < len(values) <= MAX_CHOICES:
+            raise self.error(node, f"give {row.name} from 1 to {MAX_CHOICES} choices.")
+        return list(dict.fromkeys(values))
+
+    def value(self, row: Knob, node: yaml.Node) -> Value:
+        text = self.text(node, f"each choice of {row.name}")
+        if node.tag.endswith(":null"):
+            return None
+        if row.type is int:
+            return self.number(row, node, row.minimum)
+        if row.type is bool:
+            if text.lower() not in _BOOLEANS:
+                raise self.error(node, f"{row.name} is true or false, not {text!r}.")
+            return _BOOLEANS[text.lower()]
+        if row.values:
+            if canonical(text) not in row.values:
+                allowed = ", ".join(row.values)
+                raise self.error(node, f"{row.name} is one of {allowed}, not {text!r}.")
+            return canonical(text)
+        if not text.isprintable() or not text:
+            raise self.error(node, f"a value of {row.name} must be one line of text.")
+        if row.place is Place.MODEL:
+            file = self.path.parent / Path(text).expanduser()
+            return canonical(text) or (str(file.absolute()) if file.is_file() else text)
+        # Ollama reads every word it doesn't know as true, a bare `off` included.
+        return str(int(_BOOLEANS[text.lower()])) if node.tag.endswith(":bool") else text
+
+    def number(self, row: Knob, node: yaml.Node, minimum: int) -> int:
+        text = self.text(node, row.name)
+        match = re.fullmatch(r"(-?\d{1,9})(k?)", text.lower().replace("_", ""))
+        if not match:
+            raise self.error(node, f"{row.name} takes whole numbers, not {text!r}.")
+        number = int(match[1]) * (1024 if match[2] else 1)
+        if number < minimum:
+            raise self.error(node, f"{row.name} must be at least {minimum}, not {text}.")
+        return number
+
+    def range(self, row: Knob, node: yaml.Node) -> list[int]:
+        parts = {name.value.lower(): value for name, value in self.entries(node, "a range")}
+        shapes = ({"min", "max"}, {"min", "max", "step"}, {"min", "max", "log"})
+        if row.type is not int:
+            raise self.error(node, f"{row.name} takes a list of choices, not a range.")
+        if set(parts) not in shapes:
+            raise self.error(node, "a range has min and max, and may have one of step and log.")
+        log = "log" in parts and _BOOLEANS.get(self.text(parts["log"], "log").lower())
+        if log is None:
+            raise self.error(node, "log is true or false.")
+        low = self.number(row, parts["min"], 1 if log else row.minimum)
+        high = self.number(row, parts["max"], low)
+        if log:
+            doublings = range(math.ceil(math.log2(high / low)))
+            return [*(low << shift for shift in doublings), high]
+        if "step" in parts:
+            return list(range(low, high + 1, self.number(row, parts["step"], 1))[: MAX_CHOICES + 1])
+        # Timing can't tell the neighbours in a wide range apart.
+        return [*range(low, high, 1 if high - low < 128 else math.ceil((high - low) / 32)), high]

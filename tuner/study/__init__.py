@@ -1,0 +1,1 @@
+"""What a study stores, and reading it back."""
