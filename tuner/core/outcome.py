@@ -107,6 +107,7 @@ class Outcome:
     ignored: list[str] = field(default_factory=list)
     memory: Memory = Memory()
     load_seconds: float | None = None
+    restart_seconds: float | None = None
 
     @property
     def seconds(self) -> float | None:
@@ -117,10 +118,13 @@ class Outcome:
 class Drift:
     """How far a configuration's next-token probabilities are from the reference's."""
 
-    mean_kl: float
-    error: float  # standard error of the mean
+    divergences: list[float]  # one for each position, in the order in which they are taken
     same_top_token: float
-    positions: int
+    exhausted: bool = False  # no more positions can be had
+
+    @property
+    def mean_kl(self) -> float:
+        return fmean(self.divergences)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,9 @@ class Watch:
         for card, readings in self._readings.items():
             memory = [r.used_bytes for r in readings if r.used_bytes is not None]
             rates = [r.utilisation for r in readings if r.utilisation is not None]
-            use.append(GpuUse(card.uuid, max(memory, default=None), fmean(rates) if rates else None))
+            use.append(
+                GpuUse(card.uuid, max(memory, default=None), fmean(rates) if rates else None)
+            )
         return use
 
     def _poll(self) -> None:

@@ -81,6 +81,7 @@ class Bench:
             ignored=ignored_knobs(loaded, self.baseline),
             memory=loaded.memory,
             load_seconds=loaded.seconds,
+            restart_seconds=loaded.restart_seconds,
         )
 
     def _require_valid(self, loaded: Loaded, ignored: list[str], known: dict[str, int]) -> None:

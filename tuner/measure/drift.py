@@ -7,9 +7,10 @@ the same text: the rendered prompt, plus ever more of the reference's greedy ans
 import math
 import re
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 
-from tuner.core.config import Config
+from tuner.core.config import Config, key
+from tuner.core.job import Job
 from tuner.core.outcome import Drift, Status, TrialFailed
 from tuner.measure.rig import Loaded, Rig
 
@@ -36,22 +37,24 @@ def divergence(reference: Distribution, candidate: Distribution) -> float:
     return max(sum(p * math.log(p / q) for p, q in pairs if p > 0 and q > 0), 0.0)
 
 
-def compare(references: Sequence[Distribution], candidates: Sequence[Distribution]) -> Drift:
+def compare(
+    references: Sequence[Distribution], candidates: Sequence[Distribution], available: int
+) -> Drift:
     pairs = [(p, q) for p, q in zip(references, candidates, strict=False) if p]
     if len(pairs) < 2:
         raise TrialFailed(Status.UNGUARDED, "the server gave no log-probabilities")
     values = [divergence(p, q) for p, q in pairs]
     same = [bool(q) and max(p, key=p.__getitem__) == max(q, key=q.__getitem__) for p, q in pairs]
-    return Drift(fmean(values), stdev(values) / math.sqrt(len(values)), fmean(same), len(values))
+    return Drift(values, fmean(same), exhausted=len(candidates) >= available)
 
 
 class DriftMeter:
     """Keeps the texts in memory only: they are the user's prompts and their answers."""
 
-    def __init__(self, rig: Rig, reference: Config, call_seconds: float) -> None:
-        self.rig, self.reference = rig, reference
+    def __init__(self, rig: Rig, reference: Config, job: Job) -> None:
+        self.rig, self.reference, self.job = rig, reference, job
         # The reference may be far slower than the baseline, as when it spills to the CPU.
-        self._seconds = max(300 * call_seconds, 600)
+        self._seconds = max(300 * job.call_seconds, 600)
         self._texts: list[_Text] = []
         self._places: list[tuple[int, int]] = []
         self._expected: list[Distribution] = []
@@ -72,11 +75,11 @@ class DriftMeter:
 
     def measure(self, config: Config, positions: int) -> Drift:
         self.prepare(positions)
-        seen = self._seen.setdefault(repr(config), [])
+        seen = self._seen.setdefault(key(config), [])
         if len(seen) < min(positions, len(self._places)):
             with self.rig.running(config, fresh=False) as loaded:
                 seen += self._ask(loaded, len(seen), positions)
-        return compare(self._expected, seen)
+        return compare(self._expected, seen, len(self._places))
 
     def _text(self, loaded: Loaded, prompt: str, length: int) -> "_Text":
         client = self.rig.server.client
@@ -87,7 +90,7 @@ class DriftMeter:
         body = self._raw(loaded, rendered, num_predict=length) | {"stream": True}
         reply = client.generate(body, self._seconds)
         # Past the context's end a text would be cut, and differently for each configuration.
-        room = self.rig.context_floor - reply.timing.prompt_tokens - 2
+        room = self.job.context_floor - reply.timing.prompt_tokens - 2
         return _Text(rendered, [piece for piece in reply.pieces if piece][:room])
 
     def _raw(self, loaded: Loaded, text: str, **options: object) -> dict[str, object]:
@@ -119,5 +122,7 @@ class _Text:
 
 def _places(texts: list[_Text]) -> list[tuple[int, int]]:
     """Every text's first position, then every text's second, and so on."""
-    ranked = [(rank, index, cut) for index, t in enumerate(texts) for rank, cut in enumerate(t.cuts)]
+    ranked = [
+        (rank, index, cut) for index, t in enumerate(texts) for rank, cut in enumerate(t.cuts)
+    ]
     return [(index, cut) for _, index, cut in sorted(ranked)]

@@ -30,6 +30,7 @@ class Loaded:
     effective: Config  # lacks what couldn't be read back
     memory: Memory
     seconds: float
+    restart_seconds: float | None  # None where the server was running as needed
     abilities: frozenset[str]
 
     @property
@@ -59,7 +60,7 @@ class Rig:
 
     @contextmanager
     def running(self, config: Config, *, fresh: bool = True) -> Iterator[Loaded]:
-        """Load a configuration. A failure in the block ends the server, whose runner may be stuck."""
+        """Load a configuration. A failure in the block ends the server: it may be stuck."""
         try:
             if fresh or self.loaded is None or self.loaded.config != config:
                 self.loaded = None
@@ -95,7 +96,7 @@ class Rig:
         name = Name(DEFAULT_REGISTRY, "library", "trial", model.weights.short_digest)
         Store(self.server.store).link(name, model)
         self._log_position = 0
-        self._serve_empty(self.variables(config))
+        restart_seconds = self._serve_empty(self.variables(config))
         self._log_position = self.server.log_position()
         started = time.perf_counter()
         options = self.workload.client_options | configs.request_options(config)
@@ -114,15 +115,19 @@ class Rig:
         effective |= {name: value for name, value in config.items() if name not in KNOBS}
         memory = Memory(shown.get("size"), shown.get("size_vram"), self.server.resident_bytes())
         able = abilities(self.server.version, gpu=has_gpu, runner=load.runner)
-        return Loaded(config, model, str(name), effective, memory, seconds, able)
+        return Loaded(config, model, str(name), effective, memory, seconds, restart_seconds, able)
 
-    def _serve_empty(self, variables: dict[str, str]) -> None:
+    def _serve_empty(self, variables: dict[str, str]) -> float | None:
+        """The seconds that a restart took, if one was needed."""
         if self.server.runs_with(variables):
             try:
                 self.server.client.unload()
+                return None
             except TrialFailed:
                 self.server.stop()  # no fault of the configuration that comes next
+        started = time.perf_counter()
         self.server.start(variables)
+        return time.perf_counter() - started
 
 
 def ignored_knobs(loaded: Loaded, baseline: Config) -> list[str]:

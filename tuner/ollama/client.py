@@ -34,7 +34,7 @@ class Client:
 
     def close(self) -> None:
         self._http.close()
-        self._ollama.close()
+        self._ollama.close()  # type: ignore[no-untyped-call]
 
     def version(self) -> str:
         return str(self._json("GET", "/api/version")["version"])

@@ -67,7 +67,8 @@ async def _install(spec: str, prefix: Path, progress: Progress) -> None:
     )
     size = sum(record.size or 0 for record in records)
     with progress.download("Ollama from conda-forge", size) as arrived:
+        reporter = Reporter(arrived)  # type: ignore[abstract]  # the other events do nothing
         await rattler.install(
-            records, prefix, cache_dir=packages, show_progress=False, reporter=Reporter(arrived)
+            records, prefix, cache_dir=packages, show_progress=False, reporter=reporter
         )
     shutil.rmtree(packages, ignore_errors=True)

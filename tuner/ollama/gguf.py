@@ -110,6 +110,8 @@ class _Cursor:
         start = self.at + -self.at % metadata.get("general.alignment", 32)
         digest = hashlib.sha256()
         for name in sorted(norms):
-            (weights,) = struct.unpack_from(f"{4 * shapes[name][0]}s", self.data, start + norms[name])
+            (weights,) = struct.unpack_from(
+                f"{4 * shapes[name][0]}s", self.data, start + norms[name]
+            )
             digest.update(weights)
         return Header(metadata, shapes, digest.hexdigest() if norms else "")

@@ -42,7 +42,9 @@ def parameter_value(name: str, text: str) -> Any:
 
 def parameter_lines(name: str, value: object) -> list[Instruction]:
     values = value if isinstance(value, list) else [value]
-    return [Instruction("PARAMETER", v if isinstance(v, str) else json.dumps(v), name) for v in values]
+    return [
+        Instruction("PARAMETER", v if isinstance(v, str) else json.dumps(v), name) for v in values
+    ]
 
 
 def instructions_of(model: Model) -> list[Instruction]:

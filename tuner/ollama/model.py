@@ -94,7 +94,9 @@ class Model:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {k: v for layer in self.of_kind("params") for k, v in json.loads(layer.text()).items()}
+        return {
+            k: v for layer in self.of_kind("params") for k, v in json.loads(layer.text()).items()
+        }
 
     @property
     def digest(self) -> str:

@@ -80,7 +80,9 @@ class Variants:
 
     def offer_pulls(self, kinds: Sequence[str], pull: bool | None) -> None:
         progress = self._workshop.progress
-        missing = [k for k in kinds if bits(k) and k not in self._at_hand and not self._can_build(k)]
+        missing = [
+            k for k in kinds if bits(k) and k not in self._at_hand and not self._can_build(k)
+        ]
         if pull is False or not missing or not self._names:
             return
         for offer in find_offers(self.model, self._names[-1], missing):

@@ -40,10 +40,14 @@ class Workshop:
 
     def imported(self, files: Sequence[tuple[str, Path]], name: Name | None = None) -> Model:
         """What Ollama makes of GGUF files or safetensors folders, each with its keyword."""
-        parts = [p for _, path in files for p in (sorted(path.iterdir()) if path.is_dir() else [path])]
+        parts = [
+            p for _, path in files for p in (sorted(path.iterdir()) if path.is_dir() else [path])
+        ]
         stamp = json.dumps([(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in parts])
         first = files[0][1]
-        name = name or cached_name("imported", first.name, hashlib.sha256(stamp.encode()).hexdigest()[:12])
+        name = name or cached_name(
+            "imported", first.name, hashlib.sha256(stamp.encode()).hexdigest()[:12]
+        )
         if self.store.manifest(name).exists():
             return self.store.read(name)
         size = sum(part.stat().st_size for part in parts)
