@@ -6,13 +6,16 @@ the same text: the rendered prompt, plus ever more of the reference's greedy ans
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from statistics import fmean
 
 from tuner.core.config import Config, key
-from tuner.core.job import Job
+from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Drift, Status, TrialFailed
 from tuner.measure.rig import Loaded, Rig
+from tuner.ollama.client import BrokeOff
 
 Distribution = dict[bytes, float]
 
@@ -21,7 +24,12 @@ FEWEST_POSITIONS = 32
 MOST_PROMPTS = 4
 _SMALLEST_REMAINDER = 1e-6  # below this, what the top 20 leave over is rounding error
 # Penalties and stop strings would alter or hide the very token that is asked for.
-_PLAIN = {"temperature": 0, "repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_PLAIN: dict[str, object] = {
+    "temperature": 0,
+    "repeat_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+}
 
 
 def divergence(reference: Distribution, candidate: Distribution) -> float:
@@ -38,23 +46,39 @@ def divergence(reference: Distribution, candidate: Distribution) -> float:
 
 
 def compare(
-    references: Sequence[Distribution], candidates: Sequence[Distribution], available: int
+    references: Sequence[Distribution], candidates: Sequence[Distribution], exhausted: bool
 ) -> Drift:
     pairs = [(p, q) for p, q in zip(references, candidates, strict=False) if p]
     if len(pairs) < 2:
         raise TrialFailed(Status.UNGUARDED, "the server gave no log-probabilities")
-    values = [divergence(p, q) for p, q in pairs]
     same = [bool(q) and max(p, key=p.__getitem__) == max(q, key=q.__getitem__) for p, q in pairs]
-    return Drift(values, fmean(same), exhausted=len(candidates) >= available)
+    return Drift([round(divergence(p, q), 6) for p, q in pairs], fmean(same), exhausted)
+
+
+@dataclass
+class _Text:
+    whole: str
+    ended: bool = False
+
+    def grow(self, pieces: list[str]) -> list[int]:
+        """Append pieces of the answer, and give the place before each."""
+        cuts = []
+        for piece in pieces:
+            cuts.append(len(self.whole))
+            self.whole += piece
+        return cuts
 
 
 class DriftMeter:
     """Keeps the texts in memory only: they are the user's prompts and their answers."""
 
     def __init__(self, rig: Rig, reference: Config, job: Job) -> None:
-        self.rig, self.reference, self.job = rig, reference, job
+        self.rig, self.reference = rig, reference
         # The reference may be far slower than the baseline, as when it spills to the CPU.
         self._seconds = max(300 * job.call_seconds, 600)
+        trained = rig.variants.model.header.number("context_length") or 2**20
+        self._context = min(max(job.prompt_tokens) + MOST_POSITIONS + NONCE_TOKENS, trained)
+        self._room = self._context - max(job.prompt_tokens) - NONCE_TOKENS // 2
         self._texts: list[_Text] = []
         self._places: list[tuple[int, int]] = []
         self._expected: list[Distribution] = []
@@ -62,43 +86,75 @@ class DriftMeter:
 
     def prepare(self, positions: int) -> None:
         """Take the reference's side of the first positions."""
-        if len(self._expected) >= min(positions, len(self._places) or positions):
+        if len(self._places) >= positions or self._ended:
             return
-        with self.rig.running(self.reference, fresh=False) as loaded:
+        with self._running(self.reference) as loaded:
             if not self._texts:
                 requests = sorted(self.rig.workload.requests, key=lambda r: -len(r.prompt))
-                prompts = [request.prompt for request in requests[:MOST_PROMPTS]]
-                length = MOST_POSITIONS // len(prompts)
-                self._texts = [self._text(loaded, prompt, length) for prompt in prompts]
-                self._places = _places(self._texts)
-            self._expected += self._ask(loaded, len(self._expected), positions)
+                self._texts = [self._render(loaded, r.prompt) for r in requests[:MOST_PROMPTS]]
+            places = list(self._places)
+            for index, text in enumerate(self._texts):
+                have = sum(owner == index for owner, _ in places)
+                wanted = math.ceil(positions / len(self._texts))
+                places += [(index, cut) for cut in self._extend(loaded, text, have, wanted)]
+            self._expected += self._ask(loaded, places[len(self._places) :])
+            self._places = places
 
     def measure(self, config: Config, positions: int) -> Drift:
         self.prepare(positions)
         seen = self._seen.setdefault(key(config), [])
         if len(seen) < min(positions, len(self._places)):
-            with self.rig.running(config, fresh=False) as loaded:
-                seen += self._ask(loaded, len(seen), positions)
-        return compare(self._expected, seen, len(self._places))
+            with self._running(config) as loaded:
+                seen += self._ask(loaded, self._places[len(seen) : positions])
+        exhausted = len(seen) >= MOST_POSITIONS or (self._ended and len(seen) == len(self._places))
+        return compare(self._expected, seen, exhausted)
 
-    def _text(self, loaded: Loaded, prompt: str, length: int) -> "_Text":
-        client = self.rig.server.client
+    @property
+    def _ended(self) -> bool:
+        return bool(self._places) and all(text.ended for text in self._texts)
+
+    @contextmanager
+    def _running(self, config: Config) -> Iterator[Loaded]:
+        """The texts may be longer than the job's answer, and must never be cut."""
+        with self.rig.running(config, fresh=False) as loaded:
+            if (loaded.context or self._context) >= self._context:
+                yield loaded
+                return
+        with self.rig.running(config | {"num_ctx": self._context}) as loaded:
+            yield loaded
+
+    def _render(self, loaded: Loaded, prompt: str) -> _Text:
         body = self.rig.request(loaded, prompt, num_predict=1) | {"_debug_render_only": True}
-        rendered = client.ask(body).get("_debug_info", {}).get("rendered_template")
+        rendered = self.rig.server.client.ask(body).get("_debug_info", {}).get("rendered_template")
         if not rendered:
             raise TrialFailed(Status.UNGUARDED, "the server doesn't show the rendered prompt")
-        body = self._raw(loaded, rendered, num_predict=length) | {"stream": True}
-        reply = client.generate(body, self._seconds)
-        # Past the context's end a text would be cut, and differently for each configuration.
-        room = self.job.context_floor - reply.timing.prompt_tokens - 2
-        return _Text(rendered, [piece for piece in reply.pieces if piece][:room])
+        return _Text(rendered)
+
+    def _extend(self, loaded: Loaded, text: _Text, have: int, wanted: int) -> list[int]:
+        more = min(wanted, self._room) - have
+        if text.ended or wanted <= have:
+            return []
+        words = [match.start() for match in re.finditer(r"(?<=\S)\s", text.whole)]
+        # A greedy answer can fall into a loop, which any model predicts and so shows no drift.
+        body = self._raw(loaded, text.whole, num_predict=max(more, 1), repeat_penalty=1.1)
+        try:
+            reply = self.rig.server.client.generate(body, self._seconds)
+            pieces = reply.pieces
+            text.ended = reply.last.get("done_reason") != "length" or wanted >= self._room
+        except BrokeOff as broken:
+            pieces, text.ended = broken.pieces, True
+        cuts = text.grow([piece for piece in pieces if piece])
+        if text.ended and not have:
+            # A short answer gives too few positions, so the prompt's last words make them up.
+            cuts += words[::-1][: wanted - len(cuts)]
+        return cuts
 
     def _raw(self, loaded: Loaded, text: str, **options: object) -> dict[str, object]:
         # The rendered text already says whether to think; `think` here would only split it off.
-        return self.rig.request(loaded, text, **_PLAIN, **options) | {"raw": True, "think": False}
+        return self.rig.request(loaded, text, **_PLAIN | options) | {"raw": True, "think": False}
 
-    def _ask(self, loaded: Loaded, start: int, stop: int) -> list[Distribution]:
-        places, found = self._places[start:stop], {}
+    def _ask(self, loaded: Loaded, places: list[tuple[int, int]]) -> list[Distribution]:
+        found = {}
         for text, cut in sorted(places):  # rising, so that the prefix cache makes each one cheap
             body = self._raw(loaded, self._texts[text].whole[:cut], num_predict=1, stop=[])
             body |= {"logprobs": True, "top_logprobs": 20}
@@ -109,20 +165,3 @@ class DriftMeter:
                 shares[token] = shares.get(token, 0) + math.exp(entry["logprob"])
             found[text, cut] = shares
         return [found[place] for place in places]
-
-
-class _Text:
-    def __init__(self, prompt: str, answer: list[str]) -> None:
-        self.whole = prompt + "".join(answer)
-        self.cuts = [len(prompt) + len("".join(answer[:count])) for count in range(len(answer))]
-        # A short answer gives too few positions, so the prompt's last words make up the number.
-        words = [match.start() for match in re.finditer(r"(?<=\S)\s", prompt)]
-        self.cuts += words[::-1][: max(FEWEST_POSITIONS - len(answer), 0)]
-
-
-def _places(texts: list[_Text]) -> list[tuple[int, int]]:
-    """Every text's first position, then every text's second, and so on."""
-    ranked = [
-        (rank, index, cut) for index, t in enumerate(texts) for rank, cut in enumerate(t.cuts)
-    ]
-    return [(index, cut) for _, index, cut in sorted(ranked)]

@@ -24,6 +24,15 @@ class Reply:
     last: dict[str, Any] = field(repr=False)
 
 
+class BrokeOff(TrialFailed):
+    """A stream that ended without `done`."""
+
+    def __init__(self, pieces: list[str]) -> None:
+        reason = "the answer broke off, as it does when one token keeps repeating"
+        super().__init__(Status.STOPPED_EARLY, reason)
+        self.pieces = pieces
+
+
 class Client:
     def __init__(self, url: str) -> None:
         # Calls go through httpx, as ollama's `generate` lacks `truncate` and a deadline.
@@ -73,9 +82,7 @@ class Client:
                     return Reply(_timing(chunk, first_token, elapsed), pieces, chunk)
                 if elapsed > seconds:
                     raise httpx.ReadTimeout("")
-        raise TrialFailed(
-            Status.STOPPED_EARLY, "the answer broke off, as it does when one token keeps repeating"
-        )
+        raise BrokeOff(pieces)
 
     def quantize(self, source: str, name: str, kind: str) -> None:
         with _typed_failures(LOAD_SECONDS):

@@ -1,0 +1,5 @@
+num_batch: auto
+num_thread: auto
+quantization: auto
+flash_attention: auto
+kv_cache_type: auto

@@ -1,0 +1,169 @@
+"""Record a landscape: every configuration of a space, timed on real Ollama, with repeats.
+
+    python -m benchmarks.search.record NAME --ollama PATH --model MODEL --prompt-file FILE \\
+        --answer-tokens N --space FILE
+
+The file gets a line for each measurement as it is made, so the same command resumes.
+"""
+
+import json
+import random
+import time
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import click
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.outcome import Status, TrialFailed
+from tuner.core.progress import Progress
+from tuner.jobs.setup import ALWAYS_KNOWN, Setup, derive_space, gather_variants, private_ollama
+from tuner.measure.bench import Bench
+from tuner.measure.drift import DriftMeter
+from tuner.measure.survey import Survey, survey
+from tuner.space.space import Space
+from tuner.space.spec import load_spec
+from tuner.workload.workload import load_workload
+
+FOLDER = Path(__file__).with_name("landscapes")
+# Each pass after the first repeats what is within this factor of the best that keeps the
+# answers: the true best must be known to a few percent, and the rest need not.
+PASSES = (float("inf"), 1.4, 1.15, 1.12, 1.1, 1.08, 1.08)
+DRIFT_POSITIONS = 64
+DRIFT_LIMIT = 0.01
+
+
+class Recorder:
+    def __init__(self, path: Path, setup: Setup, found: Survey, space: Space) -> None:
+        self.path, self.setup, self.job, self.space = path, setup, found.job, space
+        self.bench = Bench(setup.rig, found.job, found.baseline, [])
+        self.lines = list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+        distinct = {space.identity(c): c for c in space.configs() if space.can_run(c)}
+        self.configs = list((distinct | {space.identity(space.baseline): space.baseline}).values())
+
+    def write(self, **line: Any) -> None:
+        text = json.dumps(line, separators=(",", ":"))
+        self.lines.append(json.loads(text, parse_float=lambda number: round(float(number), 6)))
+        with self.path.open("a") as file:
+            file.write(json.dumps(self.lines[-1], separators=(",", ":")) + "\n")
+
+    def describe(self) -> None:
+        rig, builds = self.setup.rig, {}
+        for kind in {str(config["quantization"]) for config in self.configs} - {rig.variants.own}:
+            started = time.perf_counter()
+            rig.variants.get(kind)
+            builds[kind] = time.perf_counter() - started
+        self.write(
+            model=Path(rig.variants.model.label).name,
+            ollama=rig.server.version,
+            machine=self.setup.machine.describe(),
+            cores=self.setup.machine.cores,
+            job=asdict(self.job),
+            space=asdict(self.space),
+            build_seconds=builds,
+        )
+
+    def drifts(self) -> None:
+        meter = DriftMeter(self.setup.rig, self.space.baseline, self.job)
+        done = {configs.key(line["drift_of"]) for line in self.lines if "drift_of" in line}
+        started = time.perf_counter()
+        meter.prepare(DRIFT_POSITIONS)
+        reference_seconds = time.perf_counter() - started
+        for config in self.configs:
+            lossy = configs.lossy_changes(config, self.space.baseline)
+            if configs.key(lossy) not in done:
+                done.add(configs.key(lossy))
+                started = time.perf_counter()
+                drift = meter.measure(self.space.complete(lossy), DRIFT_POSITIONS)
+                seconds = time.perf_counter() - started if lossy else reference_seconds
+                self.write(drift_of=lossy, **asdict(drift), seconds=seconds)
+
+    def sweep(self, number: int) -> None:
+        drifted = {
+            configs.key(line["drift_of"])
+            for line in self.lines
+            if "drift_of" in line and fmean(line["divergences"]) > DRIFT_LIMIT
+        }
+        times, done = defaultdict(list), set()
+        for line in self.lines:
+            if line.get("pass") == number:
+                done.add(configs.key(line["changes"]))
+            elif line.get("pass", number) < number and "prompt" in line:
+                seconds = line["prompt"] + line["token"] * (self.job.answer_tokens - 1)
+                times[configs.key(line["changes"])].append(seconds)
+
+        def name(config: Config) -> str:
+            return configs.key(configs.changes(config, self.space.baseline))
+
+        means = {
+            name(config): fmean(times[name(config)])
+            for config in self.configs
+            if times[name(config)]
+            and configs.key(configs.lossy_changes(config, self.space.baseline)) not in drifted
+        }
+        limit = min(means.values(), default=1) * PASSES[number]
+        todo = [c for c in self.configs if means.get(name(c), float("inf")) <= limit]
+        todo += [] if self.space.baseline in todo else [self.space.baseline]
+        for config in random.Random(number).sample(todo, len(todo)):
+            if name(config) not in done:
+                self.visit(config, number)
+
+    def visit(self, config: Config, number: int) -> None:
+        outcome = self.bench(config)
+        line = {
+            "pass": number,
+            "changes": configs.changes(config, self.space.baseline),
+            "status": outcome.status,
+            "load": outcome.load_seconds,
+            "restart": outcome.restart_seconds,
+        }
+        if outcome.status is Status.MEASURED:
+            timing = outcome.sample.timings[0]
+            line |= {"prompt": timing.first_token_seconds, "token": timing.seconds_per_token}
+            line |= self.screen() if number == 0 else {}
+        self.write(**line)
+
+    def screen(self) -> dict[str, float]:
+        """A quarter of the prompt and eight tokens, to judge whether screening would pay."""
+        rig = self.setup.rig
+        prompt = rig.workload.requests[0].prompt
+        text = self.bench.nonce() + prompt[: len(prompt) // 4]
+        try:
+            with rig.running(rig.loaded.config, fresh=False) as loaded:
+                body = rig.request(loaded, text, num_predict=8, stop=[])
+                timing = rig.server.client.generate(body, self.job.call_seconds * 3).timing
+        except TrialFailed:
+            return {}
+        return {"short_prompt": timing.first_token_seconds, "short_token": timing.seconds_per_token}
+
+
+@click.command(help=__doc__)
+@click.argument("name")
+@click.option("--ollama", required=True)
+@click.option("--model", required=True)
+@click.option("--prompt-file", required=True)
+@click.option("--answer-tokens", type=int, required=True)
+@click.option("--space", "space_file", required=True)
+def main(
+    name: str, ollama: str, model: str, prompt_file: str, answer_tokens: int, space_file: str
+) -> None:
+    spec = load_spec(space_file)
+    workload = load_workload(None, [prompt_file], {}, None, answer_tokens)
+    with private_ollama(ollama, model, workload, Progress()) as setup:
+        gather_variants(setup.rig.variants, spec, pull=False)
+        found = survey(setup.rig, setup.rig.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
+        space, _ = derive_space(setup, spec, found, server_changes=True)
+        recorder = Recorder(FOLDER / f"{name}.jsonl", setup, found, space)
+        if not recorder.lines:
+            recorder.describe()
+        recorder.drifts()
+        for number in range(len(PASSES)):
+            recorder.sweep(number)
+
+
+if __name__ == "__main__":
+    main()
