@@ -19,6 +19,7 @@ import click
 
 from tuner.core import config as configs
 from tuner.core.config import Config
+from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.jobs.setup import ALWAYS_KNOWN, Setup, derive_space, gather_variants, private_ollama
@@ -153,7 +154,7 @@ def main(
 ) -> None:
     spec = load_spec(space_file)
     workload = load_workload(None, [prompt_file], {}, None, answer_tokens)
-    with private_ollama(ollama, model, workload, Progress()) as setup:
+    with private_ollama(ollama, model, workload, Progress(), Deadline()) as setup:
         gather_variants(setup.rig.variants, spec, pull=False)
         found = survey(setup.rig, setup.rig.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
         space, _ = derive_space(setup, spec, found, server_changes=True)

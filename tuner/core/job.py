@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 NONCE_TOKENS = 16  # the most that the nonce before each prompt takes
+SHORT_ANSWER_TOKENS = 24  # what a trial decodes; its pace stands for the whole answer
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,15 @@
 """What measuring a configuration gives."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from statistics import fmean
 from typing import Protocol
 
 from tuner.core.config import Config
+
+TOKENS_PER_MARK = 8
 
 
 class Status(StrEnum):
@@ -44,6 +48,7 @@ class Timing:
     answer_tokens: int
     server_prompt_seconds: float = 0.0
     server_answer_seconds: float = 0.0
+    marks: list[float] = field(default_factory=list)  # when every eighth token arrived
 
     @property
     def seconds_per_token(self) -> float:
@@ -87,6 +92,21 @@ class Sample:
         return self.interference > 0.12
 
 
+def equally_long(samples: Sequence[Sample]) -> list[Sample]:
+    """Tokens come slower as an answer grows, so rivals are compared over the same stretch."""
+    columns = []
+    for timings in zip(*(sample.timings for sample in samples), strict=True):
+        marks = min(len(timing.marks) for timing in timings)
+        if marks and len({timing.answer_tokens for timing in timings}) > 1:
+            tokens = marks * TOKENS_PER_MARK
+            timings = tuple(
+                replace(t, total_seconds=t.marks[marks - 1], answer_tokens=tokens) for t in timings
+            )
+        columns.append(timings)
+    rows = zip(*columns, strict=True)
+    return [replace(sample, timings=list(row)) for sample, row in zip(samples, rows, strict=True)]
+
+
 @dataclass(frozen=True)
 class Memory:
     """Ollama's own figures for the loaded model, and the server's resident size."""
@@ -108,6 +128,7 @@ class Outcome:
     memory: Memory = Memory()
     load_seconds: float | None = None
     restart_seconds: float | None = None
+    gave_up_after: float | None = None  # a call would have taken longer than this
 
     @property
     def seconds(self) -> float | None:
@@ -133,6 +154,10 @@ class Trial:
     config: Config
     outcome: Outcome
     searched: bool = True  # False for one that confirmation added, outside the budget
+
+    @property
+    def seconds(self) -> float:
+        return self.outcome.seconds or math.inf
 
 
 class Measure(Protocol):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.core.cache import exclusive
+from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
@@ -38,7 +39,11 @@ class Setup:
 
 @contextmanager
 def private_ollama(
-    program: str | Path | None, model: str | Path | None, workload: Workload, progress: Progress
+    program: str | Path | None,
+    model: str | Path | None,
+    workload: Workload,
+    progress: Progress,
+    deadline: Deadline,
 ) -> Iterator[Setup]:
     with exclusive(progress), scratch_folder() as scratch:
         installation, machine = find_installation(program, progress), this_machine()
@@ -48,8 +53,8 @@ def private_ollama(
                 "is tuned. Install Ollama from https://ollama.com/download to use the GPU."
             )
         store = Store(installation.store, users=True)
-        workshop = Workshop(installation.program, scratch, progress)
-        with Server(installation.program, scratch / "models", scratch / "home") as server:
+        workshop = Workshop(installation.program, scratch, progress, deadline)
+        with Server(installation.program, scratch / "models", scratch / "home", deadline) as server:
             progress.stage("Starting a private Ollama")
             try:
                 server.start(installation.settings)

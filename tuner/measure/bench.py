@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from tuner.core import config as configs
 from tuner.core.config import Config
-from tuner.core.job import Job
+from tuner.core.job import SHORT_ANSWER_TOKENS, Job
 from tuner.core.knobs import KNOBS
 from tuner.core.outcome import Outcome, Sample, Status, Timing, TrialFailed
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
 from tuner.measure.rig import Loaded, Rig, ignored_knobs
 
-SHORT_ANSWER_TOKENS = 24
 FEWEST_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter
 RETAKES = 2
 DEADLINE_CALLS = 3.5  # no call runs longer than this many of the baseline's
@@ -27,6 +26,7 @@ class Bench:
         self.rig, self.job, self.baseline, self.gpus = rig, job, baseline, gpus
         self._random = random.Random()
         self._first_digit = 0
+        self._longest_warm_up = 0.0
 
     def __call__(
         self,
@@ -39,7 +39,7 @@ class Bench:
         tokens = self.job.answer_tokens
         tokens = tokens if whole_answer else min(tokens, SHORT_ANSWER_TOKENS)
         retaken: list[Sample] = []
-        attempts = 0
+        attempts, deadline = 0, self._deadline(config, give_up_after)
         while True:
             outcome = Outcome(Status.MEASURED, retaken=retaken)
             watch = None
@@ -47,9 +47,8 @@ class Bench:
                 with self.rig.running(config, fresh=not attempts) as loaded:
                     outcome = self._as_loaded(outcome, loaded)
                     self._require_valid(loaded, outcome.ignored, known or {})
-                    deadline = self._deadline(config, give_up_after)
                     with (watch := Watch(self.rig.server.processes(), self.gpus)):
-                        self._call(loaded, "Hello", 2, deadline)
+                        self._warm_up(loaded, deadline)
                     with (watch := Watch(self.rig.server.processes(), self.gpus)):
                         timings = self._time_workload(loaded, tokens, deadline)
                 sample = self._sample(timings, watch, loaded)
@@ -64,7 +63,8 @@ class Bench:
                 excused = watch and late and (watch.slept or self._sample([], watch, loaded).noisy)
                 if attempts == RETAKES or not (excused or failure.status is Status.STOPPED_EARLY):
                     status = Status.TOO_SLOW if late and give_up_after else failure.status
-                    return replace(outcome, status=status, reason=str(failure))
+                    bound = deadline / len(self.job.prompt_tokens) if late else None
+                    return replace(outcome, status=status, reason=str(failure), gave_up_after=bound)
             attempts += 1
 
     def nonce(self) -> str:
@@ -102,6 +102,13 @@ class Bench:
         longest = max(calls * self.job.call_seconds, SHORTEST_DEADLINE)
         # One request may take as long as all of them do on average.
         return min(longest, (give_up_after or longest) * len(self.job.prompt_tokens))
+
+    def _warm_up(self, loaded: Loaded, deadline: float) -> None:
+        # Long system text is read here, and can take longer than the timed call itself.
+        allowed = 3 * self._longest_warm_up or self._deadline(loaded.config, None)
+        seconds = self._call(loaded, "Hello", 2, max(deadline, allowed)).total_seconds
+        if loaded.config == self.baseline:
+            self._longest_warm_up = max(self._longest_warm_up, seconds)
 
     def _call(self, loaded: Loaded, prompt: str, tokens: int, deadline: float) -> Timing:
         """After the warm-up the template and system text are cached, as they are in production."""

@@ -20,7 +20,6 @@ from tuner.ollama.client import BrokeOff
 Distribution = dict[bytes, float]
 
 MOST_POSITIONS = 256
-FEWEST_POSITIONS = 32
 MOST_PROMPTS = 4
 _SMALLEST_REMAINDER = 1e-6  # below this, what the top 20 leave over is rounding error
 # Penalties and stop strings would alter or hide the very token that is asked for.

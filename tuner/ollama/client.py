@@ -10,7 +10,8 @@ from typing import Any
 import httpx
 import ollama
 
-from tuner.core.outcome import Status, Timing, TrialFailed
+from tuner.core.deadline import Deadline
+from tuner.core.outcome import TOKENS_PER_MARK, Status, Timing, TrialFailed
 from tuner.ollama.logs import classify
 
 SHORT_SECONDS = 30
@@ -34,7 +35,8 @@ class BrokeOff(TrialFailed):
 
 
 class Client:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, deadline: Deadline) -> None:
+        self._deadline = deadline
         # Calls go through httpx, as ollama's `generate` lacks `truncate` and a deadline.
         # Neither client may use a proxy, and neither needs to load certificates for plain HTTP.
         settings: dict[str, Any] = {"trust_env": False, "verify": url.startswith("https")}
@@ -67,42 +69,58 @@ class Client:
     def generate(self, body: Mapping[str, Any], seconds: float) -> Reply:
         """A timed call. The server works on after a missed deadline: stop it then."""
         pieces: list[str] = []
-        first_token = None
+        arrivals: list[float] = []
+        wait = self._deadline.cap(seconds)
         started = time.perf_counter()
         with (
-            _typed_failures(seconds),
-            self._http.stream("POST", "/api/generate", json=body, timeout=seconds) as response,
+            self._typed_failures(seconds),
+            self._http.stream("POST", "/api/generate", json=body, timeout=wait) as response,
         ):
             for line in response.iter_lines():
-                elapsed = time.perf_counter() - started
+                arrivals.append(time.perf_counter() - started)
                 chunk = _checked(json.loads(line))
-                first_token = first_token or elapsed
                 pieces.append(chunk.get("response", ""))
                 if chunk.get("done"):
-                    return Reply(_timing(chunk, first_token, elapsed), pieces, chunk)
-                if elapsed > seconds:
+                    return Reply(_timing(chunk, arrivals), pieces, chunk)
+                if arrivals[-1] > wait:
                     raise httpx.ReadTimeout("")
         raise BrokeOff(pieces)
 
     def quantize(self, source: str, name: str, kind: str) -> None:
-        with _typed_failures(LOAD_SECONDS):
-            list(self._ollama.create(name, from_=source, quantize=kind, stream=True))
+        with self._typed_failures(LOAD_SECONDS):
+            for _ in self._ollama.create(name, from_=source, quantize=kind, stream=True):
+                self._deadline.cap()
 
     def pull(self, name: str, insecure: bool, arrived: Callable[[int], None]) -> None:
         done = {}
-        with _typed_failures(LOAD_SECONDS):
+        with self._typed_failures(LOAD_SECONDS):
             for step in self._ollama.pull(name, insecure=insecure, stream=True):
                 done[step.digest] = step.completed or 0
                 arrived(sum(done.values()))
+                self._deadline.cap()
 
     def _json(
         self, method: str, path: str, body: object = None, seconds: float = SHORT_SECONDS
     ) -> dict[str, Any]:
-        with _typed_failures(seconds):
-            return _checked(self._http.request(method, path, json=body, timeout=seconds).json())
+        with self._typed_failures(seconds):
+            wait = self._deadline.cap(seconds)
+            return _checked(self._http.request(method, path, json=body, timeout=wait).json())
+
+    @contextmanager
+    def _typed_failures(self, seconds: float) -> Iterator[None]:
+        try:
+            yield
+        except httpx.TimeoutException as error:
+            self._deadline.cap()  # raises if it is the whole run whose time is up
+            raise TrialFailed(Status.TIMED_OUT, f"no answer within {seconds:.1f} s") from error
+        except ollama.ResponseError as error:
+            raise TrialFailed(classify(error.error), error.error) from error
+        except (httpx.HTTPError, ConnectionError, json.JSONDecodeError) as error:
+            raise TrialFailed(Status.CRASHED, f"the server went away ({error})") from error
 
 
-def _timing(last: dict[str, Any], first_chunk: float, total: float) -> Timing:
+def _timing(last: dict[str, Any], arrivals: list[float]) -> Timing:
+    first_chunk, total = arrivals[0], arrivals[-1]
     answer_seconds = last.get("eval_duration", 0) / 1e9
     return Timing(
         # A parser of thinking can hold the first tokens back, but not the server's own clock.
@@ -112,6 +130,7 @@ def _timing(last: dict[str, Any], first_chunk: float, total: float) -> Timing:
         answer_tokens=last.get("eval_count", 0),
         server_prompt_seconds=last.get("prompt_eval_duration", 0) / 1e9,
         server_answer_seconds=answer_seconds,
+        marks=[round(at, 4) for at in arrivals[TOKENS_PER_MARK - 1 : -1 : TOKENS_PER_MARK]],
     )
 
 
@@ -120,15 +139,3 @@ def _checked(answer: dict[str, Any]) -> dict[str, Any]:
         words = str(error).strip()
         raise TrialFailed(classify(words), words)
     return answer
-
-
-@contextmanager
-def _typed_failures(seconds: float) -> Iterator[None]:
-    try:
-        yield
-    except httpx.TimeoutException as error:
-        raise TrialFailed(Status.TIMED_OUT, f"no answer within {seconds:.1f} s") from error
-    except ollama.ResponseError as error:
-        raise TrialFailed(classify(error.error), error.error) from error
-    except (httpx.HTTPError, ConnectionError, json.JSONDecodeError) as error:
-        raise TrialFailed(Status.CRASHED, f"the server went away ({error})") from error

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from tuner.core.cache import cache_dir
+from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.ollama.client import Client
 from tuner.ollama.installation import PRIVATE_MARK
@@ -39,9 +40,9 @@ def scratch_folder() -> Iterator[Path]:
 
 
 class Server:
-    def __init__(self, program: Path, store: Path, home: Path) -> None:
-        self.program, self.store, self.home = program, store, home
-        self.client = Client("http://127.0.0.1:0")
+    def __init__(self, program: Path, store: Path, home: Path, deadline: Deadline) -> None:
+        self.program, self.store, self.home, self.deadline = program, store, home, deadline
+        self.client = Client("http://127.0.0.1:0", deadline)
         self.version = ""
         self.environment: dict[str, str] = {}
         self._settings: dict[str, str] = {}
@@ -136,7 +137,7 @@ class Server:
                 stderr=log,
                 start_new_session=True,
             )
-        self.client = Client(f"http://{address}")
+        self.client = Client(f"http://{address}", self.deadline)
 
     def _wait_until_ready(self) -> bool:
         deadline = time.monotonic() + START_SECONDS

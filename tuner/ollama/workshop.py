@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tuner.core.cache import cache_dir
+from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.files import require_disk
 from tuner.core.outcome import TrialFailed
@@ -34,7 +35,10 @@ def cached_name(namespace: str, label: str, tag: str) -> Name:
 class Workshop:
     """Its store holds no link to a user's file, because Ollama's `create` would touch it."""
 
-    def __init__(self, program: Path, scratch: Path, progress: Progress) -> None:
+    def __init__(
+        self, program: Path, scratch: Path, progress: Progress, deadline: Deadline
+    ) -> None:
+        self._deadline = deadline
         self.program, self.scratch, self.progress = program, scratch, progress
         self.store = cache_store()
 
@@ -106,7 +110,9 @@ class Workshop:
     def _server(self) -> Iterator[Server]:
         self._sweep()  # a killed tuner may have left half a copy
         try:
-            with Server(self.program, self.store.root, self.scratch / "workshop") as server:
+            with Server(
+                self.program, self.store.root, self.scratch / "workshop", self._deadline
+            ) as server:
                 server.start({})
                 yield server
         except TrialFailed as failure:

@@ -19,6 +19,28 @@ class Space:
     def size(self) -> int:
         return math.prod(len(values) for values in self.choices.values())
 
+    def parameters(self) -> dict[str, list[Value]]:
+        """Every value that a knob can have in a trial, for the knobs that vary."""
+        extra: dict[str, list[Value]] = {name: [value] for name, value in self.fixed.items()}
+        if "kv_cache_type" in self.choices | self.fixed:
+            extra.setdefault("flash_attention", [True])
+        values = {
+            name: list(dict.fromkeys([own, *self.choices.get(name, []), *extra.get(name, [])]))
+            for name, own in self.baseline.items()
+        }
+        return {name: listed for name, listed in values.items() if len(listed) > 1}
+
+    def choice_for(self, config: Config) -> Config | None:
+        """The configuration of this space that has these values, if there is one."""
+        chosen = {}
+        for name, values in self.choices.items():
+            wanted = self.resolved({name: config.get(name, self.baseline[name])})
+            alike = [value for value in values if self.resolved({name: value}) == wanted]
+            if not alike:
+                return None
+            chosen[name] = config[name] if config.get(name, "") in alike else alike[0]
+        return self.complete(chosen)
+
     def configs(self) -> Iterator[Config]:
         for values in itertools.product(*self.choices.values()):
             yield self.complete(dict(zip(self.choices, values, strict=True)))
@@ -40,7 +62,11 @@ class Space:
 
     def identity(self, config: Config) -> str:
         """Equal for configurations that are expected to run alike."""
-        return key({n: self.defaults.get(n) if v is None else v for n, v in config.items()})
+        return key(self.resolved(config))
+
+    def resolved(self, config: Config) -> Config:
+        """With what Ollama chose for the baseline in place of each None."""
+        return {n: self.defaults.get(n) if v is None else v for n, v in config.items()}
 
     def _quantizes_cache(self, config: Config) -> bool:
         asked = config.get("kv_cache_type")

@@ -1,0 +1,33 @@
+"""What confirmation concluded."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tuner.core.outcome import Sample
+
+
+class Verdict(StrEnum):
+    FASTER = "faster"
+    NO_GAIN = "no-gain"
+    UNCONFIRMED = "unconfirmed"
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """How many times faster, with a 95% interval where there were paired rounds."""
+
+    ratio: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    winner: int  # a trial's number
+    speedup: Speedup
+    note: str = ""
+    rounds: list[tuple[Sample, Sample]] = field(default_factory=list)  # baseline, then challenger
+    # For each change, the winner against itself without it; None where it can't be left out.
+    worth: dict[str, Speedup | None] = field(default_factory=dict)
+    modelfile_only: tuple[int, Speedup] | None = None

@@ -1,0 +1,55 @@
+"""A configuration's whole answers, and the user's own test of them."""
+
+import subprocess
+
+from tuner.core.config import Config
+from tuner.core.errors import BadInput
+from tuner.core.job import Job
+from tuner.core.outcome import TrialFailed
+from tuner.measure.rig import Rig
+from tuner.ollama.client import BrokeOff
+
+CHECK_SECONDS = 600
+_CANNOT_RUN = (126, 127, 9009)  # what sh and cmd.exe give for a command that they can't start
+
+
+def answers(rig: Rig, job: Job, config: Config) -> list[str]:
+    """Greedy, so that a difference is the configuration's doing and not the dice's."""
+    found = []
+    with rig.running(config, fresh=False) as loaded:
+        for request, length in zip(rig.workload.requests, job.prompt_tokens, strict=True):
+            room = (loaded.context or job.context_floor) - length - 1
+            tokens = min(max(4 * job.answer_tokens, 256), room)
+            body = rig.request(loaded, request.prompt, temperature=0, num_predict=tokens)
+            seconds = 10 * job.call_seconds * max(tokens / job.answer_tokens, 1) + 60
+            try:
+                found.append("".join(rig.server.client.generate(body, seconds).pieces))
+            except BrokeOff as broken:
+                found.append("".join(broken.pieces))
+    return found
+
+
+def run_check(command: str, rig: Rig, job: Job, config: Config) -> str:
+    """Why the answers fail, or nothing. The command's output may quote them, so it isn't kept."""
+    try:
+        texts = answers(rig, job, config)
+    except TrialFailed as failure:
+        return f"it gave no answer to check: {failure}"
+    for text in texts:
+        try:
+            ended = subprocess.run(
+                command,
+                shell=True,
+                input=text.encode(),
+                capture_output=True,
+                timeout=rig.server.deadline.cap(CHECK_SECONDS),
+            )
+        except subprocess.TimeoutExpired:
+            rig.server.deadline.cap()
+            return f"your check didn't end within {CHECK_SECONDS} s"
+        if ended.returncode in _CANNOT_RUN:
+            words = ended.stderr.decode(errors="replace").strip()[-200:]
+            raise BadInput(f"The shell can't run your check: {words}\nCorrect --check.")
+        if ended.returncode:
+            return f"your check ended with status {ended.returncode}"
+    return ""

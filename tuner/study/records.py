@@ -1,0 +1,87 @@
+"""What a study stores beside its trials. Changing a shape here changes the stored format."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from tuner.core.config import Config
+from tuner.core.job import Job
+from tuner.hardware.machine import Machine
+from tuner.ollama.modelfile import Instruction
+from tuner.space.space import Space
+
+FORMAT = 1
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    source: str
+    sha256: str
+    characters: int
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that is settled once the baseline has run."""
+
+    identity: dict[str, Any]
+    model: str
+    source: str | None  # what --model named, with a path made absolute
+    program: str
+    store: str
+    ollama_version: str
+    machine: Machine
+    settings: dict[str, str]  # of the user's server
+    own: Config  # what the user runs; the baseline may have more context
+    prompts: list[Prompt]
+    client_options: dict[str, Any]
+    think: bool | None
+    job: Job
+    space: Space
+    context_raised: str = ""
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    keyword: str
+    path: str
+    digest: str
+    size: int
+    cached: bool  # `tune clean` may remove it, so no export points at it
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make one variant of the model in the user's Ollama."""
+
+    digest: str
+    tag: str | None  # its name there, if it is there just like this
+    files: list[WeightsFile]
+    instructions: list[Instruction]
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Stored only under --keep-text."""
+
+    prompts: list[str]
+    answers: dict[int, list[str]] = field(default_factory=dict)  # by trial
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def dump(value: object) -> Any:
+    return _adapter(type(value)).dump_python(value, mode="json")  # type: ignore[arg-type]
+
+
+def load(kind: type[T], stored: object) -> T:
+    value: T = _adapter(kind).validate_python(stored)  # type: ignore[arg-type]
+    return value

@@ -1,0 +1,219 @@
+"""A study's result, as `tuner.tune` returns it and `--json` prints it."""
+
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from tuner.core import config as configs
+from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.outcome import Sample, Status, Trial
+from tuner.study.study import Study
+
+
+@dataclass(frozen=True)
+class Size:
+    prompt_tokens: int  # of the longest prompt
+    answer_tokens: int
+
+
+@dataclass(frozen=True)
+class Timed:
+    trial: int
+    config: dict[str, Any]
+    seconds: float
+    prompt_seconds: float
+    answer_seconds: float
+    drift: float | None
+    context: int | None
+    unverified: list[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    knob: str
+    before: configs.Value
+    after: configs.Value
+    share: float | None  # of the gain; None where it wasn't measured apart
+    worth: Speedup | None
+
+
+@dataclass(frozen=True)
+class Refused:
+    """Faster than the winner in the search, and kept from winning. Its ratio is unconfirmed."""
+
+    trial: int
+    changes: str
+    ratio: float
+    reason: str
+    drift: float | None
+    same_top_token: float | None
+    admitted_by: str  # an option, or nothing
+
+
+@dataclass(frozen=True)
+class ModelfileOnly:
+    trial: int
+    config: dict[str, Any]
+    speedup: Speedup
+
+
+@dataclass(frozen=True)
+class TrialRow:
+    number: int
+    config: dict[str, Any]
+    outcome: str
+    reason: str
+    seconds: float | None
+    drift: float | None
+    noisy: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a study found. The fields are the keys of `tune --json`."""
+
+    study: str
+    model: str
+    verdict: Verdict
+    note: str
+    workload: Size
+    baseline: Timed
+    winner: Timed
+    speedup: Speedup
+    rounds: int
+    changes: list[Change]
+    modelfile_only: ModelfileOnly | None
+    refused: list[Refused]
+    trials: list[TrialRow]
+    out: Path | None  # the folder with `Modelfile` and `ollama.env`
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"out": self.out and str(self.out)}
+
+
+def decision_of(study: Study) -> Decision:
+    """The stored decision, or else the best trial so far."""
+    if decision := study.decision:
+        return decision
+    admitted = study.admitted()
+    ratio = study.trials[0].seconds / admitted[0].seconds
+    note = "This is the best single trial so far. Run the same command again to confirm it."
+    return Decision(Verdict.UNCONFIRMED, admitted[0].number, Speedup(ratio), note)
+
+
+def result_of(study: Study) -> Result:
+    decision, job = decision_of(study), study.record.job
+    baseline, winner = study.trials[0], study.trial(decision.winner)
+    before = [pair[0] for pair in decision.rounds]
+    after = before if winner is baseline else [pair[1] for pair in decision.rounds]
+    alone = None
+    if decision.modelfile_only:
+        number, speedup = decision.modelfile_only
+        alone = ModelfileOnly(number, configs.nested(study.trial(number).config), speedup)
+    return Result(
+        study=study.name,
+        model=study.record.model,
+        verdict=decision.verdict,
+        note=decision.note,
+        workload=Size(max(job.prompt_tokens), job.answer_tokens),
+        baseline=_timed(study, baseline, before),
+        winner=_timed(study, winner, after),
+        speedup=decision.speedup,
+        rounds=len(decision.rounds),
+        changes=_changes(baseline, winner, decision),
+        modelfile_only=alone,
+        refused=_refused(study, decision.speedup.ratio),
+        trials=[_row(study, trial) for trial in study.trials],
+        out=Path(study.out) if study.out else None,
+    )
+
+
+def _drift(study: Study, trial: Trial) -> float | None:
+    drift = study.evidence.drift(trial.config)
+    return drift.mean_kl if drift else None
+
+
+def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
+    assert trial.outcome.sample
+    samples = samples or [trial.outcome.sample]
+    seconds = geometric_mean(sample.seconds for sample in samples)
+    in_prompt = sum(s.prompt_seconds for s in samples) / sum(s.seconds for s in samples)
+    context = trial.outcome.effective.get("num_ctx", trial.config["num_ctx"])
+    return Timed(
+        trial.number,
+        configs.nested(trial.config),
+        seconds,
+        seconds * in_prompt,
+        seconds * (1 - in_prompt),
+        _drift(study, trial),
+        int(context) if context else None,
+        trial.outcome.unverified,
+    )
+
+
+def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]:
+    gains = {name: max(math.log(w.ratio), 0) for name, w in decision.worth.items() if w}
+    total = sum(gains.values())
+    changes = [
+        Change(
+            name,
+            baseline.config[name],
+            value,
+            gains[name] / total if name in gains and total else None,
+            decision.worth.get(name),
+        )
+        for name, value in configs.changes(winner.config, baseline.config).items()
+    ]
+    return sorted(changes, key=lambda change: -(change.share or 0))
+
+
+def _refused(study: Study, winning_ratio: float) -> list[Refused]:
+    evidence = study.evidence
+    own = geometric_mean([study.trials[0].seconds, *(s.seconds for _, s in study.retimings)])
+    found: dict[str, Refused] = {}
+    for trial in sorted(study.trials, key=lambda trial: trial.seconds):
+        status, reason = trial.outcome.status, trial.outcome.reason
+        if status is Status.MEASURED or own / trial.seconds <= winning_ratio:
+            continue
+        drift, option = evidence.drift(trial.config), ""
+        if status is Status.DRIFTED and drift:
+            beyond, error = evidence.excess(drift)
+            # With a margin, as the winner's own drift is measured anew.
+            option = f"--max-drift {_rounded_up(beyond + 3 * error):g}"
+        elif status is Status.UNGUARDED and evidence.why_unmeasurable(trial.config):
+            option = "--max-drift off"
+        all_changes = configs.changes(trial.config, evidence.baseline)
+        changes = configs.describe(option and evidence.lossy(trial.config) or all_changes)
+        found.setdefault(
+            changes,
+            Refused(
+                trial.number,
+                changes,
+                own / trial.seconds,
+                reason,
+                drift.mean_kl if drift else None,
+                drift.same_top_token if drift else None,
+                option,
+            ),
+        )
+    return list(found.values())
+
+
+def _rounded_up(number: float) -> float:
+    step = 10.0 ** (math.floor(math.log10(number)) - 1)
+    return math.ceil(number / step) * step
+
+
+def _row(study: Study, trial: Trial) -> TrialRow:
+    outcome = trial.outcome
+    return TrialRow(
+        trial.number,
+        configs.nested(trial.config),
+        str(outcome.status),
+        outcome.reason,
+        outcome.seconds,
+        _drift(study, trial) if outcome.sample else None,
+        bool(outcome.sample and outcome.sample.noisy),
+    )
