@@ -10,6 +10,7 @@ from pathlib import Path
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.units import show_bytes
 
+DEFAULT_STORAGE = "studies.db"
 MAX_TEXT_BYTES = 32_000_000  # about eight million tokens
 
 
@@ -54,6 +55,16 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(data)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """A hard link takes no space, and outlives the removal of its source just as a copy does."""
+    with replacing(target) as partial:
+        try:
+            partial.hardlink_to(source)
+        except OSError:
+            require_disk(target.parent, source.stat().st_size, f"Copying {source.name}")
+            shutil.copyfile(source, partial)
 
 
 def nearest_existing(path: Path) -> Path:

@@ -26,9 +26,14 @@ def abilities(version: str, *, gpu: bool, runner: str) -> frozenset[str]:
         "load options": runner != "mlx",
         "gpu": gpu and runner != "mlx",
         "flash attention": runner != "mlx" and (gpu or release >= (0, 11, 5)),
-        "log probabilities": release >= (0, 12, 11),
     }
     return frozenset(name for name, present in has.items() if present)
+
+
+def why_no_drift(version: str) -> str:
+    """Why this release can't be asked for log-probabilities, or nothing if it can."""
+    old = _numbers(version) < (0, 12, 11)
+    return f"Ollama {version} gives no log-probabilities (0.12.11 and later do)" if old else ""
 
 
 def buildable_types(version: str) -> list[str]:

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from tuner.core.cache import cache_dir
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.files import require_disk
+from tuner.core.files import link_or_copy, require_disk
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
@@ -59,7 +60,7 @@ class Workshop:
         self.progress.stage(f"Importing {first.name}")
         with self._server() as server:
             modelfile = server.home / "Modelfile"
-            lines = [write(Instruction(keyword, str(path)))[0] for keyword, path in files]
+            lines = [write(Instruction(word, str(self._plain(path))))[0] for word, path in files]
             modelfile.write_text("\n".join(lines) + "\n", encoding="utf-8")
             created = subprocess.run(
                 [self.program, "create", str(name), "-f", modelfile],
@@ -102,6 +103,15 @@ class Workshop:
         with self._server() as server, self.progress.download(str(name), size) as arrived:
             server.client.pull(str(name), is_loopback(name.host.partition(":")[0]), arrived)
         return self.store.read(name)
+
+    def _plain(self, path: Path) -> Path:
+        """Ollama refuses a folder of symbolic links, which is how Hugging Face keeps models."""
+        if not path.is_dir() or not any(part.is_symlink() for part in path.iterdir()):
+            return path.resolve()
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for part in filter(Path.is_file, path.iterdir()):
+            link_or_copy(part.resolve(), folder / part.name)
+        return folder
 
     def _built_name(self, source: Model, kind: str) -> Name:
         return cached_name("built", source.weights.short_digest, kind)

@@ -50,9 +50,9 @@ def derived_name(model_label: str, identity: Identity) -> str:
     return f"{slug(PurePath(model_label).name.removesuffix(':latest'))}-{digest[:8]}"
 
 
-def slug(text: str) -> str:
+def slug(text: str, longest: int = 48) -> str:
     """Fit for a folder's name and a model's."""
-    return re.sub(r"[^a-z0-9_.]+", "-", text.lower())[:48].strip("-._") or "model"
+    return re.sub(r"[^a-z0-9_.]+", "-", text.lower())[:longest].strip("-._") or "model"
 
 
 def differences(stored: Identity, now: Identity) -> list[str]:

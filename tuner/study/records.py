@@ -30,6 +30,7 @@ class Record:
 
     identity: dict[str, Any]
     model: str
+    layers: int
     source: str | None  # what --model named, with a path made absolute
     program: str
     store: str

@@ -185,7 +185,7 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
         elif status is Status.UNGUARDED and evidence.why_unmeasurable(trial.config):
             option = "--max-drift off"
         all_changes = configs.changes(trial.config, evidence.baseline)
-        changes = configs.describe(option and evidence.lossy(trial.config) or all_changes)
+        changes = configs.describe((option and evidence.lossy(trial.config)) or all_changes)
         found.setdefault(
             changes,
             Refused(

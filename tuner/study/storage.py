@@ -13,7 +13,6 @@ from tuner.core.errors import BadInput, TunerError, did_you_mean
 from tuner.core.files import require_writable
 from tuner.study.study import FORMAT_KEY, UPDATED_KEY, Study
 
-DEFAULT_STORAGE = "studies.db"
 LOCK_SECONDS = 30
 
 
@@ -38,13 +37,13 @@ class Storage:
         return str(self.path or self.url.render_as_string(hide_password=True))
 
     @contextmanager
-    def opened(self, *, writing: bool = False) -> Iterator["Storage"]:
+    def opened(self, *, writing: bool = False, may_be_missing: bool = False) -> Iterator["Storage"]:
         """Within the block, the database's failures become messages."""
         if self.path and writing:
             require_writable(self.path.parent, "--storage")
             if self.path.exists() and not (self.path.is_file() and os.access(self.path, os.W_OK)):
                 raise BadInput(f"Can't write to {self}. Choose another file with --storage.")
-        elif self.path and not self.path.is_file():
+        elif self.path and not self.path.is_file() and not may_be_missing:
             raise BadInput(f"There are no studies in {self}. Run `tune`, or give --storage.")
         try:
             if not self.path or self.path.exists():

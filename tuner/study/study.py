@@ -15,7 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tuner.core import config as configs
 from tuner.core.config import Config
-from tuner.core.decision import Decision
+from tuner.core.decision import Decision, Verdict
 from tuner.core.errors import TunerError
 from tuner.core.evidence import Evidence, Limits
 from tuner.core.outcome import Outcome, Sample, Status, Trial
@@ -126,6 +126,8 @@ class Study:
     def save_evidence(self) -> None:
         self._set("evidence", dump(self.evidence))
         self._settle()
+        if (decision := self.decision) and self.trial(decision.winner).outcome.reason:
+            self.decision = None
         self._set("updated", datetime.now(UTC).isoformat())
 
     @property
@@ -143,7 +145,9 @@ class Study:
 
     @property
     def decision_is_current(self) -> bool:
-        return bool((self._get("decision") or {}).get("searched") == self.searched)
+        """False where there is none, it is unconfirmed, or trials have been added since."""
+        stored = self._get("decision") or {}
+        return stored.get("searched") == self.searched and stored["verdict"] != Verdict.UNCONFIRMED
 
     @property
     def texts(self) -> Texts | None:

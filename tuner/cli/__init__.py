@@ -1,0 +1,52 @@
+"""The command line: parse, call, print. Commands import the rest late, so that help is quick."""
+
+import signal
+import sys
+import threading
+from typing import Any
+
+import click
+
+from tuner.cli import clean, dashboard, export, listing, run, show
+from tuner.core.errors import TunerError
+
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):
+            args = ["run", *args]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TunerError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. The same command goes on from here.", err=True)
+            sys.exit(INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ollama-tuner")
+def main() -> None:
+    """Find Ollama settings that are measurably faster, with the same answers.
+
+    Without a command, `run` is meant. `tune run --help` lists its options.
+
+    \b
+    Example:
+      tune --model llama3.1:8b --prompt-file call.txt --trials 50
+    """
+    if threading.current_thread() is threading.main_thread():
+        for name in ("SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) is signal.SIG_DFL:  # nohup ignores SIGHUP
+                signal.signal(number, signal.default_int_handler)
+
+
+for _module in (run, listing, show, export, dashboard, clean):
+    main.add_command(_module.command)

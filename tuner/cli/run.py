@@ -1,0 +1,141 @@
+from typing import Any
+
+import click
+
+from tuner.cli.shared import json_option, storage_option
+from tuner.cli.show import print_result
+from tuner.core.errors import BadInput
+
+
+@click.command("run")
+@click.option(
+    "--model",
+    metavar="M",
+    help="A model in your Ollama, a Modelfile, a GGUF file or a safetensors folder. "
+    "Default: the loaded model, else the newest.",
+)
+@click.option("--prompt", metavar="TEXT", help="The prompt, or what goes before each prompt file.")
+@click.option(
+    "--prompt-file",
+    "prompt_files",
+    metavar="F",
+    multiple=True,
+    help="A file with one prompt; - is standard input. Repeat it for several.",
+)
+@click.option(
+    "--answer-tokens",
+    type=int,
+    metavar="N",
+    help="Answer length to tune for. Default: as measured, up to 512.",
+)
+@click.option(
+    "--client-option",
+    "client_options",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="An option that your application sends. It is held fixed.",
+)
+@click.option(
+    "--think",
+    type=click.Choice(["on", "off"], case_sensitive=False),
+    help="What your application sends as `think`.",
+)
+@click.option("--no-server-changes", is_flag=True, help="Search only what a Modelfile can hold.")
+@click.option(
+    "--min-context",
+    type=int,
+    default=0,
+    metavar="N",
+    help="Longest prompt plus answer that the winner must hold.",
+)
+@click.option(
+    "--space",
+    default="default",
+    metavar="NAME|FILE",
+    show_default=True,
+    help="A preset, or a YAML file.",
+)
+@click.option(
+    "--trials",
+    type=int,
+    default=50,
+    metavar="N",
+    show_default=True,
+    help="The study's total, so the same command resumes it.",
+)
+@click.option("--timeout", metavar="30m", help="End within this time, confirmation included.")
+@click.option(
+    "--seed", type=int, default=0, metavar="N", help="For the order of trials and rounds."
+)
+@click.option(
+    "--sampler",
+    default="guided",
+    metavar="NAME",
+    show_default=True,
+    help="guided, tpe, random or grid.",
+)
+@click.option(
+    "--max-drift",
+    default="0.01",
+    metavar="X|off",
+    show_default=True,
+    help="Mean KL divergence allowed beyond your own settings'.",
+)
+@click.option(
+    "--check",
+    metavar="COMMAND",
+    help="Your test of each finalist's answer, given on standard input. Exit 0 passes.",
+)
+@click.option(
+    "--pull/--no-pull",
+    default=None,
+    help="Pull other quantizations without asking, or don't look for any.",
+)
+@click.option("--study", metavar="NAME", help="Default: a name derived from the inputs.")
+@storage_option
+@click.option("--out", metavar="DIR", help="Gets Modelfile and ollama.env. Default: tuned/STUDY.")
+@click.option("--keep-text", is_flag=True, help="Store the prompts and answers, not only hashes.")
+@click.option("--ollama", metavar="PATH", help="The program for the private server.")
+@json_option
+def command(
+    client_options: tuple[str, ...],
+    think: str | None,
+    no_server_changes: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Search, confirm, print the result, and write the winner.
+
+    \b
+    Example:
+      tune --model llama3.1:8b --prompt "Explain:" --prompt-file big.py
+    """
+    from tuner.jobs.options import Options
+    from tuner.jobs.tune import Interrupted, run
+    from tuner.report.console import ConsoleProgress
+
+    checked = Options(
+        client_options=_by_name(client_options),
+        think=None if think is None else think == "on",
+        server_changes=not no_server_changes,
+        **options,
+    )
+    try:
+        with ConsoleProgress() as progress:
+            result = run(checked, progress)
+    except Interrupted as interruption:
+        print_result(options["storage"], interruption.result.study, as_json)
+        raise
+    print_result(options["storage"], result.study, as_json)
+
+
+def _by_name(assignments: tuple[str, ...]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise BadInput(f"--client-option takes NAME=VALUE, not {assignment!r}.")
+        if name != "stop" and name in found:
+            raise BadInput(f"--client-option {name} is given twice. Keep one.")
+        found[name] = [*found.get(name, []), value] if name == "stop" else value
+    return found

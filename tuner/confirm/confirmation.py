@@ -1,0 +1,244 @@
+"""From the best trials, which are partly luck, to a winner whose gain is proven."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from statistics import fmean
+
+from tuner.confirm import statistics
+from tuner.confirm.rounds import RivalFailed, Rounds, gain
+from tuner.core import config as configs
+from tuner.core.config import Config, key
+from tuner.core.deadline import Deadline, OutOfTime
+from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.errors import TunerError
+from tuner.core.knobs import Place, knob
+from tuner.core.outcome import Measure, Sample, Status, Trial
+from tuner.core.progress import Progress
+from tuner.measure.guard import Guard
+from tuner.study.costs import Costs
+from tuner.study.study import Study
+
+FINALISTS = 3
+SELECTION_ROUNDS = 3
+BEHIND = 1.12  # a finalist this far behind the leader plays no further round
+REVERSION_ROUNDS = 5
+ATTEMPTS = 3
+MODELFILE_ONLY_ROUNDS = 5
+NEEDED_ROUNDS = 5  # of the last step; the steps before it give way when time is short
+
+
+def time_needed(study: Study) -> tuple[float, float]:
+    """The seconds that confirmation can't do without, and those that it usually takes."""
+    costs = Costs.of(study)
+    least = 2 * NEEDED_ROUNDS * costs.whole_sample + 3 * costs.trial
+    return least, least + 3 * costs.whole_sample + 20 * costs.trial
+
+
+class Confirmation:
+    def __init__(
+        self,
+        study: Study,
+        measure: Measure,
+        guard: Guard,
+        deadline: Deadline,
+        progress: Progress,
+        seed: int = 0,
+    ) -> None:
+        self._study, self._guard, self._deadline, self._progress = study, guard, deadline, progress
+        self._baseline, self._rounds = study.space.baseline, Rounds(measure, seed)
+
+    def decide(self, ranked: Sequence[Config]) -> Decision:
+        """`ranked` are the candidates, best first."""
+        note = "No configuration beat your settings in the search."
+        candidates = list(ranked[: max(FINALISTS, ranked.index(self._baseline))])
+        candidates = [config for config in candidates if config != self._baseline]
+        for _ in range(ATTEMPTS):
+            try:
+                if not (finalists := self._finalists(candidates)):
+                    break
+                chosen = self._select(finalists)
+                winner, worth = self._revert(chosen)
+                if winner == self._baseline:
+                    note = "None of the best trial's changes held up when timed again."
+                    break
+                if self._may_win(winner):
+                    return replace(self._confirm(winner, candidates), worth=worth)
+                candidates.remove(chosen)
+            except RivalFailed as failure:
+                if failure.config == self._baseline:
+                    raise TunerError(
+                        f"Your own settings failed during confirmation: {failure}\n"
+                        "The trials are kept. Run the same command again."
+                    ) from failure
+                self._guard.record_failure(failure.config, failure)
+            note = "The fastest configurations were refused when examined."
+        return self._no_gain(note, [])
+
+    def _finalists(self, candidates: list[Config]) -> list[Config]:
+        finalists: list[Config] = []
+        for config in candidates:
+            if len(finalists) == FINALISTS:
+                break
+            if self._guard.examine(config) and self._guard.passes_check(config):
+                finalists.append(config)
+        return finalists
+
+    def _select(self, finalists: list[Config]) -> Config:
+        times: dict[str, list[float]] = {key(config): [] for config in finalists}
+        for number in range(SELECTION_ROUNDS):
+            if len(finalists) < 2 or not self._has_time_for(len(finalists)):
+                break
+            self._stage("Timing the finalists again", number, SELECTION_ROUNDS, 1)
+            for config, sample in zip(finalists, self._rounds.play(finalists), strict=True):
+                times[key(config)].append(math.log(sample.seconds))
+            means = {name: fmean(logs) for name, logs in times.items()}
+            finalists = sorted(finalists, key=lambda config: means[key(config)])
+            worst = means[key(finalists[0])] + math.log(BEHIND)
+            finalists = [config for config in finalists if means[key(config)] < worst]
+        return finalists[0]
+
+    def _revert(self, config: Config) -> tuple[Config, dict[str, Speedup | None]]:
+        """Take back each change that adds nothing, and tell what each of the others is worth."""
+        space, worth = self._study.space, dict[str, Speedup | None]()
+        changed = configs.changes(config, self._baseline).keys() - space.fixed.keys()
+        # What may harm goes first. It frees flash attention, which a quantized cache needs.
+        order = sorted(changed, key=lambda name: (not knob(name).changes_answers, name))
+        for number, name in enumerate(order):
+            without = config | {name: self._baseline[name]}
+            if name != "num_gpu" and space.identity(without) == space.identity(config):
+                config = without if space.can_run(without) else config
+                continue
+            worth[name] = None
+            self._stage(f"Checking what {name} adds", number, len(order), 0.7)
+            if not space.can_run(without) or self._study.evidence.refusal(without):
+                continue
+            with suppress(RivalFailed):  # if it fails without the change, the change is needed
+                gains = self._worth(config, without, self._bar(name, config))
+                if gains and not _adds(gains, self._bar(name, config)):
+                    config = without
+                    del worth[name]
+                elif gains:
+                    worth[name] = statistics.speedup_at_one_look(gains)
+        return config, worth
+
+    def _bar(self, name: str, config: Config) -> float:
+        """The standard errors by which a change must show: more where the user gives up a thing."""
+        costly = name in ("num_ctx", "num_gpu") or name in self._study.evidence.lossy(config)
+        return 2 if costly else 1
+
+    def _worth(self, config: Config, without: Config, bar: float) -> list[float]:
+        gains: list[float] = []
+        while len(gains) < REVERSION_ROUNDS and self._has_time_for(2 if gains else 4):
+            gains.append(gain(*self._rounds.play([without, config])))
+            if len(gains) >= 2:
+                mean, error = statistics.mean_and_error(gains)
+                # Two rounds can agree by chance, so their spread counts as at least the usual.
+                error = max(error, 0.04 / math.sqrt(len(gains)))
+                if mean < 0 or mean - (bar + 1) * error > math.log(statistics.SMALLEST_GAIN):
+                    break
+        return gains if len(gains) >= 2 else []
+
+    def _may_win(self, config: Config) -> bool:
+        return self._guard.examine(config, exactly=True) and self._guard.passes_check(config)
+
+    def _confirm(self, winner: Config, candidates: list[Config]) -> Decision:
+        alone = self._modelfile_only(winner, candidates)
+        rounds: list[tuple[Sample, Sample]] = []
+        gains: list[float] = []
+        alone_gains: list[float] = []
+        with suppress(OutOfTime):
+            while not statistics.is_clear(gains):
+                look = next(count for count in statistics.LOOKS if count > len(gains))
+                self._stage("Confirming against your settings", len(gains), look, 0.4)
+                third = [alone] if alone and len(gains) < MODELFILE_ONLY_ROUNDS else []
+                try:
+                    samples = self._rounds.play([self._baseline, winner, *third], whole_answer=True)
+                except RivalFailed as failure:
+                    if failure.config != alone:
+                        raise
+                    alone = None
+                    continue
+                rounds.append((samples[0], samples[1]))
+                gains.append(gain(samples[0], samples[1]))
+                alone_gains += [gain(samples[0], sample) for sample in samples[2:]]
+        if not gains:
+            raise OutOfTime
+        decision = self._verdict(winner, rounds, gains)
+        if decision.verdict is Verdict.FASTER and alone:
+            speedup = statistics.speedup_at_one_look(alone_gains)
+            if statistics.is_faster(speedup):
+                return replace(decision, modelfile_only=(self._trial(alone).number, speedup))
+        return decision
+
+    def _modelfile_only(self, winner: Config, candidates: list[Config]) -> Config | None:
+        """For users who can't change their server's settings."""
+        own_server = configs.at(Place.SERVER, self._baseline)
+        if configs.at(Place.SERVER, winner) == own_server or not self._has_time_for(20):
+            return None
+        rivals = [winner | own_server, *[c for c in candidates if c | own_server == c][:1]]
+        distinct = {key(config): config for config in rivals if config != self._baseline}
+        with suppress(RivalFailed):
+            if finalists := self._finalists(list(distinct.values())):
+                best = self._select(finalists)
+                return best if self._may_win(best) else None
+        return None
+
+    def _verdict(
+        self, winner: Config, rounds: list[tuple[Sample, Sample]], gains: list[float]
+    ) -> Decision:
+        # Only planned looks count, so that running out of time can't be a lucky stop.
+        count = max((look for look in statistics.LOOKS if look <= len(gains)), default=0)
+        if count:
+            rounds, gains = rounds[:count], gains[:count]
+        speedup = (
+            statistics.speedup_at_last_look(gains) if count else Speedup(math.exp(fmean(gains)))
+        )
+        verdict, note = Verdict.FASTER, ""
+        if 2 * sum(before.noisy or after.noisy for before, after in rounds) > len(rounds):
+            verdict = Verdict.UNCONFIRMED
+            note = (
+                "Other programs kept the machine busy, and what is fastest then may not be "
+                "otherwise. Run the same command again when it is quiet."
+            )
+        elif not statistics.is_faster(speedup) and statistics.is_clear(gains):
+            changes = configs.describe(configs.changes(winner, self._baseline))
+            return self._no_gain(
+                f"The best challenger ({changes}) was {speedup.ratio:.2f}×, "
+                f"between {speedup.low:.2f} and {speedup.high:.2f}.",
+                rounds,
+            )
+        elif not statistics.is_faster(speedup):
+            verdict = Verdict.UNCONFIRMED
+            note = "Time ran out before the gain was clear. Run the same command again."
+        if speedup.ratio <= statistics.SMALLEST_GAIN:
+            return replace(self._no_gain(note, rounds), verdict=verdict, speedup=Speedup(1))
+        return Decision(verdict, self._trial(winner).number, speedup, note, rounds)
+
+    def _no_gain(self, note: str, rounds: list[tuple[Sample, Sample]]) -> Decision:
+        with suppress(OutOfTime):
+            self._guard.examine(self._baseline, exactly=True)
+        return Decision(
+            Verdict.NO_GAIN, self._study.trials[0].number, Speedup(1, 1, 1), note, rounds
+        )
+
+    def _trial(self, config: Config) -> Trial:
+        """The trial with this configuration, added now if the search never ran it."""
+        for trial in self._study.trials:
+            if trial.config == config and trial.outcome.status is Status.MEASURED:
+                return trial
+        return self._study.append(config, self._rounds.outcomes[key(config)])
+
+    def _has_time_for(self, samples: int) -> bool:
+        needed = time_needed(self._study)[0] + samples * Costs.of(self._study).trial
+        return self._deadline.left > needed
+
+    def _stage(self, text: str, done: int, total: int, share_left: float) -> None:
+        left = min(time_needed(self._study)[1] * share_left, self._deadline.left)
+        self._progress.stage(text, done, total, left)
+
+
+def _adds(gains: list[float], bar: float) -> bool:
+    mean, error = statistics.mean_and_error(gains)
+    return mean > max(math.log(statistics.SMALLEST_GAIN), bar * error)

@@ -1,0 +1,56 @@
+"""Ratios of paired times, on the log scale."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+
+from tuner.core.decision import Speedup
+
+SMALLEST_GAIN = 1.02
+
+# The rounds after which the interval is looked at, each with Student's t for its part of the 5%
+# error: 0.5, 1, 1, 1 and 1.5%. As the parts sum to 5%, the interval holds wherever one stops.
+LOOKS = {3: 14.089, 5: 4.604, 8: 3.499, 14: 3.012, 24: 2.629}
+# Student's t for one look at 95%, by the number of rounds.
+_ONE_LOOK = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
+ENOUGH_ROUNDS = 8
+NARROW = 1.1
+WORTH_MORE_ROUNDS = 1.06
+
+
+def mean_and_error(gains: Sequence[float]) -> tuple[float, float]:
+    return fmean(gains), stdev(gains) / math.sqrt(len(gains))
+
+
+def _interval(gains: Sequence[float], t: float) -> Speedup:
+    mean, error = mean_and_error(gains)
+    return Speedup(math.exp(mean), math.exp(mean - t * error), math.exp(mean + t * error))
+
+
+def speedup_at_one_look(gains: Sequence[float]) -> Speedup:
+    if len(gains) < 2:
+        return Speedup(math.exp(gains[0]))
+    return _interval(gains, _ONE_LOOK[min(len(gains), max(_ONE_LOOK))])
+
+
+def speedup_at_last_look(gains: Sequence[float]) -> Speedup:
+    """For a number of rounds that is in LOOKS."""
+    return _interval(gains, LOOKS[len(gains)])
+
+
+def is_faster(speedup: Speedup) -> bool:
+    return speedup.low is not None and speedup.low > SMALLEST_GAIN
+
+
+def is_clear(gains: Sequence[float]) -> bool:
+    """Whether confirmation may stop here. Giving up early can't make a false win."""
+    rounds = len(gains)
+    if rounds not in LOOKS:
+        return False
+    speedup = speedup_at_last_look(gains)
+    if is_faster(speedup):
+        assert speedup.high
+        return rounds >= ENOUGH_ROUNDS or speedup.high / speedup.ratio < NARROW
+    mean, error = mean_and_error(gains)
+    futile = rounds >= 5 and mean + 1.5 * error < math.log(WORTH_MORE_ROUNDS)
+    return futile or rounds == max(LOOKS)

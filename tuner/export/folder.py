@@ -1,0 +1,55 @@
+"""The folder that gets the winner. No file in it is replaced unless the tuner wrote it."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from tuner.core.errors import BadInput
+from tuner.core.files import require_writable, write_bytes
+from tuner.core.progress import Progress
+from tuner.export.handover import Handover
+from tuner.export.modelfile import modelfile
+
+MODELFILE, VARIABLES = "Modelfile", "ollama.env"
+_LEDGER = ".tuner-written"
+
+
+def require_ours(folder: Path) -> None:
+    require_writable(folder, "--out")
+    for name in (MODELFILE, VARIABLES):
+        path = folder / name
+        if path.exists() and (
+            not path.is_file() or _hash(path.read_bytes()) not in _ledger(folder)
+        ):
+            raise BadInput(
+                f"{path} wasn't written by the tuner, or has been edited since. "
+                "Move it, or choose another folder with --out."
+            )
+
+
+def write_folder(handover: Handover, folder: Path, progress: Progress) -> None:
+    require_ours(folder)
+    files = {
+        MODELFILE: modelfile(handover, folder, progress, relative=True).encode(),
+        VARIABLES: env_file(handover).encode(),
+    }
+    # First, so that a file is known as ours even if the tuner is killed right after writing it.
+    hashes = sorted({*_ledger(folder), *map(_hash, files.values())})
+    write_bytes(folder / _LEDGER, json.dumps(hashes).encode())
+    for name, data in files.items():
+        write_bytes(folder / name, data)
+
+
+def env_file(handover: Handover) -> str:
+    return "".join(f"{name}={value}\n" for name, value in handover.variables.items())
+
+
+def _ledger(folder: Path) -> list[str]:
+    with suppress(OSError, ValueError, TypeError):
+        return list(map(str, json.loads((folder / _LEDGER).read_bytes())))
+    return []
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,23 @@
+"""Noting how a variant is made, so that it can be exported without a server."""
+
+from tuner.core.cache import cache_dir
+from tuner.ollama.instructions import instructions_of
+from tuner.ollama.model import FILE_KINDS, Model
+from tuner.study.records import Recipe, WeightsFile
+
+_KEYWORDS = {"adapter": "ADAPTER", "draft": "DRAFT"}  # weights and projectors are FROM lines
+
+
+def recipe_of(model: Model) -> Recipe:
+    files = [
+        WeightsFile(
+            _KEYWORDS.get(kind, "FROM"),
+            str(layer.path),
+            layer.digest,
+            layer.size,
+            cached=layer.path.is_relative_to(cache_dir()),
+        )
+        for kind in FILE_KINDS
+        for layer in model.of_kind(kind)
+    ]
+    return Recipe(model.digest, model.tag, files, instructions_of(model), model.parameters)

@@ -1,0 +1,82 @@
+"""The configurations that are still worth a trial."""
+
+import random
+from collections.abc import Iterator
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.outcome import Status
+from tuner.core.quantization import bits
+from tuner.study.study import Study
+
+MOST_LISTED = 3000  # a larger space is sampled
+_TAKE_MEMORY = ("num_ctx", "num_batch", "num_gpu", "num_parallel", "quantization", "kv_cache_type")
+_NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED)
+
+
+class Frontier:
+    def __init__(self, study: Study, seed: int) -> None:
+        self._study, self._space, self._random = study, study.space, random.Random(seed)
+        self._whole = self._distinct(self._space.configs()) if self._listable else None
+        self._tried: set[str] = set()
+        self._hopeless: list[Config] = []
+        self._too_large: list[Config] = []
+        self.open: list[Config] = []
+
+    def update(self) -> None:
+        study, space = self._study, self._space
+        self._tried = {space.identity(trial.config) for trial in study.trials}
+        self._hopeless, self._too_large = [], []
+        for trial in study.trials:
+            config, outcome = trial.config, trial.outcome
+            refusal = study.evidence.refusal(config)
+            self._hopeless += [{name: config[name]} for name in outcome.ignored]
+            if outcome.status is Status.UNAVAILABLE:
+                self._hopeless.append({"quantization": config["quantization"]})
+            elif outcome.status is Status.OUT_OF_MEMORY:
+                self._too_large.append(space.resolved(config))
+            elif refusal and refusal[0] in _NOT_FOR_ANSWERS and study.evidence.lossy(config):
+                self._hopeless.append(study.evidence.lossy(config))  # more loss won't cure it
+        known = self._whole or self._distinct(self._sampled())
+        self.open = [c for name, c in known.items() if name not in self._tried and self._viable(c)]
+
+    def holds(self, config: Config) -> bool:
+        new = self._space.identity(config) not in self._tried
+        return new and self._space.can_run(config) and self._viable(config)
+
+    @property
+    def _listable(self) -> bool:
+        return self._space.size <= 10 * MOST_LISTED  # most are spellings of the same few
+
+    def _distinct(self, candidates: Iterator[Config]) -> dict[str, Config]:
+        distinct: dict[str, Config] = {}
+        for config in filter(self._space.can_run, candidates):
+            distinct.setdefault(self._space.identity(config), config)
+        return distinct
+
+    def _sampled(self) -> Iterator[Config]:
+        """Some at random, and all that are one step from the best."""
+        space = self._space
+        best = {name: self._study.admitted()[0].config[name] for name in space.choices}
+        for name, values in space.choices.items():
+            nearby = (space.choice_for(best | {name: value}) for value in values)
+            yield from filter(None, nearby)
+        for _ in range(MOST_LISTED):
+            yield space.complete({n: self._random.choice(v) for n, v in space.choices.items()})
+
+    def _viable(self, config: Config) -> bool:
+        if any(part.items() <= config.items() for part in self._hopeless):
+            return False
+        return not any(_needs_as_much(self._space.resolved(config), c) for c in self._too_large)
+
+
+def _needs_as_much(config: Config, other: Config) -> bool:
+    """Whether it surely takes at least the other's memory."""
+
+    def size(value: configs.Value) -> float:
+        return max(value, 0) if isinstance(value, int) else bits(str(value))
+
+    return all(
+        name == "num_thread" or (name in _TAKE_MEMORY and size(value) > size(other[name]) > 0)
+        for name, value in configs.changes(config, other).items()
+    )
