@@ -1,0 +1,100 @@
+"""Real Ollama releases and a real model, fetched once and kept between test runs."""
+
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import httpx
+import platformdirs
+
+from tuner.core.deadline import Deadline
+from tuner.core.progress import Progress
+from tuner.ollama import conda, starter
+from tuner.ollama.server import Server
+
+DOWNLOADS = platformdirs.user_cache_path("ollama-tuner-tests")
+NEWEST = "0.24.0"
+PROMPT = "Explain the following code:\n\n" + "".join(
+    f"def scale_{n}(values):\n    return [value * {n} for value in values]\n\n" for n in range(6)
+)
+
+
+def program(version=NEWEST):
+    DOWNLOADS.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(DOWNLOADS / "lock"):
+        return conda.install(f"ollama =={version} cpu*", DOWNLOADS / version, Progress())
+
+
+def safetensors():
+    folder = DOWNLOADS / "weights"
+    with filelock.FileLock(DOWNLOADS / "lock"):
+        failures = []
+        for repository in [] if folder.exists() else starter.REPOSITORIES:
+            try:
+                starter.download(repository, DOWNLOADS / "partial", Progress())
+            except (OSError, httpx.HTTPError) as error:
+                failures.append(error)
+                continue
+            return (DOWNLOADS / "partial").rename(folder)
+        assert folder.exists(), f"no model could be fetched: {failures}"
+    return folder
+
+
+class UsersServer:
+    """An Ollama that stands for the user's own, driven through its command line."""
+
+    def __init__(self, server):
+        self.server, self.store = server, server.store
+        self.host = server.environment["OLLAMA_HOST"]
+        self.http = httpx.Client(base_url=f"http://{self.host}", timeout=120, trust_env=False)
+
+    def run(self, *arguments):
+        command = [self.server.program, *map(str, arguments)]
+        ended = subprocess.run(command, env=self.server.environment, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stderr
+        return ended.stdout
+
+    def create(self, name, modelfile, *flags):
+        path = self.server.home / "Modelfile"
+        path.write_text(modelfile, encoding="utf-8")
+        self.run("create", name, "-f", path, *flags)
+
+    def post(self, path, **body):
+        return self.http.post(path, json=body).raise_for_status().json()
+
+
+@contextmanager
+def users_server(store, home, settings=None, version=NEWEST):
+    with Server(program(version), store, home, Deadline()) as server:
+        server.start(settings or {})
+        users = UsersServer(server)
+        with users.http:
+            yield users
+
+
+def copy_store(store, target):
+    return Path(shutil.copytree(store, target))
+
+
+def snapshot(folder):
+    return {str(p): (p.lstat().st_size, p.lstat().st_mtime_ns) for p in folder.rglob("*")}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "tuner", *map(str, arguments)]
+
+
+def cli(*arguments, status=0, stdin=""):
+    """Run `tune` as a user would."""
+    ended = subprocess.run(command(*arguments), input=stdin, capture_output=True, text=True)
+    assert "Traceback" not in ended.stderr, ended.stderr
+    assert ended.returncode == status, ended.stdout + ended.stderr
+    return ended
+
+
+def cli_json(*arguments, status=0):
+    return json.loads(cli(*arguments, "--json", status=status).stdout)
