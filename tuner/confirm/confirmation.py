@@ -1,12 +1,13 @@
 """From the best trials, which are partly luck, to a winner whose gain is proven."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import fmean
 
 from tuner.confirm import statistics
+from tuner.confirm.reversion import Case
 from tuner.confirm.rounds import RivalFailed, Rounds, gain
 from tuner.core import config as configs
 from tuner.core.config import Config, key
@@ -20,10 +21,11 @@ from tuner.measure.guard import Guard
 from tuner.study.costs import Costs
 from tuner.study.study import Study
 
+Expect = Callable[[Config, Config], tuple[float, float]]
+
 FINALISTS = 3
 SELECTION_ROUNDS = 3
 BEHIND = 1.12  # a finalist this far behind the leader plays no further round
-REVERSION_ROUNDS = 5
 ATTEMPTS = 3
 MODELFILE_ONLY_ROUNDS = 5
 NEEDED_ROUNDS = 5  # of the last step; the steps before it give way when time is short
@@ -49,8 +51,8 @@ class Confirmation:
         self._study, self._guard, self._deadline, self._progress = study, guard, deadline, progress
         self._baseline, self._rounds = study.space.baseline, Rounds(measure, seed)
 
-    def decide(self, ranked: Sequence[Config]) -> Decision:
-        """`ranked` are the candidates, best first."""
+    def decide(self, ranked: Sequence[Config], expect: Expect) -> Decision:
+        """`ranked` are the candidates, best first. `expect` is what the search knows of a pair."""
         note = "No configuration beat your settings in the search."
         candidates = list(ranked[: max(FINALISTS, ranked.index(self._baseline))])
         candidates = [config for config in candidates if config != self._baseline]
@@ -59,7 +61,7 @@ class Confirmation:
                 if not (finalists := self._finalists(candidates)):
                     break
                 chosen = self._select(finalists)
-                winner, worth = self._revert(chosen)
+                winner, worth = self._revert(chosen, expect)
                 if winner == self._baseline:
                     note = "None of the best trial's changes held up when timed again."
                     break
@@ -99,7 +101,7 @@ class Confirmation:
             finalists = [config for config in finalists if means[key(config)] < worst]
         return finalists[0]
 
-    def _revert(self, config: Config) -> tuple[Config, dict[str, Speedup | None]]:
+    def _revert(self, config: Config, expect: Expect) -> tuple[Config, dict[str, Speedup | None]]:
         """Take back each change that adds nothing, and tell what each of the others is worth."""
         space, worth = self._study.space, dict[str, Speedup | None]()
         changed = configs.changes(config, self._baseline).keys() - space.fixed.keys()
@@ -107,38 +109,25 @@ class Confirmation:
         order = sorted(changed, key=lambda name: (not knob(name).changes_answers, name))
         for number, name in enumerate(order):
             without = config | {name: self._baseline[name]}
-            if name != "num_gpu" and space.identity(without) == space.identity(config):
-                config = without if space.can_run(without) else config
-                continue
-            worth[name] = None
-            self._stage(f"Checking what {name} adds", number, len(order), 0.7)
             if not space.can_run(without) or self._study.evidence.refusal(without):
+                worth[name] = None
                 continue
-            with suppress(RivalFailed):  # if it fails without the change, the change is needed
-                gains = self._worth(config, without, self._bar(name, config))
-                if gains and not _adds(gains, self._bar(name, config)):
-                    config = without
-                    del worth[name]
-                elif gains:
-                    worth[name] = statistics.speedup_at_one_look(gains)
+            self._stage(f"Checking what {name} adds", number, len(order), 0.7)
+            same = space.identity(without) == space.identity(config)
+            try:
+                case = Case(name, expect(without, config))
+                while not same and not case.is_settled and self._has_time_for(2):
+                    case.gains.append(gain(*self._rounds.play([without, config])))
+            except RivalFailed as failure:
+                if failure.config == config:
+                    raise
+                worth[name] = None  # it doesn't run without this change
+                continue
+            if same or not case.is_worth_keeping:
+                config = without
+            else:
+                worth[name] = statistics.speedup_at_one_look(case.gains) if case.gains else None
         return config, worth
-
-    def _bar(self, name: str, config: Config) -> float:
-        """The standard errors by which a change must show: more where the user gives up a thing."""
-        costly = name in ("num_ctx", "num_gpu") or name in self._study.evidence.lossy(config)
-        return 2 if costly else 1
-
-    def _worth(self, config: Config, without: Config, bar: float) -> list[float]:
-        gains: list[float] = []
-        while len(gains) < REVERSION_ROUNDS and self._has_time_for(2 if gains else 4):
-            gains.append(gain(*self._rounds.play([without, config])))
-            if len(gains) >= 2:
-                mean, error = statistics.mean_and_error(gains)
-                # Two rounds can agree by chance, so their spread counts as at least the usual.
-                error = max(error, 0.04 / math.sqrt(len(gains)))
-                if mean < 0 or mean - (bar + 1) * error > math.log(statistics.SMALLEST_GAIN):
-                    break
-        return gains if len(gains) >= 2 else []
 
     def _may_win(self, config: Config) -> bool:
         return self._guard.examine(config, exactly=True) and self._guard.passes_check(config)
@@ -237,8 +226,3 @@ class Confirmation:
     def _stage(self, text: str, done: int, total: int, share_left: float) -> None:
         left = min(time_needed(self._study)[1] * share_left, self._deadline.left)
         self._progress.stage(text, done, total, left)
-
-
-def _adds(gains: list[float], bar: float) -> bool:
-    mean, error = statistics.mean_and_error(gains)
-    return mean > max(math.log(statistics.SMALLEST_GAIN), bar * error)

@@ -115,7 +115,8 @@ def _search_and_confirm(
     if not study.decision_is_current:
         ranked = [trial.config for trial in search.ranked()]
         confirmation = Confirmation(study, bench, guard, deadline, progress, options.seed)
-        study.decision = confirmation.decide(_with_newly_admitted(study, ranked, refused))
+        ranked = _with_newly_admitted(study, ranked, refused)
+        study.decision = confirmation.decide(ranked, search.expected_gain)
     if options.keep_text:
         prompts = [request.prompt for request in rig.workload.requests]
         texts = study.texts or Texts(prompts)

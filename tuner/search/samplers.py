@@ -64,8 +64,9 @@ class GuidedSampler(FrontierSampler):
     def propose(self, trial: FrozenTrial) -> Config:
         study, candidates = self.study, self.frontier.open
         surrogate, costs = Surrogate(study, self.priors), Costs.of(study)
-        best = surrogate.predict([t.config for t in study.admitted()]).seconds.min()
-        predicted = surrogate.predict(candidates)
+        admitted = [trial.config for trial in study.admitted()]
+        times = surrogate.predict(admitted).seconds
+        best, predicted = times.min(), surrogate.predict(candidates, admitted[times.argmin()])
         gain = _expected_improvement(np.log(best / predicted.seconds), predicted.spread)
         cost = costs.load + costs.requests * (
             predicted.prompt + predicted.answer * costs.short_share

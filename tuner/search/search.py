@@ -82,6 +82,11 @@ class Search:
         predicted = Surrogate(self.study, self.priors).predict([t.config for t in trials])
         return [trials[index] for index in np.argsort(predicted.seconds)]
 
+    def expected_gain(self, before: Config, after: Config) -> tuple[float, float]:
+        """What the trials say of one against the other: the log ratio, and its uncertainty."""
+        predicted = Surrogate(self.study, self.priors).predict([before, after], against=after)
+        return float(np.log(predicted.seconds[0] / predicted.seconds[1])), predicted.spread[0]
+
     def _best_seconds(self) -> float:
         return self.study.admitted()[0].seconds
 

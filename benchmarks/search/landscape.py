@@ -1,0 +1,139 @@
+"""A recorded sweep: each configuration's true cost, and the noise in the order it came."""
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean, geometric_mean, median
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.evidence import DEFAULT_MAX_DRIFT
+from tuner.core.job import Job
+from tuner.core.outcome import Drift, Status
+from tuner.hardware.machine import Machine
+from tuner.space.space import Space
+from tuner.study.records import Record, load
+
+FOLDER = Path(__file__).with_name("landscapes")
+
+
+@dataclass(frozen=True)
+class Point:
+    status: Status
+    load: float
+    prompt: float = math.inf
+    token: float = math.inf
+
+
+@dataclass(frozen=True)
+class Landscape:
+    name: str
+    record: Record
+    points: dict[str, Point]  # by Space.identity
+    drifts: dict[str, tuple[Drift, float]]  # by lossy changes, with the seconds it took
+    restart: float
+    builds: dict[str, float]
+    noise: list[tuple[float, float]]  # log factors on the prompt's time and a token's
+
+    def point(self, config: Config) -> Point:
+        return self.points[self.record.space.identity(config)]
+
+    def seconds(self, config: Config) -> float:
+        point = self.point(config)
+        return point.prompt + point.token * (self.record.job.answer_tokens - 1)
+
+    def drift(self, config: Config) -> tuple[Drift, float]:
+        return self.drifts[configs.key(configs.lossy_changes(config, self.record.space.baseline))]
+
+    def best(self) -> Config:
+        """The fastest that keeps the answers."""
+        space = self.record.space
+        runnable = filter(space.can_run, space.configs())
+        kept = (c for c in runnable if self.drift(c)[0].mean_kl <= DEFAULT_MAX_DRIFT)
+        return min(kept, key=self.seconds)
+
+    def flattened(self, gains: dict[str, float] | None = None) -> "Landscape":
+        """Every configuration as fast as the baseline, but for a factor on changing some knobs."""
+        space = self.record.space
+        own, points = self.point(space.baseline), {}
+        for config in filter(space.can_run, space.configs()):
+            changed = configs.changes(space.resolved(config), space.resolved(space.baseline))
+            gain = math.prod(factor for name, factor in (gains or {}).items() if name in changed)
+            points[space.identity(config)] = replace(
+                own, prompt=own.prompt / gain, token=own.token / gain
+            )
+        return replace(self, points=points)
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.jsonl"))
+
+
+def read_lines(name: str) -> list[dict]:
+    return list(map(json.loads, (FOLDER / f"{name}.jsonl").read_text().splitlines()))
+
+
+def read(name: str) -> Landscape:
+    header, *lines = read_lines(name)
+    record = _record(header)
+    space, visits = record.space, [line for line in lines if "changes" in line]
+
+    def identity(visit: dict) -> str:
+        return space.identity(space.baseline | visit["changes"])
+
+    grouped = defaultdict(list)
+    for visit in visits:
+        grouped[identity(visit)].append(visit)
+    points = {name: _point(group) for name, group in grouped.items()}
+    noise = []
+    for visit in visits:
+        point, repeats = points[identity(visit)], len(grouped[identity(visit)])
+        if repeats > 1 and "prompt" in visit:
+            # A sample is nearer to a mean that includes it than to the truth.
+            widen = math.sqrt(repeats / (repeats - 1))
+            prompt, token = visit["prompt"] / point.prompt, visit["token"] / point.token
+            noise.append((widen * math.log(prompt), widen * math.log(token)))
+    drifts = {
+        configs.key(line["drift_of"]): (
+            Drift(line["divergences"], line["same_top_token"], exhausted=True),
+            line["seconds"],
+        )
+        for line in lines
+        if "drift_of" in line
+    }
+    restart = median([visit["restart"] for visit in visits if visit["restart"]] or [0])
+    return Landscape(name, record, points, drifts, restart, header["build_seconds"], noise)
+
+
+def _point(visits: list[dict]) -> Point:
+    loads = fmean([visit["load"] for visit in visits if visit["load"]] or [0])
+    if timed := [visit for visit in visits if "prompt" in visit]:
+        prompt, token = (geometric_mean(v[part] for v in timed) for part in ("prompt", "token"))
+        return Point(Status.MEASURED, loads, prompt, token)
+    return Point(Status(visits[0]["status"]), loads)
+
+
+def _record(header: dict) -> Record:
+    space, cores = load(Space, header["space"]), header["cores"]
+    counts = [
+        value or 0 for value in [*space.choices.get("num_gpu", []), space.defaults.get("num_gpu")]
+    ]
+    return Record(
+        identity={},
+        model=header["model"],
+        layers=header.get("layers") or max(*counts, 1),
+        source=None,
+        program="",
+        store="",
+        ollama_version=header["ollama"],
+        machine=Machine("", header["machine"], cores, cores, 0, [], None),
+        settings={},
+        own=space.baseline,
+        prompts=[],
+        client_options={},
+        think=None,
+        job=load(Job, header["job"]),
+        space=space,
+    )

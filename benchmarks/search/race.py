@@ -1,0 +1,122 @@
+"""One search on one landscape, and how good its recommendation is as time goes by."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+from unittest import mock
+
+import optuna
+
+from benchmarks.search import landscape as landscapes
+from benchmarks.search.replay import Replay, Tuner
+from tuner.core.config import Config
+from tuner.core.evidence import Evidence
+from tuner.core.progress import Progress
+from tuner.measure.guard import Guard
+from tuner.search import search
+
+NEAR = 0.03
+TRIALS = 50
+MOST_TRIALS = 200  # for a search that is not near the best after TRIALS
+
+
+@dataclass
+class Course:
+    """After each trial: the clock, and how much slower than the best the recommendation is."""
+
+    steps: list[tuple[float, float]] = field(default_factory=list)
+    restarts: int = 0
+    crashes: int = 0
+
+    @property
+    def seconds_to_near(self) -> float:
+        return next((clock for clock, regret in self.steps if regret <= NEAR), math.inf)
+
+    def regret_after(self, trials: int) -> float:
+        return self.steps[:trials][-1][1]
+
+    def regret_at(self, seconds: float) -> float:
+        return [self.steps[0], *(step for step in self.steps if step[0] <= seconds)][-1][1]
+
+
+class _Finished(Exception):
+    pass
+
+
+class _Umpire(Progress):
+    def __init__(self, replay: Replay) -> None:
+        self.replay, self.course, self.tuner = replay, Course(), None
+        self._best = replay.landscape.seconds(replay.landscape.best())
+
+    def note(self, text: str) -> None:
+        """The search tells of each trial as it ends."""
+        self.recommend(self.tuner.search.ranked()[0].config)
+
+    def recommend(self, config: Config) -> None:
+        course, replay = self.course, self.replay
+        course.steps.append((replay.now, replay.landscape.seconds(config) / self._best - 1))
+        if len(course.steps) <= TRIALS:
+            course.restarts, course.crashes = replay.restarts, replay.crashes
+        if len(course.steps) >= TRIALS and course.seconds_to_near < math.inf:
+            raise _Finished
+
+
+def _tune(umpire: _Umpire, seed: int, *, informed: bool = True, sampler: str = "guided") -> None:
+    umpire.tuner = Tuner(umpire.replay, informed=informed, progress=umpire)
+    umpire.note("")
+    umpire.tuner.search.run(MOST_TRIALS, sampler, seed)
+
+
+def _tune_without(constant: str, umpire: _Umpire, seed: int) -> None:
+    with mock.patch.object(search, constant, 10**6):
+        _tune(umpire, seed)
+
+
+def _plain(sampler: type[optuna.samplers.BaseSampler], umpire: _Umpire, seed: int) -> None:
+    """One full call a trial, with the same deadline, drift guard and check for ignored settings."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    replay, space = umpire.replay, umpire.replay.landscape.record.space
+    choices = {
+        name: list(dict.fromkeys(space.resolved({name: value})[name] for value in values))
+        for name, values in space.choices.items()
+    }
+    evidence = Evidence(space.baseline)
+    guard = Guard(evidence, lambda: None, [space.baseline], lambda _: replay, Progress())
+    study = optuna.create_study(sampler=sampler(seed=seed))
+    study.enqueue_trial({name: space.resolved(space.baseline)[name] for name in choices})
+    best, best_seconds, last = space.baseline, math.inf, None
+    for _ in range(MOST_TRIALS):
+        trial = study.ask()
+        config = space.complete({n: trial.suggest_categorical(n, v) for n, v in choices.items()})
+        seconds = replay(config, whole_answer=True, reload=config != last).seconds
+        last = config
+        if seconds and seconds < best_seconds and guard.examine(config):
+            best, best_seconds = config, seconds
+        if seconds and not evidence.refusal(config):
+            study.tell(trial, seconds)
+        else:
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+        umpire.recommend(best)
+
+
+RUNNERS = {
+    "tune": _tune,
+    "tune, uninformed": functools.partial(_tune, informed=False),
+    "plain TPE": functools.partial(_plain, optuna.samplers.TPESampler),
+    "random": functools.partial(_plain, optuna.samplers.RandomSampler),
+}
+LEVERS = {
+    "tune, never abandoning": functools.partial(_tune_without, "HOPELESS"),
+    "tune, never re-timing": functools.partial(_tune_without, "RETIME_EVERY"),
+    "tune --sampler tpe": functools.partial(_tune, sampler="tpe"),
+}
+read = functools.cache(landscapes.read)
+
+
+def race(name: str, runner: str, seed: int) -> Course:
+    umpire = _Umpire(Replay(read(name), seed))
+    try:
+        (RUNNERS | LEVERS)[runner](umpire, seed)
+    except _Finished:
+        return umpire.course
+    return umpire.course

@@ -1,0 +1,118 @@
+"""A landscape played back under a virtual clock, as a `Measure` and as a drift meter."""
+
+import math
+import random
+from dataclasses import replace
+
+import optuna
+
+from benchmarks.search.landscape import Landscape
+from tuner.confirm.confirmation import Confirmation
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.deadline import Deadline
+from tuner.core.evidence import Limits
+from tuner.core.job import SHORT_ANSWER_TOKENS
+from tuner.core.outcome import Drift, Outcome, Sample, Status, Timing
+from tuner.core.progress import Progress
+from tuner.measure.bench import DEADLINE_CALLS, SHORTEST_DEADLINE
+from tuner.measure.guard import Guard
+from tuner.search.priors import InformedPriors, Priors
+from tuner.search.search import Search
+from tuner.study.study import Study
+
+WARM_UP_TOKENS = 4
+
+
+class Replay:
+    def __init__(self, landscape: Landscape, seed: int) -> None:
+        self.landscape, self.job = landscape, landscape.record.job
+        self.now, self.restarts, self.crashes = 0.0, 0, 0
+        self._noise_at = random.Random(seed).randrange(len(landscape.noise))
+        self._variables: dict[str, str] | None = {}
+        self._to_build = dict(landscape.builds)
+        self._drift_seconds = {}
+
+    def __call__(
+        self,
+        config: Config,
+        *,
+        whole_answer: bool = False,
+        give_up_after: float | None = None,
+        known: dict[str, int] | None = None,
+        reload: bool = True,
+    ) -> Outcome:
+        space = self.landscape.record.space
+        runs_as = config if space.can_run(config) else config | {"kv_cache_type": None}
+        point = self.landscape.point(runs_as)
+        outcome = Outcome(point.status, effective=space.resolved(runs_as), load_seconds=point.load)
+        self.now += self._to_build.pop(config["quantization"], 0) + point.load * reload
+        if self._variables != configs.server_variables(config):
+            self._variables = configs.server_variables(config)
+            self.now, self.restarts = self.now + self.landscape.restart, self.restarts + 1
+            outcome = replace(outcome, restart_seconds=self.landscape.restart)
+        if runs_as != config:
+            return replace(outcome, status=Status.IGNORED, ignored=["kv_cache_type"])
+        if point.status not in (Status.MEASURED, Status.TIMED_OUT):
+            self.crashes, self._variables = self.crashes + 1, None
+            return outcome
+
+        self._noise_at = (self._noise_at + 1) % len(self.landscape.noise)
+        on_prompt, on_token = map(math.exp, self.landscape.noise[self._noise_at])
+        prompt, token = point.prompt * on_prompt, point.token * on_token
+        tokens = self.job.answer_tokens
+        tokens = tokens if whole_answer else min(tokens, SHORT_ANSWER_TOKENS)
+        seconds = prompt + token * (tokens - 1)
+        longest = max(DEADLINE_CALLS * self.job.call_seconds, SHORTEST_DEADLINE)
+        deadline = min(longest, give_up_after or longest)
+        if seconds > deadline and config != space.baseline:
+            self.now, self._variables = self.now + deadline, None
+            self.crashes += point.status is Status.TIMED_OUT
+            status = Status.TOO_SLOW if give_up_after else Status.TIMED_OUT
+            return replace(outcome, status=status, gave_up_after=deadline)
+        self.now += seconds + WARM_UP_TOKENS * token
+        timing = Timing(prompt, seconds, self.job.prompt_tokens[0], tokens)
+        return replace(outcome, sample=Sample([timing], self.job.answer_tokens))
+
+    def prepare(self, positions: int) -> None:
+        self.measure(self.landscape.record.space.baseline, positions)
+
+    def measure(self, config: Config, positions: int) -> Drift:
+        drift, seconds = self.landscape.drift(config)
+        share = min(positions / len(drift.divergences), 1)
+        self.now += share * seconds - self._drift_seconds.get(configs.key(config), 0)
+        self._drift_seconds[configs.key(config)] = share * seconds
+        return replace(drift, divergences=drift.divergences[:positions], exhausted=share == 1)
+
+
+class Tuner:
+    """The product's own study, guard, search and confirmation, on a replay."""
+
+    def __init__(
+        self,
+        replay: Replay,
+        *,
+        informed: bool = True,
+        seconds: float | None = None,
+        storage: optuna.storages.BaseStorage | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        record, progress = replay.landscape.record, progress or Progress()
+        baseline, deadline = record.space.baseline, Deadline(seconds, lambda: replay.now)
+        storage = storage or optuna.storages.InMemoryStorage()
+        self.study = study = Study.create(storage, "replay", record, replay(baseline))
+        study.resume(Limits(), "")
+        self.guard = Guard(
+            study.evidence, study.save_evidence, [baseline], lambda _: replay, progress
+        )
+        priors = InformedPriors(record) if informed else Priors()
+        self.search = Search(study, replay, self.guard, priors, deadline, progress)
+
+    def decide(self, seed: int = 0) -> None:
+        search = self.search
+        confirmation = Confirmation(
+            self.study, search.measure, self.guard, search.deadline, search.progress, seed
+        )
+        ranked = [trial.config for trial in search.ranked()]
+        self.study.decision = confirmation.decide(ranked, search.expected_gain)
