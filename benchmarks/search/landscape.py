@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, geometric_mean, median
 
+from benchmarks.search.pace import paces
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.evidence import DEFAULT_MAX_DRIFT
@@ -47,24 +48,31 @@ class Landscape:
     def drift(self, config: Config) -> tuple[Drift, float]:
         return self.drifts[configs.key(configs.lossy_changes(config, self.record.space.baseline))]
 
+    def ranking(self) -> list[Config]:
+        """Those that keep the answers, fastest first."""
+        kept = distinct(self.record.space)
+        kept = [c for c in kept if self.drift(c)[0].mean_kl <= DEFAULT_MAX_DRIFT]
+        return sorted(kept, key=self.seconds)
+
     def best(self) -> Config:
-        """The fastest that keeps the answers."""
-        space = self.record.space
-        runnable = filter(space.can_run, space.configs())
-        kept = (c for c in runnable if self.drift(c)[0].mean_kl <= DEFAULT_MAX_DRIFT)
-        return min(kept, key=self.seconds)
+        return self.ranking()[0]
 
     def flattened(self, gains: dict[str, float] | None = None) -> "Landscape":
         """Every configuration as fast as the baseline, but for a factor on changing some knobs."""
         space = self.record.space
         own, points = self.point(space.baseline), {}
-        for config in filter(space.can_run, space.configs()):
+        for config in distinct(space):
             changed = configs.changes(space.resolved(config), space.resolved(space.baseline))
             gain = math.prod(factor for name, factor in (gains or {}).items() if name in changed)
             points[space.identity(config)] = replace(
                 own, prompt=own.prompt / gain, token=own.token / gain
             )
         return replace(self, points=points)
+
+
+def distinct(space: Space) -> list[Config]:
+    found = {space.identity(c): c for c in space.configs() if space.can_run(c)}
+    return list((found | {space.identity(space.baseline): space.baseline}).values())
 
 
 def names() -> list[str]:
@@ -83,6 +91,12 @@ def read(name: str) -> Landscape:
     def identity(visit: dict) -> str:
         return space.identity(space.baseline | visit["changes"])
 
+    timed = [visit for visit in visits if "prompt" in visit]
+    settings = [space.resolved(space.baseline | visit["changes"]) for visit in timed]
+    for part in ("prompt", "token"):
+        found = paces(settings, [math.log(visit[part]) for visit in timed])
+        for visit, pace in zip(timed, found, strict=True):
+            visit[part], visit[f"{part} pace"] = visit[part] / math.exp(pace), pace
     grouped = defaultdict(list)
     for visit in visits:
         grouped[identity(visit)].append(visit)
@@ -93,8 +107,11 @@ def read(name: str) -> Landscape:
         if repeats > 1 and "prompt" in visit:
             # A sample is nearer to a mean that includes it than to the truth.
             widen = math.sqrt(repeats / (repeats - 1))
-            prompt, token = visit["prompt"] / point.prompt, visit["token"] / point.token
-            noise.append((widen * math.log(prompt), widen * math.log(token)))
+            prompt, token = (
+                visit[f"{part} pace"] + widen * math.log(visit[part] / getattr(point, part))
+                for part in ("prompt", "token")
+            )
+            noise.append((prompt, token))
     drifts = {
         configs.key(line["drift_of"]): (
             Drift(line["divergences"], line["same_top_token"], exhausted=True),

@@ -9,14 +9,13 @@ The file gets a line for each measurement as it is made, so the same command res
 import json
 import random
 import time
-from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import click
 
+from benchmarks.search import landscape
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.deadline import Deadline
@@ -30,12 +29,10 @@ from tuner.space.space import Space
 from tuner.space.spec import load_spec
 from tuner.workload.workload import load_workload
 
-FOLDER = Path(__file__).with_name("landscapes")
-# Each pass after the first repeats what is within this factor of the best that keeps the
-# answers: the true best must be known to a few percent, and the rest need not.
-PASSES = (float("inf"), 1.4, 1.15, 1.12, 1.1, 1.08, 1.08)
+# Each pass after the first repeats so many of the fastest that keep the answers: the true best
+# must be known to a few percent, and the rest need not.
+REPEATED = (24, 14, 10, 8, 6, 6, 6)
 DRIFT_POSITIONS = 64
-DRIFT_LIMIT = 0.01
 
 
 class Recorder:
@@ -43,8 +40,7 @@ class Recorder:
         self.path, self.setup, self.job, self.space = path, setup, found.job, space
         self.bench = Bench(setup.rig, found.job, found.baseline, [])
         self.lines = list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
-        distinct = {space.identity(c): c for c in space.configs() if space.can_run(c)}
-        self.configs = list((distinct | {space.identity(space.baseline): space.baseline}).values())
+        self.configs = landscape.distinct(space)
 
     def write(self, **line: Any) -> None:
         text = json.dumps(line, separators=(",", ":"))
@@ -84,33 +80,15 @@ class Recorder:
                 self.write(drift_of=lossy, **asdict(drift), seconds=seconds)
 
     def sweep(self, number: int) -> None:
-        drifted = {
-            configs.key(line["drift_of"])
-            for line in self.lines
-            if "drift_of" in line and fmean(line["divergences"]) > DRIFT_LIMIT
-        }
-        times, done = defaultdict(list), set()
-        for line in self.lines:
-            if line.get("pass") == number:
-                done.add(configs.key(line["changes"]))
-            elif line.get("pass", number) < number and "prompt" in line:
-                seconds = line["prompt"] + line["token"] * (self.job.answer_tokens - 1)
-                times[configs.key(line["changes"])].append(seconds)
-
-        def name(config: Config) -> str:
-            return configs.key(configs.changes(config, self.space.baseline))
-
-        means = {
-            name(config): fmean(times[name(config)])
-            for config in self.configs
-            if times[name(config)]
-            and configs.key(configs.lossy_changes(config, self.space.baseline)) not in drifted
-        }
-        limit = min(means.values(), default=1) * PASSES[number]
-        todo = [c for c in self.configs if means.get(name(c), float("inf")) <= limit]
-        todo += [] if self.space.baseline in todo else [self.space.baseline]
+        baseline, todo = self.space.baseline, self.configs
+        if any(line.get("pass", 0) > number for line in self.lines):
+            return
+        if number:
+            todo = landscape.read(self.path.stem).ranking()[: REPEATED[number - 1]]
+            todo += [] if baseline in todo else [baseline]
+        done = [line["changes"] for line in self.lines if line.get("pass") == number]
         for config in random.Random(number).sample(todo, len(todo)):
-            if name(config) not in done:
+            if configs.changes(config, baseline) not in done:
                 self.visit(config, number)
 
     def visit(self, config: Config, number: int) -> None:
@@ -158,11 +136,11 @@ def main(
         gather_variants(setup.rig.variants, spec, pull=False)
         found = survey(setup.rig, setup.rig.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
         space, _ = derive_space(setup, spec, found, server_changes=True)
-        recorder = Recorder(FOLDER / f"{name}.jsonl", setup, found, space)
+        recorder = Recorder(landscape.FOLDER / f"{name}.jsonl", setup, found, space)
         if not recorder.lines:
             recorder.describe()
         recorder.drifts()
-        for number in range(len(PASSES)):
+        for number in range(1 + len(REPEATED)):
             recorder.sweep(number)
 
 

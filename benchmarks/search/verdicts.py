@@ -1,4 +1,4 @@
-"""How often the verdict is right, on landscapes whose true gain is known and whose noise is real."""
+"""How often the verdict is right, where the true gain is known and the noise is real."""
 
 from dataclasses import dataclass
 

@@ -13,7 +13,7 @@ _COSTLY = ("num_ctx", "num_gpu")
 
 @dataclass
 class Case:
-    """A few rounds alone would often drop a real gain of 5%, so the search's evidence counts too."""
+    """A few rounds alone often miss a real gain of 5%, so the search's evidence counts too."""
 
     knob: str
     from_search: tuple[float, float]  # the log ratio, and its standard deviation

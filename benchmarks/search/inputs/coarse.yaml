@@ -1,4 +1,4 @@
-num_batch: [32, 128, 512]
+num_batch: [64, 512]
 num_thread: auto
 quantization: auto
 flash_attention: auto
