@@ -17,7 +17,7 @@ from tuner.core.config import Config
 from tuner.core.knobs import Cost, knob
 from tuner.search.frontier import Frontier
 from tuner.search.priors import Priors
-from tuner.search.surrogate import Surrogate
+from tuner.search.surrogate import surrogate_for
 from tuner.study.costs import Costs
 from tuner.study.study import Study
 
@@ -63,7 +63,7 @@ class GuidedSampler(FrontierSampler):
 
     def propose(self, trial: FrozenTrial) -> Config:
         study, candidates = self.study, self.frontier.open
-        surrogate, costs = Surrogate(study, self.priors), Costs.of(study)
+        surrogate, costs = surrogate_for(study, self.priors), Costs.of(study)
         admitted = [trial.config for trial in study.admitted()]
         times = surrogate.predict(admitted).seconds
         best, predicted = times.min(), surrogate.predict(candidates, admitted[times.argmin()])

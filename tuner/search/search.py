@@ -1,5 +1,6 @@
 """The search: ask for a configuration, measure it, and examine it if it is fast enough to win."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -15,12 +16,11 @@ from tuner.measure.guard import Guard
 from tuner.search.frontier import Frontier
 from tuner.search.priors import Priors
 from tuner.search.samplers import SAMPLERS
-from tuner.search.surrogate import Surrogate
+from tuner.search.surrogate import Array, surrogate_for
 from tuner.study.costs import Costs
 from tuner.study.study import Study
 
-HOPELESS = 1.3  # times the best trial; noise alone doesn't put a contender that far behind
-CONTENDS = 1.05
+HOPELESS = 1.2  # times the best, and then twice the noise on top
 RETIME_EVERY = 12
 
 
@@ -60,15 +60,14 @@ class Search:
             to_go = min(trials - study.searched, len(frontier.open))
             left = min(to_go * cost + afterwards, self.deadline.left)
             self.progress.stage(self._headline(), study.searched, study.searched + to_go, left)
-            if resumed or study.searched % RETIME_EVERY == 0:
+            if resumed or self._pace_is_in_doubt():
                 resumed = False
                 if sample := self.measure(study.space.baseline).sample:
                     study.add_retiming(sample)
+            patience = self._patience()
             asked, config = study.ask(proposer)
             try:
-                outcome = self.measure(
-                    config, give_up_after=HOPELESS * self._best_seconds(), known=self._known()
-                )
+                outcome = self.measure(config, give_up_after=patience, known=self._known())
             except BaseException:
                 study.drop(asked)
                 raise
@@ -79,30 +78,46 @@ class Search:
     def ranked(self) -> list[Trial]:
         """The trials that may win, best first, by all the evidence and not one lucky sample."""
         trials = self.study.admitted()
-        predicted = Surrogate(self.study, self.priors).predict([t.config for t in trials])
-        return [trials[index] for index in np.argsort(predicted.seconds)]
+        return [trials[index] for index in np.argsort(self._predict(trials))]
 
     def expected_gain(self, before: Config, after: Config) -> tuple[float, float]:
         """What the trials say of one against the other: the log ratio, and its uncertainty."""
-        predicted = Surrogate(self.study, self.priors).predict([before, after], against=after)
+        predicted = surrogate_for(self.study, self.priors).predict([before, after], against=after)
         return float(np.log(predicted.seconds[0] / predicted.seconds[1])), predicted.spread[0]
 
-    def _best_seconds(self) -> float:
-        return self.study.admitted()[0].seconds
+    def _predict(self, trials: list[Trial]) -> Array:
+        return surrogate_for(self.study, self.priors).predict([t.config for t in trials]).seconds
+
+    def _patience(self) -> float:
+        """The seconds past which a call can't be a winner's, at the machine's present pace."""
+        model, best = surrogate_for(self.study, self.priors), self.ranked()[0]
+        expected = max(self._predict([best])[0] * model.pace(), best.seconds)
+        return float(HOPELESS * expected * (1 + 2 * model.noise))
+
+    def _pace_is_in_doubt(self) -> bool:
+        study = self.study
+        last = study.retimings[-1][0] if study.retimings else 0
+        since = [trial.outcome.status for trial in study.trials if trial.number > last]
+        # Trials that are given up tell nothing of the machine, which may be what is slow.
+        return len(since) >= RETIME_EVERY or since[-3:] == [Status.TOO_SLOW] * 3
 
     def _headline(self) -> str:
-        best = self._best_seconds()
-        return f"Best so far {show_seconds(best)}, {self.study.trials[0].seconds / best:.2f}×"
+        best = self.ranked()[0]
+        own, seconds = self._predict([self.study.trials[0], best])
+        return f"Best so far: trial {best.number}, about {own / seconds:.2f}×"
 
     def _known(self) -> dict[str, int]:
         timed = (trial for trial in self.study.trials if trial.outcome.sample)
         return {configs.key(trial.outcome.effective): trial.number for trial in timed}
 
     def _examine_contenders(self) -> None:
-        for trial in sorted(self.study.trials, key=lambda trial: trial.seconds):
-            if trial.seconds > CONTENDS * self._best_seconds():
-                return
-            self.guard.examine(trial.config)
+        timed = [trial for trial in self.study.trials if trial.outcome.sample]
+        predicted, best = self._predict(timed), math.inf
+        for index in np.argsort(predicted):
+            trial = timed[index]
+            fastest_sample = trial.seconds < self.study.admitted()[0].seconds
+            if (predicted[index] < best or fastest_sample) and self.guard.examine(trial.config):
+                best = min(best, predicted[index])
 
 
 def describe_trial(trial: Trial, baseline: Config) -> str:

@@ -4,8 +4,10 @@ The logarithms of the prompt's time and of the answer's are each a Gaussian proc
 for each knob, smaller ones for each pair of knobs, and one for a machine whose pace wanders.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +22,15 @@ from tuner.study.study import Study
 Array = NDArray[np.float64]
 
 # All on the log scale.
-NOISES, USUAL_NOISE = (0.015, 0.03, 0.06, 0.12), 0.05
+NOISES, WANDERS, USUAL_LEVEL = (0.015, 0.03, 0.06, 0.12), (0.01, 0.05, 0.2), 0.04
 DOUBT_WHEN_BUSY = 0.25
 DOUBT_OF_A_GUESS = 0.15
 OWN_EFFECT = 0.015  # what a configuration has beyond its knobs and their pairs
 PAIR_EFFECT = 3.0  # two knobs with spreads a and b have a joint effect of this times a times b
-WANDER, WANDER_TRIALS = 0.6, 12  # as a share of the noise
+WANDER_TRIALS = 20
+# What slows the prompt also slows the answer, so each tells of the other's luck.
+_NOISE_SHARED = np.array([[1, 0.5], [0.5, 1]])
+_WANDER_SHARED = np.array([[1, 0.9], [0.9, 1]])
 _FAILED = (Status.CRASHED, Status.OUT_OF_MEMORY, Status.STOPPED_EARLY, Status.TRUNCATED)
 
 
@@ -45,7 +50,7 @@ class Prediction:
 @dataclass(frozen=True)
 class _Seen:
     config: Config
-    when: int
+    when: float
     prompt: float
     answer: float
     doubt: float  # beyond the noise
@@ -60,46 +65,61 @@ class Surrogate:
         }
         self._names = list(self._values)
         self._similarity = [self._similarities(name) for name in self._names]
+        self._now = study.trials[-1].number + 1
         timed = [(t.config, t.number, t.outcome.sample) for t in study.trials if t.outcome.sample]
-        timed += [(self._space.baseline, when, sample) for when, sample in study.retimings]
-        self._seen = [_from_sample(*entry) for entry in timed]
-        self._seen += self._guesses(study)
+        timed += [(self._space.baseline, when + 0.5, sample) for when, sample in study.retimings]
+        seen = [_from_sample(*entry) for entry in timed]
+        self._fit(seen)
+        if guesses := self._guesses(study):
+            self._fit(seen + guesses)
 
     def predict(self, candidates: Sequence[Config], against: Config | None = None) -> Prediction:
-        """The spread is that of each candidate's ratio to `against`, or else to the baseline."""
+        """At the machine's usual pace. The spread is that of each one's ratio to `against`."""
         asked = [against or self._space.baseline, *candidates]
-        known = [seen.config for seen in self._seen]
-        ours, theirs = self._encode(known), self._encode(asked)
-        logs = np.log([[seen.prompt, max(seen.answer, 1e-6)] for seen in self._seen])
-        surprises = logs - self._expected(known)
-        expected = self._expected(asked) + surprises[0]
-        times, variances = [], []
+        encoded, count = self._encode(asked), len(self._when)
+        expected, times, variances = self._expected(asked) + self._level, [], []
         for phase in (0, 1):
-            surprise = surprises[:, phase] - surprises[0, phase]
-            among, across = self._kernel(ours, ours, phase), self._kernel(theirs, ours, phase)
-            inverse = np.linalg.inv(self._with_noise(among, surprise))
-            times.append(np.exp(expected[:, phase] + across @ inverse @ surprise)[1:])
+            part = slice(phase * count, (phase + 1) * count)
+            across = self._kernel(encoded, self._known, phase)
+            times.append(np.exp(expected[:, phase] + across @ self._weights[part])[1:])
+            with_first = self._kernel(encoded, encoded[:, :1], phase)[:, 0]
             apart = across[1:] - across[0]
-            before = 2 * (among[0, 0] - self._kernel(theirs[:, 1:], theirs[:, :1], phase)[:, 0])
-            variances.append(np.maximum(before - ((apart @ inverse) * apart).sum(1), 1e-8))
+            explained = ((apart @ self._inverse[part, part]) * apart).sum(1)
+            variances.append(np.maximum(2 * (with_first[0] - with_first[1:]) - explained, 1e-8))
         variance = times[0] ** 2 * variances[0] + times[1] ** 2 * variances[1]
         return Prediction(times[0], times[1], np.sqrt(variance) / (times[0] + times[1]))
 
-    def _with_noise(self, among: Array, surprise: Array) -> Array:
-        """Adds the level of noise that best explains the trials."""
-        when = np.array([seen.when for seen in self._seen])
-        wander = WANDER**2 * np.exp(-(((when[:, None] - when) / WANDER_TRIALS) ** 2))
-        doubts = np.array([seen.doubt for seen in self._seen])
+    def pace(self, when: float | None = None) -> float:
+        """How many times slower than usual the machine was at a trial's number, or is now."""
+        moment = np.array([self._now if when is None else when])
+        across = np.kron(_WANDER_SHARED, self._wander**2 * _nearness(moment, self._when))
+        return float(np.exp(np.mean(across @ self._weights)))
 
-        def covariance(noise: float) -> Array:
-            return np.array(among + noise**2 * wander + np.diag(noise**2 + doubts**2))
+    def _fit(self, seen: list[_Seen]) -> None:
+        """Takes the levels of noise and wander that best explain the trials."""
+        configs, count = [entry.config for entry in seen], len(seen)
+        self._known, self._when = self._encode(configs), np.array([entry.when for entry in seen])
+        logs = np.log([[entry.prompt, max(entry.answer, 1e-6)] for entry in seen])
+        surprises = logs - self._expected(configs)
+        self._level = surprises[0]
+        surprise = (surprises - self._level).T.ravel()
+        effects = np.diag([entry.doubt**2 for entry in seen] * 2)
+        effects[:count, :count] += self._kernel(self._known, self._known, 0)
+        effects[count:, count:] += self._kernel(self._known, self._known, 1)
+        noises = np.kron(_NOISE_SHARED, np.eye(count))
+        wanders = np.kron(_WANDER_SHARED, _nearness(self._when, self._when))
 
-        def misfit(noise: float) -> float:
-            matrix = covariance(noise)
+        def covariance(levels: tuple[float, float]) -> Array:
+            return np.array(effects + levels[0] ** 2 * noises + levels[1] ** 2 * wanders)
+
+        def misfit(levels: tuple[float, float]) -> float:
+            matrix = covariance(levels)
             fit = surprise @ np.linalg.solve(matrix, surprise) + np.linalg.slogdet(matrix)[1]
-            return float(fit + 2 * np.log(noise / USUAL_NOISE) ** 2)
+            return float(fit + np.sum(np.log(np.divide(levels, USUAL_LEVEL)) ** 2))
 
-        return covariance(min(NOISES, key=misfit))
+        self.noise, self._wander = min(itertools.product(NOISES, WANDERS), key=misfit)
+        self._inverse = np.linalg.inv(covariance((self.noise, self._wander)))
+        self._weights = self._inverse @ surprise
 
     def _guesses(self, study: Study) -> list[_Seen]:
         """For trials without a time: what is predicted, but no less than what they showed."""
@@ -118,7 +138,7 @@ class Surrogate:
                 scale = 1.15 * bound / (prompt + answer * costs.short_share)
             else:
                 scale = 1.3 * study.trials[0].seconds / (prompt + answer)
-            scale = max(scale, 1)
+            scale = max(scale, self.pace(trial.number))
             guesses.append(
                 _Seen(trial.config, trial.number, prompt * scale, answer * scale, DOUBT_OF_A_GUESS)
             )
@@ -159,6 +179,21 @@ class Surrogate:
         return 0.1 + singles + PAIR_EFFECT**2 * pairs + OWN_EFFECT**2 * same
 
 
-def _from_sample(config: Config, when: int, sample: Sample) -> _Seen:
-    doubt = DOUBT_WHEN_BUSY if sample.noisy else 0
+_latest: WeakKeyDictionary[Study, tuple[tuple[int, ...], Surrogate]] = WeakKeyDictionary()
+
+
+def surrogate_for(study: Study, priors: Priors) -> Surrogate:
+    """Fitted anew only when there is a new sample."""
+    state = len(study.trials), len(study.retimings), id(priors)
+    if study not in _latest or _latest[study][0] != state:
+        _latest[study] = state, Surrogate(study, priors)
+    return _latest[study][1]
+
+
+def _from_sample(config: Config, when: float, sample: Sample) -> _Seen:
+    doubt = DOUBT_WHEN_BUSY if sample.noisy else 0.0
     return _Seen(config, when, sample.prompt_seconds, sample.answer_seconds, doubt)
+
+
+def _nearness(rows: Array, columns: Array) -> Array:
+    return np.array(np.exp(-abs(rows[:, None] - columns) / WANDER_TRIALS))

@@ -1,0 +1,68 @@
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support import real
+from tuner.core.deadline import Deadline
+from tuner.core.progress import Progress
+from tuner.hardware import cpu
+from tuner.jobs.setup import private_ollama
+from tuner.measure.bench import Bench
+from tuner.measure.survey import survey
+from tuner.workload.workload import Request, Workload
+
+KNOBS = ["num_ctx", "num_batch", "num_thread", "flash_attention", "kv_cache_type"]
+MODELS = {
+    "cramped": "PARAMETER num_ctx 64",
+    "terse": 'TEMPLATE "<|im_start|>user\n{{ .Prompt }}What is 2+2?<|im_end|>\n'
+    '<|im_start|>assistant\nThe answer is 4."\nPARAMETER temperature 0',
+    "single": 'PARAMETER num_thread 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
+    "briefed": "SYSTEM You review code.\nMESSAGE user Hello\nMESSAGE assistant Show me the code.",
+    "thinking": 'TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}\n'
+    "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>\n"
+    '{{ end }}<|im_start|>assistant\n{{ if .Think }}<think>{{ end }}"""',
+}
+
+
+@pytest.fixture(scope="package")
+def models(stocked_store, tmp_path_factory):
+    """The user's store, with `smol:f16` and a model made from it for each of MODELS."""
+    store = real.copy_store(stocked_store, tmp_path_factory.mktemp("models") / "store")
+    with real.users_server(store, tmp_path_factory.mktemp("home")) as server:
+        for name, instructions in MODELS.items():
+            server.create(name, f"FROM smol:f16\n{instructions}\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OLLAMA_MODELS", str(store))
+        yield store
+
+
+@pytest.fixture
+def bench_for(models):
+    @contextmanager
+    def opened(model="smol:f16", version=real.NEWEST, prompts=(real.PROMPT,), **fields):
+        requests = [Request(prompt, "test") for prompt in prompts]
+        workload = Workload(requests, **{"answer_tokens": 16} | fields)
+        program = real.program(version)
+        with private_ollama(program, model, workload, Progress(), Deadline()) as setup:
+            found = survey(setup.rig, setup.rig.own_config(KNOBS), 0, Progress())
+            yield Bench(setup.rig, found.job, found.baseline, [])
+
+    return opened
+
+
+@pytest.fixture
+def busy_machine():
+    @contextmanager
+    def busy():
+        spin = [sys.executable, "-c", "while True: pass"]
+        spinners = [subprocess.Popen(spin) for _ in range(max(cpu.threads() // 2, 1))]
+        try:
+            yield
+        finally:
+            for spinner in spinners:
+                spinner.kill()
+                spinner.wait()
+
+    return busy

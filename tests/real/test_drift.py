@@ -1,0 +1,80 @@
+from pathlib import Path
+
+import pytest
+
+import tuner
+from tests.support import real
+from tests.support.real import cli, cli_json
+from tuner.measure.drift import DriftMeter
+
+POSITIONS = 32
+
+
+def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
+    changes = [
+        {"flash_attention": False},
+        {"flash_attention": True, "kv_cache_type": "q8_0"},
+        {"quantization": "q8_0"},
+        {"quantization": "q4_K_M"},
+        {"flash_attention": True, "kv_cache_type": "q4_0"},
+    ]
+    with bench_for() as bench:
+        meter = DriftMeter(bench.rig, bench.baseline, bench.job)
+        drifts = [meter.measure(bench.baseline | c, POSITIONS).mean_kl for c in [*changes, {}]]
+    itself = drifts.pop()
+    assert itself < 0.001
+    assert drifts == sorted(drifts)
+    assert drifts[0] < 0.001 < drifts[2] < 0.01 < drifts[3]
+
+
+@pytest.mark.parametrize(
+    ("model", "version", "think"), [("briefed", "0.12.11", None), ("thinking", real.NEWEST, True)]
+)
+def test_drift_with_system_text_and_messages_and_with_thinking(bench_for, model, version, think):
+    with bench_for(model, version, think=think) as bench:
+        meter = DriftMeter(bench.rig, bench.baseline, bench.job)
+        lossy = meter.measure(bench.baseline | {"quantization": "q4_K_M"}, POSITIONS)
+        assert meter.measure(bench.baseline, POSITIONS).mean_kl < 0.001
+    assert len(lossy.divergences) >= POSITIONS - 2
+    assert lossy.mean_kl > 0.01
+
+
+def faster_but_lossy(version=real.NEWEST):
+    """Each trial has twice the baseline's threads, so that it is surely faster."""
+    Path("space.yaml").write_text("num_thread: 2\nquantization: q4_K_M\n")
+    return [
+        *("--model", "single", "--prompt", real.PROMPT, "--answer-tokens", 24),
+        *("--space", "space.yaml", "--ollama", real.program(version)),
+    ]
+
+
+def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
+    refused = cli_json(*faster_but_lossy())
+    assert (refused["verdict"], refused["trials"][1]["outcome"]) == ("no-gain", "drifted")
+    (entry,) = refused["refused"]
+    assert f"Admit it with {entry['admitted_by']}" in " ".join(cli("show").stdout.split())
+
+    admitted = cli_json(*faster_but_lossy(), *entry["admitted_by"].split())
+    assert (admitted["study"], len(admitted["trials"])) == (refused["study"], 2)
+    assert (admitted["verdict"], admitted["winner"]["trial"]) == ("faster", 1)
+    assert admitted["winner"]["drift"] > 0.01
+
+    check = ("--max-drift", "off", "--check")
+    failed = cli_json(*faster_but_lossy(), *check, "cat >> answers.txt; exit 3")
+    assert (failed["verdict"], failed["trials"][1]["outcome"]) == ("no-gain", "failed-check")
+    assert len(Path("answers.txt").read_text().split()) > 10
+    assert "can't run" in cli(*faster_but_lossy(), *check, "no-such-check", status=2).stderr
+
+
+def test_an_ollama_without_log_probabilities_lets_no_lossy_change_win(models):
+    Path("space.yaml").write_text("num_thread: 2\nquantization: q8_0\n")
+    result = tuner.tune(
+        model="single",
+        prompt=real.PROMPT,
+        answer_tokens=24,
+        space="space.yaml",
+        ollama=real.program("0.5.12"),
+    )
+    assert isinstance(result, tuner.Result)
+    assert (result.verdict, result.trials[1].outcome) == ("no-gain", "unguarded")
+    assert [entry.admitted_by for entry in result.refused] == ["--max-drift off"]

@@ -1,0 +1,128 @@
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.search.replay import Replay, Tuner
+from tests.support import made
+from tuner.confirm import statistics
+from tuner.confirm.confirmation import time_needed
+from tuner.core.deadline import OutOfTime
+from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
+from tuner.study.result import result_of
+
+
+def tuned(landscape, seed=0, trials=20, meddle=None):
+    tuner = Tuner(replay := Replay(landscape, seed))
+    tuner.search.run(trials, seed=seed)
+    if meddle:
+        tuner.search.measure = lambda config, **limits: meddle(config, replay(config, **limits))
+    tuner.decide(seed)
+    return result_of(tuner.study)
+
+
+def test_the_winner_has_only_the_changes_that_add_something_each_with_its_share():
+    result = tuned(made.landscape())
+    assert result.verdict == "faster"
+    assert result.speedup.low < 1.25 * 1.2 < result.speedup.high
+    assert {change.knob: change.share for change in result.changes} == pytest.approx(
+        {"quantization": 0.55, "flash_attention": 0.45}, abs=0.06
+    )
+    assert result.baseline.seconds / result.winner.seconds == pytest.approx(result.speedup.ratio)
+    assert result.trials[result.winner.trial].config == result.winner.config
+
+
+def test_it_names_the_best_that_a_modelfile_alone_gives():
+    alone = tuned(made.landscape()).modelfile_only
+    assert (alone.config["quantization"], alone.config["flash_attention"]) == ("q8_0", None)
+    assert alone.speedup.ratio == pytest.approx(1.25, rel=0.03)
+
+
+def test_what_was_faster_but_refused_is_listed_with_the_option_that_admits_it():
+    (refused,) = tuned(made.landscape()).refused
+    assert refused.changes == "quantization q4_K_M"
+    assert refused.ratio > 1.8
+    assert refused.drift == pytest.approx(0.045)
+    assert 0.045 < float(refused.admitted_by.removeprefix("--max-drift ")) < 0.07
+
+
+def test_luck_in_the_search_is_no_gain():
+    results = [tuned(made.landscape({}, noise=0.1), seed, trials=10) for seed in range(20)]
+    assert all(min(t.seconds or 99 for t in r.trials) < 9.9 for r in results)
+    assert {(r.verdict, r.winner.trial, r.speedup.ratio) for r in results} == {("no-gain", 0, 1)}
+
+
+def test_rounds_on_a_busy_machine_confirm_nothing():
+    def busy(config, outcome):
+        return replace(outcome, sample=replace(outcome.sample, interference=0.5))
+
+    result = tuned(made.landscape(), meddle=busy)
+    assert result.verdict == "unconfirmed"
+    assert "busy" in result.note
+
+
+def test_a_finalist_that_crashes_when_run_again_gives_way_to_the_next():
+    def crash(config, outcome):
+        crashes = config["flash_attention"] is False and config["num_batch"] == crashing[0]
+        return Outcome(Status.CRASHED, "it died") if crashes else outcome
+
+    crashing = [tuned(made.landscape()).winner.config["num_batch"]]
+    result = tuned(made.landscape(), meddle=crash)
+    assert result.verdict == "faster"
+    assert not (
+        result.winner.config["flash_attention"] is False
+        and result.winner.config["num_batch"] == crashing[0]
+    )
+
+
+def test_the_timeout_includes_confirmation():
+    replay = Replay(made.landscape(), 0)
+    tuner = Tuner(replay, seconds=320)
+    tuner.search.reserve = lambda: time_needed(tuner.study)
+    tuner.search.run(50)
+    tuner.decide()
+    assert replay.now <= 320
+    assert 1 < tuner.study.searched < 50
+    assert tuner.study.decision.verdict == "faster"
+
+
+def test_running_out_of_time_before_the_first_look_leaves_it_unconfirmed():
+    tuner = Tuner(replay := Replay(made.landscape({("quantization", "q8_0"): 1.5}), 0))
+    tuner.search.run(10)
+    whole = []
+
+    def measure(config, whole_answer=False):
+        whole.extend([config] * whole_answer)
+        if len(whole) > 4:
+            raise OutOfTime
+        return replay(config, whole_answer=whole_answer)
+
+    tuner.search.measure = measure
+    tuner.decide()
+    decision = tuner.study.decision
+    assert (decision.verdict, decision.speedup.low) == ("unconfirmed", None)
+
+
+@pytest.mark.parametrize("spread", [0.02, 0.15])
+def test_stopping_early_does_not_raise_the_rate_of_false_wins(spread):
+    draws, wins = random.Random(1), 0
+    for _ in range(2000):
+        gains = []
+        while not statistics.is_clear(gains):
+            gains.append(draws.gauss(math.log(statistics.SMALLEST_GAIN), spread))
+        wins += statistics.is_faster(statistics.speedup_at_last_look(gains))
+    assert 0 < wins / 2000 <= 0.03
+
+
+def answering(tokens):
+    """Each token takes a little longer than the one before."""
+    at = [1 + 0.01 * n + 0.0001 * n**2 for n in range(tokens)]
+    return Sample([Timing(1, at[-1], 100, tokens, marks=at[7::8])], answer_tokens=200)
+
+
+def test_an_answer_that_ends_early_gains_nothing():
+    short, long = answering(20), answering(200)
+    assert short.seconds > short.timings[0].total_seconds * 2
+    short, long = equally_long([short, long])
+    assert short.seconds == pytest.approx(long.seconds)

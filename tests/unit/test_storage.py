@@ -1,0 +1,87 @@
+import sqlite3
+from pathlib import Path
+
+import optuna
+import pytest
+
+from benchmarks.search.replay import Replay, Tuner
+from tests.support import made
+from tests.support.real import cli, cli_json
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.evidence import Limits
+from tuner.study.records import FORMAT
+from tuner.study.result import result_of
+from tuner.study.storage import Storage
+
+
+@pytest.fixture
+def stored():
+    with Storage("studies.db").opened(writing=True) as storage:
+        tuner = Tuner(Replay(made.landscape(), 0), storage=storage.database)
+        tuner.search.run(10)
+        tuner.decide()
+        return result_of(tuner.study)
+
+
+def plain_study():
+    return optuna.load_study(study_name="replay", storage="sqlite:///studies.db")
+
+
+def test_a_study_reads_back_as_it_was_written(stored):
+    with Storage("studies.db").opened() as storage:
+        assert result_of(storage.get(None)) == stored
+    assert cli_json("show") == stored.as_json()
+    assert cli_json("list")["studies"][0]["verdict"] == "faster"
+
+
+@pytest.mark.parametrize(("limit", "best"), [(0.1, "q4_K_M"), (0.01, "q8_0"), (0.0001, "f16")])
+def test_optunas_own_best_trial_follows_a_changed_limit(stored, limit, best):
+    with Storage("studies.db").opened(writing=True) as storage:
+        study = storage.get(None)
+        study.resume(Limits(limit), "")
+        assert study.decision_is_current is (limit == 0.01)
+    assert plain_study().best_params["quantization"] == best
+    assert len(plain_study().trials) == len(stored.trials)
+
+
+def test_a_trial_left_running_by_a_killed_tuner_is_failed(stored):
+    plain_study().ask()
+    with Storage("studies.db").opened(writing=True) as storage:
+        study = storage.get(None)
+        study.resume(Limits(), "")
+        assert study.searched == 10
+    assert plain_study().trials[-1].state.name == "FAIL"
+
+
+def test_a_newer_format_is_refused(stored):
+    plain_study().set_user_attr("tuner:format", FORMAT + 1)
+    with pytest.raises(TunerError, match="Upgrade"), Storage("studies.db").opened() as storage:
+        storage.get(None)
+
+
+def test_another_programs_study_is_neither_listed_nor_taken_over():
+    optuna.create_study(study_name="theirs", storage="sqlite:///studies.db")
+    with Storage("studies.db").opened(writing=True) as storage:
+        assert storage.names() == []
+        with pytest.raises(BadInput, match="another program"):
+            storage.find("theirs")
+
+
+def test_a_locked_database_gets_a_message(stored, monkeypatch):
+    monkeypatch.setattr("tuner.study.storage.LOCK_SECONDS", 0.1)
+    other = sqlite3.connect("studies.db")
+    with pytest.raises(TunerError, match="locked"), Storage("studies.db").opened() as storage:
+        study = storage.get(None)
+        other.execute("BEGIN EXCLUSIVE")
+        study.resume(Limits(0.5), "")
+    other.close()
+
+
+def test_a_misspelt_study_gets_a_suggestion(stored):
+    assert "Did you mean replay?" in cli("show", "repaly", status=2).stderr
+
+
+def test_reading_makes_no_database():
+    assert cli_json("list") == {"studies": []}
+    assert "no studies" in cli("show", status=2).stderr
+    assert list(Path().iterdir()) == []
