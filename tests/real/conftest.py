@@ -16,8 +16,9 @@ from tuner.workload.workload import Request, Workload
 KNOBS = ["num_ctx", "num_batch", "num_thread", "flash_attention", "kv_cache_type"]
 MODELS = {
     "cramped": "PARAMETER num_ctx 64",
-    "terse": 'TEMPLATE "<|im_start|>user\n{{ .Prompt }}What is 2+2?<|im_end|>\n'
-    '<|im_start|>assistant\nThe answer is 4."\nPARAMETER temperature 0',
+    "terse": 'TEMPLATE "{{ .Prompt }}'
+    + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4
+    + '<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello"\nPARAMETER temperature 0',
     "single": 'PARAMETER num_thread 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
     "briefed": "SYSTEM You review code.\nMESSAGE user Hello\nMESSAGE assistant Show me the code.",
     "thinking": 'TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}\n'

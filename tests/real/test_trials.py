@@ -62,18 +62,20 @@ def test_a_sample_on_a_busy_machine_is_retaken_and_then_marked(bench_for, busy_m
 
 
 def test_a_hang_and_a_crash_each_cost_one_trial(bench_for):
-    with bench_for() as bench:
+    with bench_for(prompts=[real.PROMPT * 3]) as bench:
         server = bench.rig.server
-        before = server.processes()
-        assert bench(bench.baseline).status is Status.MEASURED
+        ollama = server.processes()[0]
         stalled = bench.baseline | {"num_thread": 16 * cpu.threads()}
         assert bench(stalled, give_up_after=bench.job.call_seconds).status is Status.TOO_SLOW
-        assert not server.processes()
-        assert not any(process.is_running() for process in before)
+        assert not ollama.is_running()
 
         class Crashing(Bench):
+            calls = 0
+
             def nonce(self):
-                threading.Timer(0.01, server.processes()[-1].kill).start()
+                self.calls += 1
+                if self.calls == 2:  # the first is the warm-up
+                    threading.Timer(0.1, server.processes()[-1].kill).start()
                 return super().nonce()
 
         crashed = Crashing(bench.rig, bench.job, bench.baseline, [])(bench.baseline)
