@@ -23,10 +23,10 @@ def allowed() -> list[int]:
     return list(range(psutil.cpu_count() or 1))
 
 
-def quota() -> tuple[float, Path] | None:
-    """The tightest cgroup limit above this process, in processors, and the group that sets it."""
+def quota(pid: int | str = "self") -> tuple[float, Path] | None:
+    """The tightest cgroup limit above a process, in processors, and the group that sets it."""
     limits = []
-    for line in _read(Path("/proc/self/cgroup")).splitlines():
+    for line in _read(Path(f"/proc/{pid}/cgroup")).splitlines():
         if line.startswith("0::"):
             own = Path(line.removeprefix("0::").lstrip("/"))
             for group in (own, *own.parents):
