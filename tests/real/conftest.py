@@ -19,7 +19,8 @@ MODELS = {
     "terse": 'TEMPLATE "{{ .Prompt }}'
     + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4
     + '<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello"\nPARAMETER temperature 0',
-    "single": 'PARAMETER num_thread 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
+    "single": "PARAMETER num_thread 1",
+    "slow": 'PARAMETER num_batch 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
     "briefed": "SYSTEM You review code.\nMESSAGE user Hello\nMESSAGE assistant Show me the code.",
     "thinking": 'TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}\n'
     "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>\n"

@@ -40,10 +40,10 @@ def test_drift_with_system_text_and_messages_and_with_thinking(bench_for, model,
 
 
 def faster_but_lossy(version=real.NEWEST):
-    """Each trial has twice the baseline's threads, so that it is surely faster."""
-    Path("space.yaml").write_text("num_thread: 2\nquantization: q4_K_M\n")
+    """The baseline reads its prompt one token at a time, so the one trial is surely faster."""
+    Path("space.yaml").write_text("num_batch: 64\nquantization: q4_K_M\n")
     return [
-        *("--model", "single", "--prompt", real.PROMPT, "--answer-tokens", 24),
+        *("--model", "slow", "--prompt", real.SHORT_PROMPT, "--answer-tokens", 8),
         *("--space", "space.yaml", "--ollama", real.program(version)),
     ]
 
@@ -67,11 +67,11 @@ def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
 
 
 def test_an_ollama_without_log_probabilities_lets_no_lossy_change_win(models):
-    Path("space.yaml").write_text("num_thread: 2\nquantization: q8_0\n")
+    Path("space.yaml").write_text("num_batch: 64\nquantization: q8_0\n")
     result = tuner.tune(
-        model="single",
-        prompt=real.PROMPT,
-        answer_tokens=24,
+        model="slow",
+        prompt=real.SHORT_PROMPT,
+        answer_tokens=8,
         space="space.yaml",
         ollama=real.program("0.5.12"),
     )

@@ -21,18 +21,18 @@ from tuner.jobs.options import Options
 from tuner.jobs.tune import run
 from tuner.ollama.store import Store
 
-SPACE = "num_thread: [1, 2]\nnum_batch: 64\nquantization: q8_0\nflash_attention: false\n"
+SPACE = "num_batch: [1, 64]\nquantization: q8_0\nflash_attention: false\n"
 
 
 @pytest.fixture(scope="module")
 def study(models, ollama, tmp_path_factory):
-    """A finished study of a model that uses one thread where it could use two."""
+    """A finished study of a model that reads its prompt one token at a time."""
     folder = tmp_path_factory.mktemp("my études")
     (folder / "space.yaml").write_text(SPACE)
-    (folder / "call.txt").write_text(real.PROMPT)
+    (folder / "call.txt").write_text(real.SHORT_PROMPT)
     storage = ("--storage", folder / "studies.db")
     arguments = [
-        *("--model", "single", "--prompt-file", folder / "call.txt", "--answer-tokens", 16),
+        *("--model", "slow", "--prompt-file", folder / "call.txt", "--answer-tokens", 8),
         *("--space", folder / "space.yaml", "--ollama", ollama, "--out", folder / "out", *storage),
     ]
     before = real.snapshot(models)
@@ -45,13 +45,13 @@ def study(models, ollama, tmp_path_factory):
 def test_the_gain_is_found_and_confirmed(study):
     result = study.result
     assert result["verdict"] == "faster"
-    assert result["winner"]["config"]["num_thread"] == 2
+    assert result["winner"]["config"]["num_batch"] == 64
     assert 1.02 < result["speedup"]["low"] < result["speedup"]["ratio"] < result["speedup"]["high"]
     assert 0 < result["winner"]["drift"] < 0.01
     assert result["trials"][0]["config"] == result["baseline"]["config"]
     assert cli_json("show", *study.storage) == result
     screen = cli("show", "--trials", *study.storage).stdout
-    assert "ollama create single-tuned -f" in screen
+    assert "ollama create slow-tuned -f" in screen
     assert "OLLAMA_FLASH_ATTENTION=0 ollama serve" in screen
     assert result["study"] in cli("list", *study.storage).stdout
 
@@ -108,11 +108,11 @@ def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, model
         server.create("exported", cli("export", *study.storage).stdout)
         assert server.post("/api/generate", model="tuned", prompt="Hi", stream=False)["done"]
         assert "BatchSize:64 FlashAttention:Disabled" in server.server.log()
-    own, tuned, exported = map(Store(store).find, ("single", "tuned", "exported"))
+    own, tuned, exported = map(Store(store).find, ("slow", "tuned", "exported"))
     assert tuned.digest == exported.digest
     assert tuned.weights.digest[7:19] in (out / "Modelfile").read_text()
     assert tuned.header.quantization == "q8_0"
-    assert tuned.parameters == own.parameters | {"num_thread": 2, "num_batch": 64}
+    assert tuned.parameters == own.parameters | {"num_batch": 64}
     for kind in ("template", "system"):
         assert tuned.of_kind(kind)[0].text() == own.of_kind(kind)[0].text()
 
@@ -160,11 +160,12 @@ def test_a_stopped_tuner_leaves_no_process_and_keeps_its_trials(models, ollama, 
         while len(family := psutil.Process(tune.pid).children(recursive=True)) < 3:
             time.sleep(0.02)
         os.kill(tune.pid, how)
-        printed, _ = tune.communicate()
+        printed, told = tune.communicate()
     _, alive = psutil.wait_procs(family, timeout=5)
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
     if how == signal.SIGINT:
-        assert (tune.returncode, json.loads(printed)["verdict"]) == (130, "unconfirmed")
+        assert tune.returncode == 130, told
+        assert json.loads(printed)["verdict"] == "unconfirmed"
     assert len(cli_json("show")["trials"]) >= 2
     resumed = cli_json(*arguments, "--timeout", "8s")
     assert resumed["study"] == cli_json("list")["studies"][0]["study"]

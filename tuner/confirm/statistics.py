@@ -50,7 +50,8 @@ def is_clear(gains: Sequence[float]) -> bool:
     speedup = speedup_at_last_look(gains)
     if is_faster(speedup):
         assert speedup.high
-        return rounds >= ENOUGH_ROUNDS or speedup.high / speedup.ratio < NARROW
+        narrow = max(NARROW, speedup.ratio**0.25)  # a large gain needs less precision
+        return rounds >= ENOUGH_ROUNDS or speedup.high / speedup.ratio < narrow
     mean, error = mean_and_error(gains)
     futile = rounds >= 5 and mean + 1.5 * error < math.log(WORTH_MORE_ROUNDS)
     return futile or rounds == max(LOOKS)

@@ -116,7 +116,7 @@ class Study:
     def append(self, config: Config, outcome: Outcome, *, searched: bool = False) -> Trial:
         with warnings.catch_warnings(action="ignore"):
             values = {name: config[name] for name in self.distributions}
-            sampler = optuna.samplers.PartialFixedSampler(values, self.optuna.sampler)
+            sampler = optuna.samplers.PartialFixedSampler(values, optuna.samplers.RandomSampler())
         return self.tell(self.ask(sampler)[0], outcome, searched=searched)
 
     def add_retiming(self, sample: Sample) -> None:
