@@ -1,10 +1,31 @@
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from tuner.cli.shared import storage_option, study_argument
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, TunerError
 from tuner.core.files import require_writable, write_bytes
+
+FORMATS = (
+    "modelfile",
+    "env",
+    "systemd",
+    "compose",
+    "launchd",
+    "powershell",
+    "python",
+    "json",
+    "csv",
+)
+
+trial_option = click.option(
+    "--trial", type=int, metavar="N", help="Any measured trial, in place of the winner."
+)
+output_path = click.Path(dir_okay=False, path_type=Path)
+force_option = click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 
 
 @click.command("export")
@@ -13,40 +34,52 @@ from tuner.core.files import require_writable, write_bytes
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["modelfile", "env"]),
+    type=click.Choice(FORMATS, case_sensitive=False),
     default="modelfile",
     show_default=True,
 )
-@click.option("--trial", type=int, metavar="N", help="Any measured trial, in place of the winner.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE")
-@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@trial_option
+@click.option("-o", "--output", type=output_path, metavar="FILE", help="Default: standard output.")
+@force_option
 def command(
     study: str | None, storage: str, form: str, trial: int | None, output: Path | None, force: bool
 ) -> None:
-    """Print the winner as a Modelfile, or its server settings.
+    """Print the winner as a Modelfile, server settings, a call or data.
+
+    Each form says how to install and undo it. csv holds all trials.
 
     \b
     Example:
       tune export --trial 12 -o Modelfile
+      tune export --format systemd
     """
-    from tuner.export.folder import env_file
-    from tuner.export.handover import Handover
-    from tuner.export.modelfile import modelfile
+    from tuner.export.formats import export
     from tuner.report.console import ConsoleProgress
     from tuner.study.storage import Storage
 
     if output:
-        require_writable(output.parent, "-o")
-        if output.exists() and not force:
-            raise BadInput(f"{output} exists. Add --force to replace it, or name another file.")
-    with Storage(storage).opened() as opened:
-        handover = Handover.of(opened.get(study), trial)
-        folder = output.parent if output else Path(handover.study.out or "tuned")
-        if form == "env":
-            text = env_file(handover)
-        else:
-            text = modelfile(handover, folder, ConsoleProgress(), relative=bool(output))
-    if output:
-        write_bytes(output, text.encode())
-    else:
+        require_free(output, force, Storage(storage).path)
+    with Storage(storage).opened() as opened, writing():
+        text = export(opened.get(study), form, trial, output and output.parent, ConsoleProgress())
+        if output:
+            write_bytes(output, text.encode())
+    if not output:
         click.echo(text.encode(), nl=False)
+
+
+def require_free(output: Path, force: bool, storage: Path | None) -> None:
+    require_writable(output.parent, "-o")
+    if os.path.lexists(output) and not output.is_file():
+        raise BadInput(f"{output} is not a plain file. Name another with -o.")
+    if storage and output.resolve() == storage.resolve():
+        raise BadInput(f"{output} holds the studies. Name another file with -o.")
+    if output.exists() and not force:
+        raise BadInput(f"{output} exists. Add --force to replace it, or name another file.")
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TunerError(f"Can't write the file: {error}. Name another place with -o.") from error

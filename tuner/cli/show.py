@@ -1,7 +1,6 @@
 import click
 
 from tuner.cli.shared import json_option, print_json, storage_option, study_argument
-from tuner.core.files import DEFAULT_STORAGE
 
 
 @click.command("show")
@@ -21,6 +20,7 @@ def command(study: str | None, storage: str, trials: bool, as_json: bool) -> Non
 
 def print_result(place: str, name: str | None, as_json: bool, *, with_trials: bool = False) -> None:
     from tuner.export.handover import Handover
+    from tuner.export.steps import after_tuning
     from tuner.report import screen
     from tuner.study.result import result_of
     from tuner.study.storage import Storage
@@ -31,9 +31,5 @@ def print_result(place: str, name: str | None, as_json: bool, *, with_trials: bo
         if as_json:
             print_json(result.as_json())
             return
-        handover = Handover.of(study)
-        where = "" if place == DEFAULT_STORAGE else str(storage)
-        parts = screen.result_screen(
-            study, result, handover.model_name, handover.new_variables, where
-        )
+        parts = screen.result_screen(study, result, after_tuning(Handover.of(study), storage))
         screen.show([screen.trials_table(study), *parts] if with_trials else parts)

@@ -8,6 +8,7 @@ from pathlib import Path
 from tuner.core.errors import BadInput
 from tuner.core.files import require_writable, write_bytes
 from tuner.core.progress import Progress
+from tuner.export.env import env_file
 from tuner.export.handover import Handover
 from tuner.export.modelfile import modelfile
 
@@ -32,17 +33,13 @@ def write_folder(handover: Handover, folder: Path, progress: Progress) -> None:
     require_ours(folder)
     files = {
         MODELFILE: modelfile(handover, folder, progress, relative=True).encode(),
-        VARIABLES: env_file(handover).encode(),
+        VARIABLES: env_file(handover, progress).encode(),
     }
     # First, so that a file is known as ours even if the tuner is killed right after writing it.
     hashes = sorted({*_ledger(folder), *map(_hash, files.values())})
     write_bytes(folder / _LEDGER, json.dumps(hashes).encode())
     for name, data in files.items():
         write_bytes(folder / name, data)
-
-
-def env_file(handover: Handover) -> str:
-    return "".join(f"{name}={value}\n" for name, value in handover.variables.items())
 
 
 def _ledger(folder: Path) -> list[str]:

@@ -1,16 +1,22 @@
 """One trial, as the user needs it: a model to create, and variables for their server."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
 
 from tuner.core import config as configs
 from tuner.core.config import Value
 from tuner.core.decision import Verdict
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Trial
+from tuner.core.progress import Progress
 from tuner.study.identity import slug
-from tuner.study.records import Recipe
+from tuner.study.records import Recipe, WeightsFile
 from tuner.study.result import decision_of
 from tuner.study.study import Study
+
+EVERY_MODEL = "Server settings affect every model that the server runs."
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,18 @@ class Handover:
         }
 
     @property
+    def is_winner(self) -> bool:
+        return self.trial.number == decision_of(self.study).winner
+
+    @property
+    def changes_anything(self) -> bool:
+        return self.trial.config != self.study.record.own
+
+    @property
+    def has_own_weights(self) -> bool:
+        return self.trial.config["quantization"] == self.study.record.own["quantization"]
+
+    @property
     def new_variables(self) -> dict[str, str]:
         return configs.server_variables(configs.changes(self.trial.config, self.study.record.own))
 
@@ -56,14 +74,17 @@ class Handover:
     @property
     def model_name(self) -> str:
         """A suggestion for `ollama create`."""
-        label = self.study.record.model.replace("\\", "/").rstrip("/").rpartition("/")[2]
+        path = PureWindowsPath(self.study.record.model)  # takes both kinds of slash
+        label = path.name
+        if (own := self.recipe.modelfile) and label.lower() == "modelfile":
+            label = PureWindowsPath(own.path).parent.name
         return f"{slug(label.removesuffix(':latest').removesuffix('.gguf'))}-tuned"
 
     @property
     def claim(self) -> str:
         """What was measured for this trial, in a sentence."""
         decision, outcome = decision_of(self.study), self.trial.outcome
-        if self.trial.number != decision.winner:
+        if not self.is_winner:
             refused = f" It was refused: {outcome.reason}." if outcome.reason else ""
             return f"Trial {self.trial.number}, which is not the winner.{refused}"
         speedup = decision.speedup
@@ -71,5 +92,60 @@ class Handover:
             interval = f"95% interval {speedup.low:.2f} to {speedup.high:.2f}"
             return f"Measured {speedup.ratio:.2f} times as fast as before ({interval})."
         if decision.verdict is Verdict.NO_GAIN:
+            if self.changes_anything:
+                return "Your own settings, with a context that holds the workload."
             return "Your own settings: nothing was measurably faster."
         return "The best found so far. Its gain is unconfirmed."
+
+    @property
+    def header(self) -> list[str]:
+        record = self.study.record
+        return [
+            self.claim,
+            f"For {record.model}, in the study {self.study.name}.",
+            f"On {record.machine.describe()}, with Ollama {record.ollama_version}.",
+        ]
+
+    @property
+    def server_needs(self) -> list[str]:
+        """For the header of a file that can't set the variables itself."""
+        settings = " ".join(f"{name}={value}" for name, value in self.variables.items())
+        return [f"Needs a server that runs with {settings}", EVERY_MODEL] if settings else []
+
+    def plain_variables(self, progress: Progress) -> dict[str, str]:
+        """Those that every file of settings can hold. The user is told of any other."""
+        plain = {}
+        for name, value in self.variables.items():
+            if _is_plain(name, value):
+                plain[name] = value
+            else:
+                progress.warn(
+                    f"{name!r} is left out: a line break or control character in a value, or an "
+                    "odd name, is not safe in a file of settings. Keep setting it as you do now."
+                )
+        return plain
+
+    def weights(self, file: WeightsFile, *folders: Path) -> Path:
+        """Where the weights that were timed are now."""
+        copies = [folder / copy_name(file) for folder in (Path(self.study.out), *folders)]
+        for place in (Path(file.path), *copies):
+            if place.is_file() and place.stat().st_size == file.size:
+                return place
+        raise TunerError(
+            f"The weights of this trial are gone from {file.path}. Run the study's command again "
+            "to build them, or pull the model again."
+        )
+
+
+def copy_name(file: WeightsFile) -> str:
+    return f"weights-{file.digest.removeprefix('sha256:')[:12]}.gguf"
+
+
+def comments(lines: Iterable[str], mark: str = "#") -> str:
+    """No text can get out of these, by a line break or by a backslash that joins lines."""
+    flat = ("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "".join(f"{mark} {line}".rstrip(" \\") + "\n" for line in flat)
+
+
+def _is_plain(name: str, value: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)) and value.isprintable()

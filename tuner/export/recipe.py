@@ -3,7 +3,7 @@
 from tuner.core.cache import cache_dir
 from tuner.ollama.instructions import instructions_of
 from tuner.ollama.model import FILE_KINDS, Model
-from tuner.study.records import Recipe, WeightsFile
+from tuner.study.records import Recipe, UsersModelfile, WeightsFile
 
 _KEYWORDS = {"adapter": "ADAPTER", "draft": "DRAFT"}  # weights and projectors are FROM lines
 
@@ -20,4 +20,20 @@ def recipe_of(model: Model) -> Recipe:
         for kind in FILE_KINDS
         for layer in model.of_kind(kind)
     ]
-    return Recipe(model.digest, model.tag, files, instructions_of(model), model.parameters)
+    return Recipe(
+        model.digest, model.tag, files, instructions_of(model), model.parameters, _modelfile(model)
+    )
+
+
+def _modelfile(model: Model) -> UsersModelfile | None:
+    if not (origin := model.origin):
+        return None
+    parent = origin.parent
+    return UsersModelfile(
+        str(origin.path),
+        origin.text,
+        origin.stamps,
+        other_weights=model.weights.digest != origin.weights,
+        parent=parent.tag if parent else None,
+        parent_digest=parent.digest if parent else None,
+    )

@@ -1,13 +1,14 @@
 """Between a model's text layers and the Modelfile instructions that make them."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.progress import Progress
 from tuner.ollama.model import Layer, Model
-from tuner.ollama.modelfile import Instruction, Located
+from tuner.ollama.modelfile import Instruction, Located, doubt
 
 _WHOLE = "num_ctx num_batch num_gpu main_gpu num_thread draft_num_predict num_keep seed num_predict"
 _FRACTIONS = "top_p min_p typical_p temperature repeat_penalty presence_penalty frequency_penalty"
@@ -21,7 +22,13 @@ RETIRED_PARAMETERS = (
     *("penalize_newline", "low_vram", "f16_kv", "logits_all", "vocab_only", "use_mlock"),
     *("mirostat", "mirostat_tau", "mirostat_eta"),
 )
-_IN_CONFIG = ("renderer", "parser", "requires")
+IN_CONFIG = ("renderer", "parser", "requires")
+# Python would also take 1_000, nan and other scripts' digits.
+_SPELLINGS = {
+    int: (r"[+-]?[0-9]{1,18}", "a whole number"),
+    float: (r"[+-]?([0-9]{1,30}\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,2})?", "a number"),
+    bool: (r"true|t|1|false|f|0", "true or false"),
+}
 
 
 def parameter_value(name: str, text: str) -> Any:
@@ -29,15 +36,20 @@ def parameter_value(name: str, text: str) -> Any:
     if name not in PARAMETER_TYPES:
         raise ValueError(f"Ollama has no parameter {name}.{did_you_mean(name, PARAMETER_TYPES)}")
     kind = PARAMETER_TYPES[name]
-    try:
-        if kind is bool:
-            return {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}[
-                text.lower()
-            ]
-        return kind(text)
-    except (ValueError, KeyError):
-        wanted = {int: "a whole number", float: "a number", bool: "true or false"}[kind]
-        raise ValueError(f"{name} takes {wanted}, not {text!r}.") from None
+    if kind is str:
+        return text
+    pattern, wanted = _SPELLINGS[kind]
+    if not re.fullmatch(pattern, text.strip(), re.IGNORECASE):
+        raise ValueError(f"{name} takes {wanted}, not {text!r}.")
+    return text.strip()[0] in "tT1" if kind is bool else kind(text)
+
+
+def without_comment(instruction: Instruction) -> tuple[str, str]:
+    """A number and the comment after it, which Ollama refuses. Free text keeps its #."""
+    if instruction.keyword != "PARAMETER" or instruction.name == "stop":
+        return instruction.value, ""
+    value, mark, comment = instruction.value.partition("#")
+    return value.strip(), mark + comment
 
 
 def parameter_lines(name: str, value: object) -> list[Instruction]:
@@ -50,7 +62,7 @@ def parameter_lines(name: str, value: object) -> list[Instruction]:
 def instructions_of(model: Model) -> list[Instruction]:
     """All that a Modelfile needs to give this model again, bar its files."""
     found = [Instruction(x.kind.upper(), x.text()) for x in model.of_kind("template", "system")]
-    found += [Instruction(n.upper(), model.config[n]) for n in _IN_CONFIG if model.config.get(n)]
+    found += [Instruction(n.upper(), model.config[n]) for n in IN_CONFIG if model.config.get(n)]
     for name, value in model.parameters.items():
         if name in PARAMETER_TYPES:  # a retired one would now be dropped or refused
             found += parameter_lines(name, value)
@@ -60,46 +72,48 @@ def instructions_of(model: Model) -> list[Instruction]:
 
 
 def apply_instructions(
-    base: Model, located: Sequence[Located], source: str, progress: Progress
+    base: Model, text: str, located: Sequence[Located], source: str, progress: Progress
 ) -> Model:
-    """What `ollama create` makes of these text instructions on top of `base`."""
+    """What `ollama create` makes of a Modelfile's text instructions on top of `base`."""
     texts: dict[str, str] = {}
     parameters: dict[str, Any] = {}
-    config, messages, licences = dict(base.config), [], []
+    messages, licences = [], []
     for item in located:
         kind, value = item.instruction.keyword.lower(), item.instruction.value
+        where = f"{source}, line {item.line}"
+        if without_comment(item.instruction)[1]:
+            progress.warn(f"{where}: Ollama allows no comment after a value. Read without it.")
+        elif words := doubt(text, item):
+            progress.warn(f"{where}: {words}.")
         if kind == "parameter":
-            _add_parameter(parameters, item.instruction, f"{source}, line {item.line}", progress)
+            _add_parameter(parameters, item.instruction, where, progress)
         elif kind == "message":
             messages.append({"role": item.instruction.name, "content": value})
         elif kind == "license":
             licences.append(Layer.holding(kind, value.encode()))
-        elif kind in _IN_CONFIG:
-            config[kind] = value
-        elif kind in ("template", "system") and value:
+        elif kind in ("template", "system", *IN_CONFIG):
             texts[kind] = value
+    texts = {kind: value for kind, value in texts.items() if value}  # an empty one unsets nothing
+    config = base.config | {kind: texts.pop(kind) for kind in IN_CONFIG if kind in texts}
     if parameters:
         texts["params"] = json.dumps(base.parameters | parameters, sort_keys=True)
     if messages:
         texts["messages"] = json.dumps(messages)
     kept = [layer for layer in base.layers if layer.kind not in texts]
-    added = [Layer.holding(kind, text.encode()) for kind, text in texts.items()]
+    added = [Layer.holding(kind, value.encode()) for kind, value in texts.items()]
     return Model(source, config, kept + added + licences)
 
 
 def _add_parameter(
     parameters: dict[str, Any], instruction: Instruction, where: str, progress: Progress
 ) -> None:
-    name, text = instruction.name, instruction.value
+    name = instruction.name
     if name in RETIRED_PARAMETERS:
         progress.warn(f"{where}: Ollama no longer has {name}, so it is left out.")
     elif name == "stop":
-        parameters.setdefault(name, []).append(text)
+        parameters.setdefault(name, []).append(instruction.value)
     else:
-        if "#" in text:
-            progress.warn(f"{where}: Ollama allows no comment after a value. Read without it.")
-            text = text.partition("#")[0].strip()
         try:
-            parameters[name] = parameter_value(name, text)
+            parameters[name] = parameter_value(name, without_comment(instruction)[0])
         except ValueError as error:
             raise BadInput(f"{where}: {error}") from None

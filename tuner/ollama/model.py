@@ -70,11 +70,23 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The user's Modelfile, from which a model was read."""
+
+    path: Path
+    text: str = field(repr=False)
+    stamps: dict[str, str]  # of each file that it names, by its spelling there
+    weights: str  # the digest of those that it names
+    parent: "Model | None"  # what FROM names, if that is a stored model
+
+
+@dataclass(frozen=True)
 class Model:
     label: str
     config: dict[str, Any]
     layers: list[Layer]
     tag: str | None = None  # its name in the user's store, if it is there just like this
+    origin: Origin | None = None
 
     def of_kind(self, *kinds: str) -> list[Layer]:
         return [layer for layer in self.layers if layer.kind in kinds]
@@ -109,5 +121,8 @@ class Model:
         """This model's template, system text, parameters and attachments, on other weights."""
         layers = [other.weights if layer == self.weights else layer for layer in self.layers]
         config = self.config | {"file_type": other.header.quantization.upper()}
-        variant = Model(other.label, config, layers)
+        origin = self.origin
+        if origin and origin.parent:
+            origin = replace(origin, parent=origin.parent.with_weights_of(other))
+        variant = Model(other.label, config, layers, origin=origin)
         return replace(variant, tag=other.tag) if variant.digest == other.digest else variant

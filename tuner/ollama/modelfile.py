@@ -1,6 +1,7 @@
 """Modelfile text, read and written by Ollama's own rules."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 from tuner.core.errors import BadInput, did_you_mean
@@ -9,6 +10,7 @@ KEYWORDS = (
     *("FROM", "ADAPTER", "DRAFT", "TEMPLATE", "SYSTEM", "RENDERER", "PARSER", "REQUIRES"),
     *("PARAMETER", "LICENSE", "MESSAGE"),
 )
+FILE_KEYWORDS = KEYWORDS[:3]
 ROLES = ("system", "user", "assistant")
 _GAP = re.compile(r"(?:[ \t\r\n]+|#[^\r\n]*)*+")
 _KEYWORD = re.compile(r"([A-Za-z]+)[ \t]")
@@ -35,7 +37,7 @@ def parse(text: str, source: str) -> list[Located]:
     found = []
     position, line, counted = 0, 1, 0
     while (position := _end(_GAP, text, position)) < len(text):
-        line += text.count("\n", counted, position)
+        line += len(re.findall(r"\r\n?|\n", text[counted:position]))
         counted = position
         try:
             instruction, position = _instruction(text, position)
@@ -52,7 +54,10 @@ def write(instruction: Instruction) -> tuple[str, bool]:
     head = f"{instruction.keyword} {instruction.name}".rstrip()
     value = instruction.value
     bare = [value] if re.fullmatch(r"[\w./:@+-]+", value) else []
-    for body in (*bare, f'"{value}"', f'"""{value}"""'):
+    quoted = [f'"{value}"', f'"""{value}"""']
+    # Ollama reads either form, but people expect three quotes where there are lines or quotes.
+    quoted = quoted[::-1] if re.search(r'["\r\n]', value) else quoted
+    for body in (*bare, *quoted) if value == _printable(value) else ():
         text = f"{head} {body}"
         try:
             if _instruction(text, 0) == (instruction, len(text)):
@@ -61,8 +66,19 @@ def write(instruction: Instruction) -> tuple[str, bool]:
             continue
     # There are no escapes. A third quote would end the value and let the rest be instructions.
     harmless = re.sub(r'"{3,}(?=[ \t]*(?:[\r\n]|\Z))', '""', _printable(value))
-    harmless = re.sub(r'\A"*(?=[ \t]*[\r\n])', "", harmless)
     return f'{head} """{harmless}"""', False
+
+
+def doubt(text: str, item: Located) -> str:
+    """How Ollama will read a line otherwise than its author probably meant, or nothing."""
+    raw, value = text[item.start : item.end].rstrip(" \t"), item.instruction.value
+    if re.match(r'[^"\r\n]*("{3}|")[^"\r\n]+\1[ \t]+#', raw) and re.search(r"[\r\n]", raw):
+        return "the comment keeps the quote open, so the lines after it become part of the value"
+    if raw.endswith('"""') and value.endswith('""') and raw.count('"""') == 1:
+        return "the value opens with one quote and closes with three, so two stay in its text"
+    if not raw.endswith('"') and re.search(r"[ \t]#[ \t]", value):
+        return "Ollama has no comments after a value, so the # and the rest are part of its text"
+    return ""
 
 
 def _instruction(text: str, position: int) -> tuple[Instruction, int]:
@@ -90,7 +106,7 @@ def _value(text: str, position: int) -> tuple[str, int]:
     lines: list[str] = []
     quotes = None
     for match in _LINE.finditer(text, position):
-        line = _printable(match[1])
+        line = "".join(c for c in match[1] if _printable(c) or _too_new(c))
         if quotes is None:
             line = line.lstrip(" \t")
             quotes = next(mark for mark in ('"""', '"', "") if line.startswith(mark))
@@ -98,11 +114,19 @@ def _value(text: str, position: int) -> tuple[str, int]:
         if line.rstrip(" \t").endswith(quotes):
             return "".join(lines) + line.rstrip(" \t").removesuffix(quotes), match.end(1)
         lines.append(line + match[2])
-    raise ValueError("the quote that opens here is never closed at the end of a line.")
+    raise ValueError(
+        "the quote that opens here is never closed. The closing quote must end its line, "
+        "with no comment after it."
+    )
 
 
 def _printable(text: str) -> str:
     return "".join(c for c in text if c.isprintable() or c in "\t\r\n")
+
+
+def _too_new(character: str) -> bool:
+    """Ollama's tables are newer than some Pythons', and know their unassigned emoji."""
+    return unicodedata.category(character) == "Cn" and "\U0001f000" <= character < "\U0001fb00"
 
 
 def _end(pattern: re.Pattern[str], text: str, position: int) -> int:

@@ -1,5 +1,6 @@
 """From whatever `--model` names, or from nothing, to a model."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,25 +10,38 @@ from tuner.core.files import read_text
 from tuner.ollama import gguf, modelfile
 from tuner.ollama.installation import loaded_models
 from tuner.ollama.instructions import apply_instructions
-from tuner.ollama.model import Layer, Model
+from tuner.ollama.model import Layer, Model, Origin
 from tuner.ollama.starter import starter_model
 from tuner.ollama.store import Store
 from tuner.ollama.workshop import Workshop
 
-_FILE_KEYWORDS = ("FROM", "ADAPTER", "DRAFT")
+STARTER = "(starter)"  # the source of a study that named no model and found none
 
 
 def resolve_model(source: str | Path | None, store: Store, workshop: Workshop) -> Model:
+    if source == STARTER:
+        return _starter(workshop)
     model = _default(store, workshop) if source is None else _named(str(source), store, workshop)
     if not model.header.generates_text:
         raise BadInput(f"{model.label} doesn't generate text. Name one that does with --model.")
     return model
 
 
+def beside(modelfile_folder: Path, value: str) -> Path:
+    """Where Ollama looks for a path in a Modelfile. It follows no link to resolve `..`."""
+    return Path(os.path.abspath(modelfile_folder / os.path.expanduser(value)))  # noqa: PTH100, PTH111
+
+
+def stamp(path: Path) -> str:
+    """Changes when a file or a folder's weights do, and is empty when they are gone."""
+    parts = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
+    return " ".join(f"{p.stat().st_size}@{p.stat().st_mtime_ns}" for p in parts if p.exists())
+
+
 def _named(source: str, store: Store, workshop: Workshop) -> Model:
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - pathlib raises for an unknown user
     stored = store.find(source)
-    if stored or not source or not path.exists():
+    if stored or not source or not os.path.exists(path):  # noqa: PTH110 - nor for a long name
         return stored or _unknown(source, store)
     if path.is_dir() and (path / "Modelfile").is_file() and not (path / "config.json").exists():
         path /= "Modelfile"
@@ -41,6 +55,10 @@ def _default(store: Store, workshop: Workshop) -> Model:
         workshop.progress.note(f"Tuning {model.label}, {why}. Name another with --model.")
         return model
     workshop.progress.note("Ollama has no text model here, so this tunes a small one.")
+    return _starter(workshop)
+
+
+def _starter(workshop: Workshop) -> Model:
     model = starter_model(workshop)
     return replace(model, label=model.label.removeprefix("starter/"))
 
@@ -76,22 +94,26 @@ def _imported(files: list[tuple[str, Path]], workshop: Workshop) -> Model:
 
 
 def _from_modelfile(path: Path, store: Store, workshop: Workshop) -> Model:
-    located = modelfile.parse(read_text(path, "Modelfile"), str(path))
-    parent, files = None, []
+    text = read_text(path, "Modelfile")
+    located = modelfile.parse(text, str(path))
+    parent, files, stamps = None, [], {}
     for item in located:
         keyword, value = item.instruction.keyword, item.instruction.value
-        if keyword not in _FILE_KEYWORDS:
+        if keyword not in modelfile.FILE_KEYWORDS:
             continue
-        file = path.parent / Path(value).expanduser()
-        if value and file.exists():
-            files.append((keyword, file.absolute()))
+        file = beside(path.parent, value)
+        if value and os.path.exists(file):  # noqa: PTH110
+            files.append((keyword, file))
+            stamps[value] = stamp(file)
         elif keyword != "FROM" or not (parent := store.find(value)):
             raise BadInput(
                 f"{path}, line {item.line}: {value!r} is neither a file nor a model in "
                 f"{store.root}. Correct the path, or get the model with `ollama pull`."
             )
     base = _attach(parent, files, path) if parent else _imported(files, workshop)
-    return apply_instructions(base, located, str(path), workshop.progress)
+    model = apply_instructions(base, text, located, str(path), workshop.progress)
+    origin = Origin(path.absolute(), text, stamps, model.weights.digest, parent)
+    return replace(model, origin=origin)
 
 
 def _attach(parent: Model, files: list[tuple[str, Path]], source: Path) -> Model:

@@ -5,8 +5,7 @@ import re
 from optuna_dashboard import save_note
 
 from tuner.core import config as configs
-from tuner.report.screen import show_speedup
-from tuner.study.result import Result
+from tuner.study.result import Result, show_speedup
 from tuner.study.study import Study
 
 

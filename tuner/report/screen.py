@@ -1,10 +1,6 @@
 """A study's result on one screen."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -12,11 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.core import config as configs
-from tuner.core.decision import Speedup, Verdict
+from tuner.core.decision import Verdict
 from tuner.core.knobs import ENV_PREFIX, Place, knob
 from tuner.core.units import show_seconds
 from tuner.report.console import console
-from tuner.study.result import Result, Timed
+from tuner.study.result import Result, Timed, show_speedup
 from tuner.study.study import Study
 
 _WHERE = {Place.REQUEST: "Modelfile", Place.MODEL: "Modelfile", Place.SERVER: "server"}
@@ -30,9 +26,8 @@ def show(parts: Sequence[RenderableType]) -> None:
 
 
 def result_screen(
-    study: Study, result: Result, model_name: str, variables: dict[str, str], storage: str
+    study: Study, result: Result, next_steps: Sequence[tuple[str, list[str]]]
 ) -> list[RenderableType]:
-    """`variables` are the server settings that change. `storage` is empty for the default."""
     record = study.record
     parts: list[RenderableType] = [""]
     if record.context_raised:
@@ -43,17 +38,18 @@ def result_screen(
     parts += ["", Text(" ".join(_assurances(study, result)))]
     if result.refused:
         parts += ["", Text("Faster in the search, but refused", "bold"), *_refused(result)]
-    parts += _commands(study, result, model_name, variables, storage)
+    if next_steps:
+        parts += ["", *steps(next_steps)]
     footer = (
         f"Study {result.study}: {len(result.trials)} trials with Ollama {record.ollama_version}"
     )
     return [*parts, "", Text(f"{footer} on {record.machine.describe()}.", "dim")]
 
 
-def show_speedup(speedup: Speedup) -> str:
-    if speedup.low is None:
-        return f"{speedup.ratio:.2f}×"
-    return f"{speedup.ratio:.2f}× (95% interval {speedup.low:.2f}–{speedup.high:.2f})"
+def steps(listed: Sequence[tuple[str, list[str]]]) -> Iterator[RenderableType]:
+    for sentence, commands in listed:
+        yield Text(sentence)
+        yield from (f"  {command}" for command in commands)
 
 
 def table(*columns: str) -> Table:
@@ -161,43 +157,3 @@ def _refused(result: Result) -> Iterator[RenderableType]:
         yield Padding(
             Text(f"{entry.changes}: {entry.ratio:.2f}×, {why}.{option}"), (0, 0, 0, 2), expand=False
         )
-
-
-def _commands(
-    study: Study, result: Result, model_name: str, variables: dict[str, str], storage: str
-) -> Iterator[RenderableType]:
-    if not result.out:
-        return
-    out = (
-        result.out.relative_to(Path.cwd()) if result.out.is_relative_to(Path.cwd()) else result.out
-    )
-    if not result.changes and not study.record.context_raised:
-        yield from ("", Text(f"There is nothing to change. Your settings are written to {out}."))
-        return
-    yield from ("", Text("To use it", "bold"))
-    yield "  " + _command("ollama", "create", model_name, "-f", str(out / "Modelfile"))
-    if not variables:
-        return
-    yield Text(f"Then restart your server with {out / 'ollama.env'}. It affects every model:")
-    if os.name == "nt":
-        for name, value in variables.items():
-            yield "  " + _command("setx", name, value)
-    else:
-        settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
-        yield f"  {settings} " + _command("ollama", "serve")
-    if result.modelfile_only:
-        trial = study.trial(result.modelfile_only.trial)
-        changes = configs.describe(configs.changes(trial.config, study.space.baseline))
-        gain = show_speedup(result.modelfile_only.speedup)
-        yield Text(
-            f"If you can't change the server, a Modelfile alone gives {gain} with {changes}:"
-        )
-        where = ("--storage", storage) if storage else ()
-        number = str(trial.number)
-        yield "  " + _command("tune", "export", result.study, *where, "--trial", number)
-    elif result.verdict is Verdict.FASTER:
-        yield Text("No gain was shown for a Modelfile alone; --no-server-changes searches for one.")
-
-
-def _command(*words: str) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

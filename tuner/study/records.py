@@ -56,6 +56,16 @@ class WeightsFile:
 
 
 @dataclass(frozen=True)
+class UsersModelfile:
+    path: str
+    text: str
+    stamps: dict[str, str]  # of each file that it names, by its spelling there
+    other_weights: bool  # than its FROM line gives
+    parent: str | None  # the stored model that can stand in its FROM line
+    parent_digest: str | None
+
+
+@dataclass(frozen=True)
 class Recipe:
     """How to make one variant of the model in the user's Ollama."""
 
@@ -64,6 +74,7 @@ class Recipe:
     files: list[WeightsFile]
     instructions: list[Instruction]
     parameters: dict[str, Any]
+    modelfile: UsersModelfile | None = None
 
 
 @dataclass(frozen=True)

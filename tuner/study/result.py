@@ -93,6 +93,12 @@ class Result:
         return asdict(self) | {"out": self.out and str(self.out)}
 
 
+def show_speedup(speedup: Speedup) -> str:
+    if speedup.low is None:
+        return f"{speedup.ratio:.2f}×"
+    return f"{speedup.ratio:.2f}× (95% interval {speedup.low:.2f}–{speedup.high:.2f})"
+
+
 def decision_of(study: Study) -> Decision:
     """The stored decision, or else the best trial so far."""
     if decision := study.decision:

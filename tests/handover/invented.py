@@ -1,0 +1,65 @@
+"""Studies with invented timings, for all that needs no model to run."""
+
+from dataclasses import replace
+
+from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.evidence import Limits
+from tuner.core.job import Job
+from tuner.core.outcome import Memory, Outcome, Sample, Status, Timing
+from tuner.hardware.machine import Machine
+from tuner.space.space import Space
+from tuner.study.records import Prompt, Recipe, Record
+from tuner.study.storage import Storage
+from tuner.study.study import Study
+
+BASELINE = {"num_ctx": None, "num_batch": None, "quantization": "f16", "flash_attention": None}
+MACHINE = Machine("Linux x86_64", "Some CPU", 2, 2, 16, [], None)
+TAGGED = Recipe("digest", "smol:f16", [], [], {})
+# Every character that means something in one of the formats.
+AWKWARD = """a "b" 'c' \\ %h $HOME ${X:-y} $(touch ran) `touch ran`; # <!-- --> & é \u2019 😀 \\"""
+
+
+def sample(seconds, **more):
+    return Sample([Timing(seconds * 0.75, seconds, 100, 32)], 32, **more)
+
+
+def outcome(seconds, **more):
+    return Outcome(Status.MEASURED, sample=sample(seconds, **more), memory=Memory(4 * 10**8, 0))
+
+
+def invent(changes, recipes=None, name="invented", others=(), **fields):
+    """Writes studies.db: a baseline, a winner with these changes, and other trials."""
+    trials = [(changes, outcome(2)), *others]
+    choices = {}
+    for changed, _ in trials:
+        for knob, value in changed.items():
+            choices.setdefault(knob, []).append(value)
+    baseline = dict.fromkeys(choices) | BASELINE | fields.pop("baseline", {})
+    record = Record(
+        identity={"model": "digest"},
+        model="smol:f16",
+        layers=31,
+        source="smol:f16",
+        program="ollama",
+        store="no-store",
+        ollama_version="0.24.0",
+        machine=MACHINE,
+        settings={},
+        own=baseline,
+        prompts=[Prompt("(argument)", "0" * 64, 10)],
+        client_options={},
+        think=None,
+        job=Job([100], 32, 148, 3.0),
+        space=Space(choices, {}, baseline, {"num_ctx": 4096, "num_batch": 512}),
+    )
+    with Storage("studies.db").opened(writing=True) as storage:
+        study = Study.create(storage.database, name, replace(record, **fields), outcome(3))
+        study.resume(Limits(None), "")
+        for changed, result in trials:
+            study.append(baseline | changed, result, searched=True)
+        for quantization, recipe in (recipes or {"f16": TAGGED}).items():
+            study.save_recipe(quantization, recipe)
+        worth = dict.fromkeys(changes, Speedup(1.2, 1.1, 1.3))
+        rounds = [(sample(3 + n / 50), sample(2 + n / 40)) for n in range(5)]
+        study.decision = Decision(Verdict.FASTER, 1, Speedup(1.5, 1.4, 1.6), "", rounds, worth)
+    return study

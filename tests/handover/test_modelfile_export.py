@@ -1,0 +1,141 @@
+"""The exported Modelfile, given to real `ollama create`."""
+
+import difflib
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.handover.invented import AWKWARD, invent
+from tests.handover.made import contents, created
+from tuner.export.recipe import recipe_of
+from tuner.ollama.model import Layer
+
+USERS_FILE = '''\
+# My reviewer
+from {source}
+
+SYSTEM """
+PARAMETER num_batch 1
+"""
+parameter num_batch 512
+  PARAMETER temperature   0.2
+# Changed my mind:
+PARAMETER num_batch 256
+LICENSE Mine'''
+TUNED = {"num_batch": 64, "num_ctx": 1024}
+
+
+@pytest.fixture
+def exported(tune, server):
+    """Checks that Ollama makes the model that was timed of the export, and gives its text."""
+
+    def export(model, output="out/here/Modelfile", **fields):
+        kind = model.header.quantization
+        invent(TUNED | {"quantization": kind}, {kind: recipe_of(model)}, **fields)
+        ended = tune("export", "-o", output, "--force")
+        wanted = dict(contents(model)) | {"params": model.parameters | TUNED}
+        assert dict(contents(created(server, output))) == wanted
+        return Path(output).read_bytes().decode(), ended.stderr
+
+    return export
+
+
+def changed_lines(before, after):
+    lines = difflib.ndiff(before.splitlines(), after.splitlines())
+    return [line for line in lines if line[0] in "+-" and not line.startswith("+ # tune:")]
+
+
+def write(text, path="mine/Modelfile"):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_bytes(text.encode())
+    return path
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_only_the_tuned_lines_of_the_users_file_change(read, exported, newline):
+    own = USERS_FILE.format(source="smol:f16").replace("\n", newline)
+    text, warnings = exported(read(write(own)), settings={"OLLAMA_NUM_PARALLEL": "2"})
+    header, _, body = text.partition("# My reviewer")
+    tuned = own.replace("parameter num_batch 512", "PARAMETER num_batch 64").replace("256", "64")
+    assert "# My reviewer" + body == f"{tuned}{newline}PARAMETER num_ctx 1024{newline}"
+    for fact in ("1.50 times", "Some CPU", "Ollama 0.24.0", "OLLAMA_NUM_PARALLEL=2"):
+        assert fact in header
+    assert text.count("\n") == text.count(newline) and warnings == ""
+
+
+def test_tuning_an_export_again_replaces_its_header(read, exported):
+    first, _ = exported(read(write(USERS_FILE.format(source="smol:f16"))))
+    second, _ = exported(read("out/here/Modelfile"), "again/Modelfile")
+    assert second == first
+
+
+def test_a_comment_after_a_number_moves_to_its_own_line(read, exported):
+    own = "FROM smol:f16\nPARAMETER top_k 5 # few\nPARAMETER num_batch 8 # small\n"
+    text, _ = exported(read(write(own)))
+    assert "# few\nPARAMETER top_k 5\n# small\nPARAMETER num_batch 64\n" in text
+
+
+def test_a_variant_in_the_store_changes_only_the_from_line(read, exported):
+    own = USERS_FILE.format(source="smol:f16")
+    text, _ = exported(read(write(own)).with_weights_of(read("smol:q8_0")))
+    assert changed_lines(own, text)[:2] == ["- from smol:f16", "+ FROM smol:q8_0"]
+    assert "TEMPLATE" not in text
+
+
+def test_built_weights_bring_along_what_the_parent_handed_down(read, exported):
+    built = replace(read("smol:q8_0"), tag=None)
+    text, _ = exported(read(write(USERS_FILE.format(source="smol:f16"))).with_weights_of(built))
+    assert "# Changed my mind:" in text and "smol:f16\n" not in text
+    assert "TEMPLATE" in text and "PARAMETER stop" in text
+
+
+def test_paths_still_lead_to_the_users_files(read, exported, tune, server):
+    Path("my weights").mkdir()
+    shutil.copyfile(read("smol:q8_0").weights.path, "my weights/a.gguf")
+    model = read(write('FROM "../my weights/a.gguf"\n'))
+    assert 'FROM "../../my weights/a.gguf"\n' in exported(model)[0]
+    assert f'FROM "{Path.cwd()}/my weights/a.gguf"\n' in tune("export").stdout
+    tune("export", "-o", "mine/Modelfile.tuned")
+    assert 'FROM "../my weights/a.gguf"\n' in Path("mine/Modelfile.tuned").read_text()
+
+    Path("my weights/a.gguf").unlink()
+    text, warnings = exported(model)
+    assert "FROM ./weights-" in text and "has changed or moved" in warnings
+
+
+def test_a_folder_beside_the_export_is_not_taken_for_the_model(read, exported, server):
+    server.run("cp", "smol:f16", "plain")
+    Path("out/here/plain").mkdir(parents=True)
+    assert "FROM plain:latest\n" in exported(read(write("FROM plain\n")))[0]
+
+
+def test_awkward_text_and_names_stay_text(read, exported):
+    model = read("smol:f16")
+    system = Layer.holding("system", f'{AWKWARD}"\nPARAMETER top_k 1\n'.encode())
+    model = replace(model, tag=None, layers=[*model.layers, system])
+    _, warnings = exported(model, name=AWKWARD, source="x\nPARAMETER top_k 2")
+    assert warnings == ""
+
+
+def test_what_a_modelfile_cannot_hold_is_reported(read, tune, server):
+    model = read("smol:f16")
+    layers = [layer for layer in model.layers if layer.kind != "params"]
+    layers += [
+        Layer.holding("system", b'a """\nPARAMETER top_k 1\n'),
+        Layer.holding("params", b'{"mirostat": 2}'),
+    ]
+    invent(TUNED, {"f16": recipe_of(replace(model, tag=None, layers=layers))})
+    warnings = tune("export", "-o", "Modelfile").stderr
+    for words in ("SYSTEM exactly", "leaves out mirostat", "no stop strings"):
+        assert words in warnings
+    assert created(server, "Modelfile").parameters.keys() == {"num_batch", "num_ctx", "stop"}
+
+
+def test_a_tag_that_changed_since_the_study_is_reported(read, tune, server):
+    server.create("moving", "FROM smol:f16")
+    invent(TUNED, {"f16": recipe_of(read("moving"))}, store=str(server.store))
+    assert tune("export").stderr == ""
+    server.create("moving", "FROM smol:q8_0")
+    assert "moving:latest has changed since the study" in tune("export").stderr

@@ -1,0 +1,49 @@
+from dataclasses import asdict
+
+import click
+
+from tuner.cli.export import trial_option
+from tuner.cli.shared import json_option, print_json, storage_option, study_argument
+
+
+@click.command("apply")
+@study_argument
+@storage_option
+@click.option("--name", required=True, metavar="MODEL", help="What to call the new model.")
+@trial_option
+@click.option("--host", metavar="URL", help="Your server. Default: OLLAMA_HOST, or the local one.")
+@click.option("--force", is_flag=True, help="Replace MODEL if it exists.")
+@json_option
+def command(
+    study: str | None,
+    storage: str,
+    name: str,
+    trial: int | None,
+    host: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Create the winner in your Ollama, and print the server steps that remain.
+
+    It never runs sudo, and restarts nothing.
+
+    \b
+    Example:
+      tune apply --name llama-fast
+    """
+    from tuner.export import steps
+    from tuner.export.handover import Handover
+    from tuner.jobs.apply import apply
+    from tuner.report import screen
+    from tuner.report.console import ConsoleProgress
+    from tuner.study.storage import Storage
+
+    with Storage(storage).opened() as opened, ConsoleProgress() as progress:
+        handover = Handover.of(opened.get(study), trial)
+        applied = apply(handover, name, host, force, progress)
+    if as_json:
+        print_json(asdict(applied))
+        return
+    left = steps.after_apply(handover, opened, name, applied.host, applied.original)
+    done = "Replaced" if applied.replaced else "Created"
+    screen.show([f"{done} {name} at {applied.host}.", *screen.steps([(handover.claim, []), *left])])

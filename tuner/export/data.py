@@ -1,0 +1,76 @@
+"""For other programs: one trial as JSON, and all trials as CSV."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from tuner.core import config as configs
+from tuner.core.outcome import Trial
+from tuner.export.handover import EVERY_MODEL, Handover
+from tuner.study.result import decision_of
+from tuner.study.study import Study
+
+CSV_HOW = "There is nothing to install. `tune export --trial N` exports any measured row."
+
+
+def json_object(handover: Handover) -> str:
+    study, trial, name = handover.study, handover.trial, handover.model_name
+    decision = decision_of(study)
+    won = handover.is_winner
+    found = {
+        "study": study.name,
+        "model": study.record.model,
+        "trial": trial.number,
+        "claim": handover.claim,
+        "verdict": decision.verdict if won else None,
+        "speedup": asdict(decision.speedup) if won else None,
+        "config": configs.nested(trial.config),
+        "parameters": handover.parameters,
+        "variables": handover.variables,
+        "ollama_version": study.record.ollama_version,
+        "machine": asdict(study.record.machine),
+        "install": f"Create {name} with `tune apply`, and restart the server with `variables`. "
+        + EVERY_MODEL,
+        "undo": f"Run `ollama rm {name}`, and restart the server with your own settings.",
+    }
+    return json.dumps(found, indent=2) + "\n"
+
+
+def csv_table(study: Study, trials: Sequence[Trial]) -> str:
+    winner, rows = decision_of(study).winner, []
+    for trial in trials:
+        outcome, sample = trial.outcome, trial.outcome.sample
+        drift = study.evidence.drift(trial.config) if sample else None
+        row = {
+            "trial": trial.number,
+            "winner": trial.number == winner,
+            "outcome": outcome.status,
+            "seconds": sample and round(sample.seconds, 5),
+            "prompt_seconds": sample and round(sample.prompt_seconds, 5),
+            "answer_seconds": sample and round(sample.answer_seconds, 5),
+            "drift": drift and round(drift.mean_kl, 6),
+            "model_bytes": outcome.memory.model_bytes,
+            "gpu_bytes": outcome.memory.gpu_bytes,
+            "noisy": sample and sample.noisy,
+            **{name: trial.config.get(name) for name in study.space.baseline},
+            "reason": outcome.reason,
+        }
+        rows.append({name: _cell(value) for name, value in row.items()})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\r", " ")
+    # A spreadsheet would run it as a formula. A negative number is harmless.
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not text[1:].isdecimal()
+    return f"'{text}" if formula else text

@@ -1,0 +1,41 @@
+"""A study in each form that `tune export` offers."""
+
+from pathlib import Path
+
+from tuner.core.progress import Progress
+from tuner.export import compose, data, env, launchd, powershell, python, systemd
+from tuner.export.handover import Handover
+from tuner.export.modelfile import modelfile
+from tuner.study.study import Study
+
+_FOR_THE_SERVER = {
+    "env": env.env_file,
+    "systemd": systemd.drop_in,
+    "compose": compose.compose_file,
+    "launchd": launchd.agent,
+    "powershell": powershell.script,
+}
+
+
+def export(
+    study: Study, form: str, trial: int | None, folder: Path | None, progress: Progress
+) -> str:
+    """`folder` is where the text will be saved, if that is known."""
+    handover = Handover.of(study, trial)
+    if form == "modelfile":
+        place = folder or Path(study.out or "tuned")
+        return modelfile(handover, place, progress, relative=folder is not None)
+    if form == "python":
+        return python.call(handover)
+    if form == "json":
+        return data.json_object(handover)
+    if form == "csv":
+        progress.note(data.CSV_HOW)
+        return data.csv_table(study, study.trials if trial is None else [handover.trial])
+    if not handover.new_variables:
+        progress.note("This trial changes no server setting. Its Modelfile is all that it needs.")
+    elif handover.parameters or not handover.has_own_weights:
+        progress.note("These settings are a part of the change. `tune apply` makes the model.")
+    if form == "env":
+        progress.note(env.HOW)
+    return _FOR_THE_SERVER[form](handover, progress)

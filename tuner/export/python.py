@@ -1,0 +1,27 @@
+"""The user's call, with the winner's options."""
+
+from tuner.core import config as configs
+from tuner.export.handover import Handover, comments
+
+
+def call(handover: Handover) -> str:
+    record, tag = handover.study.record, handover.recipe.tag
+    # Python looks for an encoding in the first two lines, so they hold none of the user's text.
+    lines = ["Run: pip install ollama, then python THIS_FILE 'your prompt'", "", *handover.header]
+    if tag:
+        lines.append("Install: send these options with each call. Undo: leave them out.")
+    else:
+        name = handover.model_name
+        lines.append(f"Install: create {name} with `tune apply` first. Undo: ollama rm {name}")
+    lines += handover.server_needs
+    arguments = {
+        "model": tag or handover.model_name,
+        "options": configs.request_options(handover.trial.config) | record.client_options,
+        **({} if record.think is None else {"think": record.think}),
+    }
+    return (
+        f"{comments(lines)}import sys\n\nimport ollama\n\nreply = ollama.generate(\n"
+        '    prompt=" ".join(sys.argv[1:]) or "Say hello.",\n'
+        + "".join(f"    {name}={value!a},\n" for name, value in arguments.items())
+        + ")\nprint(reply.response)\n"
+    )

@@ -1,0 +1,108 @@
+"""What is left for the user to do, as sentences with commands that can be copied."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from tuner.core import config as configs
+from tuner.core.decision import Verdict
+from tuner.core.files import DEFAULT_STORAGE
+from tuner.export.folder import MODELFILE, VARIABLES
+from tuner.export.handover import Handover
+from tuner.study.result import decision_of, show_speedup
+from tuner.study.storage import Storage
+
+Steps = list[tuple[str, list[str]]]
+
+_SERVICE_FORMAT = {"darwin": "launchd", "win32": "powershell"}.get(sys.platform, "systemd")
+
+
+def after_tuning(handover: Handover, storage: Storage) -> Steps:
+    """From the files that the study wrote."""
+    if not handover.study.out:
+        return []
+    out = Path(handover.study.out)
+    out = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
+    if not handover.changes_anything:
+        return [(f"There is nothing to change. Your settings are written to {out}.", [])]
+    create = _command("ollama", "create", handover.model_name, "-f", str(out / MODELFILE))
+    server = _server(handover, storage, str(out / VARIABLES))
+    return [("To use it:", [create]), *server, *_modelfile_alone(handover, storage)]
+
+
+def for_a_reader(handover: Handover) -> Steps:
+    """With no path of the user's machine, as a report is passed on."""
+    if not handover.changes_anything:
+        return []
+    apply = _tune(handover, None, "apply", "--name", handover.model_name)
+    return [
+        ("Create the tuned model in your Ollama:", [apply]),
+        *_server(handover, None),
+        *_modelfile_alone(handover, None),
+        ("Check the gain again, as after an upgrade:", [_tune(handover, None, "verify")]),
+    ]
+
+
+def after_apply(
+    handover: Handover, storage: Storage, name: str, host: str, original: str | None
+) -> Steps:
+    steps = _server(handover, storage) or [("No server setting has to change.", [])]
+    if handover.is_winner and handover.changes_anything:
+        moved = ("--model", original) if original else ()
+        verify = _tune(handover, storage, "verify", "--host", host, "--name", name, *moved)
+        steps.append(("Check that your server runs it as it was timed:", [verify]))
+    if original:
+        undo = _command("ollama", "cp", original, name)
+        return [*steps, (f"The model that was tuned is kept as {original}. To undo:", [undo])]
+    return [*steps, (f"Call it as {name}. To remove it:", [_command("ollama", "rm", name)])]
+
+
+def _server(handover: Handover, storage: Storage | None, place: str = "these settings") -> Steps:
+    if not (variables := handover.new_variables):
+        return []
+    settings = " ".join(f"{name}={_quoted(value)}" for name, value in variables.items())
+    trial = () if handover.is_winner else ("--trial", str(handover.trial.number))
+    export = _tune(handover, storage, "export", *trial, "--format", _SERVICE_FORMAT)
+    restart = f"Then restart your server with {place}. That affects every model"
+    if os.name == "nt":
+        return [(f"{restart}. This prints a script that sets {settings}:", [export])]
+    service = "For a service, this prints the file and its steps (for Docker, use compose):"
+    return [(f"{restart}:", [f"{settings} ollama serve"]), (service, [export])]
+
+
+def _modelfile_alone(handover: Handover, storage: Storage | None) -> Steps:
+    study = handover.study
+    decision = decision_of(study)
+    if not handover.new_variables or decision.verdict is not Verdict.FASTER:
+        return []
+    if not decision.modelfile_only:
+        return [
+            ("No gain was shown for a Modelfile alone; --no-server-changes searches for one.", [])
+        ]
+    number, speedup = decision.modelfile_only
+    changes = configs.describe(configs.changes(study.trial(number).config, study.space.baseline))
+    gain = f"{show_speedup(speedup)} with {changes}"
+    export = _tune(handover, storage, "export", "--trial", str(number))
+    return [(f"If you can't change the server, a Modelfile alone gives {gain}:", [export])]
+
+
+def _tune(handover: Handover, storage: Storage | None, name: str, *options: str) -> str:
+    where = ("--storage", str(storage)) if storage and str(storage) != DEFAULT_STORAGE else ()
+    study = handover.study.name
+    words = (*where, *options, "--", study) if study.startswith("-") else (study, *where, *options)
+    return _command("tune", name, *words)
+
+
+def _command(*words: str) -> str:
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    if os.name != "nt":
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w.:/\\-]+", word):
+        return word
+    # For PowerShell, which also takes curly quotes for quotes.
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
