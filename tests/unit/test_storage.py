@@ -1,8 +1,10 @@
+import signal
 import sqlite3
 from pathlib import Path
 
 import optuna
 import pytest
+import sqlalchemy
 
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
@@ -51,6 +53,22 @@ def test_a_trial_left_running_by_a_killed_tuner_is_failed(stored):
         study.resume(Limits(), "")
         assert study.searched == 10
     assert plain_study().trials[-1].state.name == "FAIL"
+
+
+def test_ctrl_c_in_the_middle_of_a_write_waits_for_its_end(stored):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with Storage("studies.db").opened(writing=True) as storage:
+        study = storage.get(None)
+        sqlalchemy.event.listen(
+            storage.database.engine,
+            "commit",
+            lambda _: signal.raise_signal(signal.SIGINT),
+            once=True,
+        )
+        with pytest.raises(KeyboardInterrupt):
+            study.resume(Limits(0.1), "")
+    signal.signal(signal.SIGINT, previous)
+    assert plain_study().best_params["quantization"] == "q4_K_M"
 
 
 def test_a_newer_format_is_refused(stored):

@@ -1,14 +1,13 @@
 """The command line: parse, call, print. Commands import the rest late, so that help is quick."""
 
-import signal
 import sys
-import threading
 from typing import Any
 
 import click
 
 from tuner.cli import clean, dashboard, export, listing, run, show
 from tuner.core.errors import TunerError
+from tuner.core.signals import treat_all_as_ctrl_c
 
 INTERRUPTED = 130
 
@@ -41,11 +40,7 @@ def main() -> None:
     Example:
       tune --model llama3.1:8b --prompt-file call.txt --trials 50
     """
-    if threading.current_thread() is threading.main_thread():
-        for name in ("SIGTERM", "SIGHUP"):
-            number = getattr(signal, name, None)
-            if number and signal.getsignal(number) is signal.SIG_DFL:  # nohup ignores SIGHUP
-                signal.signal(number, signal.default_int_handler)
+    treat_all_as_ctrl_c()
 
 
 for _module in (run, listing, show, export, dashboard, clean):

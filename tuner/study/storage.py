@@ -11,6 +11,7 @@ from optuna.storages import RDBStorage
 
 from tuner.core.errors import BadInput, TunerError, did_you_mean
 from tuner.core.files import require_writable
+from tuner.core.signals import uninterrupted
 from tuner.study.study import FORMAT_KEY, UPDATED_KEY, Study
 
 LOCK_SECONDS = 30
@@ -101,6 +102,7 @@ class Storage:
             )
         return Study(self.database, name or names[0])
 
+    @uninterrupted()
     def _all(self) -> list[optuna.study._frozen.FrozenStudy]:
         return [] if self.path and not self.path.exists() else self.database.get_all_studies()
 

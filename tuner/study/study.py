@@ -19,6 +19,7 @@ from tuner.core.decision import Decision, Verdict
 from tuner.core.errors import TunerError
 from tuner.core.evidence import Evidence, Limits
 from tuner.core.outcome import Outcome, Sample, Status, Trial
+from tuner.core.signals import uninterrupted
 from tuner.study.records import FORMAT, Recipe, Record, Texts, dump, load
 
 FORMAT_KEY = "tuner:format"
@@ -26,6 +27,7 @@ UPDATED_KEY = "tuner:updated"
 
 
 class Study:
+    @uninterrupted()
     def __init__(self, storage: BaseStorage, name: str) -> None:
         self.name, self._storage = name, storage
         self.optuna = optuna.load_study(study_name=name, storage=storage)
@@ -47,6 +49,7 @@ class Study:
                 self._remember(frozen)
 
     @classmethod
+    @uninterrupted()
     def create(cls, storage: BaseStorage, name: str, record: Record, baseline: Outcome) -> "Study":
         with suppress(KeyError):
             optuna.delete_study(study_name=name, storage=storage)  # see is_unfinished
@@ -80,6 +83,7 @@ class Study:
         timed = [t for t in self.trials if t.outcome.sample and self.evidence.admits(t.config)]
         return sorted(timed, key=lambda trial: trial.seconds)
 
+    @uninterrupted()
     def resume(self, limits: Limits, blind: str) -> None:
         """Take up the study under these limits, and tidy up after a run that was killed."""
         for frozen in self.optuna.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
@@ -95,11 +99,13 @@ class Study:
         self.evidence.unmeasurable = {}
         self.save_evidence()
 
+    @uninterrupted()
     def ask(self, sampler: BaseSampler) -> tuple[optuna.Trial, Config]:
         self.optuna.sampler = sampler
         asked = self.optuna.ask(self.distributions)
         return asked, self.space.baseline | asked.params
 
+    @uninterrupted()
     def tell(self, asked: optuna.Trial, outcome: Outcome, *, searched: bool = True) -> Trial:
         trial = Trial(asked.number, self.space.baseline | asked.params, outcome, searched)
         asked.set_user_attr("tuner:trial", dump(trial))
@@ -109,10 +115,12 @@ class Study:
         self._set("updated", datetime.now(UTC).isoformat())
         return self.trials[-1]
 
+    @uninterrupted()
     def drop(self, asked: optuna.Trial) -> None:
         """For a trial that was interrupted, which says nothing about its configuration."""
         self._storage.set_trial_state_values(asked._trial_id, TrialState.FAIL)
 
+    @uninterrupted()
     def append(self, config: Config, outcome: Outcome, *, searched: bool = False) -> Trial:
         with warnings.catch_warnings(action="ignore"):
             values = {name: config[name] for name in self.distributions}
@@ -123,6 +131,7 @@ class Study:
         self.retimings.append((self.trials[-1].number, sample))
         self._set("retimings", [(number, dump(sample)) for number, sample in self.retimings])
 
+    @uninterrupted()
     def save_evidence(self) -> None:
         self._set("evidence", dump(self.evidence))
         self._settle()
@@ -176,6 +185,7 @@ class Study:
     def _get(self, name: str) -> Any:
         return self._attributes.get(f"tuner:{name}")
 
+    @uninterrupted()
     def _set(self, name: str, value: object) -> None:
         if value != self._get(name):
             self.optuna.set_user_attr(f"tuner:{name}", value)
