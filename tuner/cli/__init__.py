@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tuner.cli import clean, dashboard, export, listing, run, show
+from tuner.cli import apply, clean, dashboard, export, listing, run, show
 from tuner.core.errors import TunerError
 from tuner.core.signals import treat_all_as_ctrl_c
 
@@ -14,6 +14,8 @@ INTERRUPTED = 130
 
 class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args and ctx.resilient_parsing:  # the shell is completing a command's name
+            return super().parse_args(ctx, args)
         if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):
             args = ["run", *args]
         return super().parse_args(ctx, args)
@@ -43,5 +45,5 @@ def main() -> None:
     treat_all_as_ctrl_c()
 
 
-for _module in (run, listing, show, export, dashboard, clean):
+for _module in (run, listing, show, export, apply, dashboard, clean):
     main.add_command(_module.command)

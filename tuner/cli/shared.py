@@ -4,9 +4,21 @@ import json
 
 import click
 
+from tuner.core.errors import TunerError
 from tuner.core.files import DEFAULT_STORAGE
 
-study_argument = click.argument("study", required=False)
+
+def _study_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    from tuner.study.storage import Storage
+
+    try:
+        with Storage(ctx.params.get("storage") or DEFAULT_STORAGE).opened() as storage:
+            return [name for name in storage.names() if name.startswith(start)]
+    except TunerError:
+        return []
+
+
+study_argument = click.argument("study", required=False, shell_complete=_study_names)
 storage_option = click.option(
     "--storage",
     default=DEFAULT_STORAGE,
