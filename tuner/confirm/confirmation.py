@@ -27,6 +27,7 @@ FINALISTS = 3
 SELECTION_ROUNDS = 3
 BEHIND = 1.12  # a finalist this far behind the leader plays no further round
 ATTEMPTS = 3
+LONG_SECONDS = 1800
 MODELFILE_ONLY_ROUNDS = 5
 NEEDED_ROUNDS = 5  # of the last step; the steps before it give way when time is short
 
@@ -138,7 +139,7 @@ class Confirmation:
         gains: list[float] = []
         alone_gains: list[float] = []
         with suppress(OutOfTime):
-            while not statistics.is_clear(gains):
+            while not self._is_decided(gains):
                 look = next(count for count in statistics.LOOKS if count > len(gains))
                 self._stage("Confirming against your settings", len(gains), look, 0.4)
                 third = [alone] if alone and len(gains) < MODELFILE_ONLY_ROUNDS else []
@@ -160,6 +161,12 @@ class Confirmation:
             if statistics.is_faster(speedup):
                 return replace(decision, modelfile_only=(self._trial(alone).number, speedup))
         return decision
+
+    def _is_decided(self, gains: list[float]) -> bool:
+        """A gain that is still in doubt after many slow rounds isn't worth more of them."""
+        spent = 2 * len(gains) * Costs.of(self._study).whole_sample
+        weary = len(gains) >= 14 and len(gains) in statistics.LOOKS and spent > LONG_SECONDS
+        return weary or statistics.is_clear(gains)
 
     def _modelfile_only(self, winner: Config, candidates: list[Config]) -> Config | None:
         """For users who can't change their server's settings."""
@@ -191,7 +198,7 @@ class Confirmation:
                 "Other programs kept the machine busy, and what is fastest then may not be "
                 "otherwise. Run the same command again when it is quiet."
             )
-        elif not statistics.is_faster(speedup) and statistics.is_clear(gains):
+        elif not statistics.is_faster(speedup) and self._is_decided(gains):
             changes = configs.describe(configs.changes(winner, self._baseline))
             return self._no_gain(
                 f"The best challenger ({changes}) was {speedup.ratio:.2f}×, "

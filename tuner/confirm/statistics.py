@@ -9,8 +9,8 @@ from tuner.core.decision import Speedup
 SMALLEST_GAIN = 1.02
 
 # The rounds after which the interval is looked at, each with Student's t for its part of the 5%
-# error: 0.5, 1, 1, 1 and 1.5%. As the parts sum to 5%, the interval holds wherever one stops.
-LOOKS = {3: 14.089, 5: 4.604, 8: 3.499, 14: 3.012, 24: 2.629}
+# error: 0.5, 1, 1, 1, 0.5 and 1%. As the parts sum to 5%, the interval holds wherever one stops.
+LOOKS = {3: 14.089, 5: 4.604, 8: 3.499, 14: 3.012, 24: 3.104, 40: 2.708}
 # Student's t for one look at 95%, by the number of rounds.
 _ONE_LOOK = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 ENOUGH_ROUNDS = 8

@@ -1,9 +1,10 @@
 """What is known about each configuration's answers, and whether that lets it win."""
 
+import functools
 import json
 import math
 from dataclasses import dataclass, field
-from statistics import fmean, stdev
+from statistics import fmean
 
 from tuner.core import config as configs
 from tuner.core.config import Config, key
@@ -40,7 +41,8 @@ class Evidence:
             return config
         if not self.lossy(config):
             return None
-        alike = [name for name in self.drifts if self._alike(json.loads(name), config)]
+        combination = configs.answer_changing(config)
+        alike = [name for name in self.drifts if _combination(name) == combination]
         best = max(alike, key=lambda name: len(self.drifts[name].divergences), default=None)
         return json.loads(best) if best else None
 
@@ -53,10 +55,14 @@ class Evidence:
         own = self.drifts.get(key(self.baseline)) if self.reference != self.baseline else None
         floor = own.divergences if own else [0.0] * len(drift.divergences)
         beyond = [a - b for a, b in zip(drift.divergences, floor, strict=False)]
-        return fmean(beyond), stdev(beyond) / math.sqrt(len(beyond))
+        mean, count = fmean(beyond), len(beyond)
+        return mean, math.dist(beyond, [mean] * count) / math.sqrt(count * (count - 1))
 
     def why_unmeasurable(self, config: Config) -> str:
-        alike = (why for n, why in self.unmeasurable.items() if self._alike(json.loads(n), config))
+        combination = configs.answer_changing(config)
+        alike = (
+            why for name, why in self.unmeasurable.items() if _combination(name) == combination
+        )
         return self.blind or next(alike, "")
 
     def awaits_guard(self, config: Config) -> bool:
@@ -85,5 +91,7 @@ class Evidence:
     def admits(self, config: Config) -> bool:
         return not self.refusal(config) and not self.awaits_guard(config)
 
-    def _alike(self, one: Config, other: Config) -> bool:
-        return configs.answer_changing(one) == configs.answer_changing(other)
+
+@functools.lru_cache(maxsize=256)
+def _combination(name: str) -> Config:
+    return configs.answer_changing(json.loads(name))

@@ -1,5 +1,6 @@
 """One study, kept in Optuna's storage so that optuna-dashboard can show it."""
 
+import itertools
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -42,6 +43,7 @@ class Study:
         self.evidence = load(Evidence, self._get("evidence") or {"baseline": self.space.baseline})
         self.retimings = [(n, load(Sample, s)) for n, s in self._get("retimings") or []]
         self.trials: list[Trial] = []
+        self._admits: list[bool] = []  # for each trial, under the evidence as it was last saved
         self._ids: dict[int, int] = {}
         self._shown: dict[int, dict[str, Any]] = {}
         for frozen in self.optuna.get_trials(deepcopy=False):
@@ -80,8 +82,9 @@ class Study:
 
     def admitted(self) -> list[Trial]:
         """The trials that may win as things stand, fastest first."""
-        timed = [t for t in self.trials if t.outcome.sample and self.evidence.admits(t.config)]
-        return sorted(timed, key=lambda trial: trial.seconds)
+        for trial in self.trials[len(self._admits) :]:
+            self._admits.append(bool(trial.outcome.sample) and self.evidence.admits(trial.config))
+        return sorted(itertools.compress(self.trials, self._admits), key=lambda t: t.seconds)
 
     @uninterrupted()
     def resume(self, limits: Limits, blind: str) -> None:
@@ -111,7 +114,7 @@ class Study:
         asked.set_user_attr("tuner:trial", dump(trial))
         self._ids[trial.number], self._shown[trial.number] = asked._trial_id, {}
         self.trials.append(trial)
-        self._settle()
+        self._settle(first=len(self.trials) - 1)
         self._set("updated", datetime.now(UTC).isoformat())
         return self.trials[-1]
 
@@ -134,6 +137,7 @@ class Study:
     @uninterrupted()
     def save_evidence(self) -> None:
         self._set("evidence", dump(self.evidence))
+        self._admits = []
         self._settle()
         if (decision := self.decision) and self.trial(decision.winner).outcome.reason:
             self.decision = None
@@ -200,7 +204,7 @@ class Study:
         self._ids[trial.number] = frozen._trial_id
         self._shown[trial.number] = {k: v for k, v in shown.items() if k != "tuner:trial"}
 
-    def _settle(self) -> None:
+    def _settle(self, first: int = 0) -> None:
         """Bring each trial's state in line with the evidence.
 
         optuna-dashboard ignores constraints and crowns the fastest complete trial, so every
@@ -208,7 +212,7 @@ class Study:
         """
         best = self.admitted()[0].seconds
         reopened = False
-        for index, trial in enumerate(self.trials):
+        for index, trial in enumerate(self.trials[first:], first):
             if trial.outcome.sample:
                 status, reason = self.evidence.refusal(trial.config) or (Status.MEASURED, "")
                 if (
