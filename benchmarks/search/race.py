@@ -1,6 +1,7 @@
 """One search on one landscape, and how good its recommendation is as time goes by."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass, field
 from unittest import mock
@@ -8,11 +9,11 @@ from unittest import mock
 import optuna
 
 from benchmarks.search import landscape as landscapes
+from benchmarks.search.plain import plain_search
 from benchmarks.search.replay import Replay, Tuner
 from tuner.core.config import Config
-from tuner.core.evidence import Evidence
+from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
-from tuner.measure.guard import Guard
 from tuner.search import search
 
 NEAR = 0.03
@@ -73,29 +74,15 @@ def _tune_without(constant: str, umpire: _Umpire, seed: int) -> None:
 
 
 def _plain(sampler: type[optuna.samplers.BaseSampler], umpire: _Umpire, seed: int) -> None:
-    """One full call a trial, with the same deadline, drift guard and check for ignored settings."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    replay, space = umpire.replay, umpire.replay.landscape.record.space
-    choices = {
-        name: list(dict.fromkeys(space.resolved({name: value})[name] for value in values))
-        for name, values in space.choices.items()
-    }
-    evidence = Evidence(space.baseline)
-    guard = Guard(evidence, lambda: None, [space.baseline], lambda _: replay, Progress())
-    study = optuna.create_study(sampler=sampler(seed=seed))
-    study.enqueue_trial({name: space.resolved(space.baseline)[name] for name in choices})
-    best, best_seconds, last = space.baseline, math.inf, None
-    for _ in range(MOST_TRIALS):
-        trial = study.ask()
-        config = space.complete({n: trial.suggest_categorical(n, v) for n, v in choices.items()})
-        seconds = replay(config, whole_answer=True, reload=config != last).seconds
-        last = config
-        if seconds and seconds < best_seconds and guard.examine(config):
-            best, best_seconds = config, seconds
-        if seconds and not evidence.refusal(config):
-            study.tell(trial, seconds)
-        else:
-            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+    replay, loaded = umpire.replay, None
+
+    def call(config: Config) -> Outcome:
+        nonlocal loaded
+        reload, loaded = config != loaded, config
+        return replay(config, whole_answer=True, reload=reload)
+
+    bests = plain_search(replay.landscape.record.space, call, replay, sampler(seed=seed))
+    for best in itertools.islice(bests, MOST_TRIALS):
         umpire.recommend(best)
 
 

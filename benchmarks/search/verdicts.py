@@ -6,7 +6,7 @@ from benchmarks.search.race import read
 from benchmarks.search.replay import Replay, Tuner
 from tuner.core.decision import Verdict
 
-TRIALS = 20
+TRIALS = 15
 TRUTHS = {
     "no gain": {},
     "10% from one knob": {"flash_attention": 1.1},

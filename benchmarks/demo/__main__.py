@@ -1,0 +1,57 @@
+"""The demo from nothing, at a terminal, and an independent timing of what it exports.
+
+Run it on a machine that has no Ollama installed.
+"""
+
+import json
+import os
+import pty
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.demo import independent
+from tests.support.real import safetensors
+
+
+def seconds_of(*command: str) -> float:
+    started = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def main(folder: Path) -> None:
+    unwanted = shutil.ignore_patterns(".*", "studies.db", "tuned")
+    os.chdir(shutil.copytree(Path(__file__).parents[2], folder / "checkout", ignore=unwanted))
+    os.environ.update(TUNER_CACHE=str(folder / "cache"), OLLAMA_MODELS=str(folder / "store"))
+    set_up = seconds_of("make", ".venv/installed")
+    started = time.perf_counter()
+    pty.spawn([".venv/bin/python", "-m", "benchmarks.demo.probe", "--trials", "50"])
+    run = time.perf_counter() - started
+    help_seconds = sorted(seconds_of(".venv/bin/tune", "--help") for _ in range(9))[4]
+
+    taken = json.loads(Path("probe.json").read_text())
+    result = json.loads(subprocess.check_output([".venv/bin/tune", "show", "--json"]))
+    Path("Modelfile").write_text(f'FROM "{safetensors()}"\n')
+    ratio = independent.ratio(
+        folder / "cache/ollama/bin/ollama",
+        Path("Modelfile"),
+        Path(result["out"]),
+        Path("tuner/workload/demo_prompt.txt").read_text(),
+        result["workload"]["answer_tokens"],
+        folder,
+    )
+    print(f"Set-up {set_up:.0f} s, run {run:.0f} s, together {(set_up + run) / 60:.1f} min")
+    print(f"Reported {result['speedup']}, independently {ratio:.2f}")
+    print(
+        f"The guard took {taken['guard']:.0f} s, adding {taken['guard'] / (run - taken['guard']):.0%}"
+    )
+    print(f"While samples were timed: {taken['sample cpu'] / taken['sample']:.2%} of a core")
+    print(f"Peak memory {taken['peak bytes'] / 1e6:.0f} MB; help in {help_seconds:.2f} s")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

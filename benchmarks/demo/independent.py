@@ -1,0 +1,63 @@
+"""Times exported files with Ollama's own command line and client, and none of the tuner's code."""
+
+import os
+import random
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from statistics import geometric_mean
+
+import ollama
+
+ROUNDS = 12
+
+
+@contextmanager
+def serving(program: Path, modelfile: Path, settings: dict, home: Path) -> Iterator[ollama.Client]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{probe.getsockname()[1]}"
+    variables = {"PATH": os.environ["PATH"], "HOME": str(home), "OLLAMA_HOST": host} | settings
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": variables}
+    home.mkdir()
+    with subprocess.Popen([program, "serve"], **quiet) as server:
+        try:
+            client = ollama.Client(host, trust_env=False)
+            while server.poll() is None:
+                with suppress(ConnectionError):
+                    client.list()
+                    break
+            subprocess.run([program, "create", "model", "-f", modelfile], check=True, **quiet)
+            yield client
+        finally:
+            server.terminate()
+
+
+def call_seconds(client: ollama.Client, prompt: str, tokens: int) -> float:
+    client.generate("model", "Hello", options={"num_predict": 1})
+    started = time.perf_counter()
+    reply = client.generate("model", prompt, options={"num_predict": tokens, "temperature": 0})
+    seconds = time.perf_counter() - started
+    client.generate("model", keep_alive=0)  # which also empties the prefix cache
+    while client.ps().models:
+        time.sleep(0.05)
+    return seconds + (tokens - reply.eval_count) * reply.eval_duration / reply.eval_count / 1e9
+
+
+def ratio(program: Path, before: Path, out: Path, prompt: str, tokens: int, folder: Path) -> float:
+    settings = dict(line.split("=", 1) for line in (out / "ollama.env").read_text().splitlines())
+    with (
+        serving(program, before, {}, folder / "before") as old,
+        serving(program, out / "Modelfile", settings, folder / "after") as new,
+    ):
+        rounds = [
+            {
+                client: call_seconds(client, prompt, tokens)
+                for client in random.sample([old, new], 2)
+            }
+            for _ in range(ROUNDS)
+        ]
+    return geometric_mean(times[old] / times[new] for times in rounds)

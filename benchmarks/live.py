@@ -1,0 +1,113 @@
+"""On real Ollama, at equal time: the defaults, popular advice, llama-optimus, plain TPE, tune."""
+
+import ast
+import functools
+import math
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import optuna
+
+import tuner
+from benchmarks.search.plain import plain_search
+from tuner.confirm.rounds import Rounds, gain
+from tuner.confirm.statistics import mean_and_error
+from tuner.core import config as configs
+from tuner.core.deadline import Deadline
+from tuner.core.progress import Progress
+from tuner.jobs.setup import ALWAYS_KNOWN, derive_space, private_ollama
+from tuner.measure.bench import Bench
+from tuner.measure.drift import DriftMeter
+from tuner.measure.survey import survey
+from tuner.search.search import HOPELESS
+from tuner.space.spec import load_spec
+from tuner.workload.workload import load_workload
+
+ANSWER_TOKENS = 32
+ROUNDS, T_FOR_ROUNDS = 8, 2.365
+ADVICE = {
+    "flash_attention": True,
+    "kv_cache_type": "q8_0",
+    "quantization": "q4_K_M",
+    "num_batch": 1024,
+}
+
+
+def optimus(program: str, llama_bin: str, weights: Path, seconds: float) -> dict:
+    """It has no time limit, so it gets the trials that fit, going by one run of llama-bench."""
+    started = time.monotonic()
+    bench = [Path(llama_bin, "llama-bench"), "-m", weights, "-r", "1", "-n", "64", "-p", "128"]
+    subprocess.run(bench, check=True, capture_output=True)
+    # It has two stages of so many trials, two runs between them, and a closing comparison.
+    trials = max(round((seconds / (1.4 * (time.monotonic() - started)) - 2) / 2), 1)
+    command = [program, "--llama-bin", llama_bin, "--model", weights, "--metric", "mean"]
+    command += ["--trials", str(trials), "-r", "1", "--n-tokens", "64", "--ngl-max", "0"]
+    output = subprocess.run([*command, "--no-warmup"], capture_output=True, text=True).stdout
+    best = {}
+    for stage in re.findall(r"Best config Stage_[23]: (.*)", output):
+        best |= ast.literal_eval(stage)
+    return {
+        "num_batch": min(best["batch"], best["u_batch"]),
+        "num_thread": best["threads"],
+        "flash_attention": bool(best["flash_attn"]),
+    }
+
+
+@click.command(help=__doc__)
+@click.option("--model", help="An F16 model.")
+@click.option("--ollama")
+@click.option("--optimus", "optimus_program", required=True, help="The path of llama-optimus.")
+@click.option("--llama-bin", required=True, help="The folder with llama-bench.")
+@click.option("--seconds", default=120)
+def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds: int) -> None:
+    took, started = {}, time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        places = {"storage": Path(folder, "studies.db"), "out": folder, "pull": False}
+        result = tuner.tune(
+            model=model, ollama=ollama, answer_tokens=ANSWER_TOKENS, timeout=seconds, **places
+        )
+    took["tune"], started = time.monotonic() - started, time.monotonic()
+    spec, workload = load_spec("default"), load_workload(None, [], {}, None, ANSWER_TOKENS)
+    with private_ollama(ollama, model, workload, Progress(), Deadline()) as setup:
+        rig = setup.rig
+        found = survey(rig, rig.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
+        space, own = derive_space(setup, spec, found, True)[0], found.baseline
+        bench, meter = Bench(rig, found.job, own, []), DriftMeter(rig, own, found.job)
+        whole = functools.partial(bench, whole_answer=True)
+        search = plain_search(space, whole, meter, optuna.samplers.TPESampler(seed=0))
+        by_tpe = next(best for best in search if time.monotonic() > started + seconds)
+        took["plain TPE"], started = time.monotonic() - started, time.monotonic()
+        carried = optimus(optimus_program, llama_bin, rig.variants.model.weights.path, seconds)
+        took["llama-optimus"] = time.monotonic() - started
+        arms = {
+            "defaults": own,
+            "popular advice": own | ADVICE,
+            "llama-optimus": own | carried,
+            "plain TPE": by_tpe,
+            "tune": own | result.winner.config,
+        }
+        rounds = Rounds(bench, seed=0)
+        played = [rounds.play(list(arms.values()), whole_answer=True) for _ in range(ROUNDS)]
+        click.echo("| Settings from | Took | Changes | Against the defaults |\n|---|---|---|---|")
+        for place, (name, config) in enumerate(arms.items()):
+            mean, error = mean_and_error([gain(row[0], row[place]) for row in played])
+            low, high = (math.exp(mean + side * T_FOR_ROUNDS * error) for side in (-1, 1))
+            click.echo(
+                f"| {name} | {took.get(name, 0):.0f} s "
+                f"| {configs.describe(configs.changes(config, own)) or 'none'} "
+                f"| {math.exp(mean):.2f}× ({low:.2f}–{high:.2f}) |"
+            )
+        click.echo(f"tune itself reported {result.verdict}, {result.speedup}")
+
+        call, started = played[-1][0].seconds, time.monotonic()
+        stalled = bench(own | {"num_thread": 32}, give_up_after=HOPELESS * 1.25 * call)
+        calls = (time.monotonic() - started) / call
+        click.echo(f"A trial with 32 threads: {stalled.status}, {calls:.1f} baseline calls")
+
+
+if __name__ == "__main__":
+    main()

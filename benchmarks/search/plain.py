@@ -1,0 +1,44 @@
+"""The rival: a plain Optuna loop with one full call a trial, under the same validity rules."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import optuna
+
+from tuner.core.config import Config
+from tuner.core.evidence import Evidence
+from tuner.core.outcome import Outcome
+from tuner.core.progress import Progress
+from tuner.measure.guard import Guard, Meter
+from tuner.space.space import Space
+
+
+def plain_search(
+    space: Space,
+    measure: Callable[[Config], Outcome],
+    meter: Meter,
+    sampler: optuna.samplers.BaseSampler,
+) -> Iterator[Config]:
+    """Yields the best trial so far, after each trial."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    choices = {
+        name: list(dict.fromkeys(space.resolved({name: value})[name] for value in values))
+        for name, values in space.choices.items()
+    }
+    evidence = Evidence(space.baseline)
+    guard = Guard(evidence, lambda: None, [space.baseline], lambda _: meter, Progress())
+    study = optuna.create_study(sampler=sampler)
+    study.enqueue_trial({name: space.resolved(space.baseline)[name] for name in choices})
+    best, best_seconds = space.baseline, math.inf
+    while True:
+        trial = study.ask()
+        config = space.complete({n: trial.suggest_categorical(n, v) for n, v in choices.items()})
+        config = config if trial.number else space.baseline
+        seconds = measure(config).seconds
+        if seconds and seconds < best_seconds and guard.examine(config):
+            best, best_seconds = config, seconds
+        if seconds and not evidence.refusal(config):
+            study.tell(trial, seconds)
+        else:
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+        yield best
