@@ -35,11 +35,12 @@ class BrokeOff(TrialFailed):
 
 
 class Client:
-    def __init__(self, url: str, deadline: Deadline) -> None:
+    def __init__(self, url: str, deadline: Deadline, **connection: Any) -> None:
         self._deadline = deadline
         # Calls go through httpx, as ollama's `generate` lacks `truncate` and a deadline.
         # Neither client may use a proxy, and neither needs to load certificates for plain HTTP.
         settings: dict[str, Any] = {"trust_env": False, "verify": url.startswith("https")}
+        settings |= connection
         self._http = httpx.Client(base_url=url, timeout=SHORT_SECONDS, **settings)
         self._ollama = ollama.Client(url, timeout=LOAD_SECONDS, **settings)
 
@@ -52,6 +53,13 @@ class Client:
 
     def loaded(self) -> list[dict[str, Any]]:
         return list(self._json("GET", "/api/ps")["models"] or [])
+
+    def models(self) -> list[dict[str, Any]]:
+        """Newest first."""
+        return list(self._json("GET", "/api/tags")["models"] or [])
+
+    def show(self, name: str) -> dict[str, Any]:
+        return self._json("POST", "/api/show", {"model": name})
 
     def ask(self, body: Mapping[str, Any], seconds: float = LOAD_SECONDS) -> dict[str, Any]:
         """An untimed generate call."""
@@ -70,6 +78,17 @@ class Client:
         """A timed call. The server works on after a missed deadline: stop it then."""
         pieces: list[str] = []
         arrivals: list[float] = []
+        for at, chunk in self.stream(body, seconds):
+            arrivals.append(at)
+            pieces.append(chunk.get("response", ""))
+            if chunk.get("done"):
+                return Reply(_timing(chunk, arrivals), pieces, chunk)
+        raise BrokeOff(pieces)
+
+    def stream(
+        self, body: Mapping[str, Any], seconds: float
+    ) -> Iterator[tuple[float, dict[str, Any]]]:
+        """Each chunk of an answer, with the seconds after which it came."""
         wait = self._deadline.cap(seconds)
         started = time.perf_counter()
         with (
@@ -77,14 +96,10 @@ class Client:
             self._http.stream("POST", "/api/generate", json=body, timeout=wait) as response,
         ):
             for line in response.iter_lines():
-                arrivals.append(time.perf_counter() - started)
-                chunk = _checked(json.loads(line))
-                pieces.append(chunk.get("response", ""))
-                if chunk.get("done"):
-                    return Reply(_timing(chunk, arrivals), pieces, chunk)
-                if arrivals[-1] > wait:
+                at = time.perf_counter() - started
+                yield at, (chunk := _checked(json.loads(line)))
+                if at > wait and not chunk.get("done"):
                     raise httpx.ReadTimeout("")
-        raise BrokeOff(pieces)
 
     def quantize(self, source: str, name: str, kind: str) -> None:
         with self._typed_failures(LOAD_SECONDS):

@@ -1,24 +1,22 @@
 """The user's Ollama: its program, its store, and the settings that its server runs with."""
 
 import os
-import shlex
 import shutil
-import subprocess
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-import psutil
 
 from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
 from tuner.ollama import conda
+from tuner.ollama.address import is_loopback as is_loopback
+from tuner.ollama.address import server_url as server_url
+from tuner.ollama.service import Service, running_service, systemd_unit
 
 PRIVATE_MARK = "TUNER_PRIVATE_SERVER"
-DEFAULT_PORT = 11434
 DEVICE_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
@@ -47,7 +45,6 @@ SPEED_VARIABLES = tuple(
         "VULKAN",
     )
 )
-SERVICE_HOME = Path("/usr/share/ollama")
 APP_PROGRAMS = (
     "/usr/local/bin/ollama",
     "/Applications/Ollama.app/Contents/Resources/ollama",
@@ -61,28 +58,16 @@ class Installation:
     store: Path
     settings: dict[str, str]
     settings_from: str
-
-
-@dataclass(frozen=True)
-class _Service:
-    what: str
-    program: str
-    variables: Mapping[str, str]
-    home: Path
+    service: Service | None = None
 
 
 def find_installation(program: str | Path | None, progress: Progress) -> Installation:
-    service = _running_server() or _systemd_unit()
-    if service:
-        variables = service.variables
-        passed_on = [name for name in variables if name.startswith(("LLAMA_ARG_", "GGML_"))]
-    else:
-        variables, passed_on = os.environ, []
-    settings = {
-        name: variables[name]
-        for name in sorted({*SPEED_VARIABLES, *DEVICE_VARIABLES, *passed_on})
-        if name in variables
-    }
+    # A container's program and store are out of our reach.
+    service = running_service(server_url().port, containers=False)
+    if not service or PRIVATE_MARK in service.variables:
+        service = systemd_unit()
+    variables = service.variables if service else os.environ
+    settings = speed_settings(variables, inherited=service is not None)
     # A scheduler's allocation binds us whatever the service may use.
     settings |= {name: os.environ[name] for name in DEVICE_VARIABLES if name in os.environ}
     store = os.environ.get("OLLAMA_MODELS") or variables.get("OLLAMA_MODELS")
@@ -92,26 +77,17 @@ def find_installation(program: str | Path | None, progress: Progress) -> Install
         store=Path(store).expanduser().absolute() if store else home / ".ollama" / "models",
         settings=settings,
         settings_from=service.what if service else "your shell",
+        service=service,
     )
 
 
-def server_url(setting: str | None = None) -> httpx.URL:
-    """Where the user's server listens, from OLLAMA_HOST as Ollama reads it."""
-    setting = (os.environ.get("OLLAMA_HOST", "") if setting is None else setting).strip("\"' ")
-    if "://" not in setting:
-        setting = f"127.0.0.1{setting}" if setting[:1] in ("", ":") else setting
-        address, slash, path = setting.partition("/")
-        port = "" if ":" in address.rpartition("]")[2] else f":{DEFAULT_PORT}"
-        setting = f"http://{address}{port}{slash}{path}"
-    try:
-        url = httpx.URL(setting)
-    except httpx.InvalidURL as error:
-        raise BadInput(f"OLLAMA_HOST is no address ({error}). Write it as HOST:PORT.") from error
-    return url.copy_with(host="127.0.0.1") if url.host in ("0.0.0.0", "::") else url
-
-
-def is_loopback(host: str) -> bool:
-    return host in ("localhost", "::1") or host.startswith("127.")
+def speed_settings(variables: Mapping[str, str], *, inherited: bool = True) -> dict[str, str]:
+    """`inherited` adds what the server passes on to llama.cpp."""
+    passed_on = [
+        name for name in variables if inherited and name.startswith(("LLAMA_ARG_", "GGML_"))
+    ]
+    names = sorted({*SPEED_VARIABLES, *DEVICE_VARIABLES, *passed_on})
+    return {name: variables[name] for name in names if name in variables}
 
 
 def loaded_models() -> list[str]:
@@ -124,7 +100,7 @@ def loaded_models() -> list[str]:
     return []
 
 
-def _program(given: str | Path | None, service: _Service | None, progress: Progress) -> Path:
+def _program(given: str | Path | None, service: Service | None, progress: Progress) -> Path:
     if given:
         found = shutil.which(Path(given).expanduser().absolute()) or shutil.which(given)
         if not found:
@@ -134,47 +110,3 @@ def _program(given: str | Path | None, service: _Service | None, progress: Progr
         if candidate and (found := shutil.which(Path(candidate).expanduser())):
             return Path(found).absolute()
     return conda.own_ollama(progress)
-
-
-def _running_server() -> _Service | None:
-    """The readable `ollama serve` that OLLAMA_HOST points at."""
-    for process in psutil.process_iter(["name"]):
-        if not (process.info["name"] or "").lower().startswith("ollama"):
-            continue
-        with suppress(psutil.Error, BadInput, OSError):
-            if process.cmdline()[1:2] not in (["serve"], ["start"]) or _in_container(process):
-                continue
-            variables = process.environ()
-            port = server_url(variables.get("OLLAMA_HOST", "")).port
-            if PRIVATE_MARK not in variables and port == server_url().port:
-                home = Path(variables.get("HOME") or Path.home())
-                return _Service("your running server", process.exe(), variables, home)
-    return None
-
-
-def _in_container(process: psutil.Process) -> bool:
-    return sys.platform == "linux" and not Path(f"/proc/{process.pid}/root").samefile("/")
-
-
-def _systemd_unit() -> _Service | None:
-    command = ["systemctl", "show", "ollama", "-p", "Environment,EnvironmentFiles,ExecStart,User"]
-    try:
-        shown = subprocess.run(command, capture_output=True, text=True, timeout=5).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    lines = [line.partition("=")[::2] for line in shown.splitlines()]
-    unit = dict(lines)
-    if "path=" not in unit.get("ExecStart", ""):
-        return None
-    assignments = shlex.split(unit.get("Environment", ""))
-    for name, value in lines:
-        if name == "EnvironmentFiles":
-            with suppress(OSError, ValueError):
-                text = Path(value.partition(" (ignore_errors")[0]).read_text()
-                assignments += shlex.split(text, comments=True)
-    variables = dict(assignment.partition("=")[::2] for assignment in assignments)
-    home = SERVICE_HOME
-    with suppress(RuntimeError):
-        home = Path(variables.get("HOME") or f"~{unit.get('User') or 'root'}").expanduser()
-    program = unit["ExecStart"].partition("path=")[2].partition(" ;")[0]
-    return _Service("the systemd service", program, variables, home)

@@ -1,0 +1,193 @@
+"""The user's server on this machine: how it is installed, its variables, its processes, its log.
+
+Everything here only reads, and whatever is denied is left out.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+
+import psutil
+
+from tuner.core.errors import BadInput
+from tuner.ollama.address import server_url
+
+SERVICE_HOME = Path("/usr/share/ollama")
+LOG_LINES, LOG_BYTES = 50_000, 16_000_000
+_LOG_START_BYTES = 200_000  # a server's settings and devices come first
+
+
+class Kind(StrEnum):
+    """How a server is started, which decides how its variables are changed."""
+
+    SHELL = "a shell"
+    SYSTEMD = "systemd"
+    DOCKER = "Docker"
+    MAC_APP = "the macOS app"
+    HOMEBREW = "Homebrew"
+    WINDOWS = "the Windows app"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Service:
+    kind: Kind
+    what: str
+    variables: Mapping[str, str] = field(repr=False)
+    program: str = ""
+    home: Path = SERVICE_HOME
+    pid: int | None = None  # None where it isn't running, or runs in a virtual machine
+    name: str = ""  # of the unit or container
+    declared: Mapping[str, str] = field(default_factory=dict, repr=False)  # in the unit, by now
+    cpu_limit: float | None = None  # the container's
+
+    def processes(self) -> list[psutil.Process]:
+        """The server, then its runners."""
+        with suppress(psutil.Error):
+            if self.pid:
+                server = psutil.Process(self.pid)
+                return [server, *server.children(recursive=True)]
+        return []
+
+    def log(self) -> str:
+        if self.kind is Kind.DOCKER and self.name:
+            return _output("docker", "logs", "--tail", str(LOG_LINES), self.name, errors=True)
+        for path in self._log_files():
+            with suppress(OSError):
+                return log_ends(path).decode(errors="replace")
+        if self.kind is Kind.SYSTEMD:
+            plain = ("--no-pager", "--quiet", "--output", "cat", "--lines", str(LOG_LINES))
+            return _output("journalctl", "--unit", self.name, *plain)
+        return ""
+
+    def _log_files(self) -> list[Path]:
+        if self.kind is Kind.MAC_APP:
+            return [self.home / ".ollama" / "logs" / "server.log"]
+        if self.kind is Kind.WINDOWS:
+            return [Path(self.variables.get("LOCALAPPDATA", "")) / "Ollama" / "server.log"]
+        with suppress(psutil.Error, IndexError):
+            return [Path(file.path) for file in self.processes()[0].open_files() if file.fd == 2]
+        return []
+
+
+def log_ends(path: Path) -> bytes:
+    """A whole log, or the start and the end of a huge one."""
+    with path.open("rb") as file:
+        start = file.read(_LOG_START_BYTES)
+        size = os.fstat(file.fileno()).st_size
+        if size > _LOG_START_BYTES + LOG_BYTES:
+            file.seek((size - LOG_BYTES) // 2 * 2)  # even, for UTF-16
+        return start + file.read(LOG_BYTES)
+
+
+def running_service(port: int | None, *, containers: bool = True) -> Service | None:
+    """What serves a loopback port. None for a tunnel, a proxy or another account's process."""
+    process, unit = _process(port), systemd_unit()
+    if unit and unit.pid and (unit.pid == process.pid if process else _port(unit) == port):
+        # The process knows what it was started with; the unit may have been edited since.
+        return replace(unit, variables=process.variables) if process else unit
+    return process or (_container(port) if containers else None)
+
+
+def systemd_unit() -> Service | None:
+    wanted = "Environment,EnvironmentFiles,ExecStart,User,MainPID"
+    shown = _output("systemctl", "show", "ollama", "-p", wanted)
+    lines = [line.partition("=")[::2] for line in shown.splitlines()]
+    unit = dict(lines)
+    if "path=" not in unit.get("ExecStart", ""):
+        return None
+    assignments = shlex.split(unit.get("Environment", ""))
+    for name, value in lines:
+        if name == "EnvironmentFiles":
+            with suppress(OSError, ValueError):
+                text = Path(value.partition(" (ignore_errors")[0]).read_text()
+                assignments += shlex.split(text, comments=True)
+    variables = dict(assignment.partition("=")[::2] for assignment in assignments)
+    home = SERVICE_HOME
+    with suppress(RuntimeError):
+        home = Path(variables.get("HOME") or f"~{unit.get('User') or 'root'}").expanduser()
+    program = unit["ExecStart"].partition("path=")[2].partition(" ;")[0]
+    pid = int(unit.get("MainPID") or 0) or None
+    what = "the systemd service"
+    return Service(Kind.SYSTEMD, what, variables, program, home, pid, "ollama", variables)
+
+
+def _port(service: Service) -> int | None:
+    try:
+        return server_url(service.variables.get("OLLAMA_HOST", "")).port
+    except BadInput:
+        return -1
+
+
+def _process(port: int | None) -> Service | None:
+    for process in psutil.process_iter(["name"]):
+        if not (process.info["name"] or "").lower().startswith("ollama"):
+            continue
+        with suppress(psutil.Error, OSError):
+            if not {"serve", "start"} & set(process.cmdline()[1:3]) or _in_container(process):
+                continue
+            variables, program = process.environ(), process.exe()
+            home = Path(variables.get("HOME") or Path.home())
+            kind = _kind(process.pid, program, variables)
+            service = Service(kind, "your running server", variables, program, home, process.pid)
+            if _port(service) == port:
+                return service
+    return None
+
+
+def _kind(pid: int, program: str, variables: Mapping[str, str]) -> Kind:
+    if sys.platform == "win32":
+        from_app = "app" in getattr(psutil.Process(pid).parent(), "name", str)().lower()
+        return Kind.WINDOWS if from_app else Kind.SHELL
+    if "homebrew" in variables.get("XPC_SERVICE_NAME", ""):
+        return Kind.HOMEBREW
+    if "Ollama.app" in program and "TERM" not in variables:
+        return Kind.MAC_APP
+    return Kind.DOCKER if pid == 1 else Kind.SHELL  # the tuner runs inside the container
+
+
+def _in_container(process: psutil.Process) -> bool:
+    return sys.platform == "linux" and not Path(f"/proc/{process.pid}/root").samefile("/")
+
+
+def _container(port: int | None) -> Service | None:
+    # `docker ps --filter publish=` misses a port that is mapped to another number.
+    listed = _output("docker", "ps", "--format", "{{.ID}} {{.Ports}}")
+    match = re.search(rf"^(\w+) .*:{port}->", listed, re.MULTILINE)
+    with suppress(ValueError, LookupError, TypeError):
+        (shown,) = json.loads(_output("docker", "inspect", match[1]) if match else "")
+        if "ollama" not in f"{shown['Config']['Image']} {shown['Path']}":
+            return None  # a proxy, whose server could be anywhere
+        limits, name = shown["HostConfig"], shown["Name"].lstrip("/")
+        quota = max(limits.get("CpuQuota") or 0, 0) / (limits.get("CpuPeriod") or 100_000)
+        return Service(
+            Kind.DOCKER,
+            f"the container {name}",
+            dict(line.partition("=")[::2] for line in shown["Config"]["Env"] or []),
+            pid=shown["State"]["Pid"] if sys.platform == "linux" else None,
+            name=name,
+            cpu_limit=(limits.get("NanoCpus") or 0) / 1e9 or quota or None,
+        )
+    return None
+
+
+def _output(*command: str, errors: bool = False) -> str:
+    try:
+        ended = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if errors else subprocess.DEVNULL,
+            timeout=5,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return "" if ended.returncode else ended.stdout.decode(errors="replace")
