@@ -1,0 +1,56 @@
+from typing import Any
+
+import click
+
+from tuner.cli import run
+from tuner.cli.shared import json_option, print_json
+from tuner.core.errors import BadInput
+
+# A call is described just as it is for a study.
+_CALL = ("model", "prompt", "prompt_files", "client_options", "think", "answer_tokens", "ollama")
+
+
+@click.command("diagnose", params=[p for p in run.command.params if p.name in _CALL])
+@click.option("--host", metavar="URL", help="The server. Default: OLLAMA_HOST, else this machine.")
+@click.option("--timeout", metavar="90s", help="The time that the call may take. Default: 90s.")
+@click.option("--log", metavar="FILE", help="Read a saved server log, and make no call.")
+@json_option
+def command(
+    client_options: tuple[str, ...],
+    think: str | None,
+    host: str | None,
+    log: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Say why a call on your running server is slow, and how to fix it.
+
+    It makes one bounded call, and restarts nothing.
+
+    \b
+    Examples:
+      tune diagnose --model llama3.1:8b --prompt-file call.txt
+      journalctl -u ollama | tune diagnose --log -
+    """
+    from tuner.diagnose.screen import diagnosis_screen
+    from tuner.jobs.diagnose import diagnose, diagnose_log
+    from tuner.jobs.options import Options
+    from tuner.report import screen
+    from tuner.report.console import ConsoleProgress
+
+    if log is None:
+        checked = Options(
+            client_options=run._by_name(client_options),
+            think=None if think is None else think == "on",
+            **options,
+        )
+        with ConsoleProgress() as progress:
+            diagnosis = diagnose(checked, host, progress)
+    elif any([client_options, think, host, *options.values()]):
+        raise BadInput("--log reads a saved log alone, and makes no call. Give it only --json.")
+    else:
+        diagnosis = diagnose_log(log)
+    if as_json:
+        print_json(diagnosis.as_json())
+    else:
+        screen.show(diagnosis_screen(diagnosis))

@@ -1,0 +1,144 @@
+"""All that could be seen of a server and a call. None stands for what couldn't."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuner.core.config import Config
+from tuner.measure.probe import Call
+from tuner.ollama.history import Device, History, PastLoad
+from tuner.ollama.logs import read_load
+from tuner.ollama.service import Kind
+
+
+@dataclass(frozen=True)
+class Card:
+    """An NVIDIA GPU, as its driver saw it during the call."""
+
+    name: str
+    memory_bytes: int | None = None
+    utilisation: float | None = None
+    throttled: Sequence[str] = ()
+    others_bytes: int | None = None
+    others_load: float | None = None
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The least that the call's parts could take on this hardware: an estimate."""
+
+    prompt: float | None
+    answer: float | None  # thinking included
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    evidence: str
+    fix: str  # a sentence, then any commands, one a line
+    seconds: float | None = None  # the most that it cost this call
+    fault: bool = True
+
+
+@dataclass(frozen=True)
+class Case:
+    history: History = field(default_factory=History)
+    call: Call | None = None
+    limit: Limit | None = None
+    # The model.
+    model: str = ""
+    weights: str = ""  # the digest
+    weights_bytes: int = 0
+    trained_context: int = 0
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    client_options: Mapping[str, Any] = field(default_factory=dict)
+    own_prompt: bool = False
+    listed: Mapping[str, Any] = field(default_factory=dict)  # its entry in /api/ps
+    # The server.
+    kind: Kind = Kind.UNKNOWN
+    variables: Mapping[str, str] | None = field(default=None, repr=False)
+    declared: Mapping[str, str] = field(default_factory=dict, repr=False)  # in its systemd unit
+    shell: Mapping[str, str] = field(default_factory=dict, repr=False)
+    runner_command: str = ""
+    # Its machine.
+    system: str = ""  # as in sys.platform
+    cores: int | None = None
+    affinity: int | None = None
+    quota: float | None = None
+    memory_bytes: int | None = None
+    cards: Sequence[Card] | None = None
+
+    @property
+    def loads(self) -> list[PastLoad]:
+        """Of this model; in a log alone, of the one that was loaded last."""
+        loads = self.history.loads
+        weights = self.weights or (loads[-1].weights if loads else "")
+        return [load for load in loads if load.weights in (weights, "")]
+
+    @property
+    def load(self) -> PastLoad | None:
+        return self.loads[-1] if self.loads else None
+
+    @property
+    def effective(self) -> Config:
+        if self.load:
+            return self.load.settings
+        return read_load(f'msg="starting llama server" cmd="{self.runner_command}"').settings
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {**self.parameters, **self.client_options}
+
+    @property
+    def gpus(self) -> list[Device]:
+        return self.history.gpus or []
+
+    @property
+    def context(self) -> int:
+        """For one request; 0 where unknown."""
+        known = self.listed.get("context_length") or self.effective.get("num_ctx")
+        return int(known or self.options.get("num_ctx") or 0)
+
+    @property
+    def slots(self) -> int:
+        asked = self.variable("OLLAMA_NUM_PARALLEL")
+        return int(self.effective.get("num_parallel") or (asked.isdecimal() and int(asked)) or 1)
+
+    @property
+    def gpu_share(self) -> float | None:
+        """How much of the model is on GPUs. The log outranks /api/ps, which has been wrong."""
+        load = self.load
+        if load and load.size("model") and not load.size("model", on_gpu=True):
+            return 0.0
+        if load and load.layers and load.layers[1]:
+            return min(load.layers[0] / load.layers[1], 1.0)
+        if size := self.listed.get("size"):
+            return float(self.listed.get("size_vram", 0) / size)
+        return None
+
+    @property
+    def cache_bytes(self) -> int:
+        if self.load and self.load.size("KV"):
+            return self.load.size("KV")
+        return max(int(self.listed.get("size", 0)) - self.weights_bytes, 0)
+
+    @property
+    def model_bytes(self) -> int:
+        return (self.load and self.load.size("model")) or self.weights_bytes
+
+    @property
+    def lost_seconds(self) -> float | None:
+        """What reading and answering took beyond the hardware's limit."""
+        if not self.call or not self.call.work:
+            return self.call.queue if self.call and self.call.unfinished == "queue" else None
+        least = (self.limit.prompt or 0) + (self.limit.answer or 0) if self.limit else 0
+        return max(self.call.work - least, 0.0)
+
+    def free_bytes(self, gpu: Device) -> int:
+        """Just before the model was loaded."""
+        return (self.load and self.load.free_bytes.get(gpu.id)) or gpu.free_bytes
+
+    def variable(self, name: str) -> str:
+        """Beware that a log gives a default where nothing was set."""
+        known = self.history.variables if self.variables is None else self.variables
+        return known.get(name, "").strip("\"' ")

@@ -1,0 +1,111 @@
+"""The commands that change a setting, for the way that a server is installed."""
+
+import shlex
+from collections.abc import Mapping
+
+from tuner.diagnose.case import Case
+from tuner.ollama.service import Kind
+
+Changes = Mapping[str, str | None]  # None removes a variable
+
+
+def set_variables(case: Case, changes: Changes) -> str:
+    new = {name: value for name, value in changes.items() if value is not None}
+    gone = [name for name in changes if name not in new]
+    pairs = [shlex.quote(f"{name}={value}") for name, value in new.items()]
+    removed = " and ".join(gone)
+    match case.kind:
+        case Kind.SYSTEMD:
+            lines = [f'Environment="{name}={_unit_text(value)}"' for name, value in new.items()]
+            lines += [f"UnsetEnvironment={name}" for name in gone]
+            return _steps(
+                "Run `sudo systemctl edit ollama`, add these lines, then run "
+                "`sudo systemctl restart ollama`:",
+                "[Service]",
+                *lines,
+            )
+        case Kind.DOCKER:
+            without = f" without {removed}" if gone else ""
+            how = f"Create the container again{without}, keeping its volume"
+            if not new:
+                return f"{how}."
+            flags = " ".join(f"-e {pair}" for pair in pairs)
+            return _steps(f"{how}, with this (in Compose, under `environment:`):", flags)
+        case Kind.MAC_APP | Kind.HOMEBREW:
+            lines = [
+                shlex.join(["launchctl", "setenv", name, value]) for name, value in new.items()
+            ]
+            lines += [shlex.join(["launchctl", "unsetenv", name]) for name in gone]
+            if case.kind is Kind.HOMEBREW:
+                return _steps("Run this (it lasts until a reboot):", *lines, _BREW_RESTART)
+            return _steps(
+                "Run this (it lasts until a reboot), then quit and reopen the app"
+                f"{_app_setting(new)}:",
+                *lines,
+            )
+        case Kind.WINDOWS:
+            lines = [
+                f"[Environment]::SetEnvironmentVariable({_ps(name)}, {_ps(value)}, 'User')"
+                for name, value in changes.items()
+            ]
+            how = "Quit Ollama in the tray, run this in PowerShell, and start it again"
+            return _steps(f"{how}{_app_setting(new)}:", *lines)
+        case Kind.SHELL if case.system == "win32":
+            lines = [f"$env:{name} = {_ps(value)}" for name, value in changes.items()]
+            return _steps(
+                "Stop the server, and start it again in PowerShell:", *lines, "ollama serve"
+            )
+        case Kind.SHELL:
+            words = [f"{name}={shlex.quote(value)}" for name, value in new.items()]
+            unset = ["env", *(f"-u {shlex.quote(name)}" for name in gone)] if gone else []
+            command = " ".join([*unset, *words, "ollama serve"])
+            return _steps("Stop the server, and start it again in the same shell with:", command)
+    wanted = [f"with {' '.join(pairs)}"] * bool(new) + [f"without {removed}"] * bool(gone)
+    return f"Restart the server {' and '.join(wanted)}."
+
+
+def set_option(case: Case, name: str, value: int) -> str:
+    if name in case.client_options:
+        return f"Have your application send {name} {value}."
+    model = case.model or "MODEL"
+    copy = f"{model.rpartition('/')[2].partition(':')[0]}-fixed"
+    lines = [f"FROM {model}", f"PARAMETER {name} {value}"]
+    if case.system == "win32" or case.kind is Kind.WINDOWS:
+        write = f"Set-Content Modelfile.fixed {', '.join(map(_ps, lines))}"
+    else:
+        write = f"printf '%s\\n' {shlex.join(lines)} > Modelfile.fixed"
+    return _steps(
+        f"Have your application send {name} {value}, or call a copy of the model that has it:",
+        write,
+        shlex.join(["ollama", "create", copy, "-f", "Modelfile.fixed"]),
+    )
+
+
+def restart(case: Case) -> str:
+    return {
+        Kind.SYSTEMD: _steps("Restart the service:", "sudo systemctl restart ollama"),
+        Kind.DOCKER: "Restart the container.",
+        Kind.HOMEBREW: _steps("Restart the service:", _BREW_RESTART),
+    }.get(case.kind, "Restart Ollama.")
+
+
+_BREW_RESTART = "brew services restart ollama"
+
+
+def _steps(sentence: str, *commands: str) -> str:
+    return "\n".join([sentence, *(f"  {command}" for command in commands)])
+
+
+def _app_setting(new: Changes) -> str:
+    outranked = "OLLAMA_CONTEXT_LENGTH" in new
+    return " (the context length in the app's settings outranks it)" if outranked else ""
+
+
+def _unit_text(value: str) -> str:
+    for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("%", "%%"), ("\n", "\\n")):
+        value = value.replace(special, escaped)
+    return value
+
+
+def _ps(text: str | None) -> str:
+    return "$null" if text is None else "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,102 @@
+"""Filling in a case from a model, a log, and the server's processes on this machine."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from tuner.core.errors import BadInput
+from tuner.core.files import decode
+from tuner.diagnose.case import Card, Case
+from tuner.hardware import cpu, gpu
+from tuner.ollama.history import read_history
+from tuner.ollama.installation import Installation
+from tuner.ollama.model import Model
+from tuner.ollama.service import Kind, Service, log_ends
+from tuner.workload.workload import Workload
+
+
+def saved_log(path: str) -> Case:
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else log_ends(Path(path).expanduser())
+    except OSError as error:
+        raise BadInput(f"Can't read the log {path}: {error.strerror}. Check the path.") from error
+    if not data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        # A runner can print half a character, and a rotated file can start with zeros.
+        data = data.decode(errors="replace").replace("\0", "").encode()
+    history = read_history(decode(data, f"The log {path}"))
+    telling = history.variables or history.loads or history.requests or history.gpus is not None
+    if not telling and "level=" not in history.text:
+        raise BadInput(
+            f"{path} is not the log of an Ollama server. Save one with `journalctl -u ollama`, "
+            "`docker logs NAME 2>&1`, or take the app's server.log."
+        )
+    return Case(history, kind=history.kind)
+
+
+def of_call(model: Model, workload: Workload) -> Case:
+    return Case(
+        model=model.tag or model.label,
+        weights=model.weights.digest,
+        weights_bytes=model.weights.size,
+        trained_context=model.header.number("context_length"),
+        parameters=model.parameters,
+        client_options=workload.client_options,
+        own_prompt=not workload.bundled,
+    )
+
+
+def with_service(case: Case, service: Service) -> Case:
+    case = replace(
+        case,
+        history=read_history(service.log()),
+        kind=service.kind,
+        variables=service.variables,
+        declared=service.declared,
+        shell=dict(os.environ),
+    )
+    case = _with_machine(case, service.processes())
+    return replace(case, quota=service.cpu_limit or case.quota)
+
+
+def with_private_server(
+    case: Case, installation: Installation, log: str, processes: Sequence[psutil.Process]
+) -> Case:
+    """It runs with the user's settings, so a fault of it is theirs, and so is the fix."""
+    service = installation.service
+    case = replace(
+        case,
+        history=read_history(log),
+        kind=service.kind if service else Kind.SHELL,
+        variables={**(service.variables if service else os.environ), **installation.settings},
+        shell=dict(os.environ),
+    )
+    return _with_machine(case, processes)
+
+
+def _with_machine(case: Case, processes: Sequence[psutil.Process]) -> Case:
+    case = replace(
+        case,
+        system=sys.platform,
+        cores=psutil.cpu_count(logical=False),
+        memory_bytes=psutil.virtual_memory().total,
+        cards=[Card(card.name, card.memory_bytes) for card in gpu.visible_gpus()],
+    )
+    for process in processes[::-1]:  # the runner, if there is one, else the server
+        with suppress(psutil.Error):
+            command = " ".join(process.cmdline())
+            is_runner = case.weights.replace(":", "-") in command
+            if is_runner or process == processes[0]:
+                pinned = getattr(process, "cpu_affinity", None)
+                quota = cpu.quota(process.pid)
+                return replace(
+                    case,
+                    runner_command=command if is_runner else "",
+                    affinity=len(pinned()) if pinned else psutil.cpu_count(),
+                    quota=quota[0] if quota else None,
+                )
+    return case

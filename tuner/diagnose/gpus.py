@@ -1,0 +1,141 @@
+"""Rules about which GPUs work, and how freely."""
+
+import re
+from collections.abc import Iterator
+
+from tuner.core.units import show_bytes
+from tuner.diagnose.case import Case, Finding
+from tuner.diagnose.fixes import restart, set_variables
+from tuner.ollama.service import Kind
+
+SHARED_LOAD = 0.2  # a desktop's compositor stays under this
+SHARED_MEMORY = 0.2
+_DISCOVERY_FAILED = re.compile(
+    r"(?:NVIDIA|AMD) driver (?:is )?too old|CUDA GPU is too old|dropping ROCm device"
+    r"|skipping CUDA device|amdgpu is not supported|no compatible rocm library"
+    r"|cuda driver library init failure: \d+|GPU discovery watchdog timed out"
+    r"|failure during (?:llama-server )?GPU discovery"
+)
+_LOST = re.compile(r"failed to initialize (?:CUDA|ROCm)[^\n\"]*")
+_GUIDE = "Update the GPU's driver, and install Ollama from https://ollama.com/download."
+
+
+def gpu_unused(case: Case) -> Iterator[Finding]:
+    if why := why_no_gpu(case):
+        yield Finding("gpu-unused", *why, case.lost_seconds)
+
+
+def why_no_gpu(case: Case) -> tuple[str, str] | None:
+    """The evidence and the fix, if there is a GPU that doesn't even get a chance."""
+    share, load = case.gpu_share, case.load
+    if share or (share is None and case.history.gpus != []):
+        return None
+    card = [*(gpu.name for gpu in case.gpus), *(card.name for card in case.cards or []), ""][0]
+    on_cpu = f"The model runs on the CPU{f', beside your {card}' if card else ''}"
+    forced = load and re.search(r"requested=0\b", load.text[:4000]) and not case.call
+    if card and (case.options.get("num_gpu") == 0 or forced):
+        return f"{on_cpu}: num_gpu is 0.", "Take num_gpu out of the request or the Modelfile."
+    if case.gpus:
+        if not (load and (lost := _LOST.search(load.text))):
+            return None  # it doesn't fit
+        fix = restart(case)
+        if case.kind is Kind.DOCKER:
+            fix += ' To stop it recurring, add "exec-opts": ["native.cgroupdriver=cgroupfs"] to'
+            fix += " /etc/docker/daemon.json."
+        return f"{on_cpu}, whatever `ollama ps` says. The log has: {lost[0]}.", fix
+    if case.kind is Kind.DOCKER and case.system == "darwin":
+        return f"{on_cpu}: containers on a Mac can't use its GPU.", "Run Ollama outside Docker."
+    cuda, rocm = map(case.variable, ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"))
+    hidden = cuda == "-1" or (case.variables or {}).get("CUDA_VISIBLE_DEVICES") == ""
+    if (card or case.cards is None) and (hidden or (rocm and (card or cuda))):
+        name = "CUDA_VISIBLE_DEVICES" if hidden else "ROCR_VISIBLE_DEVICES"
+        why = f"{name}={case.variable(name)} hides NVIDIA's GPUs from the server"
+        slurm = "" if hidden else " Slurm sets it, and an empty value won't do."
+        return f"{on_cpu}: {why}.{slurm}", set_variables(case, {name: None})
+    if card and case.variable("OLLAMA_LLM_LIBRARY").startswith("cpu"):
+        fix = set_variables(case, {"OLLAMA_LLM_LIBRARY": None})
+        return f"{on_cpu}: OLLAMA_LLM_LIBRARY asks for that.", fix
+    if failed := _DISCOVERY_FAILED.search(case.history.text):
+        return f"{on_cpu}. The log has: {failed[0]}.", _GUIDE
+    if card and case.kind is Kind.DOCKER:
+        return f"{on_cpu}.", "Install NVIDIA's container toolkit, and start it with `--gpus all`."
+    if card:
+        return f"{on_cpu}.", f"{_GUIDE} If the driver came up after Ollama did: {restart(case)}"
+    return None
+
+
+def fits_one_gpu(case: Case, size: int) -> bool:
+    """With the margin that Ollama's own scheduler keeps."""
+    return 0 < size < 0.8 * max(map(case.free_bytes, case.gpus), default=0)
+
+
+def needless_split(case: Case) -> Iterator[Finding]:
+    load = case.load
+    if not load or load.gpus_used < 2 or not fits_one_gpu(case, load.size()):
+        return
+    best = max(case.gpus, key=case.free_bytes)
+    if case.variable("OLLAMA_SCHED_SPREAD").lower() not in ("", "0", "f", "false"):
+        changes: dict[str, str | None] = {"OLLAMA_SCHED_SPREAD": None}
+    else:
+        maker = {"rocm": "ROCR", "vulkan": "GGML_VK"}.get(best.library.lower(), "CUDA")
+        changes = {f"{maker}_VISIBLE_DEVICES": best.id}
+    yield Finding(
+        "needless-split",
+        f"The model's {show_bytes(load.size())} are split over {load.gpus_used} GPUs, though the "
+        f"{best.name} had {show_bytes(case.free_bytes(best))} free. Each token then waits for "
+        "the slower cards, and for the copies between them.",
+        set_variables(case, changes),
+        case.lost_seconds,
+    )
+
+
+def gpus_take_turns(case: Case) -> Iterator[Finding]:
+    rates = [card.utilisation for card in case.cards or [] if (card.utilisation or 0) > 0.03]
+    count = case.load.gpus_used if case.load else len(rates) * bool(case.gpu_share)
+    if count < 2 or any(needless_split(case)):
+        return
+    seen = f" They showed {', '.join(f'{rate:.0%}' for rate in rates)}." if rates else ""
+    yield Finding(
+        "gpus-take-turns",
+        f"The layers are split over {count} GPUs and run in sequence, so each GPU works about "
+        f"{1 / count:.0%} of the time.{seen} That is normal.",
+        "None is needed. More GPUs add memory, not speed; only several requests at once, or a "
+        "tensor-parallel server, keep them all busy.",
+        fault=False,
+    )
+
+
+def gpu_shared(case: Case) -> Iterator[Finding]:
+    """Memory that others hold matters only where the model is short of it."""
+    short = case.gpu_share is not None and case.gpu_share < 1 and not why_no_gpu(case)
+    held = [(c.name, c.others_bytes or 0, c.memory_bytes or 0) for c in case.cards or []]
+    if case.cards is None:
+        held = [(g.name, g.total_bytes - case.free_bytes(g), g.total_bytes) for g in case.gpus]
+    seen = [
+        f"other programs took {card.others_load:.0%} of the {card.name}'s time"
+        for card in case.cards or []
+        if case.gpu_share and (card.others_load or 0) > SHARED_LOAD
+    ] + [
+        f"other programs or models held {show_bytes(size)} of the {name}'s {show_bytes(total)}"
+        for name, size, total in held
+        if short and size > SHARED_MEMORY * total > 0
+    ]
+    if seen:
+        yield Finding(
+            "gpu-shared",
+            f"The GPU isn't Ollama's alone: {'; '.join(seen)}.",
+            "Stop them (`nvidia-smi` and `ollama ps` list them), or move them to another GPU.",
+            case.lost_seconds,
+        )
+
+
+def throttled(case: Case) -> Iterator[Finding]:
+    slowed = [card for card in case.cards or [] if card.throttled and case.gpu_share]
+    if slowed:
+        reasons = [f"the {card.name} ({', '.join(card.throttled)})" for card in slowed]
+        yield Finding(
+            "throttled",
+            f"During the call the driver slowed {' and '.join(reasons)}.",
+            "Check its cooling and power supply; `nvidia-smi -q -d PERFORMANCE,POWER` has details.",
+            case.lost_seconds,
+        )

@@ -1,0 +1,97 @@
+"""A diagnosis on one screen."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tuner.core.units import show_seconds
+from tuner.diagnose.case import Finding, Limit
+from tuner.diagnose.diagnosis import Diagnosis
+from tuner.measure.probe import Call
+
+
+def diagnosis_screen(diagnosis: Diagnosis) -> list[RenderableType]:
+    """A plain string is a command, which stays on one line."""
+    case, call = diagnosis.case, diagnosis.case.call
+    subject = f"{case.model} on {diagnosis.subject}" if case.model else diagnosis.subject
+    parts: list[RenderableType] = ["", _verdict(diagnosis), Text(subject, "dim")]
+    if call:
+        parts += ["", _wait(call, case.limit)]
+    for finding in diagnosis.findings:
+        parts += ["", *_finding(finding)]
+    if diagnosis.unseen:
+        parts += ["", Text("Not seen", "bold")]
+        parts += [_indented(f"{gap[0].upper()}{gap[1:]}.") for gap in diagnosis.unseen]
+    parts.append("")
+    if not diagnosis.command:
+        return [*parts, Text("No study is worth running.")]
+    lead = "Once that is fixed, a study" if diagnosis.faults else "A study"
+    hints = f" It tries {' and '.join(diagnosis.worth_trying)}." * bool(diagnosis.worth_trying)
+    return [*parts, Text(f"{lead} may find faster settings.{hints}"), f"  {diagnosis.command}"]
+
+
+def _verdict(diagnosis: Diagnosis) -> Text:
+    call, count = diagnosis.case.call, len(diagnosis.faults)
+    if call and call.failure:
+        return Text.assemble(("The call failed: ", "bold red"), str(call.failure))
+    if count:
+        return Text(f"Found {count} fault{'s' * (count > 1)}.", "bold yellow")
+    return Text("Healthy: no fault in what could be seen.", "bold green")
+
+
+def _wait(call: Call, limit: Limit | None) -> Table:
+    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
+    table.add_column("")
+    for name in ("time", "tokens", "tokens/s", *(["limit, estimated"] if limit else [])):
+        table.add_column(name, justify="right")
+    table.add_column("", style="dim")
+    written = (call.answer or 0) + call.thinking
+    answer_tokens = call.answer_tokens - call.thinking_tokens
+    per_token = limit.answer / max(call.answer_tokens, 1) if limit and limit.answer else 0
+    rows = [
+        ("queue", call.queue, 0, None),
+        ("load", call.load, 0, None),
+        ("prompt", call.prompt, call.tokens_read, limit.prompt if limit else None),
+        ("thinking", call.thinking or None, call.thinking_tokens, per_token * call.thinking_tokens),
+        ("answer", call.answer, answer_tokens, per_token * answer_tokens),
+    ]
+    for part, seconds, tokens, least in rows:
+        if seconds is None:
+            continue
+        count, time = (tokens, seconds) if part == "prompt" else (call.answer_tokens - 1, written)
+        speed = count / time if tokens and time else 0
+        table.add_row(
+            part,
+            show_seconds(seconds),
+            str(tokens or ""),
+            f"{speed:.{0 if speed >= 20 else 2 if speed < 2 else 1}f}" if speed else "",
+            *([show_seconds(least) if least else ""] if limit else []),
+            _remark(call, part),
+        )
+    table.add_row("total", show_seconds(call.total), style="bold")
+    return table
+
+
+def _remark(call: Call, part: str) -> str:
+    if part in call.estimated:
+        return "estimated from a short stretch" + ", at most" * (part == "prompt")
+    return "and not over yet" * (part == call.unfinished)
+
+
+def _finding(finding: Finding) -> Iterator[RenderableType]:
+    cost = f"up to {show_seconds(finding.seconds)}" if finding.seconds else ""
+    note = ", ".join(filter(None, ["" if finding.fault else "no fault", cost]))
+    yield Text.assemble(
+        (finding.cause, "bold yellow" if finding.fault else "bold"), f"  {note}".rstrip()
+    )
+    yield _indented(finding.evidence)
+    sentence, *commands = finding.fix.split("\n")
+    yield _indented(f"Fix: {sentence}")
+    yield from (f"  {command}" for command in commands)
+
+
+def _indented(text: str) -> Padding:
+    return Padding(Text(text), (0, 0, 0, 2), expand=False)

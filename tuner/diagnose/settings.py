@@ -1,0 +1,201 @@
+"""Rules about settings that are wrong, or that don't do what they seem to."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterator
+
+from tuner.core.config import from_user
+from tuner.core.knobs import KNOBS
+from tuner.diagnose.case import Case, Finding
+from tuner.diagnose.fixes import restart, set_option, set_variables
+from tuner.ollama.history import duration
+from tuner.ollama.installation import SPEED_VARIABLES
+
+PREFIX = "OLLAMA_"
+_SCHEDULING = tuple(PREFIX + name for name in ("KEEP_ALIVE", "MAX_LOADED_MODELS", "MAX_QUEUE"))
+_TUNING = (*SPEED_VARIABLES, *_SCHEDULING)
+# The rest of what some release reads, from envconfig/config.go, and the clients' own.
+_OTHERS = (
+    "API_BASE API_KEY AUTH BASE_URL CORS DEBUG DEBUG_LOG_REQUESTS EDITOR EXPERIMENT HOST "
+    "LIBRARY_PATH MAX_TRANSFER_STREAMS MAX_VRAM MODEL MODELS NEW_ESTIMATES NOHISTORY NOPRUNE "
+    "NO_CLOUD ORIGINS REMOTES RUNNERS_DIR TMPDIR"
+)
+_KNOWN = {*_TUNING, *(PREFIX + name for name in _OTHERS.split())}
+_MEANT = {  # lower case for a parameter
+    r"CTX|CONTEXT": "OLLAMA_CONTEXT_LENGTH",
+    r"THREAD": "num_thread",
+    r"NUM_GPU|GPU_LAYERS": "num_gpu",
+    r"BATCH": "num_batch",
+    r"FLASH": "OLLAMA_FLASH_ATTENTION",
+    r"KV_|CACHE_TYPE": "OLLAMA_KV_CACHE_TYPE",
+    r"PARALLEL": "OLLAMA_NUM_PARALLEL",
+}
+FLASH, CACHE = KNOBS["flash_attention"].variable, KNOBS["kv_cache_type"].variable
+
+
+def too_many_threads(case: Case) -> Iterator[Finding]:
+    text = case.load.text if case.load else ""
+    reported = [int(n) for n in re.findall(r"system_info: n_threads = \d+ .*?/ (\d+)", text)]
+    limits = [(case.quota, "its CPU quota allows"), (case.affinity, "it may use")]
+    limits += [(count, "its machine has") for count in reported[-1:]]
+    known = [(limit, why) for limit, why in limits if limit]
+    threads = case.effective.get("num_thread") or case.options.get("num_thread")
+    if not threads and case.cores and case.affinity and not case.quota:
+        threads = case.cores  # every release's default ignores affinity
+    if not known or not threads or case.gpu_share == 1:
+        return
+    allowed, why = min(known)
+    if int(threads) > math.ceil(allowed):
+        yield Finding(
+            "too-many-threads",
+            f"The model runs on {threads} threads, and {why} {allowed:g} "
+            f"processor{'s' * (allowed != 1)}. The threads spin while they wait for each other.",
+            set_option(case, "num_thread", max(min(int(allowed), case.cores or 2**20), 1)),
+            case.lost_seconds,
+        )
+
+
+def setting_ignored(case: Case) -> Iterator[Finding]:
+    for check in (_cache_ignored, _flash_ignored, _context_ignored, _refused):
+        for evidence, fix in check(case):
+            yield Finding("setting-ignored", evidence, fix)
+
+
+def _cache_ignored(case: Case) -> Iterator[tuple[str, str]]:
+    asked, ran = case.variable(CACHE).lower(), case.effective.get("kv_cache_type")
+    flash = from_user("flash_attention", {}, {FLASH: case.variable(FLASH)})
+    # Ollama's older runner quantizes the cache only if flash attention is asked for by name.
+    older = " runner " in case.runner_command and "--ollama-engine" not in case.runner_command
+    if ran is None and older and not flash:
+        ran = "f16"
+    if asked in ("", "f16") or ran in (None, asked):
+        return
+    evidence = f"{CACHE} is {asked}, but the cache is {ran}"
+    if asked not in KNOBS["kv_cache_type"].values:
+        yield f"{evidence}: the types are f16, q8_0 and q4_0.", set_variables(case, {CACHE: None})
+    elif flash:
+        yield f"{evidence}: this model or device can't do it.", set_variables(case, {CACHE: None})
+    else:
+        yield f"{evidence}: that needs {FLASH}=1.", set_variables(case, {FLASH: "1"})
+
+
+def _flash_ignored(case: Case) -> Iterator[tuple[str, str]]:
+    asked = case.variable(FLASH)
+    if asked.lower() in ("off", "no", "auto", "disabled", "none"):
+        fix = set_variables(case, {FLASH: None if asked.lower() == "auto" else "0"})
+        yield f"Ollama reads {FLASH}={asked} as on, like all that isn't 0 or false.", fix
+    elif asked and case.load and case.effective.get("flash_attention") is False:
+        refusal = re.search(r"flash attention enabled but not supported by (\w+)", case.load.lead)
+        if refusal and from_user("flash_attention", {}, {FLASH: asked}):
+            subject = "model" if refusal[1] == "model" else "device"
+            evidence = f"{FLASH} is set, but this Ollama has no flash attention for this {subject}."
+            yield evidence, "It does no harm. A newer Ollama may have it."
+
+
+def _context_ignored(case: Case) -> Iterator[tuple[str, str]]:
+    asked = case.variable("OLLAMA_CONTEXT_LENGTH")
+    if not (asked.isdecimal() and case.trained_context) or "num_ctx" in case.options:
+        return
+    size = min(int(asked), case.trained_context)
+    if 0 < case.context < size:
+        evidence = f"OLLAMA_CONTEXT_LENGTH is {asked}, but the model runs with {case.context}."
+        yield evidence, set_option(case, "num_ctx", size)
+
+
+def _refused(case: Case) -> Iterator[tuple[str, str]]:
+    text, load = case.history.text, case.load
+    invalid = r'invalid environment variable, using default" key=(\w+) value=(\S+)'
+    values = dict(re.findall(invalid, text))
+    for name in ("OLLAMA_CONTEXT_LENGTH", "OLLAMA_NUM_PARALLEL", "OLLAMA_GPU_OVERHEAD"):
+        if (value := case.variable(name)) and not value.isdecimal():
+            values[name] = value
+    for name, value in values.items():
+        yield (
+            f"{name}={value} is no whole number, so Ollama uses its default.",
+            "Write it in digits.",
+        )
+    if load and "does not currently support parallel requests" in load.lead:
+        evidence = "OLLAMA_NUM_PARALLEL is set, but this architecture serves one request at a time."
+        yield evidence, "For more at once, run one server for each GPU, or use another model."
+    for option in dict.fromkeys(re.findall(r'invalid option provided" option=(\w+)', text)):
+        if (name := _meant(option.upper())).startswith(PREFIX) and "CONTEXT" not in name:
+            yield (
+                f"A client sends {option}, which no request can set.",
+                f"Set {name} on the server.",
+            )
+
+
+def unknown_variable(case: Case) -> Iterator[Finding]:
+    """Other programs' variables start with OLLAMA_ too, so one must look like a setting."""
+    for name, value in sorted({**case.shell, **(case.variables or {})}.items()):
+        if not name.startswith(PREFIX) or name in _KNOWN or name in case.history.variables:
+            continue
+        if not (meant := _meant(name.removeprefix(PREFIX))):
+            continue
+        if meant.startswith(PREFIX):
+            plain = value if re.fullmatch(r"[\w.:/-]{1,16}", value) else "VALUE"
+            fix = set_variables(case, {name: None, meant: plain})
+        elif value.isdecimal():
+            fix = set_option(case, meant, int(value))
+        else:
+            fix = f"Have your application send {meant}."
+        kind = "" if meant.startswith(PREFIX) else "the parameter "
+        evidence = f"Ollama reads no variable {name}. You probably mean {kind}{meant}."
+        yield Finding("unknown-variable", evidence, fix)
+
+
+def _meant(word: str) -> str:
+    names = [name.removeprefix(PREFIX) for name in _KNOWN]
+    if close := difflib.get_close_matches(word, names, n=1, cutoff=0.85):
+        return PREFIX + close[0] if PREFIX + close[0] in _TUNING else ""
+    return next((meant for pattern, meant in _MEANT.items() if re.search(pattern, word)), "")
+
+
+def variable_not_applied(case: Case) -> Iterator[Finding]:
+    logged = case.history.variables
+    missing = {}
+    for name in _TUNING:
+        known = logged if case.variables is None else case.variables
+        wanted = case.shell.get(name, "")
+        if wanted and (name in known or case.variables is not None):
+            applied = _alike(name, wanted, known.get(name, ""))
+            if not applied and not _alike(name, wanted, case.declared.get(name, "")):
+                missing[name] = wanted
+    if missing:
+        yield Finding(
+            "variable-not-applied",
+            f"Your shell has {_listed(missing)}, but the server wasn't started with that.",
+            set_variables(case, missing),
+        )
+    stale = {
+        name: value
+        for name, value in case.declared.items()
+        if name in _TUNING and value and not _runs_with(case, name, value)
+    }
+    if stale:
+        evidence = f"The unit has {_listed(stale)}, but the server was started before that."
+        yield Finding("variable-not-applied", evidence, restart(case))
+
+
+def _runs_with(case: Case, name: str, value: str) -> bool:
+    if case.variables is not None and not _alike(name, value, case.variables.get(name, "")):
+        return False
+    # Another account's process shows nothing, but its log does. Durations are reworded there.
+    comparable = value.isdecimal() or name in (FLASH, CACHE)
+    logged = case.history.variables.get(name, value)
+    return not comparable or name.endswith(("ALIVE", "TIMEOUT")) or _alike(name, value, logged)
+
+
+def _alike(name: str, one: str, other: str) -> bool:
+    def plain(text: str) -> object:
+        text = text.strip("\"' ").lower()
+        if name == FLASH and text:
+            return text not in ("0", "f", "false")
+        return duration(text) or {"true": "1", "false": "0"}.get(text, text)
+
+    return plain(one) == plain(other)
+
+
+def _listed(variables: dict[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in variables.items())

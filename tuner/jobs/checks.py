@@ -1,0 +1,34 @@
+"""The cheap part of a diagnosis, before a study spends hours on a server that has a fault."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from tuner.core.config import Config
+from tuner.core.errors import TunerError
+from tuner.core.outcome import TrialFailed
+from tuner.core.progress import Progress
+from tuner.diagnose import gather
+from tuner.diagnose.diagnosis import CHEAP_RULES, findings_of
+from tuner.jobs.setup import Setup
+
+# No search finds its way out of the first, and under the second the first call can take hours.
+_WORTH_STOPPING = ("gpu-unused", "too-many-threads")
+
+
+def check_first(setup: Setup, own: Config, progress: Progress) -> None:
+    """Takes one load of the user's own settings, which stays for the first call."""
+    rig, server = setup.rig, setup.rig.server
+    progress.stage("Checking your current settings")
+    case = gather.of_call(rig.variants.model, rig.workload)
+    # The first call reports a failure to load, with its remedy.
+    with suppress(TrialFailed), rig.running(own, fresh=False):
+        case = replace(case, listed=next(iter(server.client.loaded()), {}))
+        case = gather.with_private_server(
+            case, setup.installation, server.log(), server.processes()
+        )
+    findings = findings_of(case, CHEAP_RULES)
+    for finding in findings:
+        progress.warn(f"{finding.cause}: {finding.evidence} Fix: {finding.fix}")
+    grave = next((f.cause for f in findings if f.cause in _WORTH_STOPPING), None)
+    if grave and progress.ask(f"Stop here, to fix {grave} first?"):
+        raise TunerError(f"Stopped for {grave}. Fix it, and run this again.")

@@ -1,0 +1,155 @@
+"""Why a call is slow: on the user's running server, on a private one, or from a saved log."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.core.deadline import Deadline
+from tuner.core.errors import TunerError
+from tuner.core.outcome import TrialFailed
+from tuner.core.progress import Progress
+from tuner.diagnose import gather
+from tuner.diagnose.case import Case
+from tuner.diagnose.diagnosis import Diagnosis, findings_of, unseen
+from tuner.jobs.options import Options
+from tuner.jobs.setup import private_ollama
+from tuner.measure.probe import Probe
+from tuner.ollama.address import Address
+from tuner.ollama.client import Client
+from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
+from tuner.ollama.remote import RemoteClient, Unreachable, entry_for
+from tuner.ollama.served import choose_served
+from tuner.ollama.service import Kind, running_service
+from tuner.ollama.store import Store
+from tuner.workload.workload import Workload
+
+DEFAULT_SECONDS = 90
+
+
+def diagnose_log(path: str) -> Diagnosis:
+    case = gather.saved_log(path)
+    version = f", Ollama {case.history.version}" if case.history.version else ""
+    return _conclude(f"The log {path}{version}", case, Options(), [])
+
+
+def diagnose(options: Options, host: str | None, progress: Progress) -> Diagnosis:
+    workload, address = options.workload(), Address.of(host)
+    seconds = options.seconds() or DEFAULT_SECONDS
+    try:
+        with RemoteClient(address, Deadline(), progress) as client:
+            try:
+                version = client.version()
+            except Unreachable:
+                if host is not None or not address.on_loopback:
+                    raise
+                why = f"No server answers at {address}"
+            else:
+                if host is not None or not _is_file(options.model, client):
+                    return _on_running(client, version, options, workload, seconds, progress)
+                why = f"Your server doesn't have {options.model}"
+        progress.note(f"{why}, so this starts a private one with your settings.")
+        return _on_private(options, workload, seconds, progress)
+    except TrialFailed as failure:
+        raise TunerError(f"The server failed: {failure}. Check it with `ollama ps`.") from failure
+
+
+def _is_file(model: str | Path | None, client: Client) -> bool:
+    exists = model and Path(model).expanduser().exists()
+    return bool(exists and not entry_for(str(model), client.models()))
+
+
+def _on_running(
+    client: RemoteClient,
+    version: str,
+    options: Options,
+    workload: Workload,
+    seconds: float,
+    progress: Progress,
+) -> Diagnosis:
+    address = client.address
+    model = choose_served(client, None if options.model is None else str(options.model), progress)
+    service = running_service(address.url.port) if address.on_loopback else None
+
+    def look(case: Case) -> Case:
+        return gather.with_service(case, service) if service else case
+
+    case = gather.of_call(model, workload)
+    sent = _as_loaded(workload, model, client)
+    case = look(_called(case, client, model.label, model, sent, seconds, progress))
+    # Only what the tuner can start itself can have its server settings searched.
+    own = service and service.kind is not Kind.DOCKER
+    how = f", started by {service.kind}" if service else ""
+    where = [] if own else ["--host", str(address)]
+    return _conclude(f"{address}, Ollama {version}{how}", case, options, where)
+
+
+def _as_loaded(workload: Workload, model: Model, client: Client) -> Workload:
+    """Where the user describes no call, the model is taken as their application has loaded it."""
+    context = entry_for(model.label, client.loaded()).get("context_length")
+    described = not workload.bundled or workload.client_options
+    # At the trained length the context was perhaps cut down, and asking for that would reload.
+    if described or not context or context == model.header.number("context_length"):
+        return workload
+    return replace(workload, client_options={"num_ctx": context})
+
+
+def _on_private(
+    options: Options, workload: Workload, seconds: float, progress: Progress
+) -> Diagnosis:
+    with private_ollama(options.ollama, options.model, workload, progress, Deadline()) as setup:
+        server, model = setup.rig.server, setup.rig.variants.model
+        name = Name(DEFAULT_REGISTRY, "library", "diagnosis", "latest")
+        Store(server.store).link(name, model)
+        case = gather.of_call(model, workload)
+        case = _called(case, server.client, str(name), model, workload, seconds, progress)
+        case = gather.with_private_server(
+            case, setup.installation, server.log(), server.processes()
+        )
+        where = ["--ollama", str(options.ollama)] if options.ollama else []
+        return _conclude(f"a private Ollama {server.version}", case, options, where)
+
+
+def _called(
+    case: Case,
+    client: Client,
+    name: str,
+    model: Model,
+    workload: Workload,
+    seconds: float,
+    progress: Progress,
+) -> Case:
+    probe, budget = Probe(client, name, model, workload, progress), Deadline(seconds)
+    if probe.load(budget):
+        probe.generate(budget)
+    return replace(case, call=probe.call, listed=entry_for(name, probe.call.during))
+
+
+def _conclude(subject: str, case: Case, options: Options, where: list[str]) -> Diagnosis:
+    findings = findings_of(case)
+    spent = any(finding.cause == "at-hardware-limit" for finding in findings)
+    # What the user is told to change isn't held fixed.
+    fixes = " ".join(finding.fix for finding in findings if finding.fault)
+    kept = {name: value for name, value in options.client_options.items() if name not in fixes}
+    study = _study(str(options.model or case.model), replace(options, client_options=kept)) + where
+    join: Callable[[list[str]], str] = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return Diagnosis(subject, case, findings, unseen(case), "" if spent else join(study))
+
+
+def _study(model: str, options: Options) -> list[str]:
+    """The same call. A long prompt isn't repeated, as the screen may be shared."""
+    words = ["tune", *(["--model", model] if model else [])]
+    if prompt := options.prompt:
+        words += ["--prompt", prompt if len(prompt) <= 60 and prompt.isprintable() else "PROMPT"]
+    for path in options.prompt_files:
+        words += ["--prompt-file", str(path)]
+    for name, value in options.client_options.items():
+        for one in value if isinstance(value, list) else [value]:
+            words += ["--client-option", f"{name}={one}"]
+    if options.think is not None:
+        words += ["--think", "on" if options.think else "off"]
+    return words + (
+        ["--answer-tokens", str(options.answer_tokens)] if options.answer_tokens else []
+    )
