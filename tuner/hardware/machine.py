@@ -20,6 +20,7 @@ class Machine:
 
     def describe(self) -> str:
         parts = [self.system, self.cpu, f"{self.cores} cores", f"{self.memory_gib} GiB"]
+        parts = parts if self.cores else parts[:1]  # a remote server's hardware is unknown
         parts += [card.name for card in self.gpus]
         return ", ".join(parts + ([f"driver {self.driver}"] if self.driver else []))
 

@@ -26,6 +26,7 @@ class Watch:
         self.other_cpu_load = 0.0
         self.other_gpu_load: float | None = None
         self.slept = False
+        self.shared = False  # other people used the same server
 
     def __enter__(self) -> "Watch":
         self._time_of_day, self._started = time.time(), time.monotonic()

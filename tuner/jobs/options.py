@@ -41,6 +41,8 @@ class Options:
     out: str | Path | None = None
     keep_text: bool = False
     ollama: str | Path | None = None
+    host: str | None = None
+    serve_command: str | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("trials", 1), ("answer_tokens", 1), ("min_context", 0), ("seed", 0)):
@@ -54,7 +56,14 @@ class Options:
                 f"There is no sampler {self.sampler}.{did_you_mean(self.sampler, SAMPLERS)} "
                 f"Choose one of {', '.join(SAMPLERS)}."
             )
-        for option, text in (("--study", self.study), ("--check", self.check)):
+        if sum(way is not None for way in (self.ollama, self.host, self.serve_command)) > 1:
+            raise BadInput("Give only one of --ollama, --host and --serve-command.")
+        texts = {
+            "--study": self.study,
+            "--check": self.check,
+            "--serve-command": self.serve_command,
+        }
+        for option, text in texts.items():
             if text is not None and not text.strip():
                 raise BadInput(f"{option} is empty. Give it a value, or leave it out.")
         if self.study and (len(self.study) > 200 or not self.study.isprintable()):

@@ -47,9 +47,9 @@ class Bench:
                 with self.rig.running(config, fresh=not attempts) as loaded:
                     outcome = self._as_loaded(outcome, loaded)
                     self._require_valid(loaded, outcome.ignored, known or {})
-                    with (watch := Watch(self.rig.server.processes(), self.gpus)):
+                    with (watch := self.rig.watch(self.gpus)):
                         self._warm_up(loaded, deadline)
-                    with (watch := Watch(self.rig.server.processes(), self.gpus)):
+                    with (watch := self.rig.watch(self.gpus)):
                         timings = self._time_workload(loaded, tokens, deadline)
                 sample = self._sample(timings, watch, loaded)
                 if watch.slept:
@@ -141,6 +141,6 @@ class Bench:
             self.job.answer_tokens,
             other_cpu_load=watch.other_cpu_load,
             other_gpu_load=watch.other_gpu_load,
-            interference=max(cpu_matters, watch.other_gpu_load or 0),
+            interference=max(cpu_matters, watch.other_gpu_load or 0, float(watch.shared)),
             gpus=watch.gpu_use(),
         )

@@ -1,7 +1,7 @@
 """Puts a configuration on the private server, and reads back what really runs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,8 @@ from tuner.core.config import Config
 from tuner.core.errors import TunerError
 from tuner.core.knobs import KNOBS, knob
 from tuner.core.outcome import Memory, Status, TrialFailed
+from tuner.hardware.gpu import Gpu
+from tuner.hardware.watch import Watch
 from tuner.ollama import logs
 from tuner.ollama.abilities import abilities
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
@@ -88,13 +90,15 @@ class Rig:
         body = {"model": loaded.name, "prompt": prompt, "options": options, "truncate": False}
         return body if self.workload.think is None else body | {"think": self.workload.think}
 
+    def watch(self, gpus: Sequence[Gpu]) -> Watch:
+        return Watch(self.server.processes(), gpus)
+
     def _load(self, config: Config) -> Loaded:
         try:
             model = self.variants.get(str(config["quantization"]))
         except TunerError as error:
             raise TrialFailed(Status.UNAVAILABLE, str(error)) from error
-        name = Name(DEFAULT_REGISTRY, "library", "trial", model.weights.short_digest)
-        Store(self.server.store).link(name, model)
+        name = self._offer(model)
         self._log_position = 0
         restart_seconds = self._serve_empty(self.variables(config))
         self._log_position = self.server.log_position()
@@ -116,6 +120,12 @@ class Rig:
         memory = Memory(shown.get("size"), shown.get("size_vram"), self.server.resident_bytes())
         able = abilities(self.server.version, gpu=has_gpu, runner=load.runner)
         return Loaded(config, model, str(name), effective, memory, seconds, restart_seconds, able)
+
+    def _offer(self, model: Model) -> str:
+        """The name under which the server has the model."""
+        name = Name(DEFAULT_REGISTRY, "library", "trial", model.weights.short_digest)
+        Store(self.server.store).link(name, model)
+        return str(name)
 
     def _serve_empty(self, variables: dict[str, str]) -> float | None:
         """The seconds that a restart took, if one was needed."""

@@ -50,7 +50,7 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
     if min_context > trained:
         raise BadInput(f"The model holds {trained} tokens at most. Lower --min-context.")
     progress.stage("Making your call with your current settings")
-    with rig.running(own) as loaded:
+    with rig.running(own, fresh=False) as loaded:
         own_context = loaded.context or trained
     timings: list[Timing] = []
     while len(timings) < len(workload.requests):

@@ -36,6 +36,7 @@ def result_screen(
     if result.changes:
         parts += ["", _changes(study, result)]
     parts += ["", Text(" ".join(_assurances(study, result)))]
+    parts += [Text(caveat, "yellow") for caveat in record.caveats]
     if result.refused:
         parts += ["", Text("Faster in the search, but refused", "bold"), *_refused(result)]
     if next_steps:

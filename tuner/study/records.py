@@ -44,6 +44,7 @@ class Record:
     job: Job
     space: Space
     context_raised: str = ""
+    caveats: list[str] = field(default_factory=list)  # what --host left alone, or took on trust
 
 
 @dataclass(frozen=True)
