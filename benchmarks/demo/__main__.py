@@ -45,9 +45,8 @@ def main(folder: Path) -> None:
     )
     print(f"Set-up {set_up:.0f} s, run {run:.0f} s, together {(set_up + run) / 60:.1f} min")
     print(f"Reported {result['speedup']}, independently {ratio:.2f}")
-    print(
-        f"The guard took {taken['guard']:.0f} s, adding {taken['guard'] / (run - taken['guard']):.0%}"
-    )
+    guard = taken["guard"]
+    print(f"The guard took {guard:.0f} s, adding {guard / (run - guard):.0%}")
     print(f"While samples were timed: {taken['sample cpu'] / taken['sample']:.2%} of a core")
     print(f"Peak memory {taken['peak bytes'] / 1e6:.0f} MB; help in {help_seconds:.2f} s")
 

@@ -31,7 +31,7 @@ from tuner.workload.workload import load_workload
 
 # Each pass after the first repeats so many of the fastest that keep the answers: the true best
 # must be known to a few percent, and the rest need not.
-REPEATED = (24, 14, 10, 8, 6, 6, 6)
+REPEATED = (18, 12, 8, 6, 6, 6)
 DRIFT_POSITIONS = 64
 
 
