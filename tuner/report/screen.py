@@ -7,15 +7,18 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tuner.core import config as configs
 from tuner.core.decision import Verdict
-from tuner.core.knobs import ENV_PREFIX, Place, knob
 from tuner.core.units import show_seconds
+from tuner.report import words
 from tuner.report.console import console
-from tuner.study.result import Result, Timed, show_speedup
+from tuner.study.result import Result, Timed
 from tuner.study.study import Study
 
-_WHERE = {Place.REQUEST: "Modelfile", Place.MODEL: "Modelfile", Place.SERVER: "server"}
+_STYLES = {
+    Verdict.FASTER: "bold green",
+    Verdict.NO_GAIN: "bold",
+    Verdict.UNCONFIRMED: "bold yellow",
+}
 
 
 def show(parts: Sequence[RenderableType]) -> None:
@@ -35,7 +38,7 @@ def result_screen(
     parts += [*_verdict(result), "", _times(result)]
     if result.changes:
         parts += ["", _changes(study, result)]
-    parts += ["", Text(" ".join(_assurances(study, result)))]
+    parts += ["", Text(" ".join(words.assurances(study, result)))]
     parts += [Text(caveat, "yellow") for caveat in record.caveats]
     if result.refused:
         parts += ["", Text("Faster in the search, but refused", "bold"), *_refused(result)]
@@ -71,21 +74,15 @@ def trials_table(study: Study) -> Table:
             str(trial.number),
             show_seconds(trial.seconds) if outcome.sample else "",
             f"{drift.mean_kl:.4f}" if drift and outcome.sample else "",
-            configs.describe(configs.changes(trial.config, study.space.baseline)) or "none",
+            words.changes_of(study, trial) or "none",
             f"{outcome.status}{noisy}" + (f": {outcome.reason}" if outcome.reason else ""),
         )
     return listed
 
 
 def _verdict(result: Result) -> Iterator[Text]:
-    gain = show_speedup(result.speedup)
-    if result.verdict is Verdict.FASTER:
-        rounds = f", over {result.rounds} paired rounds."
-        yield Text.assemble((f"Faster: {result.model} is {gain} as fast", "bold green"), rounds)
-    elif result.verdict is Verdict.NO_GAIN:
-        yield Text(f"No gain: your settings for {result.model} are already as good.", "bold")
-    else:
-        yield Text(f"Unconfirmed: {result.model} may be {gain} as fast.", "bold yellow")
+    rounds = f", over {result.rounds} paired rounds" if result.verdict is Verdict.FASTER else ""
+    yield Text.assemble((words.headline(result), _STYLES[result.verdict]), f"{rounds}.")
     if result.note:
         yield Text(result.note)
 
@@ -108,53 +105,11 @@ def _times(result: Result) -> Table:
 
 def _changes(study: Study, result: Result) -> Table:
     changes = table("change", "from", "to", "share of gain>", "set in")
-    for change in result.changes:
-        before = configs.show_value(change.before)
-        if change.before is None and change.knob in study.space.defaults:
-            before += f" ({configs.show_value(study.space.defaults[change.knob])})"
-        share = "not measured" if change.share is None else f"{change.share:.0%}"
-        changes.add_row(
-            change.knob.removeprefix(ENV_PREFIX),
-            before,
-            configs.show_value(change.after),
-            "fixed by you" if change.knob in study.space.fixed else share,
-            _WHERE[knob(change.knob).place],
-        )
+    for row in words.change_rows(study, result):
+        changes.add_row(row.name, row.before, row.after, row.share, row.where)
     return changes
-
-
-def _assurances(study: Study, result: Result) -> Iterator[str]:
-    evidence, winner = study.evidence, result.winner
-    drift = evidence.drift(study.trial(winner.trial).config)
-    if evidence.limits.max_drift is None:
-        yield "Answers were not compared (--max-drift off)."
-    elif evidence.blind:
-        yield f"Drift can't be measured: {evidence.blind}. No lossy change could win."
-    elif drift and evidence.reference and result.changes:
-        own = f", yours {result.baseline.drift:.4f}" if result.baseline.drift else ""
-        yield (
-            f"Answers: drift {drift.mean_kl:.4f} from {evidence.reference['quantization']}{own} "
-            f"(limit {evidence.limits.max_drift:g}{' beyond yours' if own else ''}), same top "
-            f"token {drift.same_top_token:.0%}."
-        )
-    if evidence.limits.check and result.changes and result.verdict is Verdict.FASTER:
-        yield "It passed your check."
-    if winner.context:
-        before = result.baseline.context
-        lowered = f", down from {before}" if before and before > winner.context else ""
-        room = winner.context - result.workload.answer_tokens
-        yield f"The context is {winner.context} tokens{lowered}: prompts of up to {room} fit."
-    if winner.unverified:
-        names = ", ".join(name.removeprefix(ENV_PREFIX) for name in winner.unverified)
-        yield f"Ollama's log doesn't show whether {names} took effect."
 
 
 def _refused(result: Result) -> Iterator[RenderableType]:
     for entry in result.refused:
-        why = entry.reason
-        if entry.admitted_by and entry.drift is not None:
-            why = f"drift {entry.drift:.3g}, same top token {entry.same_top_token:.0%}"
-        option = f" Admit it with {entry.admitted_by}." if entry.admitted_by else ""
-        yield Padding(
-            Text(f"{entry.changes}: {entry.ratio:.2f}×, {why}.{option}"), (0, 0, 0, 2), expand=False
-        )
+        yield Padding(Text(words.refusal(entry)), (0, 0, 0, 2), expand=False)

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import click
+
+from tuner.cli.export import force_option, output_path, require_free, writing
+from tuner.cli.shared import storage_option, study_argument
+from tuner.core.files import write_bytes
+
+
+@click.command("report")
+@study_argument
+@storage_option
+@click.option(
+    "-o", "--output", type=output_path, default="report.html", metavar="FILE", show_default=True
+)
+@force_option
+def command(study: str | None, storage: str, output: Path, force: bool) -> None:
+    """Write one HTML page about a study, which works offline.
+
+    It holds no prompt, and answers only if the study ran with --keep-text.
+
+    \b
+    Example:
+      tune report -o report.html
+    """
+    from tuner.export.handover import Handover
+    from tuner.export.steps import for_a_reader
+    from tuner.report.page import SIGNATURE, page
+    from tuner.study.storage import Storage
+
+    with Storage(storage).opened() as opened, writing():
+        earlier = False
+        if output.is_file():
+            with output.open("rb") as file:
+                earlier = SIGNATURE.encode() in file.read(200)
+        require_free(output, force or earlier, opened.path)
+        found = opened.get(study)
+        write_bytes(output, page(found, for_a_reader(Handover.of(found))).encode())
+    kept = " It may show the answers that --keep-text stored." if found.texts else ""
+    click.echo(f"Wrote {output}.{kept}", err=True)

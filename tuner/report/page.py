@@ -1,0 +1,78 @@
+"""A study on one HTML page, which needs no network and names no folder of the user's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import PureWindowsPath
+from statistics import fmean
+from typing import Any
+
+import jinja2
+
+from tuner.core import config as configs
+from tuner.core.outcome import Sample
+from tuner.core.units import show_bytes, show_seconds
+from tuner.report import words
+from tuner.report.charts import Charts
+from tuner.study.result import Result, decision_of, result_of, show_speedup
+from tuner.study.study import Study
+
+SIGNATURE = '<meta name="generator" content="ollama-tuner">'
+_FOLDERS = re.compile(r"""(?<![^\s"'=(])(?:[A-Za-z]:\\|/)(?:[^\s"'/\\]+[/\\])+""")
+
+
+def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
+    result = result_of(study)
+    if not (recipe := study.recipe(str(study.space.baseline["quantization"]))) or not recipe.tag:
+        result = replace(result, model=PureWindowsPath(result.model).name)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "seconds": show_seconds,
+        "bytes": show_bytes,
+        "speedup": show_speedup,
+        "pathless": lambda text: _FOLDERS.sub("…/", text),
+    }
+    template = (files("tuner.report") / "page.html.jinja").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        study=study,
+        record=study.record,
+        result=result,
+        steps=steps,
+        words=words,
+        changes=list(words.change_rows(study, result)),
+        charts=Charts(study, result),
+        gpus=list(_gpu_use(study, result)),
+        answers=_answers(study, result),
+        ran_with=configs.describe(study.trial(result.winner.trial).outcome.effective),
+    )
+
+
+def _gpu_use(study: Study, result: Result) -> Iterator[dict[str, Any]]:
+    """Over the paired rounds where there were some, else over the trials' own samples."""
+    rounds = decision_of(study).rounds
+    sides = {"before": result.baseline, "after": result.winner}
+    for side, (when, timed) in enumerate(
+        sides.items() if result.changes else [("now", sides["before"])]
+    ):
+        own = study.trial(timed.trial).outcome.sample
+        samples: list[Sample] = [pair[side] for pair in rounds] or ([own] if own else [])
+        for index, card in enumerate(study.record.machine.gpus):
+            uses = [use for sample in samples for use in sample.gpus if use.uuid == card.uuid]
+            rates = [use.mean_utilisation for use in uses if use.mean_utilisation is not None]
+            peaks = [use.peak_memory_bytes for use in uses if use.peak_memory_bytes is not None]
+            yield {
+                "index": index,
+                "card": card,
+                "when": when,
+                "busy": fmean(rates) if rates else None,
+                "peak": max(peaks, default=None),
+            }
+
+
+def _answers(study: Study, result: Result) -> list[tuple[str, str]]:
+    kept = study.texts.answers if study.texts and result.changes else {}
+    before, after = kept.get(result.baseline.trial, []), kept.get(result.winner.trial, [])
+    return list(zip(before, after, strict=False))
