@@ -1,12 +1,20 @@
+from contextlib import suppress
+
 import click
 
 from tuner.cli.shared import storage_option
-from tuner.core.errors import BadInput
 
 
 @click.command("dashboard")
 @storage_option
-@click.option("--port", type=click.IntRange(1, 65535), default=8080, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8080,
+    metavar="N",
+    show_default=True,
+    help="0 takes any free one.",
+)
 def command(storage: str, port: int) -> None:
     """Browse the studies in optuna-dashboard, on loopback.
 
@@ -14,14 +22,14 @@ def command(storage: str, port: int) -> None:
     Example:
       tune dashboard --port 8080
     """
-    import optuna_dashboard
-
+    from tuner.report.dashboard import dashboard_server
     from tuner.study.storage import Storage
 
-    with Storage(storage).opened() as opened:
-        try:
-            optuna_dashboard.run_server(opened.database, host="127.0.0.1", port=port)
-        except OSError as error:
-            raise BadInput(
-                f"Can't listen on port {port}: {error.strerror}. Choose another with --port."
-            ) from error
+    with (
+        Storage(storage).opened() as opened,
+        dashboard_server(opened, port) as server,
+        suppress(KeyboardInterrupt),
+    ):
+        click.echo(f"http://127.0.0.1:{server.server_port}/dashboard")
+        click.echo("A study's Note names its winner. Ctrl-C stops the dashboard.", err=True)
+        server.serve_forever()

@@ -1,23 +1,78 @@
-"""What optuna-dashboard shows beside the trials."""
+"""optuna-dashboard, and what it shows beside the trials."""
 
 import re
+from socketserver import ThreadingMixIn
+from typing import Any, TypeVar
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
-from optuna_dashboard import save_note
+from optuna.storages import RDBStorage
+from optuna.study._frozen import FrozenStudy
+from optuna.trial import FrozenTrial
+from optuna_dashboard import save_note, wsgi
 
-from tuner.core import config as configs
+from tuner.core.decision import Verdict
+from tuner.core.errors import BadInput
+from tuner.report import words
 from tuner.study.result import Result, show_speedup
+from tuner.study.storage import Storage
 from tuner.study.study import Study
+
+_Stored = TypeVar("_Stored", FrozenStudy, FrozenTrial)
+
+
+class _View(RDBStorage):
+    """Without the tuner's raw records, which are pages of JSON and would bury the rest."""
+
+    def get_all_studies(self) -> list[FrozenStudy]:
+        return list(map(_readable, super().get_all_studies()))
+
+    def get_all_trials(self, *arguments: Any, **options: Any) -> list[FrozenTrial]:
+        return list(map(_readable, super().get_all_trials(*arguments, **options)))
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        return _readable(super().get_best_trial(study_id))
+
+
+def _readable(stored: _Stored) -> _Stored:
+    stored.user_attrs = {k: v for k, v in stored.user_attrs.items() if not k.startswith("tuner:")}
+    return stored
+
+
+class _Server(ThreadingMixIn, WSGIServer):
+    """A browser's spare connection would stall a server with one thread."""
+
+    daemon_threads = True
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        pass
+
+
+def dashboard_server(storage: Storage, port: int) -> WSGIServer:
+    view = _View(storage.url.render_as_string(hide_password=False))
+    try:
+        return make_server("127.0.0.1", port, wsgi(view), _Server, _QuietHandler)
+    except OSError as error:
+        raise BadInput(
+            f"Can't listen on port {port}: {error.strerror}. Choose another with --port."
+        ) from error
 
 
 def write_note(study: Study, result: Result, modelfile: str) -> None:
-    winner = study.trial(result.winner.trial)
-    changes = configs.describe(configs.changes(winner.config, study.space.baseline))
+    number, gain = result.winner.trial, show_speedup(result.speedup)
+    title = {
+        Verdict.FASTER: f"Confirmed winner: trial {number}, {gain} as fast",
+        Verdict.NO_GAIN: f"No gain: your own settings, trial {number}, are as good",
+        Verdict.UNCONFIRMED: f"Unconfirmed: trial {number} may be {gain} as fast",
+    }[result.verdict]
+    changes = words.changes_of(study, study.trial(number)) or "your own settings"
     save_note(
         study.optuna,
-        f"## {result.verdict}: trial {winner.number}, {show_speedup(result.speedup)}\n\n"
+        f"## {title}\n\n"
         "The best trial in the charts is the fastest single sample, which is partly luck. "
-        "The verdict above comes from fresh paired rounds.\n\n"
-        f"{_literal(changes or 'your own settings')}\n\n### Modelfile\n\n{_literal(modelfile)}\n",
+        "Only fresh paired rounds confirm a winner. A pruned trial's `reason` says why it "
+        f"may not win.\n\n{_literal(changes)}\n\n### Modelfile\n\n{_literal(modelfile)}\n",
     )
 
 
