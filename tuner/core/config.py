@@ -1,14 +1,17 @@
 """A configuration: a value for each knob, with None for one that is left to Ollama."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.core.knobs import ENV_PREFIX, KNOBS, Place, knob
+from tuner.core.knobs import ENV_PREFIX, KNOBS, Place, knob, setting
 from tuner.core.quantization import bits
 
 Value = bool | int | str | None
 Config = dict[str, Value]
+
+PARALLEL_SPLITS = ("row", "tensor")
 
 
 def key(config: Config) -> str:
@@ -50,12 +53,34 @@ def server_variables(config: Config) -> dict[str, str]:
     }
 
 
+def chosen_gpus(config: Config) -> list[str]:
+    """Empty where all may be used."""
+    listed = str(config.get("gpus") or config.get("rocm_gpus") or "")
+    return [word.strip() for word in listed.split(",") if word.strip()]
+
+
+def proportions(config: Config) -> tuple[float, ...]:
+    parts = tuple(map(float, re.findall(r"\d+\.?\d*", str(config.get("tensor_split") or ""))))
+    return parts if any(parts) else ()
+
+
+def pins_placement(config: Config) -> bool:
+    """Whether Ollama must load it as it is, and can't move layers out until it fits."""
+    fixing = config.get("cpu_moe_layers") or config.get("tensor_split")
+    parallel = config.get("split_mode") in PARALLEL_SPLITS
+    return int(config.get("num_gpu") or 0) > 0 or bool(fixing) or parallel
+
+
+def speculates(config: Config) -> bool:
+    return any(setting(n) == "speculation" and v not in (None, "none") for n, v in config.items())
+
+
 def from_user(name: str, options: Mapping[str, Any], variables: Mapping[str, str]) -> Value:
     """The value that the user's model, client or server gives a knob, as Ollama reads it."""
     row = knob(name)
     if row.place is Place.REQUEST:
         value = options.get(name)
-        return int(value) if isinstance(value, int | float) else None
+        return row.type(value) if isinstance(value, int | float) else None
     text = variables.get(row.variable, "").strip().strip("\"'")
     if not text:
         return None

@@ -62,8 +62,39 @@ KNOBS = {
             values=("f16", "q8_0", "q4_0"),
         ),
         Knob("num_parallel", int, Place.SERVER, Cost.RESTART, variable="OLLAMA_NUM_PARALLEL"),
+        Knob("use_mmap", bool, Place.REQUEST, Cost.RELOAD, needs="memory mapping"),
+        Knob("gpus", str, Place.SERVER, Cost.RESTART, "CUDA_VISIBLE_DEVICES", "NVIDIA cards"),
+        Knob("rocm_gpus", str, Place.SERVER, Cost.RESTART, "ROCR_VISIBLE_DEVICES", "AMD cards"),
+        Knob("sched_spread", bool, Place.SERVER, Cost.RESTART, "OLLAMA_SCHED_SPREAD", "cards"),
+        Knob("main_gpu", int, Place.REQUEST, Cost.RELOAD, needs="splits", minimum=0),
+        Knob(
+            "split_mode",
+            str,
+            Place.SERVER,
+            Cost.RESTART,
+            variable="LLAMA_ARG_SPLIT_MODE",
+            needs="splits",
+            values=("layer", "row", "tensor"),
+        ),
+        Knob("tensor_split", str, Place.SERVER, Cost.RESTART, "LLAMA_ARG_TENSOR_SPLIT", "splits"),
+        Knob("cpu_moe_layers", int, Place.SERVER, Cost.RESTART, "LLAMA_ARG_N_CPU_MOE", "experts"),
+        Knob("draft_num_predict", int, Place.REQUEST, Cost.RELOAD, needs="drafts", minimum=0),
+        Knob(
+            "speculation",
+            str,
+            Place.SERVER,
+            Cost.RESTART,
+            variable="LLAMA_ARG_SPEC_TYPE",
+            needs="speculation",
+            values=("none", "ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod"),
+        ),
     )
 }
+
+
+def setting(name: str) -> str:
+    """The row that `env.NAME` is another spelling of, or else the name itself."""
+    return next((n for n, row in KNOBS.items() if ENV_PREFIX + row.variable == name), name)
 
 
 def knob(name: str) -> Knob:

@@ -26,6 +26,7 @@ class Status(StrEnum):
     TOO_SLOW = "too-slow"
     TIMED_OUT = "timed-out"
     OUT_OF_MEMORY = "out-of-memory"
+    NO_HEADROOM = "no-headroom"
     CRASHED = "crashed"
     UNAVAILABLE = "unavailable"
 
@@ -57,9 +58,24 @@ class Timing:
 
 @dataclass(frozen=True)
 class GpuUse:
+    """One GPU over a sample, and in `phases` over its load, prompts and answers."""
+
     uuid: str
     peak_memory_bytes: int | None
     mean_utilisation: float | None
+    mean_watts: float | None = None
+    throttled: list[str] | None = None  # by power, heat or hardware
+    other_processes: int | None = None
+    other_memory_bytes: int | None = None
+    phases: dict[str, "GpuUse"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fill:
+    """A call that filled the context, and what it left free on the fullest GPU."""
+
+    tokens: int
+    spare_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -72,6 +88,7 @@ class Sample:
     other_gpu_load: float | None = None
     interference: float = 0.0  # the load that matters, given where the model runs
     gpus: list[GpuUse] = field(default_factory=list)
+    fill: Fill | None = None
 
     @property
     def prompt_seconds(self) -> float:
@@ -108,12 +125,25 @@ def equally_long(samples: Sequence[Sample]) -> list[Sample]:
 
 
 @dataclass(frozen=True)
+class GpuShare:
+    """What the log shows a load to have put on one GPU."""
+
+    id: str
+    name: str
+    weight_bytes: int
+    bytes: int
+    free_bytes: int  # before the load
+    spare_bytes: int = 0  # expected to stay free when the context is full
+
+
+@dataclass(frozen=True)
 class Memory:
     """Ollama's own figures for the loaded model, and the server's resident size."""
 
     model_bytes: int | None = None
     gpu_bytes: int | None = None
     resident_bytes: int | None = None
+    shares: tuple[GpuShare, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -129,6 +159,7 @@ class Outcome:
     load_seconds: float | None = None
     restart_seconds: float | None = None
     gave_up_after: float | None = None  # a call would have taken longer than this
+    answer_limit: float | None = None  # estimated tokens a second, at the GPUs' nominal bandwidth
 
     @property
     def seconds(self) -> float | None:

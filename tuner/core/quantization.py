@@ -57,6 +57,12 @@ def bits(name: str) -> float:
     return _BITS.get(name, 0.0)
 
 
+def type_in(name: str) -> str | None:
+    """The quantization that a model's name or tag states."""
+    match = _IN_A_NAME.search(name)
+    return canonical(match[0]) if match else None
+
+
 def without_type(name: str) -> str:
     """A model's name or tag with any quantization taken out: `8b-q4_K_M` gives `8b`."""
     return _IN_A_NAME.sub("", name).strip("-_.")

@@ -2,9 +2,10 @@
 
 import functools
 import hashlib
+import math
 import mmap
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,13 @@ MAGIC = b"GGUF"
 _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _F32 = 0
+# By ggml's type number: the weights in a block, and the block's bytes.
+_BLOCKS = {
+    **{0: (1, 4), 1: (1, 2), 30: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24)},
+    **{8: (32, 34), 20: (32, 18), 4: (32, 17), 39: (32, 17), 10: (256, 84), 11: (256, 110)},
+    **{12: (256, 144), 13: (256, 176), 14: (256, 210), 16: (256, 66), 17: (256, 74)},
+    **{18: (256, 98), 19: (256, 50), 21: (256, 110), 22: (256, 82), 23: (256, 136), 29: (256, 56)},
+}
 _LONGEST_KEPT_ARRAY = 1024  # one value a layer is kept; vocabularies are skipped
 
 
@@ -24,6 +32,7 @@ class Header:
     shapes: dict[str, tuple[int, ...]]
     # Of the normalisation weights, which training changes and quantization leaves alone.
     fingerprint: str
+    sizes: dict[str, int] = field(default_factory=dict)  # bytes, of the tensors of known types
 
     @property
     def architecture(self) -> str:
@@ -100,11 +109,13 @@ class _Cursor:
         if self.data[:4] != MAGIC or version < 2:
             raise ValueError("not GGUF")
         metadata = {self.string(): self.value(*self.take("I")) for _ in range(key_count)}
-        shapes, norms = {}, {}
+        shapes, norms, sizes = {}, {}, {}
         for _ in range(tensor_count):
             name = self.string()
             shapes[name] = self.take(f"{self.take('I')[0]}Q")
             kind, offset = self.take("IQ")
+            if kind in _BLOCKS:
+                sizes[name] = math.prod(shapes[name]) // _BLOCKS[kind][0] * _BLOCKS[kind][1]
             if kind == _F32 and name.startswith("blk.") and name.endswith("norm.weight"):
                 norms[name] = offset
         start = self.at + -self.at % metadata.get("general.alignment", 32)
@@ -114,4 +125,4 @@ class _Cursor:
                 f"{4 * shapes[name][0]}s", self.data, start + norms[name]
             )
             digest.update(weights)
-        return Header(metadata, shapes, digest.hexdigest() if norms else "")
+        return Header(metadata, shapes, digest.hexdigest() if norms else "", sizes)

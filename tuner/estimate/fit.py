@@ -1,0 +1,132 @@
+"""Estimates for a study's configurations, corrected by the loads that were observed."""
+
+import math
+from dataclasses import dataclass
+from statistics import fmean
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.outcome import Outcome, Status
+from tuner.core.sizing import DRIVER_BYTES, MIB, Card, Sizing
+from tuner.estimate.memory import Settings, scratch_bytes
+from tuner.estimate.placement import Placement, Request, place
+
+# Compute buffers in published logs are within this share of the estimate, or nearly so.
+_COMPUTE_ERROR = 0.6
+_WEIGHTS_ERROR = 0.03  # of weights that aren't built yet
+_ROUNDING = 64 * MIB  # Ollama logs tenths of a GiB
+
+
+def settings_of(config: Config, engine: str) -> Settings:
+    return Settings(
+        context=int(config.get("num_ctx") or 4096),
+        batch=int(config.get("num_batch") or 512),
+        slots=int(config.get("num_parallel") or 1),
+        cache_type=str(config.get("kv_cache_type") or "f16"),
+        flash_attention=config.get("flash_attention") is not False,
+        engine=engine,
+    )
+
+
+def request_of(config: Config) -> Request:
+    layers = config.get("num_gpu")
+    return Request(
+        layers=int(layers) if isinstance(layers, int) and layers >= 0 else None,
+        cpu_experts=int(config.get("cpu_moe_layers") or 0) or None,
+        proportions=configs.proportions(config),
+        spread=bool(config.get("sched_spread")),
+        parallel=config.get("split_mode") in configs.PARALLEL_SPLITS,
+    )
+
+
+@dataclass(frozen=True)
+class Spare:
+    """Bytes that stay free on the fullest card."""
+
+    likely: float
+    at_most: float
+
+
+@dataclass(frozen=True)
+class _Seen:
+    placement: Placement
+    surprise: float  # bytes a card that stayed free beyond the estimate
+    failed: bool = False  # then the surprise was this or worse
+
+
+class Fit:
+    """Takes configurations in which what the baseline ran with stands for each None."""
+
+    def __init__(self, sizing: Sizing, defaults: Config) -> None:
+        self.sizing, self._defaults = sizing, defaults
+        self._placements: dict[object, Placement] = {}
+        self._seen: dict[str, _Seen] = {}
+
+    def placement(self, config: Config) -> Placement | None:
+        sizing = self.sizing
+        config = self._defaults | {n: v for n, v in config.items() if v is not None}
+        if not (weights := sizing.weights.get(str(config["quantization"]))):
+            return None
+        asked = settings_of(config, sizing.engine), self._cards(config), request_of(config)
+        if (key := (config["quantization"], *asked)) not in self._placements:
+            self._placements[key] = place(sizing.shape, weights, *asked)
+        return self._placements[key]
+
+    def observe(self, config: Config, outcome: Outcome) -> None:
+        if (shares := outcome.memory.shares) and outcome.status is not Status.OUT_OF_MEMORY:
+            ids = ",".join(share.id for share in shares)
+            as_run: Config = config | outcome.effective | {"gpus": ids, "sched_spread": True}
+            placement = self.placement(as_run | {"main_gpu": None})
+            if placement and len(placement.shares) == len(shares):
+                # Weights are left out, since only the log knows which of them were placed.
+                spare = fmean(share.spare_bytes + share.weight_bytes for share in shares)
+                expected = fmean(_spares(placement)) + fmean(s.weights for s in placement.shares)
+                self._seen[configs.key(config)] = _Seen(placement, spare - expected)
+        elif outcome.status is Status.OUT_OF_MEMORY and configs.pins_placement(config):
+            placement = self.placement(config)
+            if placement and placement.shares:
+                self._seen[configs.key(config)] = _Seen(placement, -min(_spares(placement)), True)
+
+    def spare(self, config: Config) -> Spare:
+        placement = self.placement(config)
+        if not placement or not placement.shares:
+            return Spare(math.inf, math.inf)
+        spares, weights = _spares(placement), placement.weights
+        # The runner may cut one layer to either side of where this does.
+        evened = min(min(spares) + max(weights.layers), fmean(spares))
+        evened += _ROUNDING + _WEIGHTS_ERROR * weights.total / len(spares) * (not weights.exact)
+
+        def doubt(seen: _Seen) -> float:
+            other_cards = {s.card for s in seen.placement.shares} != {
+                s.card for s in placement.shares
+            }
+            unlike = abs(_compute(placement) - _compute(seen.placement))
+            if placement.settings.flash_attention != seen.placement.settings.flash_attention:
+                unlike = max(_compute(placement), _compute(seen.placement))
+            return _COMPUTE_ERROR * unlike + DRIVER_BYTES * other_cards
+
+        loads = [seen for seen in self._seen.values() if not seen.failed]
+        likely, at_most = 0.0, _COMPUTE_ERROR * _compute(placement) + DRIVER_BYTES
+        if nearest := min(loads, key=doubt, default=None):
+            likely, at_most = nearest.surprise, nearest.surprise + doubt(nearest)
+        for seen in self._seen.values():
+            if seen.failed:
+                at_most = min(at_most, seen.surprise + doubt(seen))
+                likely = min(likely, seen.surprise + doubt(seen) / 2)
+        return Spare(min(spares) + likely, evened + at_most)
+
+    def _cards(self, config: Config) -> tuple[Card, ...]:
+        cards, main = self.sizing.cards, config.get("main_gpu")
+        if wanted := tuple(configs.chosen_gpus(config)):
+            # The user's own setting may number them instead, and then all here are meant.
+            cards = tuple(card for card in cards if card.id.startswith(wanted)) or cards
+        return cards[main : main + 1] or cards if isinstance(main, int) else cards
+
+
+def _spares(placement: Placement) -> list[float]:
+    unlogged = DRIVER_BYTES + scratch_bytes(placement.shape, placement.settings)
+    return [share.card.memory_bytes - share.bytes - unlogged for share in placement.shares]
+
+
+def _compute(placement: Placement) -> float:
+    return max(share.compute for share in placement.shares)
