@@ -6,3 +6,11 @@ num_thread: auto
 quantization: auto
 flash_attention: auto
 kv_cache_type: auto
+gpus: auto
+rocm_gpus: auto
+sched_spread: auto
+split_mode: auto
+tensor_split: auto
+cpu_moe_layers: auto
+draft_num_predict: auto
+speculation: auto

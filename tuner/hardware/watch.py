@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from statistics import fmean
 
 import psutil
@@ -11,7 +12,7 @@ import psutil
 from tuner.core.outcome import GpuUse
 from tuner.hardware import cpu, gpu
 
-GPU_POLL_SECONDS = 0.25
+GPU_POLL_SECONDS = 0.1
 SLEEP_SECONDS = 2.0  # the time of day runs on while a machine sleeps; the monotonic clock stops
 
 
@@ -20,7 +21,7 @@ class Watch:
 
     def __init__(self, server: Sequence[psutil.Process], gpus: Sequence[gpu.Gpu]) -> None:
         self._ours = [psutil.Process(), *server]
-        self._readings: dict[gpu.Gpu, list[gpu.Reading]] = {card: [] for card in gpus}
+        self._readings: dict[gpu.Gpu, list[tuple[float, gpu.Reading]]] = {c: [] for c in gpus}
         self._ended = threading.Event()
         self._poller = threading.Thread(target=self._poll, daemon=True)
         self.other_cpu_load = 0.0
@@ -49,20 +50,24 @@ class Watch:
         self.other_gpu_load = max((load for load in loads if load is not None), default=None)
         self.slept = time.time() - self._time_of_day - elapsed > SLEEP_SECONDS
 
-    def gpu_use(self) -> list[GpuUse]:
-        use = []
+    def gpu_use(
+        self, phases: Mapping[str, Sequence[tuple[float, float]]] | None = None
+    ) -> list[GpuUse]:
+        """`phases` has spans on the monotonic clock. One that no reading hit is left out."""
+        ours, use = {process.pid for process in self._ours}, []
         for card, readings in self._readings.items():
-            memory = [r.used_bytes for r in readings if r.used_bytes is not None]
-            rates = [r.utilisation for r in readings if r.utilisation is not None]
-            use.append(
-                GpuUse(card.uuid, max(memory, default=None), fmean(rates) if rates else None)
-            )
+            parts = {
+                phase: _summary(card.uuid, within, ours)
+                for phase, spans in (phases or {}).items()
+                if (within := [r for at, r in readings if any(a <= at < b for a, b in spans)])
+            }
+            use.append(replace(_summary(card.uuid, [r for _, r in readings], ours), phases=parts))
         return use
 
     def _poll(self) -> None:
         while self._readings:
             for card, readings in self._readings.items():
-                readings.append(gpu.read(card))
+                readings.append((time.monotonic(), gpu.read(card)))
             if self._ended.wait(GPU_POLL_SECONDS):
                 return
 
@@ -73,3 +78,25 @@ class Watch:
                 times = process.cpu_times()
                 seconds[process.pid] = times.user + times.system
         return seconds
+
+
+def _summary(uuid: str, readings: list[gpu.Reading], ours: Collection[int]) -> GpuUse:
+    memory = [r.used_bytes for r in readings if r.used_bytes is not None]
+    rates = [r.utilisation for r in readings if r.utilisation is not None]
+    watts = [r.watts for r in readings if r.watts is not None]
+    throttles = [r.throttled for r in readings if r.throttled is not None]
+    # Where none of the ids is ours they may be a container's host's, and say nothing.
+    others = [
+        [size or 0 for pid, size in r.processes.items() if pid not in ours]
+        for r in readings
+        if r.processes and any(pid in ours for pid in r.processes)
+    ]
+    return GpuUse(
+        uuid,
+        peak_memory_bytes=max(memory, default=None),
+        mean_utilisation=round(fmean(rates), 3) if rates else None,
+        mean_watts=round(fmean(watts), 1) if watts else None,
+        throttled=sorted({why for whys in throttles for why in whys}) if throttles else None,
+        other_processes=max(map(len, others), default=None),
+        other_memory_bytes=max(map(sum, others), default=None),
+    )

@@ -1,16 +1,21 @@
 """One trial: load, check that it is what it claims, and time the whole job on a quiet machine."""
 
 import random
+import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from statistics import fmean
 
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.job import SHORT_ANSWER_TOKENS, Job
-from tuner.core.knobs import KNOBS
-from tuner.core.outcome import Outcome, Sample, Status, Timing, TrialFailed
+from tuner.core.knobs import KNOBS, setting
+from tuner.core.outcome import GpuUse, Outcome, Sample, Status, Timing, TrialFailed
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
+from tuner.measure.headroom import Headroom
+from tuner.measure.placed import limit_of
 from tuner.measure.rig import Loaded, Rig, ignored_knobs
 
 FEWEST_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter
@@ -27,6 +32,8 @@ class Bench:
         self._random = random.Random()
         self._first_digit = 0
         self._longest_warm_up = 0.0
+        self._headroom = Headroom(rig, job, baseline, gpus)
+        self._phases: dict[str, list[tuple[float, float]]] = {}
 
     def __call__(
         self,
@@ -42,16 +49,33 @@ class Bench:
         attempts, deadline = 0, self._deadline(config, give_up_after)
         while True:
             outcome = Outcome(Status.MEASURED, retaken=retaken)
-            watch = None
+            watch, self._phases = None, {"prompt": [], "answer": []}
             try:
-                with self.rig.running(config, fresh=not attempts) as loaded:
+                with ExitStack() as stack:
+                    # A speculating runner remembers the answer that is to be timed again.
+                    fresh = not attempts or self._speculates(config)
+                    with Watch([], self.gpus) as loading:
+                        loaded = stack.enter_context(self.rig.running(config, fresh=fresh))
                     outcome = self._as_loaded(outcome, loaded)
                     self._require_valid(loaded, outcome.ignored, known or {})
                     with (watch := self.rig.watch(self.gpus)):
                         self._warm_up(loaded, deadline)
-                    with (watch := self.rig.watch(self.gpus)):
-                        timings = self._time_workload(loaded, tokens, deadline)
-                sample = self._sample(timings, watch, loaded)
+                    outcome = replace(outcome, memory=self._headroom.memory(loaded))
+                    self._headroom.require(config, outcome.memory.shares)
+                    timings, watches = list[Timing](), []
+                    for part in self._parts(config):
+                        if timings:
+                            loaded = stack.enter_context(self.rig.running(config))
+                            self._warm_up(loaded, deadline)
+                        with (watch := self.rig.watch(self.gpus)):
+                            timings += self._time_workload(loaded, tokens, deadline, part)
+                        watches.append(watch)
+                    watch = max(watches, key=lambda w: (w.slept, self._interference(w, loaded)))
+                    sample = self._sample(timings, watch, loaded, loading.gpu_use())
+                    if whole_answer:
+                        sample = replace(sample, fill=self._headroom.fill(loaded))
+                if self._displaced():
+                    continue
                 if watch.slept:
                     attempts = max(attempts, 1)
                     continue
@@ -59,8 +83,12 @@ class Bench:
                     return replace(outcome, sample=sample)
                 retaken.append(sample)
             except TrialFailed as failure:
+                if self._displaced():
+                    continue
                 late = failure.status is Status.TIMED_OUT and watch is not None
-                excused = watch and late and (watch.slept or self._sample([], watch, loaded).noisy)
+                excused = (
+                    watch and late and (watch.slept or self._sample([], watch, loaded, []).noisy)
+                )
                 if attempts == RETAKES or not (excused or failure.status is Status.STOPPED_EARLY):
                     status = Status.TOO_SLOW if late and give_up_after else failure.status
                     bound = deadline / len(self.job.prompt_tokens) if late else None
@@ -72,16 +100,35 @@ class Bench:
         self._first_digit = (self._first_digit + 1) % 10
         return " ".join(map(str, [self._first_digit, *self._random.choices(range(10), k=4)])) + "\n"
 
+    def _displaced(self) -> bool:
+        """Whether the user's server came onto the GPU, so that the next load must wait for it."""
+        if arrived := bool(self.rig.neighbour and self.rig.neighbour.has_arrived()):
+            self.rig.loaded = None
+        return arrived
+
+    def _speculates(self, config: Config) -> bool:
+        return configs.speculates(config) or bool(self.rig.settings.get("LLAMA_ARG_SPEC_TYPE"))
+
+    def _parts(self, config: Config) -> list[slice]:
+        """The requests that share a load. Under speculation a like one would flatter the next."""
+        count = len(self.job.prompt_tokens)
+        return (
+            [slice(n, n + 1) for n in range(count)] if self._speculates(config) else [slice(count)]
+        )
+
     def _as_loaded(self, outcome: Outcome, loaded: Loaded) -> Outcome:
         asked = [name for name, value in loaded.config.items() if value is not None]
+        depth = fmean(self.job.prompt_tokens) + self.job.answer_tokens / 2
+        header, shares = loaded.model.header, loaded.memory.shares
         return replace(
             outcome,
             effective=loaded.effective,
-            unverified=[n for n in asked if n not in KNOBS or n not in loaded.effective],
+            unverified=[n for n in asked if setting(n) not in KNOBS or n not in loaded.effective],
             ignored=ignored_knobs(loaded, self.baseline),
-            memory=loaded.memory,
+            memory=self._headroom.memory(loaded),
             load_seconds=loaded.seconds,
             restart_seconds=loaded.restart_seconds,
+            answer_limit=limit_of(header, loaded.effective, shares, depth),
         )
 
     def _require_valid(self, loaded: Loaded, ignored: list[str], known: dict[str, int]) -> None:
@@ -115,12 +162,18 @@ class Bench:
         body = self.rig.request(loaded, self.nonce() + prompt, num_predict=tokens, stop=[])
         return self.rig.server.client.generate(body, deadline).timing
 
-    def _time_workload(self, loaded: Loaded, tokens: int, deadline: float) -> list[Timing]:
+    def _time_workload(
+        self, loaded: Loaded, tokens: int, deadline: float, part: slice
+    ) -> list[Timing]:
         timings = []
         # Another engine may split the same text into fewer tokens; the drift guard judges that.
         same_engine = configs.changes(loaded.config, self.baseline).keys() <= KNOBS.keys()
-        for request, length in zip(self.rig.workload.requests, self.job.prompt_tokens, strict=True):
+        requests = list(zip(self.rig.workload.requests, self.job.prompt_tokens, strict=True))
+        for request, length in requests[part]:
+            started = time.monotonic()
             timing = self._call(loaded, request.prompt, tokens, deadline)
+            self._phases["prompt"].append((started, started + timing.first_token_seconds))
+            self._phases["answer"].append((started + timing.first_token_seconds, time.monotonic()))
             read = timing.prompt_tokens
             filled = loaded.context is not None and read >= loaded.context - 1
             if filled or (read < length and (same_engine or not loaded.context)):
@@ -131,16 +184,24 @@ class Bench:
             timings.append(timing)
         return timings
 
-    def _sample(self, timings: list[Timing], watch: Watch, loaded: Loaded) -> Sample:
+    def _interference(self, watch: Watch, loaded: Loaded) -> float:
         memory = loaded.memory
         on_gpu = bool(memory.gpu_bytes) and memory.gpu_bytes == memory.model_bytes
         # A model that is wholly on a GPU needs little of the CPU, and minds its load far less.
         cpu_matters = watch.other_cpu_load / (3 if on_gpu else 1)
+        return max(cpu_matters, watch.other_gpu_load or 0, float(watch.shared))
+
+    def _sample(
+        self, timings: list[Timing], watch: Watch, loaded: Loaded, loading: list[GpuUse]
+    ) -> Sample:
+        use = watch.gpu_use(self._phases)
+        for card, load in zip(use, loading, strict=False):
+            card.phases["load"] = load
         return Sample(
             timings,
             self.job.answer_tokens,
             other_cpu_load=watch.other_cpu_load,
             other_gpu_load=watch.other_gpu_load,
-            interference=max(cpu_matters, watch.other_gpu_load or 0, float(watch.shared)),
-            gpus=watch.gpu_use(),
+            interference=self._interference(watch, loaded),
+            gpus=use,
         )

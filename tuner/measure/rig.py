@@ -9,12 +9,15 @@ from typing import Any
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.errors import TunerError
-from tuner.core.knobs import KNOBS, knob
+from tuner.core.knobs import KNOBS, knob, setting
 from tuner.core.outcome import Memory, Status, TrialFailed
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
+from tuner.measure.neighbour import Neighbour
+from tuner.measure.placed import placement_settings
 from tuner.ollama import logs
 from tuner.ollama.abilities import abilities
+from tuner.ollama.devices import Device, devices_found, shares
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.server import Server
 from tuner.ollama.store import Store
@@ -22,6 +25,7 @@ from tuner.ollama.variants import Variants
 from tuner.workload.workload import Workload
 
 SEED = 1
+_ONLY_ON_GPUS = ("gpus", "rocm_gpus", "sched_spread", "tensor_split", "cpu_moe_layers")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Loaded:
     seconds: float
     restart_seconds: float | None  # None where the server was running as needed
     abilities: frozenset[str]
+    engine: str = ""
+    devices: tuple[Device, ...] = ()
 
     @property
     def context(self) -> int | None:
@@ -48,11 +54,14 @@ class Rig:
         self.server, self.settings = server, settings
         self.variants, self.workload = variants, workload
         self.loaded: Loaded | None = None
+        self.neighbour: Neighbour | None = None
         self._log_position = 0
 
     def own_config(self, names: list[str]) -> Config:
         """What the user runs today."""
         options = self.variants.model.parameters | self.workload.client_options
+        if {"split_mode", "tensor_split"} & set(names):
+            names = [*names, "sched_spread"]  # which they need
         config = {name: configs.from_user(name, options, self.settings) for name in names}
         return config | {"quantization": self.variants.own}
 
@@ -99,6 +108,8 @@ class Rig:
         except TunerError as error:
             raise TrialFailed(Status.UNAVAILABLE, str(error)) from error
         name = self._offer(model)
+        if self.neighbour:
+            self.neighbour.give_way(self.server)
         self._log_position = 0
         restart_seconds = self._serve_empty(self.variables(config))
         self._log_position = self.server.log_position()
@@ -107,19 +118,39 @@ class Rig:
         self.server.client.ask({"model": str(name), "options": options})
         seconds = time.perf_counter() - started
 
-        load = logs.read_load(self.server.log(self._log_position))
+        log = self.server.log(self._log_position)
+        load, devices = logs.read_load(log), tuple(devices_found(self.server.log()))
         shown = next(iter(self.server.client.loaded()), {})
         effective = load.settings | {"quantization": config["quantization"]}
         if shown.get("context_length"):
             effective.setdefault("num_ctx", shown["context_length"])
-        has_gpu = bool(logs.gpus_found(self.server.log()) or shown.get("size_vram"))
+        has_gpu = bool(devices or shown.get("size_vram"))
         if not has_gpu:
             effective["num_gpu"] = 0
+        held, header = shares(log, devices), model.header
+        asked = {setting(name): value for name, value in config.items()}
+        further = load.further | placement_settings(asked | effective, header, devices, held)
+        effective |= {n: further[setting(n)] for n in config if setting(n) in further}
         # No log confirms an arbitrary variable, but two values of it are two configurations.
-        effective |= {name: value for name, value in config.items() if name not in KNOBS}
-        memory = Memory(shown.get("size"), shown.get("size_vram"), self.server.resident_bytes())
-        able = abilities(self.server.version, gpu=has_gpu, runner=load.runner)
-        return Loaded(config, model, str(name), effective, memory, seconds, restart_seconds, able)
+        unread = {name: value for name, value in config.items() if name not in effective}
+        effective |= {
+            name: value
+            for name, value in unread.items()
+            if name not in KNOBS or (value is None and name in _ONLY_ON_GPUS)
+        }
+        resident = self.server.resident_bytes()
+        memory = Memory(shown.get("size"), shown.get("size_vram"), resident, held)
+        able = abilities(
+            self.server.version,
+            gpu=has_gpu,
+            runner=load.runner,
+            engine=load.engine,
+            libraries=[device.library for device in devices],
+            experts=bool(header.number("expert_count")),
+            drafts=bool(header.number("nextn_predict_layers") or model.of_kind("draft")),
+        )
+        loaded = config, model, str(name), effective, memory, seconds, restart_seconds, able
+        return Loaded(*loaded, load.engine, devices)
 
     def _offer(self, model: Model) -> str:
         """The name under which the server has the model."""
@@ -150,7 +181,13 @@ def ignored_knobs(loaded: Loaded, baseline: Config) -> list[str]:
     for name, asked in configs.changes(loaded.config, baseline).items():
         ran = loaded.effective.get(name, asked)
         automatic = asked is None or (knob(name).type is int and int(asked) < 0)
-        capped = ran == ceilings.get(name) and int(asked or 0) > int(ran or 0)
+        # These two leave Ollama a choice: of fewer GPUs than it sees, or of all that it needs.
+        if name in ("gpus", "rocm_gpus"):
+            automatic |= {*configs.chosen_gpus({name: ran})} <= {
+                *configs.chosen_gpus({name: asked})
+            }
+        automatic |= name == "sched_spread" and not asked
+        capped = ran == ceilings.get(name) and name in ceilings and int(asked or 0) > int(ran or 0)
         if ran != asked and not automatic and not capped:
             ignored.append(name)
     return ignored

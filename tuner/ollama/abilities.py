@@ -1,8 +1,10 @@
 """What each Ollama release can do. Version numbers are interpreted here and nowhere else."""
 
 import re
+from collections.abc import Sequence
 
 from tuner.core.errors import TunerError
+from tuner.core.sizing import OLLAMA_ENGINE
 
 OLDEST = (0, 5, 12)
 
@@ -20,12 +22,32 @@ def require_supported(version: str) -> None:
         )
 
 
-def abilities(version: str, *, gpu: bool, runner: str) -> frozenset[str]:
+def abilities(
+    version: str,
+    *,
+    gpu: bool,
+    runner: str,
+    engine: str = "",
+    libraries: Sequence[str] = (),
+    experts: bool = False,
+    drafts: bool = False,
+) -> frozenset[str]:
+    """`libraries` has each GPU's. The last two say what the model has."""
     release = _numbers(version)
+    llama_server = release >= (0, 30) and runner != "mlx"
+    several = len(libraries) > len(set(libraries))
     has = {
         "load options": runner != "mlx",
         "gpu": gpu and runner != "mlx",
         "flash attention": runner != "mlx" and (gpu or release >= (0, 11, 5)),
+        "memory mapping": runner != "mlx" and engine != OLLAMA_ENGINE,
+        "cards": several,
+        "NVIDIA cards": libraries.count("cuda") > 1,
+        "AMD cards": libraries.count("rocm") > 1,
+        "splits": llama_server and several,
+        "experts": llama_server and gpu and experts,
+        "drafts": llama_server and drafts,
+        "speculation": llama_server,
     }
     return frozenset(name for name, present in has.items() if present)
 

@@ -1,10 +1,12 @@
 """What the server's log says it really did, in the wording of every supported release."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tuner.core.config import Config
 from tuner.core.outcome import Status
+from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, OLLAMA_ENGINE
+from tuner.ollama.devices import devices_found, real_loads
 
 _OUT_OF_MEMORY = re.compile(
     r"out.of.memory|cudaMalloc failed|failed to allocate|unable to allocate|cannot be allocated"
@@ -27,6 +29,8 @@ class Load:
 
     settings: Config
     runner: str
+    engine: str = ""
+    further: Config = field(default_factory=dict)  # knobs that few searches name
 
 
 def read_load(log: str) -> Load:
@@ -42,7 +46,7 @@ def read_load(log: str) -> Load:
         "kv_cache_type": _last(r"(?:KV self size|llama_kv_cache\w*: +size) .*K \((\w+)\)", log),
         "num_batch": _last(r"\bn_batch += (\d+)", log) if not found.get("num_batch") else None,
         "num_thread": _last(r"system_info: n_threads = (\d+)", log),
-        "num_gpu": _last(r"offloaded (\d+)/\d+ layers to GPU", log),
+        "num_gpu": _last(r"offloaded (\d+)/\d+ layers to GPU", [*real_loads(log), log][0]),
     }
     found |= {name: text for name, text in report.items() if text}
     settings: Config = {}
@@ -54,17 +58,15 @@ def read_load(log: str) -> Load:
     total, slots = settings.get("num_ctx"), settings.get("num_parallel", 1)
     if isinstance(total, int) and isinstance(slots, int):
         settings["num_ctx"] = total // slots
-    return Load(settings, "mlx" if re.search(r"starting mlx|--mlx-engine", log) else "ggml")
+    runner = "mlx" if re.search(r"starting mlx|--mlx-engine", log) else "ggml"
+    engine = OLLAMA_ENGINE if re.search(r"--ollama-engine --model", log) else LLAMA_RUNNER
+    engine = LLAMA_SERVER if 'msg="starting llama-server"' in log else engine
+    return Load(settings, runner, engine, _further(log, command or "") if found else {})
 
 
 def gpus_found(log: str) -> list[str]:
     """The names of the GPUs that the server saw as it started."""
-    names = []
-    for line in re.findall(r'msg="inference compute".*', log):
-        fields = {name: text.strip('"') for name, text in re.findall(r'(\w+)=("[^"]*"|\S*)', line)}
-        if fields.get("library", "cpu").lower() != "cpu":
-            names.append(fields.get("description") or fields.get("name") or fields["library"])
-    return names
+    return [device.name for device in devices_found(log)]
 
 
 def classify(words: str) -> Status:
@@ -80,6 +82,24 @@ def last_words(log: str) -> str:
         if telling := [line for line in lines if pattern.search(line)]:
             return re.sub(r"^time=.*? msg=", "", telling[0]).strip()[:300]
     return ""
+
+
+def _further(log: str, command: str) -> Config:
+    drafting = re.findall(r"adding speculative implementation '([\w-]+)'", log)
+    drafted = _last(r"--spec-draft-n-max (\d+)", command)
+    main = _last(r'selecting requested single GPU.*?" requested_main_gpu=(\d+)', log)
+    split = "row" if "_Split model buffer" in log else "layer"
+    found: Config = {
+        "main_gpu": int(main) if main else None,
+        "split_mode": "tensor" if "Meta() model buffer" in log else split,
+        "speculation": next((kind for kind in drafting if kind.startswith("ngram")), "none"),
+        "draft_num_predict": int(drafted) if drafted and drafting else 0,
+    }
+    if mapped := _last(r"(?:\(mmap = |UseMmap:)(true|false)", log):
+        found["use_mmap"] = mapped == "true"
+    elif command:
+        found["use_mmap"] = not re.search(r"--no-mmap|--load-mode (none|dio)", command)
+    return found
 
 
 def _from_command(command: str) -> dict[str, str | None]:

@@ -7,10 +7,14 @@ from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.outcome import Status
 from tuner.core.quantization import bits
+from tuner.core.sizing import SPARE_BYTES
+from tuner.estimate.fit import Fit
 from tuner.study.study import Study
 
 MOST_LISTED = 3000  # a larger space is sampled
 _TAKE_MEMORY = ("num_ctx", "num_batch", "num_gpu", "num_parallel", "quantization", "kv_cache_type")
+_TAKE_NONE = ("num_thread", "use_mmap", "speculation")
+_BY_CIRCUMSTANCE = ("sched_spread", "tensor_split", "cpu_moe_layers")  # ignored once, not always
 _NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED)
 
 
@@ -21,6 +25,9 @@ class Frontier:
         self._tried: set[str] = set()
         self._hopeless: list[Config] = []
         self._too_large: list[Config] = []
+        sizing = study.space.sizing
+        self._fit = Fit(sizing, study.space.defaults) if sizing else None
+        self._wanted_spare: float = SPARE_BYTES
         self.open: list[Config] = []
 
     def update(self) -> None:
@@ -29,16 +36,22 @@ class Frontier:
         self._hopeless, self._too_large = [], []
         for trial in study.trials:
             config, outcome = trial.config, trial.outcome
+            if self._fit:
+                self._fit.observe(config, outcome)
             refusal = study.evidence.refusal(config)
-            self._hopeless += [{name: config[name]} for name in outcome.ignored]
+            self._hopeless += [{n: config[n]} for n in outcome.ignored if n not in _BY_CIRCUMSTANCE]
             if outcome.status is Status.UNAVAILABLE:
                 self._hopeless.append({"quantization": config["quantization"]})
-            elif outcome.status is Status.OUT_OF_MEMORY:
+            elif outcome.status in (Status.OUT_OF_MEMORY, Status.NO_HEADROOM):
                 self._too_large.append(space.resolved(config))
             elif refusal and refusal[0] in _NOT_FOR_ANSWERS and study.evidence.lossy(config):
                 self._hopeless.append(study.evidence.lossy(config))  # more loss won't cure it
+        if self._fit and configs.pins_placement(space.baseline):
+            self._wanted_spare = min(SPARE_BYTES, self._fit.spare(space.baseline).likely)
         known = self._whole or self._distinct(self._sampled())
         self.open = [c for name, c in known.items() if name not in self._tried and self._viable(c)]
+        # What probably won't fit waits for further loads to tell, or until nothing else is left.
+        self.open = [c for c in self.open if self._fits(c, likely=True)] or self.open
 
     def holds(self, config: Config) -> bool:
         new = self._space.identity(config) not in self._tried
@@ -67,7 +80,18 @@ class Frontier:
     def _viable(self, config: Config) -> bool:
         if any(part.items() <= config.items() for part in self._hopeless):
             return False
+        if not self._fits(config, likely=False):
+            return False
         return not any(_needs_as_much(self._space.resolved(config), c) for c in self._too_large)
+
+    def _fits(self, config: Config, *, likely: bool) -> bool:
+        """Probably, or possibly. Automatic placement always does: it spills."""
+        if not self._fit or not configs.pins_placement(config):
+            return True
+        spare = self._fit.spare(config)
+        if likely:
+            return spare.likely >= self._wanted_spare - SPARE_BYTES / 2
+        return spare.at_most >= self._wanted_spare
 
 
 def _needs_as_much(config: Config, other: Config) -> bool:
@@ -77,6 +101,6 @@ def _needs_as_much(config: Config, other: Config) -> bool:
         return max(value, 0) if isinstance(value, int) else bits(str(value))
 
     return all(
-        name == "num_thread" or (name in _TAKE_MEMORY and size(value) > size(other[name]) > 0)
+        name in _TAKE_NONE or (name in _TAKE_MEMORY and size(value) > size(other[name]) > 0)
         for name, value in configs.changes(config, other).items()
     )

@@ -5,10 +5,13 @@ flash attention or the batch on a CPU, the expected effect is nil and only its s
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tuner.core.config import Config
 from tuner.core.quantization import bits
+from tuner.estimate.fit import Fit
+from tuner.estimate.speed import Host, Speed, speed
 from tuner.study.records import Record
 
 # How far a knob may move the logarithm of the prompt's time, and of the answer's.
@@ -20,8 +23,18 @@ _SPREADS = {
     "quantization": (0.15, 0.1),
     "flash_attention": (0.15, 0.08),
     "kv_cache_type": (0.08, 0.04),
+    "use_mmap": (0.05, 0.02),
+    "split_mode": (0.4, 0.4),  # it hangs on the links between the cards, which nothing here knows
+    "draft_num_predict": (0.02, 0.3),
+    "speculation": (0.01, 0.15),
 }
 _UNKNOWN = (0.12, 0.12)
+# Where an estimate of the placement explains most of what these knobs do.
+_ESTIMATED = dict.fromkeys(
+    ("num_gpu", "gpus", "rocm_gpus", "sched_spread", "main_gpu", "tensor_split", "cpu_moe_layers"),
+    (0.08, 0.06),
+) | {"num_ctx": (0.06, 0.06)}
+_USUAL_GB_S, _USUAL_TFLOPS = 500.0, 60.0  # for a card that isn't in the table
 _CPU_LAYER_COST = 8  # a layer on the CPU, in layers on a GPU: about the ratio of their bandwidths
 
 
@@ -42,33 +55,69 @@ class Priors:
 @dataclass(frozen=True)
 class InformedPriors(Priors):
     record: Record
+    _speeds: dict[int, Speed | None] = field(default_factory=dict, init=False, compare=False)
 
     def spread(self, name: str) -> tuple[float, float]:
         if name == "num_thread" and self._on_gpu(self.record.space.defaults) == 1:
             return 0.02, 0.02
-        return _SPREADS.get(name, _UNKNOWN)
+        return (_SPREADS | _ESTIMATED if self._fit else _SPREADS).get(name, _UNKNOWN)
 
     def log_times(self, config: Config) -> tuple[float, float]:
         machine, on_gpu = self.record.machine, self._on_gpu(config)
-        prompt = answer = math.log(on_gpu + (1 - on_gpu) * _CPU_LAYER_COST)
-        # Each token of the answer reads all weights, but not all of its time goes on that.
-        weights = bits(str(config["quantization"])) or bits(str(self.record.own["quantization"]))
-        answer += 0.5 * math.log(weights or 16)
+        if estimate := self._estimate(config):
+            prompt, answer = math.log(estimate.prompt_seconds), math.log(estimate.token_seconds)
+            on_cpu = (0.0, estimate.spill_seconds / estimate.token_seconds)
+        else:
+            prompt = answer = math.log(on_gpu + (1 - on_gpu) * _CPU_LAYER_COST)
+            # Each token of the answer reads all weights, but not all of its time goes on that.
+            own = bits(str(self.record.own["quantization"]))
+            answer += 0.5 * math.log(bits(str(config["quantization"])) or own or 16)
+            if on_gpu and (batch := int(config.get("num_batch") or 512)):
+                prompt += math.log(1 + 128 / batch)  # a small batch leaves a GPU waiting for memory
+            on_cpu = (float(on_gpu < 1), float(on_gpu < 1))
         if bits(str(config.get("kv_cache_type") or "f16")) < 16:
             prompt, answer = prompt + 0.03, answer + 0.02  # it saves memory, and takes converting
-        if (threads := int(config.get("num_thread") or machine.cores)) and on_gpu < 1:
-            fewer = math.log(machine.cores / min(threads, machine.cores))
-            # Threads spin while they wait for each other, so one without a processor stalls all.
-            stalled = 1.5 * (threads > machine.threads)
-            prompt, answer = prompt + 0.9 * fewer + stalled, answer + 0.6 * fewer + stalled
-        if on_gpu and (batch := int(config.get("num_batch") or 512)):
-            prompt += math.log(1 + 128 / batch)  # a small batch leaves a GPU waiting for memory
-        return prompt, answer
+        threads = int(config.get("num_thread") or machine.cores)
+        fewer = math.log(machine.cores / min(threads, machine.cores))
+        # Threads spin while they wait for each other, so one without a processor stalls all.
+        stalled = 1.5 * (threads > machine.threads)
+        prompt += on_cpu[0] * (0.9 * fewer + stalled)
+        return prompt, answer + on_cpu[1] * (0.6 * fewer + stalled)
 
     def chance_to_keep_answers(self, lossy: Config) -> float:
         return math.prod(0.25 if 0 < bits(str(value)) < 6 else 0.9 for value in lossy.values())
 
+    @cached_property
+    def _fit(self) -> Fit | None:
+        space = self.record.space
+        if not (sizing := space.sizing):
+            return None
+        cards = tuple(
+            replace(c, bandwidth=c.bandwidth or _USUAL_GB_S, tflops=c.tflops or _USUAL_TFLOPS)
+            for c in sizing.cards
+        )
+        return Fit(replace(sizing, cards=cards), space.defaults)
+
+    def _estimate(self, config: Config) -> Speed | None:
+        if not self._fit:
+            return None
+        # Weights of an unknown size are taken to be like the user's own.
+        own = config | {"quantization": self.record.own["quantization"]}
+        placement, sizing = (
+            self._fit.placement(config) or self._fit.placement(own),
+            self._fit.sizing,
+        )
+        if placement and id(placement) not in self._speeds:  # the fit keeps each placement
+            job, host = (
+                (sizing.prompt_tokens, sizing.answer_tokens),
+                Host(self.record.machine.cores),
+            )
+            self._speeds[id(placement)] = speed(placement, *job, host)
+        return self._speeds.get(id(placement))
+
     def _on_gpu(self, config: Config) -> float:
-        placed = self.record.space.defaults.get("num_gpu") or 0
-        asked = int(config.get("num_gpu", placed) or 0)
-        return min((asked if asked >= 0 else int(placed)) / self.record.layers, 1)
+        space, asked = self.record.space, config.get("num_gpu")
+        placed = int(space.placed or space.defaults.get("num_gpu") or 0)
+        return min(
+            (placed if asked is None or int(asked) < 0 else int(asked)) / self.record.layers, 1
+        )

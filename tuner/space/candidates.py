@@ -2,13 +2,37 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tuner.core.config import Config, Value
 from tuner.core.errors import BadInput
 from tuner.core.knobs import Place, knob
+from tuner.core.sizing import LLAMA_SERVER, Sizing
+from tuner.space.gpus import checked_proportions, named_gpus
 from tuner.space.space import Space
 from tuner.space.spec import Spec
+
+# Ollama settles these anew for each configuration, so the baseline's say nothing of another's.
+_PLACED_ANEW = {
+    "num_gpu",
+    "gpus",
+    "rocm_gpus",
+    "sched_spread",
+    "main_gpu",
+    "tensor_split",
+    "cpu_moe_layers",
+}
+# For the abilities that most setups lack. A preset's `auto` skips them without a word.
+_NEEDS = {
+    "memory mapping": "this model's runner never maps its file",
+    "cards": "it takes several GPUs",
+    "NVIDIA cards": "it takes several NVIDIA GPUs",
+    "AMD cards": "it takes several AMD GPUs",
+    "splits": "it takes several GPUs, and Ollama 0.30 or later",
+    "experts": "it takes a GPU, a model with experts, and Ollama 0.30 or later",
+    "drafts": "it takes a model that can draft tokens, and Ollama 0.30 or later",
+    "speculation": "it takes Ollama 0.30 or later",
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +50,16 @@ class Facts:
     abilities: frozenset[str]
     held_by_client: frozenset[str] = frozenset()
     server_changes: bool = True
+    engine: str = ""
+    gpu_ids: tuple[str, ...] = ()
+    sizing: Sizing | None = None
+    edges: dict[str, list[Value]] = field(
+        default_factory=dict
+    )  # estimated, where there is a sizing
+
+    @property
+    def placed(self) -> int:
+        return int(self.defaults.get("num_gpu") or 0)
 
 
 def roomy_context(needed: int, trained: int) -> int:
@@ -37,13 +71,16 @@ def derive(spec: Spec, facts: Facts) -> tuple[Space, list[str]]:
     """The space, and a line for each thing that was asked for and left out."""
     choices: dict[str, list[Value]] = {}
     fixed: Config = {}
-    notes = []
+    notes, placed = [], facts.placed
+    if spec.get("num_gpu") == [0] and placed:
+        facts = replace(facts, defaults=facts.defaults | {"num_gpu": 0}, edges={})
     for name, asked in spec.items():
-        own = facts.baseline[name]
         if reason := _why_not(name, facts):
-            notes.append(f"Not searching {name}: {reason}.")
+            if asked != "auto" or knob(name).needs not in {*_NEEDS} - facts.abilities:
+                notes.append(f"Not searching {name}: {reason}.")
             continue
-        values = [None, *_AUTO[name](facts)] if asked == "auto" else asked
+        own = facts.baseline[name]
+        values = [None, *_AUTO[name](facts)] if asked == "auto" else _spelled(name, asked, facts)
         values = list(dict.fromkeys(own if value is None else value for value in values))
         if name == "num_ctx":
             values = _contexts_that_hold(values, facts, notes)
@@ -51,7 +88,24 @@ def derive(spec: Spec, facts: Facts) -> tuple[Space, list[str]]:
             fixed[name] = values[0]
         else:
             choices[name] = values
-    return Space(choices, fixed, facts.baseline, facts.defaults), notes
+    if "gpu" not in facts.abilities:
+        return Space(choices, fixed, facts.baseline, _defaults(facts, set())), notes
+    defaults = _defaults(facts, _PLACED_ANEW)
+    return Space(choices, fixed, facts.baseline, defaults, facts.sizing, placed), notes
+
+
+def _defaults(facts: Facts, varying: set[str]) -> Config:
+    if facts.engine == LLAMA_SERVER and int(facts.defaults.get("num_ctx") or 0) > 4096:
+        varying = varying | {"num_batch"}  # its batch follows the context and the free memory
+    return {name: value for name, value in facts.defaults.items() if name not in varying}
+
+
+def _spelled(name: str, values: list[Value], facts: Facts) -> list[Value]:
+    if name in ("gpus", "rocm_gpus"):
+        return [named_gpus(value, facts.gpu_ids) for value in values]
+    if name == "tensor_split":
+        return [checked_proportions(value, len(facts.gpu_ids)) for value in values]
+    return [None if value == -1 and facts.baseline[name] is None else value for value in values]
 
 
 def _why_not(name: str, facts: Facts) -> str:
@@ -63,7 +117,7 @@ def _why_not(name: str, facts: Facts) -> str:
     if row.needs and row.needs not in facts.abilities:
         if row.needs == "gpu":
             return "Ollama found no GPU"
-        return f"this Ollama has no {row.needs} for this model and hardware"
+        return _NEEDS.get(row.needs, f"this Ollama has no {row.needs} for this model and hardware")
     return ""
 
 
@@ -82,24 +136,41 @@ def _contexts_that_hold(values: list[Value], facts: Facts, notes: list[str]) -> 
 def _contexts(facts: Facts) -> list[Value]:
     current = int(facts.defaults.get("num_ctx") or 0)
     smallest = max(roomy_context(facts.context_needed, facts.trained_context), facts.context_floor)
-    return [size for size in (smallest, smallest * 4, smallest * 16) if size < current]
+    sizes = {smallest, smallest * 4, smallest * 16, *_edge("num_ctx", facts)}
+    return [size for size in sorted(sizes) if size < current]
 
 
 def _batches(facts: Facts) -> list[Value]:
+    sizes = {32, 64, 128, 256, 512, 1024, 2048}
+    if facts.placed:
+        sizes = sizes - {32, 64} | {*_edge("num_batch", facts)}  # too small to keep a GPU busy
     # Once a batch holds the whole prompt, a larger one only takes memory.
-    return [size for size in (32, 64, 128, 256, 512, 1024, 2048) if size < 2 * facts.prompt_tokens]
+    return [size for size in sorted(sizes) if size < 2 * facts.prompt_tokens]
 
 
 def _layer_counts(facts: Facts) -> list[Value]:
-    placed = int(facts.defaults.get("num_gpu") or 0)
-    if placed >= facts.layers:
-        return []
+    automatic: list[Value] = [-1] if facts.baseline["num_gpu"] not in (None, -1) else []
+    if facts.placed >= facts.layers:
+        return [*automatic, *_edge("num_gpu", facts)]
+    if facts.sizing:
+        return [*automatic, *sorted({*_edge("num_gpu", facts), facts.layers})]
     # Automatic placement keeps a margin, so a few more layers often fit.
     steps = (1, max(facts.layers // 16, 2), max(facts.layers // 8, 3), facts.layers)
-    return [min(placed + step, facts.layers) for step in steps]
+    return [*automatic, *(min(facts.placed + step, facts.layers) for step in steps)]
+
+
+def _edge(name: str, facts: Facts) -> list[int]:
+    return [int(value or 0) for value in facts.edges.get(name, [])]
+
+
+def _gpu_subsets(facts: Facts) -> list[Value]:
+    ids = facts.gpu_ids
+    return facts.edges.get("gpus", [*ids[:2], ",".join(ids[: len(ids) // 2])])
 
 
 def _thread_counts(facts: Facts) -> list[Value]:
+    if facts.placed >= facts.layers and not facts.defaults.get("cpu_moe_layers"):
+        return []  # the GPUs do all the work
     counts = {facts.cores // 2, facts.cores * 3 // 4, facts.cores, facts.threads}
     return [count for count in sorted(counts) if count]
 
@@ -113,4 +184,16 @@ _AUTO: dict[str, Callable[[Facts], list[Value]]] = {
     "flash_attention": lambda facts: [True, False],
     "kv_cache_type": lambda facts: list(knob("kv_cache_type").values),
     "num_parallel": lambda facts: [1],  # more slots can't speed up a lone request
+    "use_mmap": lambda facts: [True, False],
+    "gpus": _gpu_subsets,
+    "rocm_gpus": _gpu_subsets,
+    "sched_spread": lambda facts: (
+        [False] if facts.baseline["sched_spread"] else facts.edges.get("sched_spread", [True])
+    ),
+    "main_gpu": lambda facts: facts.edges.get("main_gpu", [0, 1]),
+    "split_mode": lambda facts: list(knob("split_mode").values),
+    "tensor_split": lambda facts: facts.edges.get("tensor_split", []),
+    "cpu_moe_layers": lambda facts: facts.edges.get("cpu_moe_layers", []),
+    "draft_num_predict": lambda facts: [0, 2, 4, 8],
+    "speculation": lambda facts: ["none", "ngram-simple", "ngram-mod"],
 }

@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tuner.core.config import Config, Value, key
+from tuner.core.config import PARALLEL_SPLITS, Config, Value, changes, chosen_gpus, key
+from tuner.core.sizing import Sizing
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,9 @@ class Space:
     choices: dict[str, list[Value]]
     fixed: Config  # held in every trial but the baseline
     baseline: Config
-    defaults: Config  # what the baseline turned out to run with
+    defaults: Config  # what the baseline turned out to run with, where that holds for others too
+    sizing: Sizing | None = None  # None without a GPU, and for an unknown architecture
+    placed: int | None = None  # the baseline's layers on GPUs
 
     @property
     def size(self) -> int:
@@ -24,6 +27,8 @@ class Space:
         extra: dict[str, list[Value]] = {name: [value] for name, value in self.fixed.items()}
         if "kv_cache_type" in self.choices | self.fixed:
             extra.setdefault("flash_attention", [True])
+        if {"split_mode", "tensor_split"} & (self.choices | self.fixed).keys():
+            extra.setdefault("sched_spread", [True])
         values = {
             name: list(dict.fromkeys([own, *self.choices.get(name, []), *extra.get(name, [])]))
             for name, own in self.baseline.items()
@@ -54,11 +59,27 @@ class Space:
                 config[name] = self.baseline[name]
         if self._quantizes_cache(config) and chosen.get("flash_attention", True) is not False:
             config["flash_attention"] = self.fixed.get("flash_attention", True)
+        if self._splits(config) and chosen.get("sched_spread", True) is not False:
+            config["sched_spread"] = self.fixed.get("sched_spread", True)
         return config
 
     def can_run(self, config: Config) -> bool:
         # Without flash attention a quantized cache is silently ignored, or fails to load.
-        return not self._quantizes_cache(config) or config.get("flash_attention") is True
+        if self._quantizes_cache(config) and config.get("flash_attention") is not True:
+            return False
+        changed = changes(config, self.baseline)
+        if changed.get("split_mode") == "tensor" and (
+            config.get("flash_attention") is False
+            or config.get("kv_cache_type") not in (None, "f16")
+        ):
+            return False
+        # Left to itself Ollama may pick one GPU, and then overrules any split.
+        if self._splits(config) and not config.get("sched_spread"):
+            return False
+        if chosen_gpus(changed) and changed.keys() & {"main_gpu", "tensor_split"}:
+            return False  # both count the GPUs that the user's server sees
+        alone = len(chosen_gpus(changed)) == 1 or changed.get("main_gpu") is not None
+        return not (alone and (changed.get("sched_spread") or self._splits(config)))
 
     def identity(self, config: Config) -> str:
         """Equal for configurations that are expected to run alike."""
@@ -67,6 +88,10 @@ class Space:
     def resolved(self, config: Config) -> Config:
         """With what Ollama chose for the baseline in place of each None."""
         return {n: self.defaults.get(n) if v is None else v for n, v in config.items()}
+
+    def _splits(self, config: Config) -> bool:
+        changed = changes(config, self.baseline)
+        return changed.get("split_mode") in PARALLEL_SPLITS or bool(changed.get("tensor_split"))
 
     def _quantizes_cache(self, config: Config) -> bool:
         asked = config.get("kv_cache_type")

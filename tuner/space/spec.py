@@ -10,7 +10,7 @@ import yaml
 from tuner.core.config import Value
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.files import read_text
-from tuner.core.knobs import ENV_PREFIX, KNOBS, Knob, Place, knob
+from tuner.core.knobs import ENV_PREFIX, KNOBS, Knob, Place, knob, setting
 from tuner.core.quantization import canonical
 
 Spec = dict[str, list[Value] | Literal["auto"]]
@@ -63,10 +63,12 @@ def _load(path: Path, children: tuple[Path, ...]) -> Spec:
         is_env = name.value.lower() == "env"
         for label, values in reader.entries(node, "env") if is_env else [(name, node)]:
             row = reader.variable(label) if is_env else reader.knob(label)
-            if row.name in own:
+            if setting(row.name) in map(setting, own):
                 raise reader.error(label, f"{row.name} is set twice. Keep one.")
             own[row.name] = reader.choices(row, values)
-    return inherited | own
+    # `env` may spell one of the preset's knobs.
+    respelled = {name for name in inherited.keys() - own if setting(name) in map(setting, own)}
+    return {name: asked for name, asked in inherited.items() if name not in respelled} | own
 
 
 class _Reader:
@@ -123,6 +125,8 @@ class _Reader:
             raise self.error(node, f"{node.value!r} is no variable name. Use A-Z, 0-9 and _.")
         if node.value.upper() in RESERVED:
             raise self.error(node, f"the tuner sets {node.value} itself. Remove it.")
+        if node.value.startswith("LLAMA_ARG_"):
+            return knob(ENV_PREFIX + node.value)  # these take more values than their knobs do
         return knob(_BY_VARIABLE.get(node.value.upper(), ENV_PREFIX + node.value))
 
     def choices(self, row: Knob, node: yaml.Node) -> list[Value] | Literal["auto"]:
@@ -150,10 +154,10 @@ class _Reader:
                 raise self.error(node, f"{row.name} is true or false, not {text!r}.")
             return _BOOLEANS[text.lower()]
         if row.values:
-            if canonical(text) not in row.values:
+            if (canonical(text) or text.lower()) not in row.values:
                 allowed = ", ".join(row.values)
                 raise self.error(node, f"{row.name} is one of {allowed}, not {text!r}.")
-            return canonical(text)
+            return canonical(text) or text.lower()
         if not text.isprintable() or not text:
             raise self.error(node, f"a value of {row.name} must be one line of text.")
         if row.place is Place.MODEL:

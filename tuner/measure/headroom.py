@@ -1,0 +1,70 @@
+"""Whether a configuration leaves memory to spare on the GPUs, even with its context full."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.job import Job
+from tuner.core.outcome import Fill, GpuShare, Memory, Status, TrialFailed
+from tuner.core.sizing import SPARE_BYTES
+from tuner.core.units import show_bytes
+from tuner.hardware.gpu import Gpu
+from tuner.measure.placed import unlogged_bytes, with_spare
+from tuner.measure.rig import Loaded, Rig
+
+_FILLER = " the"
+_ANSWER_TOKENS = 4
+
+
+class Headroom:
+    def __init__(self, rig: Rig, job: Job, baseline: Config, gpus: Sequence[Gpu]) -> None:
+        self._rig, self._job, self._baseline, self._gpus = rig, job, baseline, gpus
+        self._wanted = SPARE_BYTES
+        self._fills: dict[str, Fill] = {}
+
+    def memory(self, loaded: Loaded) -> Memory:
+        to_come = unlogged_bytes(loaded.model.header, loaded.effective)
+        return replace(loaded.memory, shares=with_spare(loaded.memory.shares, self._gpus, to_come))
+
+    def require(self, config: Config, shares: Sequence[GpuShare]) -> None:
+        """Automatic placement keeps a margin of its own, at every load."""
+        if not shares or not configs.pins_placement(config):
+            return
+        fullest = min(shares, key=lambda share: share.spare_bytes)
+        if config == self._baseline:
+            # A user who runs tighter than that already is held to no more.
+            self._wanted = min(SPARE_BYTES, fullest.spare_bytes)
+        elif fullest.spare_bytes < self._wanted:
+            raise TrialFailed(
+                Status.NO_HEADROOM,
+                f"a full context leaves {show_bytes(max(fullest.spare_bytes, 0))} on the "
+                f"{fullest.name}, and a fixed placement must leave {show_bytes(SPARE_BYTES)}",
+            )
+
+    def fill(self, loaded: Loaded) -> Fill | None:
+        """Once a configuration. A load proves little: runners take more as a prompt grows."""
+        config, context = loaded.config, loaded.context
+        if not loaded.memory.gpu_bytes or not context or config == self._baseline:
+            return None
+        if configs.key(config) not in self._fills:
+            short, longer = self._read(loaded, 8), self._read(loaded, 24)
+            each = max(longer - short, 1) / 16
+            room = context - short - 2 * _ANSWER_TOKENS
+            tokens = self._read(loaded, 8 + max(int(room / each), 0))
+            shares = with_spare(loaded.memory.shares, self._gpus, 0)
+            self.require(config, shares)
+            spare = min((share.spare_bytes for share in shares), default=None)
+            self._fills[configs.key(config)] = Fill(tokens, spare)
+        return self._fills[configs.key(config)]
+
+    def _read(self, loaded: Loaded, words: int) -> int:
+        """The tokens in a prompt of that many words."""
+        body = self._rig.request(loaded, "Say" + _FILLER * words, num_predict=_ANSWER_TOKENS)
+        # Attention grows with the square of the length.
+        seconds = 60 + 10 * self._job.call_seconds * (1 + words / max(self._job.prompt_tokens)) ** 2
+        try:
+            answer = self._rig.server.client.ask(body, min(seconds, 86400))
+        except TrialFailed as failure:
+            raise TrialFailed(failure.status, f"with its context full, {failure}") from failure
+        return int(answer.get("prompt_eval_count", 0))

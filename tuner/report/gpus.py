@@ -1,0 +1,40 @@
+"""What a result says about the GPUs."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from tuner.core import config as configs
+from tuner.core.units import show_bytes
+from tuner.study.result import Result
+from tuner.study.study import Study
+
+
+def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
+    """Nothing for a winner that uses no GPU."""
+    trial, layers = study.trial(result.winner.trial), study.record.layers
+    outcome, shares = trial.outcome, trial.outcome.memory.shares
+    placed, before = outcome.effective.get("num_gpu"), study.space.placed
+    if not placed or not outcome.sample:
+        return
+    cards = f"{len(shares)} GPUs" if len(shares) > 1 else "the GPU"
+    earlier = f" (before: {before})" if before not in (None, placed) else ""
+    yield f"{placed} of {layers} layers are on {cards}{earlier}."
+    if configs.pins_placement(configs.changes(trial.config, study.space.baseline)):
+        yield "That placement is fixed, and holds for this context and free memory only."
+    rounds = study.decision.rounds if study.decision and result.changes else []
+    if fill := next((after.fill for _, after in rounds if after.fill), None):
+        spare = f", with {show_bytes(fill.spare_bytes)} to spare" if fill.spare_bytes else ""
+        yield f"It survived a call of {fill.tokens} tokens{spare * ((fill.spare_bytes or 0) > 0)}."
+    if outcome.answer_limit and result.winner.answer_seconds:
+        rate = (result.workload.answer_tokens - 1) / result.winner.answer_seconds
+        yield (
+            f"It answers at {rate:.1f} tokens/s, {rate / outcome.answer_limit:.0%} of the "
+            f"{outcome.answer_limit:.0f} that nominal memory bandwidth allows (estimated)."
+        )
+    used = [use for use in outcome.sample.gpus if use.uuid[4:] in {s.id[4:] for s in shares}]
+    busy = [use.phases["answer"].mean_utilisation for use in used if "answer" in use.phases]
+    taking_turns = outcome.effective.get("split_mode") not in configs.PARALLEL_SPLITS
+    if len(shares) > 1 and taking_turns and busy and None not in busy:
+        yield f"The cards take turns, so each is only {fmean(b or 0 for b in busy):.0%} busy."
+    if throttled := sorted({why for use in used for why in use.throttled or []}):
+        yield f"A GPU's clock was held down ({', '.join(throttled)})."
