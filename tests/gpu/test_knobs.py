@@ -1,0 +1,159 @@
+"""Trials on simulated machines."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from benchmarks.gpu.scenarios import SCENARIOS, bench_for
+from benchmarks.gpu.virtual import Scenario, simulated
+from tests.standin import NEW, OLD
+from tests.standin.runner import Runner
+from tuner.core.errors import BadInput
+from tuner.core.outcome import Status
+from tuner.core.sizing import MIB, SPARE_BYTES
+from tuner.estimate.fit import Fit
+from tuner.space.spec import load_spec, presets
+
+PAIR = Scenario("pair", NEW, "qwen2.5:14b", ("q4_K_M",), 600, 100, {"num_ctx": 4096})
+EDGE = Scenario("8gb", OLD, "llama3.1:8b", ("q4_K_M",), 600, 100, {"num_ctx": 32768})
+
+
+@contextmanager
+def trials(scenario, text="extends: default"):
+    Path("space.yaml").write_text(text)
+    with simulated(scenario) as world, bench_for(world, load_spec("space.yaml")) as (bench, space):
+        world.noise = 0
+
+        def trial(whole_answer=False, **changes):
+            return bench(space.complete(changes), whole_answer=whole_answer)
+
+        trial.bench = bench
+        yield trial, space
+
+
+def cards_used(outcome):
+    assert (outcome.status, outcome.unverified) == (Status.MEASURED, []), outcome.reason
+    return [share.name[-4:] for share in outcome.memory.shares]
+
+
+def test_each_way_of_choosing_cards_shows_in_the_log():
+    with trials(PAIR, "extends: multi-gpu") as (trial, space):
+        assert cards_used(trial()) == ["4090"]
+        assert cards_used(trial(main_gpu=0)) == ["3060"]
+        assert cards_used(trial(gpus=space.sizing.cards[0].id)) == ["3060"]
+        assert cards_used(trial(sched_spread=True)) == ["3060", "4090"]
+        for mode in ("row", "tensor"):
+            outcome = trial(split_mode=mode)
+            assert (len(cards_used(outcome)), outcome.effective["split_mode"]) == (2, mode)
+        slow, fast = trial(tensor_split="1,7").memory.shares
+        assert fast.weight_bytes > 5 * slow.weight_bytes
+
+
+def test_a_split_that_ollama_overrules_does_not_count():
+    for scenario in (PAIR, replace(PAIR, version=OLD)):
+        with trials(scenario, "env: {LLAMA_ARG_SPLIT_MODE: [layer, row]}") as (trial, _):
+            outcome = trial(**{"env.LLAMA_ARG_SPLIT_MODE": "row"})
+            assert outcome.status is Status.IGNORED
+            assert "ran LLAMA_ARG_SPLIT_MODE layer" in outcome.reason
+
+
+def test_knobs_are_searched_only_where_they_apply():
+    def searched(scenario):
+        with trials(scenario) as (_, space):
+            return {name for name, values in space.choices.items() if len(values) > 1}
+
+    late = {"split_mode", "speculation"}
+    assert searched(PAIR) >= {"gpus", "sched_spread", *late}
+    assert not searched(replace(PAIR, version=OLD)) & {*late, "num_thread", "rocm_gpus"}
+    assert "rocm_gpus" in searched(replace(PAIR, machine="amd-pair"))
+    assert "cpu_moe_layers" in searched(SCENARIOS["8gb-experts"])
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_every_preset_has_something_to_try(preset):
+    with trials(SCENARIOS["pair-spill"], f"extends: {preset}") as (_, space):
+        assert sum(map(space.can_run, space.configs())) > 5
+
+
+def test_named_gpus_stay_inside_the_allocation():
+    allotted = replace(
+        SCENARIOS["8xh100"], model="llama3.1:8b", settings={"CUDA_VISIBLE_DEVICES": "5,6"}
+    )
+    with trials(allotted, 'gpus: [1, "0,1"]') as (trial, space):
+        first, second = (card.id for card in space.sizing.cards)
+        assert space.choices["gpus"] == [second, f"{first},{second}"]
+        assert trial(gpus=second).effective["gpus"] == second
+    for text, message in (("gpus: [0, 2]", "may use 0"), ("tensor_split: [3, 1]", "in quotes")):
+        with pytest.raises(BadInput, match=message), trials(allotted, text):
+            pass
+
+
+def test_experts_on_the_cpu_are_counted_from_the_buffers():
+    with trials(SCENARIOS["8gb-experts"]) as (trial, _):
+        automatic = trial().effective["cpu_moe_layers"]
+        assert trial(cpu_moe_layers=44).effective["cpu_moe_layers"] == 44 > automatic > 20
+        assert trial(cpu_moe_layers=5).status is Status.OUT_OF_MEMORY
+
+
+def test_draft_tokens_and_memory_mapping():
+    with trials(replace(PAIR, model="drafting:8b"), "extends: single-gpu") as (trial, _):
+        drafting = trial(draft_num_predict=4, use_mmap=False)
+        assert drafting.effective.items() >= {"draft_num_predict": 4, "use_mmap": False}.items()
+        assert drafting.seconds < trial().seconds
+        assert trial(draft_num_predict=4, speculation="ngram-mod").ignored == ["speculation"]
+
+
+def test_neither_a_retake_nor_a_like_prompt_flatters_speculation():
+    with trials(PAIR) as (trial, _):
+        bench, plain = trial.bench, trial().sample.answer_seconds
+        bench.rig.workload.requests.append(bench.rig.workload.requests[0])
+        bench.job.prompt_tokens.append(bench.job.prompt_tokens[0])
+        with patch.object(bench, "_interference", return_value=1):
+            outcome = trial(speculation="ngram-mod")
+        assert len(outcome.retaken) == 2
+        assert plain / outcome.sample.answer_seconds == pytest.approx(1.12, rel=0.01)
+
+
+def test_a_fixed_placement_must_leave_memory_to_spare():
+    with trials(EDGE) as (trial, space):
+        statuses = [trial(num_gpu=count).status for count in range(space.placed, 34)]
+        order = [Status.MEASURED, Status.NO_HEADROOM, Status.OUT_OF_MEMORY]
+        assert list(dict.fromkeys(statuses)) == order
+
+
+def test_a_finalist_must_survive_a_full_context():
+    def leaking(runner, device, tokens):
+        return runner.buffers(device) + tokens * MIB // 4
+
+    with trials(EDGE) as (trial, _):
+        fill = trial(whole_answer=True, num_ctx=16384, num_gpu=33).sample.fill
+        assert 16384 - 16 < fill.tokens < 16384
+        assert fill.spare_bytes > SPARE_BYTES
+        with patch.object(Runner, "taken", leaking):
+            assert trial(num_ctx=15360, num_gpu=33).status is Status.MEASURED
+            failed = trial(whole_answer=True, num_ctx=15360, num_gpu=33)
+        assert failed.status is Status.OUT_OF_MEMORY
+        assert "context full" in failed.reason
+
+
+def test_an_observed_load_corrects_the_estimate():
+    with trials(EDGE) as (trial, space):
+        fit, lean = Fit(space.sizing, space.defaults), {"num_ctx": 8192, "num_batch": 2048}
+        pinned = space.complete(lean | {"num_gpu": 33})
+        (truth,), before = trial.bench(pinned).memory.shares, fit.spare(pinned)
+        fit.observe(space.complete(lean), trial(**lean))
+        after = fit.spare(pinned)
+        assert abs(after.likely - truth.spare_bytes) < abs(before.likely - truth.spare_bytes) / 4
+        assert truth.spare_bytes <= after.at_most < before.at_most
+
+
+@pytest.mark.parametrize("machine", ["apple", "8gb"])
+def test_an_unknown_architecture_is_tuned_without_estimates(machine):
+    with trials(replace(EDGE, machine=machine, model="novel:14b")) as (trial, space):
+        outcome = trial(num_ctx=2048)
+        assert (space.sizing, outcome.answer_limit) == (None, None)
+        assert outcome.memory.shares
+        assert (len(space.choices["num_gpu"]) > 1) == (space.placed < 49)

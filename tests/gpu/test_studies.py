@@ -1,0 +1,108 @@
+"""Whole studies: under a virtual clock, and through the command line with real processes."""
+
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from benchmarks.gpu.fitting import score
+from tests import standin
+from tests.support import real
+from tuner.core.deadline import Deadline
+from tuner.core.errors import TunerError
+from tuner.core.progress import Progress
+from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
+from tuner.measure.bench import Bench
+from tuner.measure.survey import survey
+from tuner.ollama.server import Server
+from tuner.workload.workload import load_workload
+
+ROOT = Path(__file__).parents[2]
+MODEL = "llama3.1:8b"
+
+
+def test_searches_rarely_run_out_of_memory_and_never_rule_out_the_best():
+    scores = [score(name, trials=25) for name in ("8gb-context", "8gb-experts", "4xh100")]
+    assert 50 * sum(s.out_of_memory for s in scores) <= sum(s.trials for s in scores)
+    assert not any(s.best_ruled_out for s in scores)
+    assert all(s.winner_seconds < 1.06 * s.best_seconds for s in scores)
+
+
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    store = standin.stock(tmp_path / "store", MODEL, "q4_K_M", num_ctx=32768)
+    monkeypatch.setenv("OLLAMA_MODELS", str(store))
+    return standin.install(tmp_path / "standin", "8gb", speed=60)
+
+
+@contextmanager
+def users_server(program, tmp_path, monkeypatch):
+    with Server(program, tmp_path / "store", tmp_path / "users", Deadline()) as server:
+        server.start({})
+        monkeypatch.setenv("OLLAMA_HOST", server.environment["OLLAMA_HOST"])
+        yield server.client
+
+
+class Told(Progress):
+    def __init__(self, on_pause=lambda: None):
+        self.lines, self.on_pause = [], on_pause
+
+    def note(self, text):
+        self.lines.append(text)
+
+    def warn(self, text):
+        self.lines.append(text)
+        self.on_pause()
+
+
+def opened(program, progress, **keywords):
+    workload = load_workload(real.PROMPT, [], {}, None, 32)
+    return private_ollama(program, MODEL, workload, progress, Deadline(), **keywords)
+
+
+def test_a_model_on_the_users_server_is_unloaded_only_when_asked(program, tmp_path, monkeypatch):
+    with users_server(program, tmp_path, monkeypatch) as users:
+        users.ask({"model": MODEL})
+        with pytest.raises(TunerError, match="tune run --unload"), opened(program, Told()):
+            pass
+        assert users.loaded()
+        with opened(program, Told(), unload=True) as setup:
+            assert not users.loaded()
+            with setup.rig.running(setup.rig.own_config([*ALWAYS_KNOWN])) as loaded:
+                assert loaded.devices[0].free_bytes > 7e9
+
+
+def test_a_study_pauses_while_the_users_server_has_the_gpu(program, tmp_path, monkeypatch):
+    with users_server(program, tmp_path, monkeypatch) as users:
+        left_alone = []
+
+        def finish():
+            left_alone.append((bool(users.loaded()), setup.rig.server.processes()))
+            users.unload()
+
+        told = Told(lambda: threading.Timer(0.2, finish).start())
+        with opened(program, told, unload=True) as setup:
+            found = survey(setup.rig, setup.rig.own_config([*ALWAYS_KNOWN]), 0, told)
+            bench, warm_ups = Bench(setup.rig, found.job, found.baseline, []), []
+
+            def intrude(*_):
+                warm_ups.append(
+                    warm_ups or users.ask({"model": MODEL, "options": {"num_ctx": 256}})
+                )
+
+            monkeypatch.setattr(bench, "_warm_up", intrude)
+            outcome = bench(found.baseline | {"num_ctx": 2048})
+    assert left_alone == [(True, [])]
+    assert len(warm_ups) >= 2
+    assert outcome.effective["num_gpu"] == 33
+    assert [line.split()[0] for line in told.lines] == ["Paused:", "The"]
+
+
+def test_gpu_check_prints_estimated_beside_measured(program, gpus):
+    command = [sys.executable, "-m", "benchmarks.gpu.check", "--ollama", program]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert "RTX 3070" in printed
+    assert printed.count("answer tokens/s") == printed.count("NVML") >= 4

@@ -1,0 +1,239 @@
+"""The stand-in's API, in simulated seconds. program.py puts it on a port and makes them pass."""
+
+import json
+import math
+import random
+import re
+import zlib
+from pathlib import Path
+
+from tests.standin import logbook
+from tests.standin.machines import MACHINES
+from tests.standin.models import FILES, MODELS, metadata
+from tests.standin.runner import MIB, Device, LoadFailed, Runner
+
+NOISE = 0.015
+ANSWER_TOKENS = 600  # where the model ends its answer by itself
+# Mean KL divergence from F16. The weights' are published for Llama 3 8B, in llama.cpp's
+# tools/perplexity/README.md; the q4_0 cache's is invented.
+WEIGHT_DRIFT = {"f16": 0, "q8_0": 0.0014, "q4_K_M": 0.031, "q4_0": 0.072, "q3_K_M": 0.1}
+CACHE_DRIFT = {"f16": 0, "q8_0": 0.001, "q4_0": 0.04}
+_LOAD_OPTIONS = ("num_ctx", "num_batch", "num_thread", "main_gpu", "use_mmap", "draft_num_predict")
+_WORDS = [f" {word}" for word in ("a", "b", "c", "d", "e", "f", "g", "h", "i", "j")]
+_WORDS += [word + "s" for word in _WORDS]
+
+
+class Refused(Exception):
+    """An HTTP status and Ollama's words."""
+
+
+def tokenize(text):
+    return re.findall(r" ?[A-Za-z]{1,8}|\s{2,}|[^A-Za-z]", text)
+
+
+class Ollama:
+    def __init__(self, machine, version, variables, log, others=lambda index: 0, seed=None):
+        """`others` gives the bytes that other programs hold on a card."""
+        self.machine, self.version, self.variables = MACHINES[machine], version, variables
+        self.new, self.log, self.others = version >= "0.30", log, others
+        self.store, self.random = Path(variables["OLLAMA_MODELS"]), random.Random(seed)
+        self.runner, self.name, self.key, self.noise = None, "", None, NOISE
+        self.deepest, self.busy = 0, []
+        total = sum(device.card.mib for device in self.devices()) / 1024
+        tier = 262144 if total >= 47 else 32768 if total >= 23 else 4096
+        self.context = int(variables.get("OLLAMA_CONTEXT_LENGTH") or tier)
+        address = variables.get("OLLAMA_HOST", "")
+        self._write(
+            logbook.startup(version, address, variables, self.machine, self.devices(), self.context)
+        )
+
+    def answer(self, path, body):
+        """Everything but /api/generate."""
+        if path == "/api/version":
+            return {"version": self.version}
+        if path == "/api/ps":
+            return {"models": [self._running()] if self.runner else []}
+        if path == "/api/tags":
+            paths = (self.store / "manifests").glob("*/*/*/*")
+            return {"models": [self._listed(f"{p.parent.name}:{p.name}") for p in paths]}
+        if path == "/api/show":
+            model, quantization, parameters, _ = self._find(body["model"])
+            return {
+                "details": self._listed(body["model"])["details"],
+                "model_info": metadata(model, quantization),
+                "parameters": "\n".join(f"{k:30} {json.dumps(v)}" for k, v in parameters.items()),
+                "capabilities": ["completion"],
+            }
+        raise Refused(404, "404 page not found")
+
+    def generate(self, body):
+        """Yields seconds that pass, and chunks."""
+        name = body["model"] if ":" in body["model"] else f"{body['model']}:latest"
+        model, quantization, parameters, blob = self._find(name)
+        last = {"model": body["model"], "response": "", "done": True}
+        if not body.get("prompt") and body.get("keep_alive") == 0:
+            self.runner = None
+            yield last | {"done_reason": "unload"}
+            return
+        options = {"num_ctx": self.context} | parameters | (body.get("options") or {})
+        waited = 0.002
+        for seconds in self._load(name, model, quantization, blob, options):
+            waited += seconds
+            yield seconds
+        if not (prompt := body.get("prompt")):
+            yield last | {"done_reason": "load"}
+            return
+        text = prompt if body.get("raw") else f"<user>\n{prompt}\n<assistant>\n"
+        if body.get("_debug_render_only"):
+            yield last | {"done": False, "_debug_info": {"rendered_template": text}}
+            return
+        yield from self._complete(body, options, text, last | {"load_duration": int(waited * 1e9)})
+
+    def _complete(self, body, options, text, last):
+        runner, whole = self.runner, tokenize(text)
+        tokens = self._fitted(whole, body.get("truncate", True))
+        same = (a == b for a, b in zip(tokens[:-1], self.cached, strict=False))
+        fresh = len(tokens) - next((n for n, equal in enumerate([*same, False]) if not equal))
+        self.cached, self.deepest = tokens, max(self.deepest, len(tokens))
+        if runner.overflowing(self.deepest):
+            self.runner = None
+            self._write(["CUDA error: out of memory"])
+            raise Refused(500, "an error was encountered while running the model: CUDA error")
+        reading = self._work(*runner.prompt_seconds(fresh, len(tokens)))
+        yield reading
+        count = min(n if (n := options.get("num_predict", 0)) > 0 else ANSWER_TOKENS, ANSWER_TOKENS)
+        pace = self._work(*runner.token_seconds(len(tokens) + count / 2)) / self._drafting(tokens)
+        for number in range(count):
+            yield pace if number else 0.0
+            piece = _WORDS[zlib.crc32(f"{text[-60:]}{len(text)}".encode()) % len(_WORDS)]
+            chunk = {"model": body["model"], "response": piece, "done": False}
+            if body.get("logprobs"):
+                top = self._logprobs(text)[: body.get("top_logprobs", 0) or 1]
+                chunk["logprobs"] = [top[0] | {"top_logprobs": top}]
+            text += piece
+            yield chunk
+        self.busy, answering = [], max(pace * (count - 1), 1e-6)
+        yield last | {
+            "done_reason": "stop" if count == ANSWER_TOKENS else "length",
+            **({} if body.get("raw") else {"context": [1] * (len(whole) + count)}),
+            "total_duration": last["load_duration"] + int((reading + answering) * 1e9),
+            "prompt_eval_count": len(tokens),
+            "prompt_eval_duration": int(reading * 1e9),
+            "eval_count": count,
+            "eval_duration": int(answering * 1e9),
+        }
+
+    def _fitted(self, tokens, truncate):
+        limit = self.runner.context - self.new
+        if len(tokens) <= limit:
+            return tokens
+        if not truncate and self.new:
+            raise Refused(400, '{"error":{"message":"request exceeds the available context size"}}')
+        if not truncate:
+            raise Refused(400, "the input length exceeds the context length")
+        kept = limit // 2 + 2 if self.new else limit
+        rest = f"limit={kept} prompt={len(tokens)} keep=4 new={kept}"
+        self._write([logbook.slog("runner.go:153", "truncating input prompt", rest, "WARN")])
+        return tokens[:4] + tokens[4 - kept :]
+
+    def _work(self, seconds, busy):
+        self.busy = [min(part / seconds, 1) for part in busy]
+        return seconds * math.exp(self.random.gauss(0, self.noise))
+
+    def _drafting(self, tokens):
+        """N-gram drafting remembers earlier requests of this load, whatever their first tokens."""
+        tail = "".join(tokens[-40:])
+        repeated = tail in self.remembered and self.runner.ngram != "none"
+        self.remembered.add(tail)
+        return 3 if repeated else self.runner.drafting()
+
+    def _logprobs(self, text):
+        logits = [-0.35 * rank for rank in range(len(_WORDS))]
+        for kind, drifts in (("quantization", WEIGHT_DRIFT), ("cache_type", CACHE_DRIFT)):
+            value = getattr(self.runner, kind)
+            draws, spread = (
+                random.Random(f"{kind} {value} {len(text)}"),
+                (2.4 * drifts[value]) ** 0.5,
+            )
+            logits = [logit + draws.gauss(0, spread) for logit in logits]
+        total = math.log(sum(map(math.exp, logits)))
+        return [
+            {"token": word, "logprob": logit - total, "bytes": list(word.encode())}
+            for logit, word in sorted(zip(logits, _WORDS, strict=True), reverse=True)
+        ]
+
+    def _load(self, name, model, quantization, blob, options):
+        key = [blob, *(options.get(option) for option in _LOAD_OPTIONS)]
+        layers = options.get("num_gpu", -1)
+        if self.runner and key == self.key and layers in (-1, self.runner.options.get("num_gpu")):
+            return
+        self.runner, self.cached, self.remembered, self.deepest, self.busy = None, [], set(), 0, []
+        settings = options, self.variables, self.new
+        runner = Runner(self.machine, self.devices(), model, quantization, *settings)
+        self._write(logbook.launch(runner, blob))
+        yield runner.load_seconds()
+        try:
+            runner.check()
+        except LoadFailed as failure:
+            line, memory = failure.args
+            self._write([line])
+            what = "llama-server" if self.new else "llama runner"
+            cause = "cudaMalloc failed: out of memory" if memory else "exit status 1"
+            raise Refused(500, f"{what} process has terminated: {cause}") from None
+        self.runner, self.name, self.key = runner, name, key
+        self._write(logbook.loaded(runner, runner.load_seconds()))
+
+    def devices(self):
+        cards = list(enumerate(self.machine.cards))
+        names = {"CUDA": "CUDA_VISIBLE_DEVICES", "ROCm": "ROCR_VISIBLE_DEVICES"}
+        wanted = self.variables.get(names.get(cards[0][1].library)) if cards else None
+        if wanted is not None:
+            words = filter(None, wanted.split(","))
+            cards = [(n, c) for w in words for n, c in cards if w == str(n) or c.uuid.startswith(w)]
+        return [
+            Device(
+                card, n, f"{card.library}{k}", (card.mib - card.taken_mib) * MIB - self.others(n)
+            )
+            for k, (n, card) in enumerate(cards)
+        ]
+
+    def _find(self, name):
+        def blob(entry):
+            return self.store / "blobs" / entry["digest"].replace(":", "-")
+
+        path = self.store / "manifests/registry.ollama.ai/library" / name.replace(":", "/")
+        if not path.is_file():
+            raise Refused(404, f"model '{name.removesuffix(':latest')}' not found")
+        manifest = json.loads(path.read_text())
+        config = json.loads(blob(manifest["config"]).read_text())
+        layers = {
+            entry["mediaType"].rpartition(".")[2]: blob(entry) for entry in manifest["layers"]
+        }
+        quantization = next(kind for kind in FILES if kind.upper() == config["file_type"])
+        parameters = json.loads(layers["params"].read_text()) if "params" in layers else {}
+        return MODELS[config["plays"]], quantization, parameters, layers["model"].name
+
+    def _listed(self, name):
+        model, quantization, _, blob = self._find(name)
+        runner = Runner(self.machine, [], model, quantization, {"num_ctx": 256}, {}, self.new)
+        details = {
+            "format": "gguf",
+            "family": model.family,
+            "quantization_level": quantization.upper(),
+        }
+        size = runner.host_weights()
+        return {"name": name, "model": name, "size": size, "digest": blob[7:], "details": details}
+
+    def _running(self):
+        runner = self.runner
+        on_gpu = sum(map(runner.buffers, runner.devices))
+        host = runner.host_weights() + runner.host_cache() - runner.embedding * bool(on_gpu)
+        return self._listed(self.name) | {
+            "size": on_gpu + host * (host > MIB),
+            "expires_at": "2318-01-01T00:00:00Z",
+            "size_vram": on_gpu,
+            "context_length": runner.context,
+        }
+
+    def _write(self, lines):
+        self.log("".join(f"{line}\n" for line in lines))
