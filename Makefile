@@ -2,7 +2,7 @@ PYTHON ?= python3
 ARGS ?= --trials 50
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint gpu-check
 
 run: .venv/installed
 	$(BIN)/tune $(ARGS)
@@ -15,6 +15,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: ARGS =
+gpu-check: .venv/installed
+	$(BIN)/python -m benchmarks.gpu.check $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
