@@ -91,6 +91,7 @@ from tuner.core.errors import BadInput
     default=None,
     help="Pull other quantizations without asking, or don't look for any.",
 )
+@click.option("--unload", is_flag=True, help="Unload what your own server has on the GPU first.")
 @click.option("--study", metavar="NAME", help="Default: a name derived from the inputs.")
 @storage_option
 @click.option("--out", metavar="DIR", help="Gets Modelfile and ollama.env. Default: tuned/STUDY.")

@@ -36,6 +36,7 @@ class Options:
     max_drift: float | str | None = DEFAULT_MAX_DRIFT
     check: str | None = None
     pull: bool | None = None
+    unload: bool = False
     study: str | None = None
     storage: str | Path = DEFAULT_STORAGE
     out: str | Path | None = None

@@ -77,7 +77,9 @@ def run(options: Options, progress: Progress) -> Result:
     try:
         with (
             Storage(options.storage).opened(writing=True) as storage,
-            private_ollama(options.ollama, options.model, workload, progress, deadline) as setup,
+            private_ollama(
+                options.ollama, options.model, workload, progress, deadline, options.unload
+            ) as setup,
         ):
             study, out = open_study(options, setup, spec, storage, progress)
             try:
