@@ -43,9 +43,15 @@ class Handover:
     @property
     def parameters(self) -> dict[str, Value]:
         """The lines to add or change. Those that the user's client sends would be overridden."""
+        options = configs.request_options(self.trial.config)
+        # A fixed placement fits only the context that it was timed with, and defaults move.
+        context = self.trial.outcome.effective.get("num_ctx")
+        changed = configs.changes(self.trial.config, self.study.space.baseline)
+        if context and configs.pins_placement(changed):
+            options.setdefault("num_ctx", context)
         return {
             name: value
-            for name, value in configs.request_options(self.trial.config).items()
+            for name, value in options.items()
             if value != self.recipe.parameters.get(name)
             and name not in self.study.record.client_options
         }
