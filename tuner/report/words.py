@@ -7,6 +7,7 @@ from tuner.core import config as configs
 from tuner.core.decision import Speedup, Verdict
 from tuner.core.knobs import ENV_PREFIX, Place, knob
 from tuner.core.outcome import Trial
+from tuner.report.gpus import gpu_sentences
 from tuner.study.result import Refused, Result, show_speedup
 from tuner.study.study import Study
 
@@ -81,6 +82,7 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
         lowered = f", down from {before}" if before and before > winner.context else ""
         room = winner.context - result.workload.answer_tokens
         yield f"The context is {winner.context} tokens{lowered}: prompts of up to {room} fit."
+    yield from gpu_sentences(study, result)
     if winner.unverified:
         names = ", ".join(name.removeprefix(ENV_PREFIX) for name in winner.unverified)
         yield f"Ollama's log doesn't show whether {names} took effect."
