@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tuner.cli import apply, clean, dashboard, diagnose, export, listing, plan, run, show
+from tuner.cli import apply, clean, dashboard, diagnose, export, listing, plan, report, run, show
 from tuner.core.errors import TunerError
 from tuner.core.signals import treat_all_as_ctrl_c
 
@@ -45,5 +45,5 @@ def main() -> None:
     treat_all_as_ctrl_c()
 
 
-for _module in (run, diagnose, plan, listing, show, export, apply, dashboard, clean):
+for _module in (run, diagnose, plan, listing, show, export, apply, report, dashboard, clean):
     main.add_command(_module.command)
