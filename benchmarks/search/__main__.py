@@ -49,20 +49,23 @@ def describe(names: list[str]) -> None:
 
 def races(pool: Executor, names: list[str], runners: list[str], seeds: int) -> dict:
     regrets = f"Regret at {', '.join(map(str, REGRET_AFTER))} trials"
-    heading("Landscape", "Search", "Time to 3%", "TPE takes", regrets, "Restarts", "Crashed")
+    heading(
+        "Landscape", "Search", "Time to 3%", "Never", "TPE takes", regrets, "Restarts", "Crashed"
+    )
     courses, ratios = {}, {}
     for name in names:
         for runner in runners:
             runs = pool.map(race.race, repeat(name), repeat(runner), range(seeds))
             courses[name, runner] = list(runs)
-        times = {r: median(c.seconds_to_near for c in courses[name, r]) for r in runners}
+        times = {r: median(c.seconds_at_least for c in courses[name, r]) for r in runners}
         for runner in runners:
             runs = courses[name, runner]
             ratios[name, runner] = times["plain TPE"] / times[runner]
             row(
                 name,
                 runner,
-                show_seconds(times[runner]) if times[runner] < math.inf else "never",
+                show_seconds(times[runner]),
+                sum(course.seconds_to_near == math.inf for course in runs),
                 f"{ratios[name, runner]:.1f}×",
                 ", ".join(f"{median(c.regret_after(n) for c in runs):.1%}" for n in REGRET_AFTER),
                 f"{fmean(c.restarts for c in runs):.0f}",

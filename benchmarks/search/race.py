@@ -33,6 +33,11 @@ class Course:
     def seconds_to_near(self) -> float:
         return next((clock for clock, regret in self.steps if regret <= NEAR), math.inf)
 
+    @property
+    def seconds_at_least(self) -> float:
+        """The same, with the search's end for one that never came near."""
+        return min(self.seconds_to_near, self.steps[-1][0])
+
     def regret_after(self, trials: int) -> float:
         return self.steps[:trials][-1][1]
 

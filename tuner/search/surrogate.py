@@ -4,7 +4,6 @@ The logarithms of the prompt's time and of the answer's are each a Gaussian proc
 for each knob, smaller ones for each pair of knobs, and one for a machine whose pace wanders.
 """
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -22,7 +21,7 @@ from tuner.study.study import Study
 Array = NDArray[np.float64]
 
 # All on the log scale.
-NOISES, WANDERS, USUAL_LEVEL = (0.015, 0.03, 0.06, 0.12), (0.01, 0.05, 0.2), 0.04
+LEVELS, USUAL_LEVEL = (0.015, 0.04, 0.1, 0.22), 0.05
 DOUBT_WHEN_BUSY = 0.25
 DOUBT_OF_A_GUESS = 0.15
 OWN_EFFECT = 0.015  # what a configuration has beyond its knobs and their pairs
@@ -106,19 +105,23 @@ class Surrogate:
         effects = np.diag([entry.doubt**2 for entry in seen] * 2)
         effects[:count, :count] += self._kernel(self._known, self._known, 0)
         effects[count:, count:] += self._kernel(self._known, self._known, 1)
-        noises = np.kron(_NOISE_SHARED, np.eye(count))
         wanders = np.kron(_WANDER_SHARED, _nearness(self._when, self._when))
 
-        def covariance(levels: tuple[float, float]) -> Array:
-            return np.array(effects + levels[0] ** 2 * noises + levels[1] ** 2 * wanders)
+        def covariance(levels: list[float]) -> Array:
+            noises = np.kron(_NOISE_SHARED * np.outer(levels[:2], levels[:2]), np.eye(count))
+            return np.array(effects + noises + levels[2] ** 2 * wanders)
 
-        def misfit(levels: tuple[float, float]) -> float:
+        def misfit(levels: list[float]) -> float:
             matrix = covariance(levels)
             fit = surprise @ np.linalg.solve(matrix, surprise) + np.linalg.slogdet(matrix)[1]
-            return float(fit + np.sum(np.log(np.divide(levels, USUAL_LEVEL)) ** 2))
+            apart = np.log(levels[0] / levels[1]) ** 2
+            return float(fit + apart + np.sum(np.log(np.divide(levels, USUAL_LEVEL)) ** 2) / 2)
 
-        self.noise, self._wander = min(itertools.product(NOISES, WANDERS), key=misfit)
-        self._inverse = np.linalg.inv(covariance((self.noise, self._wander)))
+        levels = [USUAL_LEVEL] * 3  # the prompt's noise, the answer's, and the wander
+        for place in (2, 1, 0, 2):
+            levels = min(([*levels[:place], x, *levels[place + 1 :]] for x in LEVELS), key=misfit)
+        self.noise, self._wander = max(levels[:2]), levels[2]
+        self._inverse = np.linalg.inv(covariance(levels))
         self._weights = self._inverse @ surprise
 
     def _guesses(self, study: Study) -> list[_Seen]:
