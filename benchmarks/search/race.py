@@ -100,6 +100,7 @@ RUNNERS = {
 LEVERS = {
     "tune, never abandoning": functools.partial(_tune_without, "HOPELESS"),
     "tune, never re-timing": functools.partial(_tune_without, "RETIME_EVERY"),
+    "tune, never repeating": functools.partial(_tune_without, "REPEAT_EVERY"),
     "tune --sampler tpe": functools.partial(_tune, sampler="tpe"),
 }
 read = functools.cache(landscapes.read)

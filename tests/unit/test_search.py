@@ -95,6 +95,11 @@ def test_a_machine_that_slows_down_does_not_favour_early_trials():
     assert tuner.search.ranked()[0].config["flash_attention"] is False
 
 
+@pytest.mark.parametrize(("noise", "repeats"), [(0.01, False), (0.2, True)])
+def test_leaders_are_timed_again_only_where_noise_hides_the_best(noise, repeats):
+    assert bool(searched(made.landscape(noise=noise), 20).study.repeats) is repeats
+
+
 def test_a_space_too_large_to_list_is_searched():
     choices = {name: [None, *range(1, 200)] for name in ("num_batch", "num_thread", "num_ctx")}
     small = made.landscape(choices={})

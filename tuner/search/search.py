@@ -21,7 +21,8 @@ from tuner.study.costs import Costs
 from tuner.study.study import Study
 
 HOPELESS = 1.2  # times the best, and then twice the noise on top
-RETIME_EVERY = 12
+RETIME_EVERY = 8
+NOISY, REPEAT_EVERY, LEADERS = 0.08, 3, 3
 
 
 @dataclass
@@ -64,6 +65,10 @@ class Search:
                 resumed = False
                 if sample := self.measure(study.space.baseline).sample:
                     study.add_retiming(sample)
+            if (leader := self._leader_in_doubt()) and (
+                again := self.measure(leader.config).sample
+            ):
+                study.add_repeat(leader, again)
             patience = self._patience()
             asked, config = study.ask(proposer)
             try:
@@ -100,6 +105,14 @@ class Search:
         since = [trial.outcome.status for trial in study.trials if trial.number > last]
         # Trials that are given up tell nothing of the machine, which may be what is slow.
         return len(since) >= RETIME_EVERY or since[-3:] == [Status.TOO_SLOW] * 3
+
+    def _leader_in_doubt(self) -> Trial | None:
+        """A leading trial that deserves another sample, where noise hides which is the best."""
+        study = self.study
+        if study.searched % REPEAT_EVERY or surrogate_for(study, self.priors).noise < NOISY:
+            return None
+        repeated = [of for _, of, _ in study.repeats] + [0] * len(study.retimings)
+        return min(self.ranked()[:LEADERS], key=lambda trial: repeated.count(trial.number))
 
     def _headline(self) -> str:
         best = self.ranked()[0]

@@ -24,7 +24,7 @@ Array = NDArray[np.float64]
 LEVELS, USUAL_LEVEL = (0.015, 0.04, 0.1, 0.22), 0.05
 DOUBT_WHEN_BUSY = 0.25
 DOUBT_OF_A_GUESS = 0.15
-OWN_EFFECT = 0.015  # what a configuration has beyond its knobs and their pairs
+OWN_EFFECT = 0.03  # what a configuration has beyond its knobs and their pairs
 PAIR_EFFECT = 3.0  # two knobs with spreads a and b have a joint effect of this times a times b
 WANDER_TRIALS = 20
 # What slows the prompt also slows the answer, so each tells of the other's luck.
@@ -67,6 +67,7 @@ class Surrogate:
         self._now = study.trials[-1].number + 1
         timed = [(t.config, t.number, t.outcome.sample) for t in study.trials if t.outcome.sample]
         timed += [(self._space.baseline, when + 0.5, sample) for when, sample in study.retimings]
+        timed += [(study.trial(of).config, when + 0.5, s) for when, of, s in study.repeats]
         seen = [_from_sample(*entry) for entry in timed]
         self._fit(seen)
         if guesses := self._guesses(study):
@@ -187,7 +188,7 @@ _latest: WeakKeyDictionary[Study, tuple[tuple[int, ...], Surrogate]] = WeakKeyDi
 
 def surrogate_for(study: Study, priors: Priors) -> Surrogate:
     """Fitted anew only when there is a new sample."""
-    state = len(study.trials), len(study.retimings), id(priors)
+    state = len(study.trials), len(study.retimings), len(study.repeats), id(priors)
     if study not in _latest or _latest[study][0] != state:
         _latest[study] = state, Surrogate(study, priors)
     return _latest[study][1]

@@ -42,6 +42,8 @@ class Study:
         self.space = self.record.space
         self.evidence = load(Evidence, self._get("evidence") or {"baseline": self.space.baseline})
         self.retimings = [(n, load(Sample, s)) for n, s in self._get("retimings") or []]
+        # Further samples of leading trials: after which trial, of which, and the sample.
+        self.repeats = [(n, of, load(Sample, s)) for n, of, s in self._get("repeats") or []]
         self.trials: list[Trial] = []
         self._admits: list[bool] = []  # for each trial, under the evidence as it was last saved
         self._ids: dict[int, int] = {}
@@ -133,6 +135,10 @@ class Study:
     def add_retiming(self, sample: Sample) -> None:
         self.retimings.append((self.trials[-1].number, sample))
         self._set("retimings", [(number, dump(sample)) for number, sample in self.retimings])
+
+    def add_repeat(self, trial: Trial, sample: Sample) -> None:
+        self.repeats.append((self.trials[-1].number, trial.number, sample))
+        self._set("repeats", [(after, of, dump(sample)) for after, of, sample in self.repeats])
 
     @uninterrupted()
     def save_evidence(self) -> None:
