@@ -6,6 +6,7 @@ from benchmarks.search.landscape import distinct
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tuner.core.config import changes
+from tuner.core.evidence import Limits
 from tuner.core.outcome import Status
 from tuner.core.progress import Progress
 from tuner.search.samplers import SAMPLERS
@@ -53,6 +54,17 @@ def test_a_refused_quantization_is_tried_once_and_is_never_the_best_trial():
     assert lossy.outcome.status is Status.DRIFTED
     assert lossy.seconds < study.optuna.best_value
     assert study.optuna.best_params["quantization"] == "q8_0"
+
+
+def test_a_raised_limit_starts_no_search_but_a_larger_budget_does():
+    tuner = searched(made.landscape(), 500)
+    count = tuner.study.searched
+    tuner.study.resume(Limits(0.1), "")
+    tuner.search.run(500)
+    assert tuner.study.searched == count
+    assert tuner.search.ranked()[0].config["quantization"] == "q4_K_M"
+    tuner.search.run(501)
+    assert tuner.study.searched > count
 
 
 def test_a_hopeless_trial_is_given_up_early():

@@ -1,5 +1,6 @@
 import signal
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -11,9 +12,11 @@ from tests.support import made
 from tests.support.real import cli, cli_json
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.evidence import Limits
+from tuner.jobs.opening import earlier_winner
 from tuner.study.records import FORMAT
 from tuner.study.result import result_of
 from tuner.study.storage import Storage
+from tuner.study.study import Study
 
 
 @pytest.fixture
@@ -69,6 +72,20 @@ def test_ctrl_c_in_the_middle_of_a_write_waits_for_its_end(stored):
             study.resume(Limits(0.1), "")
     signal.signal(signal.SIGINT, previous)
     assert plain_study().best_params["quantization"] == "q4_K_M"
+
+
+def test_a_new_study_of_the_same_model_starts_from_the_earlier_winner(stored):
+    with Storage("studies.db").opened(writing=True) as storage:
+        earlier = storage.get(None)
+
+        def started(name, **fields):
+            record = replace(earlier.record, **fields)
+            study = Study.create(storage.database, name, record, earlier.trials[0].outcome)
+            return earlier_winner(study, storage)
+
+        (hint,) = started("upgraded", ollama_version="0.32.0")
+        assert hint == {change.knob: change.after for change in stored.changes} != {}
+        assert started("other", model="other", identity={"model": "other"}) == []
 
 
 def test_a_newer_format_is_refused(stored):

@@ -81,7 +81,7 @@ class Confirmation:
 
     def _finalists(self, candidates: list[Config]) -> list[Config]:
         finalists: list[Config] = []
-        for config in candidates:
+        for config in candidates[: FINALISTS * ATTEMPTS]:  # each may cost a whole answer
             if len(finalists) == FINALISTS:
                 break
             if self._guard.examine(config) and self._guard.passes_check(config):

@@ -46,10 +46,13 @@ class Search:
         proposer = SAMPLERS[sampler](study, frontier, self.priors, seed, hints)
         resumed = study.searched > 1
         self._examine_contenders()
+        if trials <= study.spent_within:  # a changed limit decides anew, but starts no search
+            return
         while study.searched < trials:
             frontier.update()
             cost, (reserved, afterwards) = Costs.of(study).trial, self.reserve()
             if not frontier.open:
+                study.spent_within = trials
                 self.progress.note(
                     f"The search ends at {study.searched} trials: every distinct configuration "
                     "has been tried or ruled out."

@@ -169,6 +169,15 @@ class Study:
         return stored.get("searched") == self.searched and stored["verdict"] != Verdict.UNCONFIRMED
 
     @property
+    def spent_within(self) -> int:
+        """The budget under which the search ran out of configurations, if it has."""
+        return int(self._get("spent within") or 0)
+
+    @spent_within.setter
+    def spent_within(self, trials: int) -> None:
+        self._set("spent within", trials)
+
+    @property
     def texts(self) -> Texts | None:
         return load(Texts, self._get("texts")) if self._get("texts") else None
 

@@ -1,0 +1,29 @@
+"""The search benchmark's own workings. Its figures are no business of the tests."""
+
+import itertools
+import random
+
+import pytest
+
+from benchmarks.search import landscape, race
+from benchmarks.search.pace import paces
+
+
+def test_a_slow_spell_is_told_apart_from_slow_settings():
+    settings = [dict(zip("abc", v, strict=True)) for v in itertools.product(range(4), repeat=3)]
+    random.Random(0).shuffle(settings)
+    spell = [0.5 * (place >= 40) for place in range(len(settings))]
+    found = paces(settings, [0.3 * s["a"] + slow for s, slow in zip(settings, spell, strict=True)])
+    assert found[:30] == pytest.approx([0] * 30, abs=0.1)
+    assert found[50:] == pytest.approx([0.5] * 14, abs=0.1)
+
+
+@pytest.mark.parametrize("name", landscape.names())
+def test_every_landscape_is_exhaustive_and_plays_back(name, monkeypatch):
+    monkeypatch.setattr(race, "MOST_TRIALS", 4)
+    found = race.read(name)
+    assert len(found.points) == len(landscape.distinct(found.record.space))
+    for runner in race.RUNNERS:
+        clocks, regrets = zip(*race.race(name, runner, seed=0).steps, strict=True)
+        assert list(clocks) == sorted(clocks)
+        assert min(regrets) >= 0
