@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -100,6 +101,15 @@ class Client:
                 yield at, (chunk := _checked(json.loads(line)))
                 if at > wait and not chunk.get("done"):
                     raise httpx.ReadTimeout("")
+
+    def create(self, name: str, files: Sequence[Path], adapters: Sequence[Path]) -> None:
+        with self._typed_failures(LOAD_SECONDS):
+            weights, attached = (
+                {path.name: self._ollama.create_blob(path) for path in paths} or None
+                for paths in (files, adapters)
+            )
+            for _ in self._ollama.create(name, files=weights, adapters=attached, stream=True):
+                self._deadline.cap()
 
     def quantize(self, source: str, name: str, kind: str) -> None:
         with self._typed_failures(LOAD_SECONDS):

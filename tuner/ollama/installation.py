@@ -11,7 +11,7 @@ import httpx
 
 from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
-from tuner.ollama import conda
+from tuner.ollama import conda, launcher
 from tuner.ollama.address import is_loopback as is_loopback
 from tuner.ollama.address import server_url as server_url
 from tuner.ollama.service import Service, running_service, systemd_unit
@@ -101,6 +101,8 @@ def loaded_models() -> list[str]:
 
 
 def _program(given: str | Path | None, service: Service | None, progress: Progress) -> Path:
+    if given and launcher.is_launcher(given):
+        return Path(given)
     if given:
         found = shutil.which(Path(given).expanduser().absolute()) or shutil.which(given)
         if not found:

@@ -17,6 +17,7 @@ from tuner.core.files import link_or_copy, require_disk
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
+from tuner.ollama import launcher
 from tuner.ollama.installation import is_loopback
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
 from tuner.ollama.modelfile import Instruction, write
@@ -31,6 +32,13 @@ def cache_store() -> Store:
 def cached_name(namespace: str, label: str, tag: str) -> Name:
     model = re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")[:40] or "model"
     return Name(DEFAULT_REGISTRY, namespace, model, tag)
+
+
+def _uploads(files: Sequence[tuple[str, Path]], keyword: str) -> list[Path]:
+    paths = [path for word, path in files if word == keyword]
+    wanted = (".json", ".safetensors", ".model")
+    inside = [p for path in paths if path.is_dir() for p in path.iterdir() if p.suffix in wanted]
+    return [*filter(Path.is_file, paths), *inside]
 
 
 class Workshop:
@@ -59,6 +67,9 @@ class Workshop:
         require_disk(self.store.root, size * (3 if first.is_dir() else 1), f"Importing {first}")
         self.progress.stage(f"Importing {first.name}")
         with self._server() as server:
+            if launcher.is_launcher(self.program):  # there is no `ollama create` to run
+                server.client.create(str(name), _uploads(files, "FROM"), _uploads(files, "ADAPTER"))
+                return self.store.read(name)
             modelfile = server.home / "Modelfile"
             lines = [write(Instruction(word, str(self._plain(path))))[0] for word, path in files]
             modelfile.write_text("\n".join(lines) + "\n", encoding="utf-8")
