@@ -7,10 +7,11 @@ from tuner.cli.shared import json_option, print_json
 from tuner.core.errors import BadInput
 
 # A call is described just as it is for a study.
-_CALL = ("model", "prompt", "prompt_files", "client_options", "think", "answer_tokens", "ollama")
+_CALL = ("model", "prompt", "prompt_files", "client_options", "think", "answer_tokens")
+_PRIVATE = ("ollama", "unload")
 
 
-@click.command("diagnose", params=[p for p in run.command.params if p.name in _CALL])
+@click.command("diagnose", params=[p for p in run.command.params if p.name in _CALL + _PRIVATE])
 @click.option("--host", metavar="URL", help="The server. Default: OLLAMA_HOST, else this machine.")
 @click.option("--timeout", metavar="90s", help="The time that the call may take. Default: 90s.")
 @click.option("--log", metavar="FILE", help="Read a saved server log, and make no call.")
@@ -18,7 +19,6 @@ _CALL = ("model", "prompt", "prompt_files", "client_options", "think", "answer_t
 def command(
     client_options: tuple[str, ...],
     think: str | None,
-    host: str | None,
     log: str | None,
     as_json: bool,
     **options: Any,
@@ -45,8 +45,8 @@ def command(
             **options,
         )
         with ConsoleProgress() as progress:
-            diagnosis = diagnose(checked, host, progress)
-    elif any([client_options, think, host, *options.values()]):
+            diagnosis = diagnose(checked, progress)
+    elif any([client_options, think, *options.values()]):
         raise BadInput("--log reads a saved log alone, and makes no call. Give it only --json.")
     else:
         diagnosis = diagnose_log(log)

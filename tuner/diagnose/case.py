@@ -10,6 +10,8 @@ from tuner.ollama.history import Device, History, PastLoad
 from tuner.ollama.logs import read_load
 from tuner.ollama.service import Kind
 
+NEAR_LIMIT = 1.3  # the estimate itself can be off by about this much
+
 
 @dataclass(frozen=True)
 class Card:
@@ -27,8 +29,9 @@ class Card:
 class Limit:
     """The least that the call's parts could take on this hardware: an estimate."""
 
-    prompt: float | None
-    answer: float | None  # thinking included
+    prompt: float
+    answer: float  # thinking included
+    on_cpu: bool = False  # from this machine's bandwidth and arithmetic, measured in a moment
 
 
 @dataclass(frozen=True)
@@ -131,8 +134,14 @@ class Case:
         """What reading and answering took beyond the hardware's limit."""
         if not self.call or not self.call.work:
             return self.call.queue if self.call and self.call.unfinished == "queue" else None
-        least = (self.limit.prompt or 0) + (self.limit.answer or 0) if self.limit else 0
+        least = self.limit.prompt + self.limit.answer if self.limit else 0
         return max(self.call.work - least, 0.0)
+
+    @property
+    def near_limit(self) -> bool | None:
+        if not self.call or not self.call.work or not self.limit:
+            return None
+        return self.call.work <= NEAR_LIMIT * (self.limit.prompt + self.limit.answer)
 
     def free_bytes(self, gpu: Device) -> int:
         """Just before the model was loaded."""

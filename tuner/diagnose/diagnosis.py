@@ -93,7 +93,8 @@ class Diagnosis:
                 "answer": call.answer_tokens - call.thinking_tokens,
                 "thinking": call.thinking_tokens,
             },
-            "estimated_limit_seconds": case.limit and asdict(case.limit),
+            "estimated_limit_seconds": case.limit
+            and {p: _rounded(getattr(case.limit, p)) for p in ("prompt", "answer")},
             "findings": [asdict(f) | {"seconds": _rounded(f.seconds)} for f in self.findings],
             "worth_trying": self.worth_trying,
             "unseen": self.unseen,

@@ -13,6 +13,7 @@ from tuner.core.errors import BadInput
 from tuner.core.files import decode
 from tuner.diagnose.case import Card, Case
 from tuner.hardware import cpu, gpu
+from tuner.hardware.watch import Watch
 from tuner.ollama.history import read_history
 from tuner.ollama.installation import Installation
 from tuner.ollama.model import Model
@@ -39,9 +40,10 @@ def saved_log(path: str) -> Case:
 
 
 def of_call(model: Model, workload: Workload) -> Case:
+    # A server that doesn't name the blob leaves only the manifest's digest, which no log has.
     return Case(
         model=model.tag or model.label,
-        weights=model.weights.digest,
+        weights="" if model.weights.digest.endswith(model.digest) else model.weights.digest,
         weights_bytes=model.weights.size,
         trained_context=model.header.number("context_length"),
         parameters=model.parameters,
@@ -59,7 +61,7 @@ def with_service(case: Case, service: Service) -> Case:
         declared=service.declared,
         shell=dict(os.environ),
     )
-    case = _with_machine(case, service.processes())
+    case = _with_machine(case, service.processes(), all_gpus())
     return replace(case, quota=service.cpu_limit or case.quota)
 
 
@@ -75,16 +77,40 @@ def with_private_server(
         variables={**(service.variables if service else os.environ), **installation.settings},
         shell=dict(os.environ),
     )
-    return _with_machine(case, processes)
+    return _with_machine(case, processes, gpu.visible_gpus())
 
 
-def _with_machine(case: Case, processes: Sequence[psutil.Process]) -> Case:
+def all_gpus() -> list[gpu.Gpu]:
+    """What our shell hides is no concern of a server that was started elsewhere."""
+    return gpu.visible_gpus(",".join(map(str, range(64))))
+
+
+def cards_seen(watch: Watch, gpus: Sequence[gpu.Gpu]) -> list[Card]:
+    """Readings of a card that the model isn't on say nothing about the call."""
+    uses = watch.gpu_use()
+    placed = any(use.other_processes is not None for use in uses)
+    cards = []
+    for card, use in zip(gpus, uses, strict=True):
+        seen = Card(card.name, card.memory_bytes)
+        if use.other_processes is not None or (not placed and use.mean_utilisation):
+            seen = replace(
+                seen,
+                utilisation=use.mean_utilisation,
+                throttled=use.throttled or (),
+                others_bytes=use.other_memory_bytes,
+                others_load=watch.other_gpu_load if use.other_processes else None,
+            )
+        cards.append(seen)
+    return cards
+
+
+def _with_machine(case: Case, processes: Sequence[psutil.Process], gpus: Sequence[gpu.Gpu]) -> Case:
     case = replace(
         case,
+        cards=case.cards or [Card(card.name, card.memory_bytes) for card in gpus],
         system=sys.platform,
         cores=psutil.cpu_count(logical=False),
         memory_bytes=psutil.virtual_memory().total,
-        cards=[Card(card.name, card.memory_bytes) for card in gpu.visible_gpus()],
     )
     for process in processes[::-1]:  # the runner, if there is one, else the server
         with suppress(psutil.Error):

@@ -109,7 +109,7 @@ def gpu_shared(case: Case) -> Iterator[Finding]:
     """Memory that others hold matters only where the model is short of it."""
     short = case.gpu_share is not None and case.gpu_share < 1 and not why_no_gpu(case)
     held = [(c.name, c.others_bytes or 0, c.memory_bytes or 0) for c in case.cards or []]
-    if case.cards is None:
+    if all(card.others_bytes is None for card in case.cards or []):
         held = [(g.name, g.total_bytes - case.free_bytes(g), g.total_bytes) for g in case.gpus]
     seen = [
         f"other programs took {card.others_load:.0%} of the {card.name}'s time"
@@ -130,7 +130,9 @@ def gpu_shared(case: Case) -> Iterator[Finding]:
 
 
 def throttled(case: Case) -> Iterator[Finding]:
-    slowed = [card for card in case.cards or [] if card.throttled and case.gpu_share]
+    # A card at full stretch always touches its power cap. That is a fault only if it is slow too.
+    normal = set() if case.near_limit is False else {"power"}
+    slowed = [card for card in case.cards or [] if set(card.throttled) - normal and case.gpu_share]
     if slowed:
         reasons = [f"the {card.name} ({', '.join(card.throttled)})" for card in slowed]
         yield Finding(

@@ -15,7 +15,6 @@ from tuner.ollama.remote import entry_for
 QUEUE_SECONDS = 1.0  # less can be the server's own bookkeeping
 RECENT_LOADS, RECENT_REQUESTS = 5, 20
 LONG_ANSWER_TOKENS, LONG_THINKING_TOKENS = 400, 100
-NEAR_LIMIT = 1.3  # the estimate itself can be off by about this much
 _KEEP_ALIVE = "OLLAMA_KEEP_ALIVE"
 
 
@@ -142,15 +141,11 @@ def long_answer(case: Case) -> Iterator[Finding]:
 
 
 def at_hardware_limit(case: Case) -> Iterator[Finding]:
-    call, limit = case.call, case.limit
-    if not call or not call.work or not limit or limit.answer is None or limit.prompt is None:
-        return
-    least = limit.prompt + limit.answer
-    if call.work <= NEAR_LIMIT * least:
+    if case.call and case.limit and case.near_limit:
         yield Finding(
             "at-hardware-limit",
-            f"Prompt and answer took {show_seconds(call.work)}, and this hardware needs an "
-            f"estimated {show_seconds(least)} for them.",
+            f"Prompt and answer took {show_seconds(case.call.work)}, and this hardware needs an "
+            f"estimated {show_seconds(case.limit.prompt + case.limit.answer)} for them.",
             "Settings can give little. A smaller model or quantization, a shorter prompt or "
             "answer, or faster hardware can give more: `tune plan` compares them.",
             fault=False,

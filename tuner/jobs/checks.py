@@ -10,6 +10,7 @@ from tuner.core.progress import Progress
 from tuner.diagnose import gather
 from tuner.diagnose.diagnosis import CHEAP_RULES, findings_of
 from tuner.jobs.setup import Setup
+from tuner.ollama.shared import SharedServer
 
 # No search finds its way out of the first, and under the second the first call can take hours.
 _WORTH_STOPPING = ("gpu-unused", "too-many-threads")
@@ -23,9 +24,11 @@ def check_first(setup: Setup, own: Config, progress: Progress) -> None:
     # The first call reports a failure to load, with its remedy.
     with suppress(TrialFailed), rig.running(own, fresh=False):
         case = replace(case, listed=next(iter(server.client.loaded()), {}))
-        case = gather.with_private_server(
-            case, setup.installation, server.log(), server.processes()
-        )
+        if not isinstance(server, SharedServer):
+            log, processes = server.log(), server.processes()
+            case = gather.with_private_server(case, setup.installation, log, processes)
+        elif server.service:
+            case = gather.with_service(case, server.service)
     findings = findings_of(case, CHEAP_RULES)
     for finding in findings:
         progress.warn(f"{finding.cause}: {finding.evidence} Fix: {finding.fix}")

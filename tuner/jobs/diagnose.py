@@ -11,18 +11,23 @@ from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
+from tuner.core.quantization import bits
 from tuner.diagnose import gather
 from tuner.diagnose.case import Case
 from tuner.diagnose.diagnosis import Diagnosis, findings_of, unseen
+from tuner.diagnose.limit import limit_of
+from tuner.hardware.watch import Watch
+from tuner.jobs.hosting import ollama_for
 from tuner.jobs.options import Options
-from tuner.jobs.setup import private_ollama
 from tuner.measure.probe import Probe
 from tuner.ollama.address import Address
 from tuner.ollama.client import Client
+from tuner.ollama.gguf import Header
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.remote import RemoteClient, Unreachable, entry_for
 from tuner.ollama.served import choose_served
-from tuner.ollama.service import Kind, running_service
+from tuner.ollama.server import Server
+from tuner.ollama.service import Kind, Service, running_service
 from tuner.ollama.store import Store
 from tuner.workload.workload import Workload
 
@@ -32,10 +37,11 @@ DEFAULT_SECONDS = 90
 def diagnose_log(path: str) -> Diagnosis:
     case = gather.saved_log(path)
     version = f", Ollama {case.history.version}" if case.history.version else ""
-    return _conclude(f"The log {path}{version}", case, Options(), [])
+    return _conclude(f"The log {path}{version}", case, None, Options(), [])
 
 
-def diagnose(options: Options, host: str | None, progress: Progress) -> Diagnosis:
+def diagnose(options: Options, progress: Progress) -> Diagnosis:
+    host = options.host
     workload, address = options.workload(), Address.of(host)
     seconds = options.seconds() or DEFAULT_SECONDS
     try:
@@ -73,17 +79,14 @@ def _on_running(
     model = choose_served(client, None if options.model is None else str(options.model), progress)
     service = running_service(address.url.port) if address.on_loopback else None
 
-    def look(case: Case) -> Case:
-        return gather.with_service(case, service) if service else case
-
-    case = gather.of_call(model, workload)
-    sent = _as_loaded(workload, model, client)
-    case = look(_called(case, client, model.label, model, sent, seconds, progress))
+    probe = Probe(client, model.label, model, _as_loaded(workload, model, client), progress)
+    case = _called(gather.of_call(model, workload), probe, seconds, service)
+    case = gather.with_service(case, service) if service else case
     # Only what the tuner can start itself can have its server settings searched.
     own = service and service.kind is not Kind.DOCKER
     how = f", started by {service.kind}" if service else ""
     where = [] if own else ["--host", str(address)]
-    return _conclude(f"{address}, Ollama {version}{how}", case, options, where)
+    return _conclude(f"{address}, Ollama {version}{how}", case, model.header, options, where)
 
 
 def _as_loaded(workload: Workload, model: Model, client: Client) -> Workload:
@@ -99,37 +102,38 @@ def _as_loaded(workload: Workload, model: Model, client: Client) -> Workload:
 def _on_private(
     options: Options, workload: Workload, seconds: float, progress: Progress
 ) -> Diagnosis:
-    with private_ollama(options.ollama, options.model, workload, progress, Deadline()) as setup:
+    with ollama_for(options, workload, progress, Deadline()) as setup:
         server, model = setup.rig.server, setup.rig.variants.model
         name = Name(DEFAULT_REGISTRY, "library", "diagnosis", "latest")
         Store(server.store).link(name, model)
-        case = gather.of_call(model, workload)
-        case = _called(case, server.client, str(name), model, workload, seconds, progress)
+        probe = Probe(server.client, str(name), model, workload, progress)
+        case = _called(gather.of_call(model, workload), probe, seconds, server)
         case = gather.with_private_server(
             case, setup.installation, server.log(), server.processes()
         )
         where = ["--ollama", str(options.ollama)] if options.ollama else []
-        return _conclude(f"a private Ollama {server.version}", case, options, where)
+        return _conclude(f"a private Ollama {server.version}", case, model.header, options, where)
 
 
-def _called(
-    case: Case,
-    client: Client,
-    name: str,
-    model: Model,
-    workload: Workload,
-    seconds: float,
-    progress: Progress,
-) -> Case:
-    probe, budget = Probe(client, name, model, workload, progress), Deadline(seconds)
+def _called(case: Case, probe: Probe, seconds: float, local: Service | Server | None) -> Case:
+    budget, cards = Deadline(seconds), None
     if probe.load(budget):
-        probe.generate(budget)
-    return replace(case, call=probe.call, listed=entry_for(name, probe.call.during))
+        gpus = gather.all_gpus() if local else []
+        with Watch(local.processes() if local else [], gpus) as watch:
+            probe.generate(budget)
+        probe.linger()
+        cards = gather.cards_seen(watch, gpus) if local else None
+    return replace(case, call=probe.call, listed=probe.listed, cards=cards)
 
 
-def _conclude(subject: str, case: Case, options: Options, where: list[str]) -> Diagnosis:
+def _conclude(
+    subject: str, case: Case, header: Header | None, options: Options, where: list[str]
+) -> Diagnosis:
+    case = replace(case, limit=limit_of(case, header)) if header else case
     findings = findings_of(case)
-    spent = any(finding.cause == "at-hardware-limit" for finding in findings)
+    # A CPU's limit is too rough to go by, and precise weights can still be made smaller.
+    settled = header and bits(header.quantization) <= bits("q8_0") and case.gpu_share
+    spent = settled and any(finding.cause == "at-hardware-limit" for finding in findings)
     # What the user is told to change isn't held fixed.
     fixes = " ".join(finding.fix for finding in findings if finding.fault)
     kept = {name: value for name, value in options.client_options.items() if name not in fixes}

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,6 +62,11 @@ class Probe:
             self._body["think"] = workload.think
         self.call = Call(before=client.loaded())
 
+    @property
+    def listed(self) -> Mapping[str, Any]:
+        """The model's entry in /api/ps, while it was loaded."""
+        return entry_for(self._name, self.call.during)
+
     def load(self, budget: Deadline) -> bool:
         """Leaving in mid-load only ends the load."""
         self._progress.stage(f"Loading {self._model.label}")
@@ -86,9 +91,12 @@ class Probe:
     def generate(self, budget: Deadline) -> None:
         with self._failing(), self._polling(until_seen=True):
             self._generate(budget)
-            time.sleep(2 * _POLL_SECONDS)  # unloading goes on after the answer
-            listed = self._client.loaded()
-            self.call.dropped = not listed and not self.call.unfinished
+
+    def linger(self) -> None:
+        """See whether the model stays. Unloading goes on after the answer."""
+        time.sleep(2 * _POLL_SECONDS)
+        if not self.call.failure and not self.call.unfinished:
+            self.call.dropped = not self._client.loaded()
 
     def _generate(self, budget: Deadline) -> None:
         call, patience = self.call, budget.left / 2
@@ -153,7 +161,7 @@ class Probe:
 
     def _context(self) -> int:
         options = self._model.parameters | self._workload.client_options
-        shown = entry_for(self._name, self.call.during).get("context_length")
+        shown = self.listed.get("context_length")
         trained = self._model.header.number("context_length") or 2**20
         return int(shown or min(options.get("num_ctx") or trained, trained))
 

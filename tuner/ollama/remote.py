@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import httpx
 
@@ -47,7 +47,7 @@ class RemoteClient(Client):
             event_hooks={"response": [self._require_ollama]},
         )
 
-    def __enter__(self) -> "RemoteClient":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:

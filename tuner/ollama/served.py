@@ -52,6 +52,7 @@ def read_served(client: RemoteClient, entry: Mapping[str, Any]) -> ServedModel:
     layers += [Layer.holding(k, shown[k].encode()) for k in ("template", "system") if shown.get(k)]
     metadata = {k: v for k, v in (shown.get("model_info") or {}).items() if v is not None}
     shapes = {tensor["name"]: tuple(tensor["shape"]) for tensor in shown.get("tensors") or []}
+    shapes = shapes or {"token_embd.weight": ()}  # an old server lists none, which isn't to say 0
     return ServedModel(
         name,
         {"messages": shown.get("messages"), "adapter": "\nADAPTER " in shown.get("modelfile", "")},

@@ -132,9 +132,10 @@ def _process(port: int | None) -> Service | None:
         if not (process.info["name"] or "").lower().startswith("ollama"):
             continue
         with suppress(psutil.Error, OSError):
-            if not {"serve", "start"} & set(process.cmdline()[1:3]) or _in_container(process):
+            if process.cmdline()[-1:] not in (["serve"], ["start"]) or _in_container(process):
                 continue
             variables, program = process.environ(), process.exe()
+            program = program if "ollama" in Path(program).name.lower() else ""  # a script's shell
             home = Path(variables.get("HOME") or Path.home())
             kind = _kind(process.pid, program, variables)
             service = Service(kind, "your running server", variables, program, home, process.pid)

@@ -1,15 +1,19 @@
 """The same model at other precisions: at hand, to be built, or to be pulled."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tuner.core.errors import BadInput, TunerError, did_you_mean
+from tuner.core.progress import Progress
 from tuner.core.quantization import bits, canonical, known_names, without_type
 from tuner.core.units import show_bytes
 from tuner.ollama.model import Layer, Model, Name
 from tuner.ollama.registry import find_offers
+from tuner.ollama.remote import RemoteClient, entry_for
+from tuner.ollama.served import ServedModel, read_served
 from tuner.ollama.store import Store
 from tuner.ollama.workshop import Workshop
 
@@ -148,3 +152,66 @@ def _readable(store: Store) -> Iterator[tuple[Name, Model]]:
         with suppress(BadInput):
             if (model := store.read(name)).of_kind("model"):
                 yield name, model
+
+
+class ServedVariants(Variants):
+    """Only those that a running server already has. Their weights can't be compared."""
+
+    def __init__(self, model: ServedModel, client: RemoteClient, progress: Progress) -> None:
+        self.model, self.own = model, model.header.quantization
+        self._at_hand, self._buildable = {self.own: model}, ()
+        self._client, self._entries = client, client.models()
+        ours, ceiling = Name.parse(model.label), max(bits(self.own), bits("q8_0"))
+        for entry in self._entries:
+            name, kind = Name.parse(entry["name"]), _served_type(entry)
+            alike = ours and name and named_alike(name, ours)
+            # Larger weights could crowd other people's models out, so they must be asked for.
+            wanted = alike and kind not in self._at_hand and 0 < bits(kind) <= ceiling
+            if wanted and (why := self._take(kind, entry)):
+                progress.note(f"{entry['name']} is not tried: {why}.")
+
+    def offer_pulls(self, kinds: Sequence[str], pull: bool | None) -> None:
+        """Nothing is created there."""
+
+    def admit(self, choice: str) -> None:
+        ours = Name.parse(self.model.label)
+        entries = [entry_for(choice, self._entries)] + [
+            entry
+            for entry in self._entries
+            if _served_type(entry) == choice
+            and (name := Name.parse(entry["name"]))
+            and ours
+            and named_alike(name, ours)
+        ]
+        why = "the server doesn't have it, and the tuner creates nothing there"
+        for entry in filter(None, entries):
+            why = "" if choice in self._at_hand else self._take(choice, entry)
+        if choice not in self._at_hand:
+            raise BadInput(
+                f"{choice} is no variant of {self.model.label}: {why}. Take it out of the space."
+            )
+
+    def _take(self, choice: str, entry: Mapping[str, Any]) -> str:
+        try:
+            other = read_served(self._client, entry)
+        except BadInput as damaged:
+            return str(damaged)
+
+        def figures(model: Model) -> list[object]:
+            metadata = model.header.metadata
+            shape = {k: v for k, v in metadata.items() if k.startswith(model.header.architecture)}
+            return [shape, *(str(metadata.get(key)).lower() for key in _LINEAGE)]
+
+        def wording(model: Model) -> list[object]:
+            return [model.layers[1:], model.config, model.parameters]
+
+        if figures(other) != figures(self.model):
+            return "it has another architecture, size or fine-tune"
+        if wording(other) != wording(self.model):
+            return "it has another template, system text or parameters"
+        self._at_hand[choice] = other
+        return ""
+
+
+def _served_type(entry: Mapping[str, Any]) -> str:
+    return canonical((entry.get("details") or {}).get("quantization_level") or "") or ""

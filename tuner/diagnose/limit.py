@@ -1,0 +1,82 @@
+"""The least that a call could take on the server's hardware. Always an estimate."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+
+from tuner.core.quantization import bits
+from tuner.core.sizing import Card, Shape, Weights
+from tuner.diagnose.case import Case, Limit
+from tuner.estimate import shapes, weights
+from tuner.estimate.cards import identify
+from tuner.estimate.fit import settings_of
+from tuner.estimate.placement import place
+from tuner.estimate.speed import speed
+from tuner.ollama.gguf import Header
+
+_SWEPT_BYTES = 512 * 2**20  # more than a processor's cache holds
+_MATRIX_SIDE, _REPEATS = 1024, 4
+
+
+def limit_of(case: Case, header: Header) -> Limit | None:
+    """With this model and quantization, and with all else as good as it can be."""
+    call = case.call
+    shape = shapes.from_gguf(header.metadata, tied="output.weight" not in header.shapes)
+    if not call or not call.work or not shape or not bits(header.quantization):
+        return None
+    sizes = weights.from_shape(shape, header.quantization)
+    cards = [identify(gpu.name, gpu.total_bytes, gpu.id) for gpu in case.gpus] or [
+        identify(card.name, card.memory_bytes or 0, str(number))
+        for number, card in enumerate(case.cards or [])
+    ]
+    if cards:
+        return _on_gpus(shape, sizes, cards, call.tokens_read, call.answer_tokens)
+    if not case.affinity or case.gpu_share != 0:
+        return None
+    threads = max(int(min(case.affinity, case.quota or case.affinity)), 1)
+    return _on_this_cpu(shape, sizes, threads, call.tokens_read, call.answer_tokens)
+
+
+def _on_gpus(
+    shape: Shape, sizes: Weights, cards: list[Card], prompt: int, answer: int
+) -> Limit | None:
+    placement = place(shape, sizes, settings_of({"num_ctx": prompt + answer}, ""), cards)
+    found = speed(placement, prompt, answer) if placement.whole else None
+    return Limit(found.prompt_seconds, found.token_seconds * max(answer - 1, 0)) if found else None
+
+
+def _on_this_cpu(shape: Shape, sizes: Weights, threads: int, prompt: int, answer: int) -> Limit:
+    """Each token of an answer reads the weights once; each of a prompt multiplies by them."""
+    used = shape.experts_used / shape.experts if shape.experts else 0
+    read = sum(sizes.layers) - sum(sizes.experts) * (1 - used) + sizes.output
+    counts = (weights.layer_parameters(shape, layer) for layer in range(shape.layers))
+    operations = 2 * prompt * sum(dense + routed * used for dense, routed in counts)
+    share = min(threads / (psutil.cpu_count(logical=False) or threads), 1)
+    return Limit(
+        operations / (_operations_a_second() * share),
+        read * max(answer - 1, 0) / _bytes_a_second(threads),
+        on_cpu=True,
+    )
+
+
+def _bytes_a_second(threads: int) -> float:
+    size = min(_SWEPT_BYTES, psutil.virtual_memory().available // 8)
+    parts = np.array_split(np.ones(size // 4, np.int32), threads)
+    times = []
+    with ThreadPoolExecutor(threads) as pool:  # numpy lets go of the interpreter's lock
+        for _ in range(_REPEATS):
+            started = time.perf_counter()
+            list(pool.map(np.max, parts))
+            times.append(time.perf_counter() - started)
+    return size / min(times)
+
+
+def _operations_a_second() -> float:
+    matrix, times = np.ones((_MATRIX_SIDE, _MATRIX_SIDE), np.float32), []
+    for _ in range(_REPEATS):
+        started = time.perf_counter()
+        np.matmul(matrix, matrix.copy())
+        times.append(time.perf_counter() - started)
+    return 2 * _MATRIX_SIDE**3 / min(times)

@@ -1,0 +1,134 @@
+"""Where a study runs: on a private server, started either way, or on a running one."""
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.core.cache import exclusive
+from tuner.core.deadline import Deadline
+from tuner.core.errors import TunerError
+from tuner.core.knobs import Place, knob
+from tuner.core.outcome import TrialFailed
+from tuner.core.progress import Progress
+from tuner.diagnose import gather
+from tuner.diagnose.case import Case
+from tuner.hardware.machine import Machine, this_machine
+from tuner.jobs.options import Options
+from tuner.jobs.setup import Setup, private_ollama
+from tuner.measure.host_rig import HostRig
+from tuner.ollama import launcher
+from tuner.ollama.abilities import require_supported
+from tuner.ollama.address import Address
+from tuner.ollama.installation import Installation, speed_settings
+from tuner.ollama.served import choose_served
+from tuner.ollama.service import Service, running_service
+from tuner.ollama.shared import SharedClient, SharedServer
+from tuner.ollama.variants import ServedVariants
+from tuner.space.spec import Spec
+from tuner.workload.workload import Workload
+
+
+class _Elsewhere(Machine):
+    def free_bytes(self) -> int:
+        return 2**62  # unknown; what doesn't load there fails by itself
+
+
+def ollama_for(
+    options: Options, workload: Workload, progress: Progress, deadline: Deadline
+) -> AbstractContextManager[Setup]:
+    if options.host is not None:
+        return running_ollama(options.host, options.model, workload, progress, deadline)
+    program = launcher.saved(options.serve_command) if options.serve_command else options.ollama
+    return private_ollama(program, options.model, workload, progress, deadline, options.unload)
+
+
+@contextmanager
+def running_ollama(
+    host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
+) -> Iterator[Setup]:
+    address = Address.of(host)
+    with SharedClient(address, deadline, progress) as client, ExitStack() as stack:
+        try:
+            require_supported(client.version())
+            service = running_service(address.url.port) if address.on_loopback else None
+            if service:
+                stack.enter_context(exclusive(progress))
+            settings = speed_settings(service.variables) if service else {}
+            model = choose_served(client, None if name is None else str(name), progress)
+            variants = ServedVariants(model, client, progress)
+            server = SharedServer(client, service, settings, deadline)
+        except TrialFailed as failure:
+            raise TunerError(f"{address} failed: {failure}. Check it with `ollama ps`.") from None
+        stack.enter_context(server)
+        machine = _machine(address, service)
+        source = service.what if service else str(address)
+        installation = Installation(Path(), Path(), settings, source, service)
+        progress.note(f"Tuning on {address}. Each trial reloads {model.label} for all its users.")
+        yield Setup(
+            installation, machine, HostRig(server, settings, variants, workload, machine.threads)
+        )
+
+
+def _machine(address: Address, service: Service | None) -> Machine:
+    seen = gather.with_service(Case(), service) if service else Case()
+    if not seen.affinity:
+        return _Elsewhere(f"the server {address}", "", 0, 0, 0, [], None)
+    threads = max(math.floor(min(seen.affinity, seen.quota or math.inf)), 1)
+    return replace(this_machine(), threads=threads, cores=min(seen.cores or threads, threads))
+
+
+def searchable(spec: Spec, setup: Setup) -> Spec:
+    if not isinstance(setup.rig, HostRig):
+        return spec
+    risky = _too_risky(spec, setup)
+    return {n: v for n, v in spec.items() if knob(n).place is not Place.SERVER and n not in risky}
+
+
+def caveats(spec: Spec, setup: Setup) -> list[str]:
+    """What a study on a running server leaves alone, and what it takes on trust."""
+    rig = setup.rig
+    if not isinstance(rig, HostRig):
+        return []
+    loaded = rig.loaded
+    names = [name for name in spec if knob(name).place is Place.SERVER]
+    # Those of several cards are worth a word only where they could apply.
+    names = [
+        n for n in names if spec[n] != "auto" or (loaded and knob(n).needs in loaded.abilities)
+    ]
+    left = dict.fromkeys(knob(n).variable for n in ("flash_attention", "kv_cache_type", *names))
+    on_gpu = bool(loaded and loaded.memory.gpu_bytes)
+    risky = {n: why for n, why in _too_risky(spec, setup).items() if on_gpu or n != "num_gpu"}
+    trusted = {
+        "the server's settings": setup.installation.service is None,
+        "that options other than num_ctx took effect, as no log can be read": not rig.server.log(),
+        "the load on its machine, beyond what the API shows": not setup.machine.threads,
+        "that the winner has memory for a full context, as that call would be long": on_gpu,
+        "that the variants are one model, beyond names, metadata and drift": (
+            "quantization" in spec and len(rig.variants.common()) > 1
+        ),
+    }
+    unverified = "; ".join(what for what, applies in trusted.items() if applies)
+    return [
+        f"Server settings left as they are, since --host restarts nothing: {', '.join(left)}. "
+        "A study on its machine can search them, with --serve-command for a container.",
+        *(f"{name} is left too, as {why}." for name, why in risky.items()),
+        *([f"Not verified: {unverified}."] if unverified else []),
+    ]
+
+
+def _too_risky(spec: Spec, setup: Setup) -> dict[str, str]:
+    """The knobs whose `auto` isn't safe to derive here, and why."""
+    reasons = {"num_gpu": "forcing layers can exhaust a GPU that others rely on"}
+    if not setup.machine.threads:
+        reasons["num_thread"] = "the server's cores are unknown; a space may name values"
+    return {name: why for name, why in reasons.items() if spec.get(name) == "auto"}
+
+
+def place_of(options: Options) -> dict[str, str]:
+    """The part of a study's identity that says where it ran."""
+    if options.host is not None:
+        return {"--host": str(Address.of(options.host))}
+    command = options.serve_command
+    return {"--serve-command": launcher.saved(command).stem} if command else {}
