@@ -97,6 +97,13 @@ from tuner.core.errors import BadInput
 @click.option("--out", metavar="DIR", help="Gets Modelfile and ollama.env. Default: tuned/STUDY.")
 @click.option("--keep-text", is_flag=True, help="Store the prompts and answers, not only hashes.")
 @click.option("--ollama", metavar="PATH", help="The program for the private server.")
+@click.option(
+    "--serve-command",
+    metavar="COMMAND",
+    help="Start the private server with this instead, as for Docker. It has {port}, {env_file} "
+    "and {cache}.",
+)
+@click.option("--host", metavar="URL", help="Use this running server, and never restart it.")
 @json_option
 def command(
     client_options: tuple[str, ...],

@@ -8,6 +8,8 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.progress import Progress
 from tuner.export.folder import require_ours
 from tuner.export.recipe import recipe_of
+from tuner.jobs.checks import check_first
+from tuner.jobs.hosting import caveats, place_of, searchable
 from tuner.jobs.options import Options
 from tuner.jobs.setup import ALWAYS_KNOWN, Setup, derive_space, gather_variants
 from tuner.measure.bench import Bench
@@ -39,6 +41,7 @@ def open_study(
         settings=rig.settings,
         machine=setup.machine,
     )
+    identity |= place_of(options)
     name = options.study or derived_name(rig.variants.model.label, identity)
     out = Path(options.out or Path("tuned") / slug(name, 200)).expanduser().absolute()
     require_ours(out)
@@ -87,7 +90,11 @@ def _start(
     if rig.settings:
         listed = " ".join(f"{variable}={value}" for variable, value in rig.settings.items())
         progress.note(f"Server settings, from {installation.settings_from}: {listed}")
+    asked, spec = spec, searchable(spec, setup)
     own = rig.own_config([*spec, *ALWAYS_KNOWN])
+    check_first(setup, own, progress)
+    for caveat in (left_alone := caveats(asked, setup)):
+        progress.note(caveat)
     found = survey(rig, own, options.min_context, progress)
     if found.context_raised:
         progress.warn(found.context_raised)
@@ -121,6 +128,7 @@ def _start(
         job=found.job,
         space=space,
         context_raised=found.context_raised,
+        caveats=left_alone,
     )
     study = Study.create(storage.database, name, record, outcome)
     study.save_recipe(rig.variants.own, recipe_of(model))

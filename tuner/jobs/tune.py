@@ -15,9 +15,10 @@ from tuner.export.folder import MODELFILE, require_ours, write_folder
 from tuner.export.handover import Handover
 from tuner.export.recipe import recipe_of
 from tuner.jobs.guarding import guard_for
+from tuner.jobs.hosting import ollama_for
 from tuner.jobs.opening import earlier_winner, open_study
 from tuner.jobs.options import Options
-from tuner.jobs.setup import Setup, private_ollama
+from tuner.jobs.setup import Setup
 from tuner.measure.answers import answers
 from tuner.measure.bench import Bench
 from tuner.report.dashboard import write_note
@@ -77,9 +78,7 @@ def run(options: Options, progress: Progress) -> Result:
     try:
         with (
             Storage(options.storage).opened(writing=True) as storage,
-            private_ollama(
-                options.ollama, options.model, workload, progress, deadline, options.unload
-            ) as setup,
+            ollama_for(options, workload, progress, deadline) as setup,
         ):
             study, out = open_study(options, setup, spec, storage, progress)
             try:

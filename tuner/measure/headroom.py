@@ -47,6 +47,8 @@ class Headroom:
         config, context = loaded.config, loaded.context
         if not loaded.memory.gpu_bytes or not context or config == self._baseline:
             return None
+        if not self._rig.fills_contexts:
+            return None
         if configs.key(config) not in self._fills:
             short, longer = self._read(loaded, 8), self._read(loaded, 24)
             each = max(longer - short, 1) / 16

@@ -48,6 +48,8 @@ class Loaded:
 
 
 class Rig:
+    fills_contexts = True  # that call can take many minutes, which only our own server can spare
+
     def __init__(
         self, server: Server, settings: dict[str, str], variants: Variants, workload: Workload
     ) -> None:
