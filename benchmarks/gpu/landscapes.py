@@ -3,30 +3,49 @@
 import json
 import math
 import random
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 
 from benchmarks.gpu.scenarios import SCENARIOS, bench_for
 from benchmarks.gpu.virtual import RESTART_SECONDS, simulated
 from benchmarks.search.landscape import FOLDER, distinct
+from tests.standin.ollama import NOISE
 from tuner.core import config as configs
-from tuner.core.outcome import Status
+from tuner.core.config import Config
+from tuner.core.outcome import Outcome, Status
 from tuner.measure.drift import DriftMeter
 from tuner.study.records import dump
 
-REPEATED = 20  # the fastest, which are visited again
-PASSES = 4
+NOISY_PAIRS = 30
 DRIFT_POSITIONS = 64
 # Smaller than the default space, since every configuration gets a line.
 _COMMON = {"num_ctx": "auto", "num_gpu": "auto", "num_batch": [None, 256, 2048]}
 _CACHE = {"flash_attention": [None, False], "kv_cache_type": [None, "q8_0", "q4_0"]}
-_CARDS = {"gpus": "auto", "split_mode": "auto", "tensor_split": "auto"}
+_CARDS = {"gpus": "auto", "sched_spread": [None, True], "split_mode": "auto", "tensor_split": "auto"}
 SPECS = {
     "8gb-context": _COMMON | _CACHE,
     "24gb": _COMMON | _CACHE,
-    "pair": _COMMON | _CARDS | {"kv_cache_type": [None, "q8_0"]},
+    "pair": _COMMON | _CARDS,
     "4xh100": _COMMON | _CACHE,
-    "8xh100": _COMMON | _CARDS | {"speculation": [None, "ngram-mod"]},
+    "8xh100": _COMMON | _CARDS | {"num_batch": [None, 512], "speculation": [None, "ngram-mod"]},
 }
+
+
+def visit(outcome: Outcome, changes: Config, usual_load: float) -> dict:
+    line = {
+        "pass": 0,
+        "changes": changes,
+        "status": outcome.status,
+        "load": outcome.load_seconds or usual_load,
+        "restart": RESTART_SECONDS,
+        "placed": outcome.effective.get("num_gpu"),
+        "shares": [
+            [share.id[:12], "", *astuple(share)[2:]] for share in outcome.memory.shares
+        ],
+    }
+    if outcome.status is Status.MEASURED:
+        timing = outcome.sample.timings[0]
+        line |= {"prompt": timing.first_token_seconds, "token": timing.seconds_per_token}
+    return line
 
 
 def lines(name: str) -> list[dict]:
@@ -50,31 +69,23 @@ def lines(name: str) -> list[dict]:
             started = world.now
             drift = meter.measure(space.complete(lossy), DRIFT_POSITIONS)
             found.append({"drift_of": lossy, **asdict(drift), "seconds": world.now - started})
-        for number in range(PASSES):
-            seconds = {}
-            for config in random.Random(number).sample(todo, len(todo)):
-                outcome = bench(config)
-                line = {
-                    "pass": number,
-                    "changes": configs.changes(config, space.baseline),
-                    "status": outcome.status,
-                    "load": outcome.load_seconds or found[-1].get("load"),
-                    "restart": RESTART_SECONDS,
-                }
-                if outcome.status is Status.MEASURED:
-                    timing = outcome.sample.timings[0]
-                    line |= {
-                        "prompt": timing.first_token_seconds,
-                        "token": timing.seconds_per_token,
-                    }
-                found.append(line)
-                seconds[configs.key(config)] = outcome.seconds or math.inf
-            todo = sorted(todo, key=lambda config: seconds[configs.key(config)])[:REPEATED]
-            todo += [] if space.baseline in todo else [space.baseline]
+        world.noise, usual_load = 0, bench(space.baseline).load_seconds
+        for config in todo:
+            found.append(visit(bench(config), configs.changes(config, space.baseline), usual_load))
+        # The noise comes from repeats. Each is paired with its mirror image, so means stay true.
+        own, draws = next(line for line in found if line.get("changes") == {}), random.Random(0)
+        for number in range(NOISY_PAIRS):
+            luck = {part: draws.gauss(0, NOISE) for part in ("prompt", "token")}
+            for sign in (1, -1):
+                times = {part: own[part] * math.exp(sign * luck[part]) for part in luck}
+                found.append(own | times | {"pass": 1 + number, "shares": []})
+        repeats = found[-2 * NOISY_PAIRS :]
+        found[-2 * NOISY_PAIRS :] = draws.sample(repeats, len(repeats))
     return json.loads(json.dumps(found), parse_float=lambda number: round(float(number), 5))
 
 
 def main() -> None:
+    FOLDER.mkdir(exist_ok=True)
     for name in SPECS:
         written = [json.dumps(line, separators=(",", ":")) + "\n" for line in lines(name)]
         (FOLDER / f"simulated-{SCENARIOS[name].machine}.jsonl").write_text("".join(written))

@@ -34,7 +34,9 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
     used = [use for use in outcome.sample.gpus if use.uuid[4:] in {s.id[4:] for s in shares}]
     busy = [use.phases["answer"].mean_utilisation for use in used if "answer" in use.phases]
     taking_turns = outcome.effective.get("split_mode") not in configs.PARALLEL_SPLITS
-    if len(shares) > 1 and taking_turns and busy and None not in busy:
-        yield f"The cards take turns, so each is only {fmean(b or 0 for b in busy):.0%} busy."
+    if len(shares) > 1 and taking_turns:
+        read = busy and None not in busy
+        share = f"{fmean(b or 0 for b in busy):.0%}" if read else f"at most {1 / len(shares):.0%}"
+        yield f"The cards take turns, so they are {share} busy on average while it answers."
     if throttled := sorted({why for use in used for why in use.throttled or []}):
         yield f"A GPU's clock was held down ({', '.join(throttled)})."

@@ -14,7 +14,8 @@ from tuner.study.study import Study
 MOST_LISTED = 3000  # a larger space is sampled
 _TAKE_MEMORY = ("num_ctx", "num_batch", "num_gpu", "num_parallel", "quantization", "kv_cache_type")
 _TAKE_NONE = ("num_thread", "use_mmap", "speculation")
-_BY_CIRCUMSTANCE = ("sched_spread", "tensor_split", "cpu_moe_layers")  # ignored once, not always
+# Whether Ollama heeds one of these hangs on the others.
+_PLACING = ("sched_spread", "tensor_split", "cpu_moe_layers", "split_mode", "num_gpu", "main_gpu", "gpus", "rocm_gpus")
 _NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED)
 
 
@@ -28,6 +29,7 @@ class Frontier:
         sizing = study.space.sizing
         self._fit = Fit(sizing, study.space.defaults) if sizing else None
         self._wanted_spare: float = SPARE_BYTES
+        self._placed: dict[str, int] = {}
         self.open: list[Config] = []
 
     def update(self) -> None:
@@ -39,7 +41,11 @@ class Frontier:
             if self._fit:
                 self._fit.observe(config, outcome)
             refusal = study.evidence.refusal(config)
-            self._hopeless += [{n: config[n]} for n in outcome.ignored if n not in _BY_CIRCUMSTANCE]
+            for name in outcome.ignored:
+                together = config.keys() & _PLACING if name in _PLACING else [name]
+                self._hopeless.append({other: config[other] for other in together})
+            if isinstance(layers := outcome.effective.get("num_gpu"), int):
+                self._placed[space.identity(config)] = layers
             if outcome.status is Status.UNAVAILABLE:
                 self._hopeless.append({"quantization": config["quantization"]})
             elif outcome.status in (Status.OUT_OF_MEMORY, Status.NO_HEADROOM):
@@ -50,8 +56,9 @@ class Frontier:
             self._wanted_spare = min(SPARE_BYTES, self._fit.spare(space.baseline).likely)
         known = self._whole or self._distinct(self._sampled())
         self.open = [c for name, c in known.items() if name not in self._tried and self._viable(c)]
-        # What probably won't fit waits for further loads to tell, or until nothing else is left.
-        self.open = [c for c in self.open if self._fits(c, likely=True)] or self.open
+        # What an estimate speaks against waits for loads to tell, or until nothing else is left.
+        likely = [c for c in self.open if self._fits(c, likely=True) and not self._is_needless(c)]
+        self.open = likely or self.open
 
     def holds(self, config: Config) -> bool:
         new = self._space.identity(config) not in self._tried
@@ -83,6 +90,19 @@ class Frontier:
         if not self._fits(config, likely=False):
             return False
         return not any(_needs_as_much(self._space.resolved(config), c) for c in self._too_large)
+
+    def _is_needless(self, config: Config) -> bool:
+        """Whether Ollama would place as many layers by itself."""
+        layers = configs.changes(config, self._space.baseline).get("num_gpu")
+        automatic = config | {"num_gpu": None}
+        if not self._fit or not isinstance(layers, int) or layers < 1:
+            return False
+        if configs.pins_placement(automatic):
+            return layers > self._fit.sizing.shape.layers  # these place all, unless told otherwise
+        expected = self._fit.placement(automatic)
+        if not expected or expected.cpu_experts:
+            return False
+        return self._placed.get(self._space.identity(automatic), expected.layers) >= layers
 
     def _fits(self, config: Config, *, likely: bool) -> bool:
         """Probably, or possibly. Automatic placement always does: it spills."""

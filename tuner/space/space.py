@@ -73,6 +73,8 @@ class Space:
             or config.get("kv_cache_type") not in (None, "f16")
         ):
             return False
+        if changed.get("tensor_split") and config.get("split_mode") == "tensor":
+            return False  # the log then shows one card's share only, so it can't be confirmed
         # Left to itself Ollama may pick one GPU, and then overrules any split.
         if self._splits(config) and not config.get("sched_spread"):
             return False
