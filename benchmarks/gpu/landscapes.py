@@ -20,7 +20,12 @@ DRIFT_POSITIONS = 64
 # Smaller than the default space, since every configuration gets a line.
 _COMMON = {"num_ctx": "auto", "num_gpu": "auto", "num_batch": [None, 256, 2048]}
 _CACHE = {"flash_attention": [None, False], "kv_cache_type": [None, "q8_0", "q4_0"]}
-_CARDS = {"gpus": "auto", "sched_spread": [None, True], "split_mode": "auto", "tensor_split": "auto"}
+_CARDS = {
+    "gpus": "auto",
+    "sched_spread": [None, True],
+    "split_mode": "auto",
+    "tensor_split": "auto",
+}
 SPECS = {
     "8gb-context": _COMMON | _CACHE,
     "24gb": _COMMON | _CACHE,
@@ -38,9 +43,7 @@ def visit(outcome: Outcome, changes: Config, usual_load: float) -> dict:
         "load": outcome.load_seconds or usual_load,
         "restart": RESTART_SECONDS,
         "placed": outcome.effective.get("num_gpu"),
-        "shares": [
-            [share.id[:12], "", *astuple(share)[2:]] for share in outcome.memory.shares
-        ],
+        "shares": [[share.id[:12], "", *astuple(share)[2:]] for share in outcome.memory.shares],
     }
     if outcome.status is Status.MEASURED:
         timing = outcome.sample.timings[0]

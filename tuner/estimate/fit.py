@@ -14,6 +14,7 @@ from tuner.estimate.placement import Placement, Request, place
 # Compute buffers in published logs are within this share of the estimate, or nearly so.
 _COMPUTE_ERROR = 0.6
 _WEIGHTS_ERROR = 0.03  # of weights that aren't built yet
+_EVEN = (1.0,) * 64
 _ROUNDING = 64 * MIB  # Ollama logs tenths of a GiB
 
 
@@ -33,7 +34,8 @@ def request_of(config: Config) -> Request:
     return Request(
         layers=int(layers) if isinstance(layers, int) and layers >= 0 else None,
         cpu_experts=int(config.get("cpu_moe_layers") or 0) or None,
-        proportions=configs.proportions(config),
+        # A tensor split is even unless told otherwise, whatever the cards' sizes.
+        proportions=configs.proportions(config) or _EVEN * (config.get("split_mode") == "tensor"),
         spread=bool(config.get("sched_spread")),
         parallel=config.get("split_mode") in configs.PARALLEL_SPLITS,
     )
@@ -43,6 +45,7 @@ def request_of(config: Config) -> Request:
 class Spare:
     """Bytes that stay free on the fullest card."""
 
+    cautious: float
     likely: float
     at_most: float
 
@@ -90,7 +93,7 @@ class Fit:
     def spare(self, config: Config) -> Spare:
         placement = self.placement(config)
         if not placement or not placement.shares:
-            return Spare(math.inf, math.inf)
+            return Spare(math.inf, math.inf, math.inf)
         spares, weights = _spares(placement), placement.weights
         # The runner may cut one layer to either side of where this does.
         evened = min(min(spares) + max(weights.layers), fmean(spares))
@@ -109,11 +112,12 @@ class Fit:
         likely, at_most = 0.0, _COMPUTE_ERROR * _compute(placement) + DRIVER_BYTES
         if nearest := min(loads, key=doubt, default=None):
             likely, at_most = nearest.surprise, nearest.surprise + doubt(nearest)
+        caution = (at_most - likely) / 2 + max(weights.layers) / 4 * (len(spares) > 1)
         for seen in self._seen.values():
             if seen.failed:
                 at_most = min(at_most, seen.surprise + doubt(seen))
                 likely = min(likely, seen.surprise + doubt(seen) / 2)
-        return Spare(min(spares) + likely, evened + at_most)
+        return Spare(min(spares) + likely - caution, min(spares) + likely, evened + at_most)
 
     def _cards(self, config: Config) -> tuple[Card, ...]:
         cards, main = self.sizing.cards, config.get("main_gpu")

@@ -119,9 +119,9 @@ class _Placer:
 
     def fits(self, placement: Placement) -> bool:
         """By Ollama's reckoning, which is not always what the runner then takes."""
-        cards = len(placement.shares)
+        cards, last = len(placement.shares), self.shape.layers
         return all(
-            share.weights + share.cache + self._reserved(cards, self.shape.layers in share.layers)
+            share.weights + share.cache + self._reserved(cards, last in share.layers, placement.layers)
             <= share.card.memory_bytes
             for share in placement.shares
         )
@@ -144,7 +144,7 @@ class _Placer:
         else:
             costs = [sizes[layer] + self.cache[layer] for layer in layers]
             middles = [upto - cost / 2 for upto, cost in zip(accumulate(costs), costs, strict=True)]
-            room = [max(part - self._reserved(len(cards), True), 1) for part in parts]
+            room = [max(part - self._reserved(len(cards), True, count), 1) for part in parts]
             runs, scales = _runs(layers, middles, sum(costs), room), [1.0] * len(cards)
         shares = tuple(
             Share(
@@ -162,12 +162,14 @@ class _Placer:
     def _compute(self, cards: int, output: bool) -> float:
         return compute_bytes(self.shape, self.settings, cards, output)
 
-    def _reserved(self, cards: int, output: bool) -> float:
+    def _reserved(self, cards: int, output: bool, layers: int) -> float:
         if self.settings.engine != LLAMA_RUNNER:
             margin = _LLAMA_SERVER_MARGIN if self.settings.engine == LLAMA_SERVER else _MARGIN
             return margin + self._compute(cards, output)
         # This runner is sized as if it had no flash attention, and with one layer to spare.
         graph = compute_bytes(self.shape, replace(self.settings, flash_attention=False))
+        if layers <= self.shape.layers:  # the output layer is then sent over for each batch
+            graph = max(graph, self._compute(1, True) + self.weights.output)
         return _MARGIN + graph + self.weights.layers[0] + self.cache[0]
 
 

@@ -15,7 +15,16 @@ MOST_LISTED = 3000  # a larger space is sampled
 _TAKE_MEMORY = ("num_ctx", "num_batch", "num_gpu", "num_parallel", "quantization", "kv_cache_type")
 _TAKE_NONE = ("num_thread", "use_mmap", "speculation")
 # Whether Ollama heeds one of these hangs on the others.
-_PLACING = ("sched_spread", "tensor_split", "cpu_moe_layers", "split_mode", "num_gpu", "main_gpu", "gpus", "rocm_gpus")
+_PLACING = (
+    "sched_spread",
+    "tensor_split",
+    "cpu_moe_layers",
+    "split_mode",
+    "num_gpu",
+    "main_gpu",
+    "gpus",
+    "rocm_gpus",
+)
 _NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED)
 
 
@@ -110,7 +119,7 @@ class Frontier:
             return True
         spare = self._fit.spare(config)
         if likely:
-            return spare.likely >= self._wanted_spare - SPARE_BYTES / 2
+            return spare.cautious >= self._wanted_spare - SPARE_BYTES / 2
         return spare.at_most >= self._wanted_spare
 
 
