@@ -12,7 +12,7 @@ from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.evidence import DEFAULT_MAX_DRIFT
 from tuner.core.job import Job
-from tuner.core.outcome import Drift, Status
+from tuner.core.outcome import Drift, GpuShare, Status
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
 from tuner.study.records import Record, load
@@ -26,6 +26,8 @@ class Point:
     load: float
     prompt: float = math.inf
     token: float = math.inf
+    placed: int | None = None  # layers on GPUs
+    shares: tuple[GpuShare, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,9 @@ def read(name: str) -> Landscape:
     timed = [visit for visit in visits if "prompt" in visit]
     settings = [space.resolved(space.baseline | visit["changes"]) for visit in timed]
     for part in ("prompt", "token"):
-        found = paces(settings, [math.log(visit[part]) for visit in timed])
+        logs = [math.log(visit[part]) for visit in timed]
+        # A simulated machine's pace is steady, and its cliffs would be taken for wandering.
+        found = [0.0] * len(logs) if name.startswith("simulated") else paces(settings, logs)
         for visit, pace in zip(timed, found, strict=True):
             visit[part], visit[f"{part} pace"] = visit[part] / math.exp(pace), pace
     grouped = defaultdict(list)
@@ -126,10 +130,14 @@ def read(name: str) -> Landscape:
 
 def _point(visits: list[dict]) -> Point:
     loads = fmean([visit["load"] for visit in visits if visit["load"]] or [0])
+    seen = {
+        "placed": visits[0].get("placed"),
+        "shares": tuple(GpuShare(*share) for share in visits[0].get("shares", [])),
+    }
     if timed := [visit for visit in visits if "prompt" in visit]:
         prompt, token = (geometric_mean(v[part] for v in timed) for part in ("prompt", "token"))
-        return Point(Status.MEASURED, loads, prompt, token)
-    return Point(Status(visits[0]["status"]), loads)
+        return Point(Status.MEASURED, loads, prompt, token, **seen)
+    return Point(Status(visits[0]["status"]), loads, **seen)
 
 
 def _record(header: dict) -> Record:

@@ -13,7 +13,7 @@ from tuner.core.config import Config
 from tuner.core.deadline import Deadline
 from tuner.core.evidence import Limits
 from tuner.core.job import SHORT_ANSWER_TOKENS
-from tuner.core.outcome import Drift, Outcome, Sample, Status, Timing
+from tuner.core.outcome import Drift, Memory, Outcome, Sample, Status, Timing
 from tuner.core.progress import Progress
 from tuner.measure.bench import DEADLINE_CALLS, SHORTEST_DEADLINE
 from tuner.measure.guard import Guard
@@ -44,8 +44,12 @@ class Replay:
     ) -> Outcome:
         space = self.landscape.record.space
         runs_as = config if space.can_run(config) else config | {"kv_cache_type": None}
+        runs_as = runs_as if space.can_run(runs_as) else space.baseline
         point = self.landscape.point(runs_as)
         outcome = Outcome(point.status, effective=space.resolved(runs_as), load_seconds=point.load)
+        if point.shares:
+            effective = outcome.effective | {"num_gpu": point.placed}
+            outcome = replace(outcome, effective=effective, memory=Memory(shares=point.shares))
         self.now += self._to_build.pop(config["quantization"], 0) + point.load * reload
         if self._variables != configs.server_variables(config):
             self._variables = configs.server_variables(config)

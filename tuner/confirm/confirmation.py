@@ -108,6 +108,7 @@ class Confirmation:
         changed = configs.changes(config, self._baseline).keys() - space.fixed.keys()
         # What may harm goes first. It frees flash attention, which a quantized cache needs.
         order = sorted(changed, key=lambda name: (not knob(name).changes_answers, name))
+        order.sort(key=lambda name: name == "sched_spread")  # likewise, a split needs this
         for number, name in enumerate(order):
             without = config | {name: self._baseline[name]}
             if not space.can_run(without) or self._study.evidence.refusal(without):
