@@ -78,6 +78,8 @@ class InformedPriors(Priors):
         if bits(str(config.get("kv_cache_type") or "f16")) < 16:
             prompt, answer = prompt + 0.03, answer + 0.02  # it saves memory, and takes converting
         threads = int(config.get("num_thread") or machine.cores)
+        if not machine.cores:  # a remote server's are unknown
+            return prompt, answer
         fewer = math.log(machine.cores / min(threads, machine.cores))
         # Threads spin while they wait for each other, so one without a processor stalls all.
         stalled = 1.5 * (threads > machine.threads)
