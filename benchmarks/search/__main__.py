@@ -34,14 +34,13 @@ def describe(names: list[str]) -> None:
     heading("Landscape", "Model", "Ollama", "Tokens", "Configurations", "Noise", "Best", "Gain")
     for found in map(race.read, names):
         record, best = found.record, found.best()
-        noise = math.sqrt(fmean(((prompt + token) / 2) ** 2 for prompt, token in found.noise))
         row(
             found.name,
             record.model,
             record.ollama_version,
             f"{record.job.prompt_tokens[0]} + {record.job.answer_tokens}",
             len(found.points),
-            f"{noise:.0%}",
+            f"{found.noise_size:.0%}",
             configs.describe(configs.changes(best, record.space.baseline)) or "the baseline",
             f"{found.seconds(record.space.baseline) / found.seconds(best):.2f}×",
         )
@@ -91,7 +90,7 @@ def claims(pool: Executor, names: list[str], runs: int) -> None:
         made = list(pool.map(verdicts.claim, noises, repeat(truth), range(runs), chunksize=10))
         faster = [claim for claim in made if claim.faster]
         covered = (
-            f"{fmean(c.covers for c in faster):.1%}" if faster and verdicts.TRUTHS[truth] else ""
+            f"{fmean(c.covers for c in faster):.1%}" if faster and verdicts.TRUTHS[truth][0] else ""
         )
         row(
             truth,

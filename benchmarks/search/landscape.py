@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean, geometric_mean, median
+from statistics import fmean, geometric_mean, median, stdev
 
 from benchmarks.search.pace import paces
 from tuner.core import config as configs
@@ -39,6 +39,14 @@ class Landscape:
     restart: float
     builds: dict[str, float]
     noise: list[tuple[float, float]]  # log factors on the prompt's time and a token's
+
+    @property
+    def noise_size(self) -> float:
+        """The standard deviation of a call's log time, the machine's wandering included."""
+        own = self.point(self.record.space.baseline).prompt / self.seconds(
+            self.record.space.baseline
+        )
+        return stdev(own * prompt + (1 - own) * token for prompt, token in self.noise)
 
     def point(self, config: Config) -> Point:
         return self.points[self.record.space.identity(config)]

@@ -18,7 +18,7 @@ from tuner.search import search
 
 NEAR = 0.03
 TRIALS = 50
-MOST_TRIALS = 120  # for a search that is not near the best after TRIALS
+MOST_TRIALS = 100  # for a search that is not near the best after TRIALS
 
 
 @dataclass

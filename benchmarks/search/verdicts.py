@@ -1,16 +1,17 @@
 """How often the verdict is right, where the true gain is known and the noise is real."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmarks.search.race import read
 from benchmarks.search.replay import Replay, Tuner
 from tuner.core.decision import Verdict
 
-TRIALS = 15
+TRIALS = 12
+# The gain from changing a knob, and the size to which the noise is scaled, if it is.
 TRUTHS = {
-    "no gain": {},
-    "10% from one knob": {"flash_attention": 1.1},
-    "10% from two knobs": {"flash_attention": 1.1**0.5, "num_batch": 1.1**0.5},
+    "no gain": ({}, None),
+    "10% gain": ({"flash_attention": 1.1}, None),
+    "10% gain, noise scaled to 6%": ({"flash_attention": 1.1}, 0.06),
 }
 
 
@@ -22,7 +23,11 @@ class Claim:
 
 
 def claim(name: str, truth: str, seed: int) -> Claim:
-    landscape = read(name).flattened(TRUTHS[truth])
+    gains, size = TRUTHS[truth]
+    landscape = read(name).flattened(gains)
+    if size:
+        scale = size / landscape.noise_size
+        landscape = replace(landscape, noise=[(a * scale, b * scale) for a, b in landscape.noise])
     tuner = Tuner(Replay(landscape, seed))
     tuner.search.run(TRIALS, seed=seed)
     tuner.decide(seed)

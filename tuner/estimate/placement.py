@@ -121,7 +121,9 @@ class _Placer:
         """By Ollama's reckoning, which is not always what the runner then takes."""
         cards, last = len(placement.shares), self.shape.layers
         return all(
-            share.weights + share.cache + self._reserved(cards, last in share.layers, placement.layers)
+            share.weights
+            + share.cache
+            + self._reserved(cards, last in share.layers, placement.layers)
             <= share.card.memory_bytes
             for share in placement.shares
         )
