@@ -80,10 +80,10 @@ def test_what_the_parent_gained_since_the_study_is_reported(tune, read, server, 
     invent(CHANGES, {"f16": recipe_of(read("Modelfile"))})
     server.create("growing", "FROM smol:f16\nPARAMETER num_thread 1")
     said = tune("apply", "--name", "grown").stderr
-    assert said.count("Warning") == 1 and "num_thread is 1, not unset" in said
+    assert said.count("Warning") == 1 and "num_thread is 1, and was timed at default" in said
 
 
 def test_bad_input_and_a_missing_server_are_explained(tune):
     invent(CHANGES)
     assert "is no model name" in tune("apply", "--name", "a b;c", status=2).stderr
-    assert "ollama serve" in tune("apply", "--name", "fast", status=1).stderr
+    assert "server is running" in tune("apply", "--name", "fast", status=1).stderr

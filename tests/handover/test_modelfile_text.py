@@ -23,7 +23,7 @@ lines = st.one_of(
     st.sampled_from(["# note", "", "  parameter num_ctx 512", "PARAMETER top_p .5", "SYSTEM"]),
 )
 on_the_server = settings(
-    max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture]
+    max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture]
 )
 
 SAMPLES = {

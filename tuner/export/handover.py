@@ -57,6 +57,21 @@ class Handover:
         }
 
     @property
+    def baseline(self) -> "Handover":
+        return Handover.of(self.study, self.study.trials[0].number)
+
+    @property
+    def parent(self) -> str | None:
+        """The user's stored model on which this one can be built."""
+        own = self.recipe.modelfile
+        return self.recipe.tag or (own.parent if own else None)
+
+    @property
+    def host(self) -> str | None:
+        """The running server on which the study was made. Of its models only a part is known."""
+        return self.study.record.identity.get("--host")
+
+    @property
     def is_winner(self) -> bool:
         return self.trial.number == decision_of(self.study).winner
 

@@ -168,6 +168,8 @@ class _Writer:
             )
 
     def _warn_if_replaced(self, tag: str, digest: str | None) -> None:
+        if self._handover.host:
+            return
         try:
             model = Store(Path(self._handover.study.record.store)).find(tag)
         except TunerError:

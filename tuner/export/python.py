@@ -14,9 +14,10 @@ def call(handover: Handover) -> str:
         name = handover.model_name
         lines.append(f"Install: create {name} with `tune apply` first. Undo: ollama rm {name}")
     lines += handover.server_needs
+    options = configs.request_options(handover.trial.config) | handover.parameters
     arguments = {
         "model": tag or handover.model_name,
-        "options": configs.request_options(handover.trial.config) | record.client_options,
+        "options": options | record.client_options,
         **({} if record.think is None else {"think": record.think}),
     }
     return (

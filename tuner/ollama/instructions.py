@@ -1,8 +1,10 @@
 """Between a model's text layers and the Modelfile instructions that make them."""
 
+import ast
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tuner.core.errors import BadInput, did_you_mean
@@ -42,6 +44,20 @@ def parameter_value(name: str, text: str) -> Any:
     if not re.fullmatch(pattern, text.strip(), re.IGNORECASE):
         raise ValueError(f"{name} takes {wanted}, not {text!r}.")
     return text.strip()[0] in "tT1" if kind is bool else kind(text)
+
+
+def shown_parameters(text: str) -> dict[str, Any]:
+    """From `/api/show`, which prints each value as Go source. Retired ones are left out."""
+    found: dict[str, Any] = {}
+    for name, value in re.findall(r"^(\w+) +(.*)$", text, re.MULTILINE):
+        with suppress(ValueError, SyntaxError):
+            if name == "stop":
+                found.setdefault(name, []).append(ast.literal_eval(value))  # the same escapes
+            elif PARAMETER_TYPES.get(name) is int:
+                found[name] = round(float(value))  # a million is 1e+06
+            else:
+                found[name] = parameter_value(name, value)
+    return found
 
 
 def without_comment(instruction: Instruction) -> tuple[str, str]:
