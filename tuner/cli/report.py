@@ -24,7 +24,7 @@ def command(study: str | None, storage: str, output: Path, force: bool) -> None:
       tune report -o report.html
     """
     from tuner.export.handover import Handover
-    from tuner.export.steps import for_a_reader
+    from tuner.export.steps import without_files
     from tuner.report.page import SIGNATURE, page
     from tuner.study.storage import Storage
 
@@ -35,6 +35,6 @@ def command(study: str | None, storage: str, output: Path, force: bool) -> None:
                 earlier = SIGNATURE.encode() in file.read(200)
         require_free(output, force or earlier, opened.path)
         found = opened.get(study)
-        write_bytes(output, page(found, for_a_reader(Handover.of(found))).encode())
+        write_bytes(output, page(found, without_files(Handover.of(found))).encode())
     kept = " It may show the answers that --keep-text stored." if found.texts else ""
     click.echo(f"Wrote {output}.{kept}", err=True)

@@ -21,9 +21,9 @@ _SERVICE_FORMAT = {"darwin": "launchd", "win32": "powershell"}.get(sys.platform,
 
 def after_tuning(handover: Handover, storage: Storage) -> Steps:
     """From the files that the study wrote."""
-    if not handover.study.out:
-        return []
     out = Path(handover.study.out)
+    if not handover.study.out or not (out / MODELFILE).is_file():
+        return without_files(handover, storage)
     out = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
     if not handover.changes_anything:
         return [(f"There is nothing to change. Your settings are written to {out}.", [])]
@@ -32,16 +32,16 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
     return [("To use it:", [create]), *server, *_modelfile_alone(handover, storage)]
 
 
-def for_a_reader(handover: Handover) -> Steps:
-    """With no path of the user's machine, as a report is passed on."""
+def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
+    """Without `storage` these hold no path of the user's, and can be passed on."""
     if not handover.changes_anything:
         return []
-    apply = _tune(handover, None, "apply", "--name", handover.model_name)
+    apply = _tune(handover, storage, "apply", "--name", handover.model_name)
     return [
         ("Create the tuned model in your Ollama:", [apply]),
-        *_server(handover, None),
-        *_modelfile_alone(handover, None),
-        ("Check the gain again, as after an upgrade:", [_tune(handover, None, "verify")]),
+        *_server(handover, storage),
+        *_modelfile_alone(handover, storage),
+        ("Check the gain again, as after an upgrade:", [_tune(handover, storage, "verify")]),
     ]
 
 

@@ -25,7 +25,7 @@ _COLOURS = {
     for number, name in enumerate(("ink", "soft", "line", "card", "blue", "green", "orange"), 1)
 }
 INK, SOFT, LINE, CARD, BLUE, GREEN, ORANGE = _COLOURS.values()
-_WIDTH_INCHES = 4.9  # a phone's width at a readable size; wide screens get two side by side
+_WIDTH_INCHES = 4.6  # a phone's width at a readable size; wide screens get two side by side
 _STYLE: dict[str, Any] = {
     **{"svg.fonttype": "none", "text.parse_math": False, "font.size": 11.5},
     **{"text.color": INK, "axes.labelcolor": SOFT, "xtick.color": SOFT, "ytick.color": SOFT},
@@ -98,6 +98,12 @@ class Charts:
     def drift(self) -> str:
         evidence = self._study.evidence
         points = [(t, d.mean_kl) for t in self._timed if (d := evidence.drift(t.config))]
+        if (
+            points
+            and evidence.reference == evidence.baseline
+            and not evidence.drift(evidence.baseline)
+        ):
+            points.insert(0, (self._study.trials[0], 0.0))
 
         def draw(axes: Axes) -> None:
             self._scatter(axes, points, "drift from the reference (mean KL divergence)")
@@ -152,8 +158,8 @@ class Charts:
                 x, trial.seconds, ls="", label=name, gid=f"trial-{trial.number}", **_MARKS[kind]
             )
             named.add(kind)
-        slowest = max(trial.seconds for trial, _ in points)
-        axes.set(xlabel=label, ylabel="seconds a call", ylim=(0, slowest * 1.12))
+        times = [trial.seconds for trial, _ in points]
+        axes.set(xlabel=label, ylabel="seconds a call", ylim=(min(times) * 0.85, max(times) * 1.08))
         axes.locator_params(nbins=5)
         axes.margins(x=0.08)
         axes.grid(axis="y")

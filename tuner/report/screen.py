@@ -7,11 +7,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tuner.core.decision import Verdict
+from tuner.core.decision import Speedup, Verdict
 from tuner.core.units import show_seconds
 from tuner.report import words
 from tuner.report.console import console
-from tuner.study.result import Result, Timed
+from tuner.study.result import Result, Timed, show_speedup
 from tuner.study.study import Study
 
 _STYLES = {
@@ -41,13 +41,33 @@ def result_screen(
     parts += ["", Text(" ".join(words.assurances(study, result)))]
     parts += [Text(caveat, "yellow") for caveat in record.caveats]
     if result.refused:
-        parts += ["", Text("Faster in the search, but refused", "bold"), *_refused(result)]
+        parts += ["", Text("Faster in the search, but refused", "bold")]
+        parts += [_indented(words.refusal(entry)) for entry in result.refused]
     if next_steps:
         parts += ["", *steps(next_steps)]
     footer = (
         f"Study {result.study}: {len(result.trials)} trials with Ollama {record.ollama_version}"
     )
     return [*parts, "", Text(f"{footer} on {record.machine.describe()}.", "dim")]
+
+
+def verification(
+    result: Result, before: Speedup | None, timed_on: str, lists: Sequence[tuple[str, list[str]]]
+) -> list[RenderableType]:
+    """`before` is the study's gain, if it had one."""
+    gain = show_speedup(result.speedup)
+    title = {
+        Verdict.FASTER: f"The gain holds: {gain}, over {result.rounds} paired rounds.",
+        Verdict.NO_GAIN: "The gain is gone." if before else "There is nothing to verify.",
+        Verdict.UNCONFIRMED: f"Unconfirmed: the gain is now {gain}.",
+    }[result.verdict]
+    earlier = f"The study measured {show_speedup(before)}." if before else ""
+    sentences = " ".join(filter(None, [result.note, earlier, f"Timed on {timed_on}."]))
+    parts: list[RenderableType] = ["", Text(title, _STYLES[result.verdict]), Text(sentences)]
+    parts += ["", _times(result)]
+    for heading, items in lists:
+        parts += ["", Text(heading, "bold"), *map(_indented, items)]
+    return parts
 
 
 def steps(listed: Sequence[tuple[str, list[str]]]) -> Iterator[RenderableType]:
@@ -110,6 +130,5 @@ def _changes(study: Study, result: Result) -> Table:
     return changes
 
 
-def _refused(result: Result) -> Iterator[RenderableType]:
-    for entry in result.refused:
-        yield Padding(Text(words.refusal(entry)), (0, 0, 0, 2), expand=False)
+def _indented(text: str) -> Padding:
+    return Padding(Text(text), (0, 0, 0, 2), expand=False)

@@ -109,8 +109,9 @@ def decision_of(study: Study) -> Decision:
     return Decision(Verdict.UNCONFIRMED, admitted[0].number, Speedup(ratio), note)
 
 
-def result_of(study: Study) -> Result:
-    decision, job = decision_of(study), study.record.job
+def result_of(study: Study, decision: Decision | None = None) -> Result:
+    """Under the study's own decision, unless a newer one is given."""
+    decision, job = decision or decision_of(study), study.record.job
     baseline, winner = study.trials[0], study.trial(decision.winner)
     before = [pair[0] for pair in decision.rounds]
     after = before if winner is baseline else [pair[1] for pair in decision.rounds]
@@ -160,7 +161,10 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
 
 
 def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]:
-    gains = {name: max(math.log(w.ratio), 0) for name, w in decision.worth.items() if w}
+    changed, worth = configs.changes(winner.config, baseline.config), decision.worth
+    if len(changed) == 1 and decision.rounds:  # the paired rounds timed just this, and longer
+        worth = dict.fromkeys(changed, decision.speedup)
+    gains = {name: max(math.log(w.ratio), 0) for name, w in worth.items() if w}
     total = sum(gains.values())
     changes = [
         Change(
@@ -168,9 +172,9 @@ def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]
             baseline.config[name],
             value,
             gains[name] / total if name in gains and total else None,
-            decision.worth.get(name),
+            worth.get(name),
         )
-        for name, value in configs.changes(winner.config, baseline.config).items()
+        for name, value in changed.items()
     ]
     return sorted(changes, key=lambda change: -(change.share or 0))
 

@@ -1,0 +1,68 @@
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tuner.cli.shared import json_option, print_json, storage_option, study_argument
+
+if TYPE_CHECKING:
+    from tuner.jobs.inspection import Inspection
+
+
+@click.command("verify")
+@study_argument
+@storage_option
+@click.option("--prompt", metavar="TEXT", help="As in the study, which stores only its hash.")
+@click.option(
+    "--prompt-file",
+    "prompt_files",
+    metavar="F",
+    multiple=True,
+    help="Default: the study's files, read again.",
+)
+@click.option("--host", metavar="URL", help="Check that this server runs the winner's settings.")
+@click.option("--name", metavar="MODEL", help="The winner on that server. Default: look for it.")
+@click.option("--model", metavar="M", help="The untuned model, if it has moved.")
+@click.option("--ollama", metavar="PATH", help="The program for the private server.")
+@click.option("--serve-command", metavar="COMMAND", help="What starts the private server.")
+@json_option
+def command(
+    study: str | None, storage: str, name: str | None, as_json: bool, **options: Any
+) -> None:
+    """Time the winner against your old settings again, now.
+
+    Says what has changed since the study. Exits 1 unless the gain holds, and with --host also
+    unless the server runs the winner.
+
+    \b
+    Example:
+      tune verify --host localhost:11434
+    """
+    from tuner.jobs.verify import verify
+    from tuner.report import screen
+    from tuner.report.console import ConsoleProgress
+    from tuner.study.storage import Storage
+
+    with Storage(storage).opened() as opened, ConsoleProgress() as progress:
+        found = verify(opened.get(study), options.pop("host"), name, progress, **options)
+    if as_json:
+        print_json(found.as_json())
+    else:
+        lists = [("Changed since the study:", found.changed or ["Nothing."])]
+        lists += _about_the_server(found.server) if found.server else []
+        before = found.before if found.had_gain else None
+        screen.show(screen.verification(found.result, before, found.timed_on, lists))
+    sys.exit(0 if found.holds else 1)
+
+
+def _about_the_server(server: "Inspection") -> Iterator[tuple[str, list[str]]]:
+    if server.faults:
+        yield f"{server.host} doesn't run the winner:", server.faults
+    elif server.as_options:
+        how = "No model there has the tuned parameters: send them with each call, or `tune apply`."
+        yield f"{server.host} can run the winner as {server.model}.", [how]
+    else:
+        yield f"{server.host} has the winner as {server.model}.", []
+    if server.unverified:
+        yield "It doesn't show:", server.unverified

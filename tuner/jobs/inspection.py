@@ -1,0 +1,109 @@
+"""Whether a running server has the winner's model, and runs it with the winner's settings."""
+
+from dataclasses import dataclass, field
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.deadline import Deadline
+from tuner.core.errors import BadInput
+from tuner.core.knobs import Place, knob
+from tuner.core.outcome import TrialFailed
+from tuner.core.progress import Progress
+from tuner.export.handover import Handover
+from tuner.export.library import Library
+from tuner.jobs.apply import users_library
+from tuner.jobs.hosting import running_ollama
+from tuner.jobs.setup import Setup
+from tuner.measure.rig import Rig
+from tuner.workload.workload import Workload
+
+
+@dataclass
+class Inspection:
+    host: str
+    model: str | None = None  # that stands for the winner there
+    baseline_model: str | None = None
+    as_options: bool = False  # no model has the tuned parameters, so each call sends them
+    faults: list[str] = field(default_factory=list)
+    unverified: list[str] = field(default_factory=list)
+
+
+def inspect(
+    handover: Handover,
+    host: str,
+    name: str | None,
+    baseline_model: str | None,
+    workload: Workload,
+    progress: Progress,
+) -> Inspection:
+    with users_library(host, progress) as library:
+        found = Inspection(str(library.address))
+        found.baseline_model = library.find(baseline_model) if baseline_model else None
+        _find_model(found, library, handover, name)
+    if found.model:
+        with running_ollama(host, found.model, workload, progress, Deadline()) as setup:
+            _check_variables(found, setup, handover)
+            _check_load(found, setup.rig, handover)
+    return found
+
+
+def as_served(rig: Rig, config: Config, *, send_options: bool) -> Config:
+    """A running server keeps its own settings, and a model its weights."""
+    own = rig.own_config(list(config))
+    return own | configs.at(Place.REQUEST, config) if send_options else own
+
+
+def _find_model(found: Inspection, library: Library, handover: Handover, name: str | None) -> None:
+    shown = library.read(name) if name else library.holder_of(handover)
+    if name and not shown:
+        raise BadInput(f"{library.address} has no model {name}. `tune apply` creates it.")
+    shown = shown or library.read(handover.model_name)
+    if not shown and (plain := library.read(handover.recipe.tag)) and plain.has_files_of(handover):
+        found.model, found.as_options = plain.name, True
+    elif not shown:
+        found.faults.append("it has no model that is the winner; `tune apply` creates one")
+    else:
+        found.model = shown.name
+        found.faults += [f"in {shown.name}, {words}" for words in shown.differences(handover)]
+        if not shown.has_files_of(handover):
+            wanted = str(handover.trial.config["quantization"])
+            if shown.quantization.lower() == wanted.lower():
+                found.unverified.append(f"that its {wanted} weights, another file, are the same")
+            else:
+                found.faults.append(f"{shown.name} has {shown.quantization} weights, not {wanted}")
+
+
+def _check_variables(found: Inspection, setup: Setup, handover: Handover) -> None:
+    if not (service := setup.installation.service):
+        return
+    config = handover.trial.config
+    knobs = {knob(name).variable: name for name in configs.at(Place.SERVER, config)}
+    for variable in sorted(handover.variables | setup.rig.settings):
+        has, wanted = service.variables.get(variable), handover.variables.get(variable)
+        name = knobs.get(variable)
+        # `true` and `1` are one setting.
+        alike = name and configs.from_user(name, {}, service.variables) == config[name]
+        if has != wanted and not alike:
+            found.faults.append(
+                f"{variable} is {has or 'not set'} in {service.what}, and was timed "
+                + (f"at {wanted}" if wanted else "unset")
+            )
+
+
+def _check_load(found: Inspection, rig: Rig, handover: Handover) -> None:
+    trial = handover.trial
+    try:
+        with rig.running(as_served(rig, trial.config, send_options=found.as_options)) as loaded:
+            ran = loaded.effective
+    except TrialFailed as failure:
+        found.faults.append(f"{found.model} fails there: {failure}")
+        return
+    tuned = configs.changes(trial.config, handover.study.record.own).keys() - {"quantization"}
+    # A context from the server's own default can cut the prompt, so it counts tuned or not.
+    for name in sorted(tuned | {"num_ctx"}):
+        timed = trial.outcome.effective.get(name, trial.config[name])
+        if name not in ran:
+            found.unverified.append(f"that {name} took effect")
+        elif ran[name] != timed and timed is not None:
+            now, then = configs.show_value(ran[name]), configs.show_value(timed)
+            found.faults.append(f"{found.model} runs with {name} {now}, and was timed with {then}")

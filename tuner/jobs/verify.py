@@ -1,0 +1,232 @@
+"""Timing a study's winner against its baseline again, now. Nothing is stored."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tuner.confirm import statistics
+from tuner.confirm.rounds import RivalFailed, Rounds, gain
+from tuner.core.config import Config
+from tuner.core.deadline import Deadline
+from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.outcome import Outcome, Sample
+from tuner.core.progress import Progress
+from tuner.export.handover import Handover
+from tuner.jobs.hosting import ollama_for, running_ollama
+from tuner.jobs.inspection import Inspection, as_served, inspect
+from tuner.jobs.options import Options
+from tuner.jobs.recall import recall_workload
+from tuner.jobs.setup import Setup
+from tuner.measure.bench import Bench
+from tuner.measure.host_rig import HostRig
+from tuner.measure.rig import Rig
+from tuner.measure.survey import baseline_failed, survey
+from tuner.ollama.installation import DEVICE_VARIABLES
+from tuner.ollama.served import choose_served
+from tuner.ollama.sources import STARTER
+from tuner.ollama.variants import ServedVariants
+from tuner.study.result import Result, decision_of, result_of, show_speedup
+from tuner.study.study import Study
+from tuner.workload.workload import Workload
+
+PATIENT_ROUNDS = 14  # played before giving up on a gain that may still be there
+
+
+@dataclass(frozen=True)
+class Verification:
+    result: Result
+    had_gain: bool
+    before: Speedup  # in the study
+    now: Speedup | None  # of the study's winner, whatever the verdict
+    timed_on: str
+    changed: list[str]
+    server: Inspection | None
+
+    @property
+    def holds(self) -> bool:
+        gain_holds = self.result.verdict is Verdict.FASTER or not self.had_gain
+        return gain_holds and not (self.server and self.server.faults)
+
+    def as_json(self) -> dict[str, Any]:
+        return {k: v for k, v in asdict(self).items() if k != "result"} | self.result.as_json()
+
+
+@dataclass(frozen=True)
+class _Rivals:
+    setup: Setup  # whose rig has the baseline
+    baseline: Config
+    winner_rig: Rig
+    winner: Config
+    where: str
+
+
+def verify(
+    study: Study, host: str | None, name: str | None, progress: Progress, **given: Any
+) -> Verification:
+    """`given` are the options of a run that name the prompts, the model and the private server."""
+    handover, record, options = Handover.of(study), study.record, Options(**given)
+    workload = recall_workload(study, options.prompt, options.prompt_files)
+    if host is None and not options.ollama and not options.serve_command:
+        host = handover.host
+    if name and host is None:
+        raise BadInput("--name is a model on your server. Give that server with --host.")
+    source = str(options.model or record.source or STARTER)
+    server = None if host is None else inspect(handover, host, name, source, workload, progress)
+    # The baseline needs the old server settings, which a running server can't be given.
+    if host and server and server.model and server.baseline_model and not handover.new_variables:
+        arena = _on_host(handover, host, server, workload, progress)
+    elif host and handover.host:
+        raise TunerError(
+            f"{host} no longer has {source} and the winner. Name the first with --model, and "
+            "create the second with `tune apply`."
+        )
+    else:
+        arena = _in_private(handover, replace(options, model=source), workload, progress)
+    with arena as rivals:
+        changed = list(_changes(handover, rivals.setup))
+        decision, now = _time(handover, rivals, progress)
+    had_gain, before = handover.trial != study.trials[0], decision_of(study).speedup
+    result = result_of(study, decision)
+    return Verification(result, had_gain, before, now, rivals.where, changed, server)
+
+
+@contextmanager
+def _in_private(
+    handover: Handover, options: Options, workload: Workload, progress: Progress
+) -> Iterator[_Rivals]:
+    record, baseline = handover.study.record, handover.study.space.baseline
+    # After an upgrade the study's program may still be there, and is not the one that counts.
+    no_other = "--serve-command" in record.identity or not shutil.which("ollama")
+    if (
+        no_other
+        and not (options.ollama or options.serve_command)
+        and Path(record.program).is_file()
+    ):
+        options = replace(options, ollama=record.program)
+    with ollama_for(options, workload, progress, Deadline()) as setup:
+        rig, weights = setup.rig, str(handover.trial.config["quantization"])
+        if rig.variants.own != baseline["quantization"]:
+            raise TunerError(
+                f"{rig.variants.model.label} is now {rig.variants.own}, and the study tuned it as "
+                f"{baseline['quantization']}. Name that one with --model, or tune again."
+            )
+        try:
+            rig.variants.admit(weights)
+        except BadInput as error:
+            raise TunerError(
+                f"The winner's {weights} weights are gone. Run the study's command again."
+            ) from error
+        # The user's server may have the winner's settings by now, which the baseline must not get.
+        allotted = {n: text for n, text in rig.settings.items() if _is_allotted(n)}
+        rig.settings = record.settings | allotted
+        where = f"a private Ollama {rig.server.version}"
+        yield _Rivals(setup, dict(baseline), rig, handover.trial.config, where)
+
+
+def _is_allotted(variable: str) -> bool:
+    """By a scheduler, which gives other cards to each job."""
+    return variable in DEVICE_VARIABLES and variable in os.environ
+
+
+@contextmanager
+def _on_host(
+    handover: Handover, host: str, found: Inspection, workload: Workload, progress: Progress
+) -> Iterator[_Rivals]:
+    with running_ollama(host, found.baseline_model, workload, progress, Deadline()) as setup:
+        rig = setup.rig
+        assert isinstance(rig, HostRig)
+        client = rig.server.client
+        variants = ServedVariants(choose_served(client, found.model, progress), client, progress)
+        other = HostRig(rig.server, rig.settings, variants, workload, setup.machine.threads)
+        yield _Rivals(
+            setup,
+            as_served(rig, handover.study.space.baseline, send_options=True),
+            other,
+            as_served(other, handover.trial.config, send_options=found.as_options),
+            found.host,
+        )
+
+
+def _changes(handover: Handover, setup: Setup) -> Iterator[str]:
+    record, machine, model = handover.study.record, setup.machine, setup.rig.variants.model
+    pairs = {
+        "Ollama": (record.ollama_version, setup.rig.server.version),
+        "The driver": (record.machine.driver or "none", machine.driver or "none"),
+        "The machine": tuple(replace(m, driver=None).describe() for m in (record.machine, machine)),
+    }
+    # Settings that are the winner's are no news.
+    settings = setup.installation.settings
+    if settings != handover.variables:
+        for name in sorted(record.settings | settings):
+            pairs[name] = record.settings.get(name, "not set"), settings.get(name, "not set")
+    yield from (f"{what} was {a}, and is {b}." for what, (a, b) in pairs.items() if a != b)
+    recipe = handover.baseline.recipe
+    # A running server's digests are of other things than the tuner's own.
+    comparable = bool(handover.host) == isinstance(setup.rig, HostRig)
+    if model.weights.digest != recipe.files[0].digest:
+        yield f"The model {model.label} has other weights."
+    elif model.digest != recipe.digest if comparable else model.parameters != recipe.parameters:
+        yield f"The model {model.label} has another template, system text or parameters."
+
+
+def _time(
+    handover: Handover, rivals: _Rivals, progress: Progress
+) -> tuple[Decision, Speedup | None]:
+    study, rig, gpus = handover.study, rivals.setup.rig, rivals.setup.machine.gpus
+    # Afresh, since a new release may count the prompt otherwise, and takes another time for it.
+    found = survey(rig, rivals.baseline, 0, progress)
+    job = replace(found.job, context_floor=found.job.context_needed)
+    before, after = (Bench(r, job, found.baseline, gpus) for r in (rig, rivals.winner_rig))
+
+    def measure(config: Config, **limits: Any) -> Outcome:
+        return (before if config is found.baseline else after)(config, **limits)
+
+    rounds, own = Rounds(measure, seed=0), study.trials[0].number
+    note = "The study found no gain, so there is none to lose."
+    try:
+        if handover.trial.number != own:
+            try:
+                return _compare(handover, rounds, [found.baseline, rivals.winner], progress)
+            except RivalFailed as failure:
+                if failure.config is found.baseline:
+                    raise
+                note = f"The winner fails now ({failure.status}): {failure}."
+        (sample,) = rounds.play([found.baseline], whole_answer=True)
+    except RivalFailed as failure:
+        raise baseline_failed(failure.status, str(failure)) from failure
+    return Decision(Verdict.NO_GAIN, own, Speedup(1, 1, 1), note, [(sample, sample)]), None
+
+
+def _compare(
+    handover: Handover, rounds: Rounds, pair: list[Config], progress: Progress
+) -> tuple[Decision, Speedup]:
+    played: list[tuple[Sample, Sample]] = []
+    claimed = decision_of(handover.study).speedup.ratio
+    for look in statistics.LOOKS:
+        while len(played) < look:
+            progress.stage("Timing the winner against your settings", len(played), look)
+            before, after = rounds.play(pair, whole_answer=True)
+            played.append((before, after))
+        gains = [gain(*samples) for samples in played]
+        now = statistics.speedup_at_last_look(gains)
+        faster = statistics.is_faster(now)
+        ruled_out = not faster and (now.high or 0) < claimed
+        if (statistics.is_clear(gains) and (faster or ruled_out)) or look >= PATIENT_ROUNDS:
+            break
+    decision = Decision(Verdict.UNCONFIRMED, handover.trial.number, now, "", played)
+    if 2 * sum(before.noisy or after.noisy for before, after in played) > len(played):
+        note = "Other programs kept the machine busy. Run this again when it is quiet."
+    elif faster:
+        return replace(decision, verdict=Verdict.FASTER), now
+    elif ruled_out:
+        note = f"The winner is now {show_speedup(now)} as fast. Tune again."
+        own = handover.study.trials[0].number
+        return Decision(Verdict.NO_GAIN, own, Speedup(1, 1, 1), note, played), now
+    else:
+        note = "The timings vary too much to tell. Run this again when the machine is quieter."
+    return replace(decision, note=note), now
