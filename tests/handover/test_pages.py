@@ -1,0 +1,205 @@
+"""The report and the dashboard, in real Chromium."""
+
+import re
+import shutil
+import subprocess
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.handover.invented import AWKWARD, MACHINE, TAGGED, invent, outcome, sample
+from tests.support import real
+from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.outcome import GpuUse, Outcome, Status
+from tuner.hardware.gpu import Gpu
+from tuner.report.dashboard import write_note
+from tuner.study.records import Texts
+from tuner.study.result import result_of
+from tuner.study.storage import Storage
+
+CHANGES = {"num_batch": 64, "flash_attention": False}
+OTHERS = [
+    ({"num_batch": 32}, Outcome(Status.OUT_OF_MEMORY, "can't load /home/me/secret/a.gguf")),
+    ({"num_batch": 128}, outcome(12)),
+    ({"num_batch": 256}, outcome(1.9)),
+]
+MARKUP = f"</pre></title></svg><img src=x onerror=console.error(1)>{{{{7*7}}}} $x^$ {AWKWARD}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "these tests need Chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. A console error, or a request to another place, fails the test."""
+    faults, pages = [], []
+
+    def opened(url, **settings):
+        def only_here(route):
+            if route.request.url.startswith(
+                url if url.startswith("file") else url.split("/dash")[0]
+            ):
+                return route.continue_()
+            faults.append(route.request.url)
+            return route.abort()
+
+        pages.append(page := browser.new_page(**settings))
+        page.route("**/*", only_here)
+        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.goto(url)
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert faults == []
+
+
+@pytest.fixture
+def report(tune, visit):
+    def opened(*arguments, **settings):
+        tune("report", *arguments, "-o", "page.html")
+        return visit(Path("page.html").absolute().as_uri(), **settings)
+
+    return opened
+
+
+@contextmanager
+def stored():
+    with Storage("studies.db").opened(writing=True) as storage:
+        yield storage.get(None)
+
+
+def test_the_verdict_and_the_commands_come_first(report):
+    invent(CHANGES, others=OTHERS)
+    first, second, *rest = report().locator("section").all_inner_texts()
+    assert "1.50× as fast" in first and "1.40–1.60×" in first
+    assert "tune apply invented --name smol-f16-tuned" in second
+    assert "OLLAMA_FLASH_ATTENTION=0 ollama serve" in second
+    assert "50%\n1.20× (1.10–1.30)" in rest[1]
+    assert "out-of-memory\ncan't load …/a.gguf" in rest[-1]
+
+
+def test_the_trials_sort_by_value(report):
+    invent(CHANGES, others=OTHERS)
+    page = report()
+    for order in ("4 1 0 3 2", "3 0 1 4 2"):
+        page.get_by_role("button", name="Time").click()
+        assert page.locator("#trials td:first-child").all_inner_texts() == order.split()
+
+
+def test_it_fits_a_phone_in_light_and_dark(report):
+    invent(CHANGES, others=OTHERS, name="a" * 150)
+    inks = []
+    for scheme in ("light", "dark"):
+        page = report(viewport={"width": 360, "height": 700}, color_scheme=scheme)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        heights = page.eval_on_selector_all(
+            "svg text", "all => all.map(text => text.getBoundingClientRect().height)"
+        )
+        assert min(heights) >= 10
+        inks.append(page.locator("svg text").first.evaluate("text => getComputedStyle(text).fill"))
+    assert inks[0] != inks[1]
+
+
+def test_users_text_stays_text_and_answers_need_keep_text(report):
+    invent(
+        {"env.ODD": MARKUP},
+        name=MARKUP,
+        model=MARKUP,
+        others=[({}, Outcome(Status.CRASHED, MARKUP))],
+    )
+    assert report().locator("#answers").count() == 0
+    with stored() as study:
+        study.texts = Texts(["the secret prompt"], {0: ["Plain."], 1: [MARKUP]})
+    page = report()
+    assert page.locator("#answers pre").all_inner_texts() == ["Plain.", MARKUP]
+    assert page.locator("img").count() == 0 and "secret" not in page.content()
+
+
+def test_it_names_no_folder_of_the_users(tune):
+    place = "/home/me/secret/Modelfile"
+    recipes = {"f16": replace(TAGGED, tag=None)}
+    invent(CHANGES, recipes, others=OTHERS, model=place, source=place, store="/home/me/secret")
+    tune("report")
+    assert "secret" not in Path("report.html").read_text()
+
+
+def test_gpu_use_is_shown_before_and_after(report):
+    cards = [Gpu("a", "Card A", 80 * 10**9), Gpu("b", "Card B", None)]
+    invent(CHANGES, machine=replace(MACHINE, gpus=cards))
+    before = sample(3, gpus=[GpuUse("a", 40 * 10**9, 0.25), GpuUse("b", None, None)])
+    after = sample(2, gpus=[GpuUse("a", 70 * 10**9, 0.9)])
+    with stored() as study:
+        study.decision = replace(study.decision, rounds=[(before, after)])
+    assert [
+        " ".join(row.split()) for row in report().locator("#gpus tbody tr").all_inner_texts()
+    ] == [
+        "0: Card A before 25% 40.0 GB of 80.0 GB",
+        "0: Card A after 90% 70.0 GB of 80.0 GB",
+        "1: Card B before not read not read",
+        "1: Card B after not read not read",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("decision", "title"),
+    [(None, "Unconfirmed"), (Decision(Verdict.NO_GAIN, 0, Speedup(1, 1, 1)), "No gain")],
+)
+def test_no_gain_is_claimed_that_was_not_confirmed(report, decision, title):
+    invent(CHANGES)
+    with stored() as study:
+        study.decision = decision
+    assert report().locator("h1").inner_text() == title
+
+
+def test_only_an_earlier_report_is_replaced_without_force(tune):
+    invent(CHANGES)
+    Path("report.html").write_text("mine")
+    assert "--force" in tune("report", status=2).stderr
+    tune("report", "--force")
+    tune("report")
+    assert "1.50× as fast" in Path("report.html").read_text()
+
+
+@contextmanager
+def dashboard(*arguments):
+    command = real.command("dashboard", "--port", 0, *arguments)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def test_the_dashboard_names_the_objective_the_winner_and_each_reason(tune, visit):
+    invent(CHANGES, others=OTHERS, model=f"```\n{MARKUP}")
+    modelfile = tune("export").stdout
+    with stored() as study:
+        write_note(study, result_of(study), modelfile)
+    with dashboard() as url:
+        page = visit(url)
+        page.set_default_timeout(30_000)
+        page.get_by_text("invented").click()
+        page.get_by_text("seconds per call").first.wait_for()
+        assert "tuner:" not in page.inner_text("body")
+        page.get_by_role("link", name="Trials (List)").click()
+        page.get_by_text("Trial 2", exact=True).click()
+        page.get_by_text("can't load").first.wait_for()
+        assert "tuner:" not in page.inner_text("body")
+        page.get_by_role("link", name="Note", exact=True).click()
+        expect(
+            page.get_by_role("heading", name=re.compile("Confirmed winner: trial 1,"))
+        ).to_be_visible()
+        assert page.locator("pre").last.inner_text().strip() == modelfile.strip()
+        page.close()
