@@ -4,8 +4,21 @@ import sys
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
-from tuner.cli import apply, clean, dashboard, diagnose, export, listing, plan, report, run, show
+from tuner.cli import (
+    apply,
+    clean,
+    dashboard,
+    diagnose,
+    export,
+    listing,
+    plan,
+    report,
+    run,
+    show,
+    verify,
+)
 from tuner.core.errors import TunerError
 from tuner.core.signals import treat_all_as_ctrl_c
 
@@ -19,6 +32,11 @@ class _Commands(click.Group):
         if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):
             args = ["run", *args]
         return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if incomplete.startswith("-"):
+            return run.command.shell_complete(click.Context(run.command), incomplete)
+        return super().shell_complete(ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -45,5 +63,17 @@ def main() -> None:
     treat_all_as_ctrl_c()
 
 
-for _module in (run, diagnose, plan, listing, show, export, apply, report, dashboard, clean):
+for _module in (
+    run,
+    diagnose,
+    plan,
+    listing,
+    show,
+    export,
+    apply,
+    verify,
+    report,
+    dashboard,
+    clean,
+):
     main.add_command(_module.command)
