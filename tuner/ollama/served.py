@@ -11,7 +11,7 @@ from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.ollama.gguf import Header
-from tuner.ollama.instructions import parameter_value
+from tuner.ollama.instructions import shown_parameters
 from tuner.ollama.model import Layer, Model, Name
 from tuner.ollama.remote import RemoteClient, entry_for
 
@@ -59,7 +59,7 @@ def read_served(client: RemoteClient, entry: Mapping[str, Any]) -> ServedModel:
         layers,
         name,
         shown=Header(metadata, shapes, ""),
-        options=_parameters(shown.get("parameters", "")),
+        options=shown_parameters(shown.get("parameters", "")),
         manifest_digest=entry["digest"],
     )
 
@@ -94,16 +94,3 @@ def _candidates(
         with suppress(BadInput):
             if (model := read_served(client, entry)).header.generates_text:
                 yield model, "which is loaded" if model.label in loaded else "the newest model"
-
-
-def _parameters(text: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in re.findall(r"^(\w+) +(.*)$", text, re.MULTILINE):
-        if name == "stop":
-            found.setdefault(name, []).append(value[1:-1])
-        else:
-            if re.fullmatch(r"[\d.]+e\+\d+", value):  # Go prints a million and more like this
-                value = str(round(float(value)))
-            with suppress(ValueError):  # a retired parameter
-                found[name] = parameter_value(name, value)
-    return found
