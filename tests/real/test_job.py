@@ -94,7 +94,7 @@ def test_the_dashboard_serves_the_study_with_its_verdict(study):
         finally:
             dashboard.kill()
     assert shown["best_trials"][0]["state"] == "Complete"
-    assert "faster" in shown["note"]["body"].lower()
+    assert "Confirmed winner: trial 1" in shown["note"]["body"]
 
 
 def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, models, tmp_path):
