@@ -106,3 +106,37 @@ def test_gpu_check_prints_estimated_beside_measured(program, gpus):
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert "RTX 3070" in printed
     assert printed.count("answer tokens/s") == printed.count("NVML") >= 4
+
+
+def test_the_command_ends_a_spill_and_exports_what_it_timed(program, gpus, tmp_path, monkeypatch):
+    Path("space.yaml").write_text("num_gpu: auto\nkv_cache_type: [null, q8_0]\nnum_batch: [256]")
+    standin.stock(tmp_path / "store", "qwen2.5:14b", "q4_K_M")
+    with users_server(program, tmp_path, monkeypatch) as users:
+        users.ask({"model": MODEL})
+        arguments = ["--ollama", program, "--model", "qwen2.5:14b", "--prompt", real.PROMPT]
+        arguments += [
+            "--answer-tokens",
+            100,
+            "--space",
+            "space.yaml",
+            "--trials",
+            4,
+            "--out",
+            "out",
+        ]
+        assert "--unload" in real.cli(*arguments, status=1).stderr
+        winner = real.cli_json(*arguments, "--unload")["winner"]
+    lines = Path("out/Modelfile").read_text().splitlines()
+    assert {f"PARAMETER num_gpu {winner['config']['num_gpu']}", "PARAMETER num_ctx 4096"} <= {
+        *lines
+    }
+    assert "of 49 layers are on the GPU" in " ".join(real.cli("show").stdout.split())
+
+
+def test_the_405b_example_finds_the_spill_and_the_split():
+    command = [sys.executable, "-m", "examples.405b"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    text = " ".join(printed.split())
+    assert text.count("Faster: llama3.1:405b") == text.count("It survived a call") == 2
+    for words in ("(before: 71)", "LLAMA_ARG_SPLIT_MODE=tensor", "nominal memory bandwidth"):
+        assert words in text
