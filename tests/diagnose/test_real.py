@@ -49,6 +49,7 @@ def test_a_healthy_server_is_told_so_and_a_cut_prompt_is_found(serving, store, t
         result, faults = diagnose(*CALL)
         assert result["healthy"], faults
         assert all(result["seconds"][part] > 0 for part in ("load", "prompt", "answer"))
+        assert result["estimated_limit_seconds"]["answer"] > 0
         assert result["tokens"]["prompt_read"] > 100
         assert result["command"].startswith("tune --model smol:f16 --prompt")
         assert not any("log" in gap for gap in result["unseen"])

@@ -37,8 +37,9 @@ class _Handler(BaseHTTPRequestHandler):
         allowed = self.headers.get("authorization") == f"Bearer {TOKEN}"
         failure = gateway.fail(self.path, body) if allowed else 401
         if isinstance(failure, int):
-            self._start(failure, "text/html")
-            self._send(f"<p>You sent {self.headers}</p>".encode(), b"")
+            with suppress(OSError):  # the status is all that the client waits for
+                self._start(failure, "text/html")
+                self._send(f"<p>You sent {self.headers}</p>".encode(), b"")
         elif not gateway.upstream:
             self._start(200, "application/json")
             self._send(b'{"version": "0.24.0"}', *([] if failure else [b""]))

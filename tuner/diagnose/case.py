@@ -29,9 +29,8 @@ class Card:
 class Limit:
     """The least that the call's parts could take on this hardware: an estimate."""
 
-    prompt: float
+    prompt: float  # 0 where none is known
     answer: float  # thinking included
-    on_cpu: bool = False  # from this machine's bandwidth and arithmetic, measured in a moment
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class Diagnosis:
                 "thinking": call.thinking_tokens,
             },
             "estimated_limit_seconds": case.limit
-            and {p: _rounded(getattr(case.limit, p)) for p in ("prompt", "answer")},
+            and {p: _rounded(getattr(case.limit, p) or None) for p in ("prompt", "answer")},
             "findings": [asdict(f) | {"seconds": _rounded(f.seconds)} for f in self.findings],
             "worth_trying": self.worth_trying,
             "unseen": self.unseen,

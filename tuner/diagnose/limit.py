@@ -17,7 +17,7 @@ from tuner.estimate.speed import speed
 from tuner.ollama.gguf import Header
 
 _SWEPT_BYTES = 512 * 2**20  # more than a processor's cache holds
-_MATRIX_SIDE, _REPEATS = 1024, 4
+_REPEATS = 4
 
 
 def limit_of(case: Case, header: Header) -> Limit | None:
@@ -36,7 +36,7 @@ def limit_of(case: Case, header: Header) -> Limit | None:
     if not case.affinity or case.gpu_share != 0:
         return None
     threads = max(int(min(case.affinity, case.quota or case.affinity)), 1)
-    return _on_this_cpu(shape, sizes, threads, call.tokens_read, call.answer_tokens)
+    return _on_this_cpu(shape, sizes, threads, call.answer_tokens)
 
 
 def _on_gpus(
@@ -47,18 +47,11 @@ def _on_gpus(
     return Limit(found.prompt_seconds, found.token_seconds * max(answer - 1, 0)) if found else None
 
 
-def _on_this_cpu(shape: Shape, sizes: Weights, threads: int, prompt: int, answer: int) -> Limit:
-    """Each token of an answer reads the weights once; each of a prompt multiplies by them."""
+def _on_this_cpu(shape: Shape, sizes: Weights, threads: int, answer: int) -> Limit:
+    """Each token reads the weights once. A prompt gets no limit: Ollama outruns numpy there."""
     used = shape.experts_used / shape.experts if shape.experts else 0
     read = sum(sizes.layers) - sum(sizes.experts) * (1 - used) + sizes.output
-    counts = (weights.layer_parameters(shape, layer) for layer in range(shape.layers))
-    operations = 2 * prompt * sum(dense + routed * used for dense, routed in counts)
-    share = min(threads / (psutil.cpu_count(logical=False) or threads), 1)
-    return Limit(
-        operations / (_operations_a_second() * share),
-        read * max(answer - 1, 0) / _bytes_a_second(threads),
-        on_cpu=True,
-    )
+    return Limit(0, read * max(answer - 1, 0) / _bytes_a_second(threads))
 
 
 def _bytes_a_second(threads: int) -> float:
@@ -71,12 +64,3 @@ def _bytes_a_second(threads: int) -> float:
             list(pool.map(np.max, parts))
             times.append(time.perf_counter() - started)
     return size / min(times)
-
-
-def _operations_a_second() -> float:
-    matrix, times = np.ones((_MATRIX_SIDE, _MATRIX_SIDE), np.float32), []
-    for _ in range(_REPEATS):
-        started = time.perf_counter()
-        np.matmul(matrix, matrix.copy())
-        times.append(time.perf_counter() - started)
-    return 2 * _MATRIX_SIDE**3 / min(times)

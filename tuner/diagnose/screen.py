@@ -39,6 +39,10 @@ def _verdict(diagnosis: Diagnosis) -> Text:
         return Text.assemble(("The call failed: ", "bold red"), str(call.failure))
     if count:
         return Text(f"Found {count} fault{'s' * (count > 1)}.", "bold yellow")
+    if call and "prompt" in call.estimated:
+        return Text(
+            "No fault in what could be seen, but the call is too slow to make in full.", "bold"
+        )
     return Text("Healthy: no fault in what could be seen.", "bold green")
 
 

@@ -21,6 +21,7 @@ from tuner.ollama.server import Server
 from tuner.ollama.service import Service
 
 RESTORE_SECONDS = 120
+_USUAL_STAY_SECONDS = 300
 _QUEUE_SECONDS, _QUEUE_SHARE = 0.25, 0.1  # both must be passed for a wait to be someone's doing
 _EXPIRY_SECONDS = 0.5  # the server notes a request's end a moment after the answer
 
@@ -169,7 +170,8 @@ class SharedServer(Server):
                 if entry["name"] in client.ours and (seconds := _seconds_left(entry)) > 0:
                     context = entry.get("context_length")
                     options = {"num_ctx": context} if context else {}
-                    stay = -1 if seconds > 1e9 else seconds
+                    # A short stay would stick, and make it reload for every later caller.
+                    stay = -1 if seconds > 1e9 else max(seconds, _USUAL_STAY_SECONDS)
                     client.ask({"model": entry["name"], "options": options, "keep_alive": stay})
 
     def runs_with(self, settings: Mapping[str, str]) -> bool:
