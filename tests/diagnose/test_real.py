@@ -7,11 +7,19 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
+from tests.diagnose.tools import diagnose_json
 from tests.support import real
 from tuner.core.deadline import Deadline
+from tuner.hardware import gpu
 from tuner.ollama.server import Server
 
 CALL = ("--prompt", real.PROMPT, "--answer-tokens", 8)
+
+
+@pytest.fixture(autouse=True)
+def no_gpu(monkeypatch):
+    """These builds use none, which on a machine that has one would rightly be a finding."""
+    monkeypatch.setattr(gpu, "visible_gpus", lambda setting=None: [])
 
 
 @pytest.fixture
@@ -32,7 +40,7 @@ def serving(store, tmp_path, monkeypatch, tools):
 
 
 def diagnose(*arguments):
-    result = real.cli_json("diagnose", *arguments)
+    result = diagnose_json(*arguments)
     return result, {f["cause"]: f for f in result["findings"] if f["fault"]}
 
 
@@ -98,7 +106,7 @@ def test_a_server_that_is_hopelessly_slow_is_diagnosed_from_a_few_tokens(serving
     one = min(os.sched_getaffinity(0))
     with serving(f"exec taskset -c {one}"):
         result, faults = diagnose(
-            *("--prompt", real.PROMPT * 20, "--client-option", "num_thread=6", "--timeout", "12s")
+            *("--prompt", real.PROMPT * 20, "--client-option", "num_thread=6", "--timeout", "8s")
         )
     assert next(iter(faults)) == "too-many-threads"
     assert "num_thread 1" in faults["too-many-threads"]["fix"]

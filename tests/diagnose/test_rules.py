@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.diagnose.logs import DOCKER, MAC, WINDOWS, Log
 from tests.diagnose.test_reports import BREW, case_of, faults, found
+from tests.diagnose.tools import diagnose_json
 from tests.support import real
 from tuner.diagnose.case import Card, Case, Limit
 from tuner.diagnose.diagnosis import findings_of, unseen
@@ -211,7 +212,7 @@ def test_a_saved_log_is_read_however_it_was_saved(tmp_path, prefix, ending, enco
     log = on_a_card(layers=(20, 33)).say("generate", 'prompt="my secret out of memory"', "DEBUG")
     path = tmp_path / "server.log"
     path.write_bytes("".join(prefix + line + ending for line in log.lines).encode(encoding))
-    result = real.cli_json("diagnose", "--log", path)
+    result = diagnose_json("--log", path)
     assert [finding["cause"] for finding in result["findings"]] == ["cpu-spill"]
     assert (result["seconds"]["load"], result["seconds"]["prompt"]) == (4.0, None)
     assert "secret" not in json.dumps(result)

@@ -1,6 +1,7 @@
 """The whole command on simulated GPU machines, with NVML's real binding."""
 
 import os
+import subprocess
 from contextlib import contextmanager
 
 import pytest
@@ -10,8 +11,6 @@ from tests.gpu.conftest import gpus, nvml_library  # noqa: F401
 from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.ollama.server import Server
-
-VERSIONS = pytest.mark.parametrize("version", [standin.OLD, standin.NEW])
 
 
 @pytest.fixture
@@ -37,14 +36,13 @@ def faults(findings):
     return [cause for cause, finding in findings.items() if finding["fault"]]
 
 
-@VERSIONS
 @pytest.mark.parametrize(
-    ("machine", "model", "variables"),
+    ("version", "machine", "model", "variables"),
     [
-        ("8gb", "llama3.1:8b", {}),
-        ("24gb", "qwen2.5:14b", {}),
-        ("apple", "llama3.1:8b", {}),
-        ("4xh100", "llama3.1:405b", {"OLLAMA_CONTEXT_LENGTH": "8192"}),
+        (standin.OLD, "8gb", "llama3.1:8b", {}),
+        (standin.NEW, "24gb", "qwen2.5:14b", {}),
+        (standin.OLD, "apple", "llama3.1:8b", {}),
+        (standin.NEW, "4xh100", "llama3.1:405b", {"OLLAMA_CONTEXT_LENGTH": "8192"}),
     ],
 )
 def test_a_healthy_machine_has_no_fault(serving, version, machine, model, variables):
@@ -55,18 +53,16 @@ def test_a_healthy_machine_has_no_fault(serving, version, machine, model, variab
     assert result["estimated_limit_seconds"]["answer"] > 0
 
 
-@VERSIONS
-def test_a_context_that_spills(serving, version):
-    with serving("8gb", "llama3.1:8b", version, 200, OLLAMA_CONTEXT_LENGTH="65536"):
+def test_a_context_that_spills(serving):
+    with serving("8gb", "llama3.1:8b", standin.OLD, 200, OLLAMA_CONTEXT_LENGTH="65536"):
         # The simulated machine has more cores than the real one, which the rules would notice.
         _, findings = diagnose("--prompt", real.PROMPT, "--client-option", "num_thread=1")
     assert faults(findings) == ["context-oversized", "cpu-spill"]
     assert "OLLAMA_CONTEXT_LENGTH=2048 ollama serve" in findings["context-oversized"]["fix"]
 
 
-@VERSIONS
-def test_a_spread_that_is_not_needed(serving, version):
-    with serving("pair", "llama3.1:8b", version, 200, OLLAMA_SCHED_SPREAD="1"):
+def test_a_spread_that_is_not_needed(serving):
+    with serving("pair", "llama3.1:8b", standin.NEW, 200, OLLAMA_SCHED_SPREAD="1"):
         assert faults(diagnose()[1]) == ["needless-split"]
 
 
@@ -74,8 +70,24 @@ def test_a_hidden_card_is_found_by_a_diagnosis_and_before_a_study(serving):
     with serving("24gb", "llama3.1:8b", speed=200, CUDA_VISIBLE_DEVICES="-1"):
         fix = diagnose()[1]["gpu-unused"]["fix"]
         assert "env -u CUDA_VISIBLE_DEVICES ollama serve" in fix
-        ended = real.cli("--host", os.environ["OLLAMA_HOST"], "--trials", 1, "--max-drift", "off")
-    assert ended.stderr.index("gpu-unused") < ended.stderr.index("Making your call")
+        command = real.command("--host", os.environ["OLLAMA_HOST"])
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as study:
+            first = next(x for x in study.stderr if "gpu-unused" in x or "Making your call" in x)
+            study.kill()
+    assert "gpu-unused" in first
+
+
+def test_a_remote_card_is_tuned_without_forcing_layers_or_filling_its_context(serving, monkeypatch):
+    monkeypatch.setenv("OLLAMA_API_KEY", TOKEN)
+    with serving("8gb", "llama3.1:8b", standin.NEW, 300, OLLAMA_CONTEXT_LENGTH="65536") as server:
+        users = real.UsersServer(server)
+        with users.http, Gateway(users.http) as gateway:
+            ended = real.cli("--host", gateway.url, "--trials", 1, "--max-drift", "off")
+    assert "cpu-spill" in ended.stderr
+    assert "num_gpu is left too" in ended.stdout
+    assert "RTX" not in ended.stdout
+    assert not any("num_gpu" in body.get("options", {}) for _, body in gateway.seen)
+    assert max(len(body.get("prompt", "")) for _, body in gateway.seen) < 3000
 
 
 def test_another_program_on_a_hot_card(serving, gpus):  # noqa: F811

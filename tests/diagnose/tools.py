@@ -1,7 +1,18 @@
 """Stand-ins for the system's tools, so that no test asks the real systemd or Docker."""
 
+import json
 import os
 import shlex
+
+from click.testing import CliRunner
+
+from tuner.cli.diagnose import command
+
+
+def diagnose_json(*arguments):
+    """`tune diagnose --json` in this process, which saves a second of starting up."""
+    ended = CliRunner().invoke(command, [*map(str, arguments), "--json"], catch_exceptions=False)
+    return json.loads(ended.stdout)
 
 
 class Tools:

@@ -37,7 +37,7 @@ def server(stocked_store, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def with_a_token(monkeypatch):
     monkeypatch.setenv("OLLAMA_API_KEY", TOKEN)
-    monkeypatch.setattr(remote, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(remote, "PAUSES", (0,))
 
 
 @contextmanager

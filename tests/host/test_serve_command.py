@@ -114,7 +114,8 @@ def test_a_command_that_starts_no_server_is_explained(store, command, status, wo
     assert words in real.cli(*CALL, "--serve-command", command, status=status).stderr
 
 
-def test_a_server_that_outlives_its_command_is_reported(ollama, tmp_path):
+def test_a_server_that_outlives_its_command_is_reported(ollama, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.ollama.server.LINGER_SECONDS", 0.2)
     command = (
         f"(setsid sh -c 'echo $$ > {tmp_path}/pid-1; exec {ollama} serve' 3>&- 4>&- &); sleep 99"
     )
