@@ -8,6 +8,7 @@ import pytest
 
 from tests import standin
 from tests.gpu.conftest import gpus, nvml_library  # noqa: F401
+from tests.host.gateway import TOKEN, Gateway
 from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.ollama.server import Server
@@ -98,7 +99,7 @@ def test_another_program_on_a_hot_card(serving, gpus):  # noqa: F811
 
 
 def test_a_card_at_its_limit_is_told_so(serving):
-    with serving("24gb", "llama3.1:8b", speed=1.5):
+    with serving("24gb", "llama3.1:8b", speed=2):
         result, findings = diagnose("--answer-tokens", 200)
     assert list(findings) == ["at-hardware-limit"]
     assert result["command"] is None

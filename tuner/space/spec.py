@@ -41,7 +41,9 @@ def _locate(name: str, folder: Path) -> Path:
     if name in presets():
         return presets()[name]
     path = folder / Path(name).expanduser()
-    if not path.exists():
+    if name.lower() in presets() and not path.is_file():
+        return presets()[name.lower()]
+    if not name or not path.exists():
         raise BadInput(
             f"The search space {name} is neither a file nor a preset "
             f"({', '.join(presets())}).{did_you_mean(name, presets())}"
