@@ -118,8 +118,10 @@ def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, model
 
 
 def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
-    models, ollama, busy_machine
+    models, ollama, busy_machine, monkeypatch
 ):
+    monkeypatch.setattr("tuner.confirm.confirmation.LONG_SECONDS", 0)  # 14 rounds at most
+
     class BusyAtFirst(Progress):
         busy = None
 
