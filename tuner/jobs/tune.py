@@ -131,7 +131,7 @@ def _plan(study: Study, options: Options, progress: Progress) -> int:
     """Tell what the study will cost, and give the number of trials that the user agrees to."""
 
     def seconds(trials: int) -> float:
-        return (trials - study.searched) * Costs.of(study).trial + time_needed(study)[1]
+        return Costs.of(study).search(trials - study.searched) + time_needed(study)[1]
 
     trials, limit = options.trials, options.seconds()
     if trials <= study.searched or study.decision_is_current:

@@ -62,7 +62,7 @@ class Search:
                 self.progress.note("The search ends here, to leave time for confirmation.")
                 return
             to_go = min(trials - study.searched, len(frontier.open))
-            left = min(to_go * cost + afterwards, self.deadline.left)
+            left = min(Costs.of(study).search(to_go) + afterwards, self.deadline.left)
             self.progress.stage(self._headline(), study.searched, study.searched + to_go, left)
             if resumed or self._pace_is_in_doubt():
                 resumed = False

@@ -35,6 +35,10 @@ class Costs:
     def trial(self) -> float:
         return self._sample(self.short_share)
 
+    def search(self, trials: int) -> float:
+        """With what comes between trials: re-timing, builds and the guard."""
+        return 1.4 * trials * self.trial
+
     @property
     def whole_sample(self) -> float:
         return self._sample(1)
