@@ -3,7 +3,9 @@
 import ast
 import functools
 import math
+import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -28,7 +30,7 @@ from tuner.space.spec import load_spec
 from tuner.workload.workload import load_workload
 
 ANSWER_TOKENS = 32
-ROUNDS, T_FOR_ROUNDS = 8, 2.365
+ROUNDS, T_FOR_ROUNDS = 6, 2.571
 ADVICE = {
     "flash_attention": True,
     "kv_cache_type": "q8_0",
@@ -42,14 +44,18 @@ def optimus(program: str, llama_bin: str, weights: Path, seconds: float) -> dict
     started = time.monotonic()
     bench = [Path(llama_bin, "llama-bench"), "-m", weights, "-r", "1", "-n", "64", "-p", "128"]
     subprocess.run(bench, check=True, capture_output=True)
-    # It has two stages of so many trials, two runs between them, and a closing comparison.
+    # It has two stages of so many trials, and two runs between them.
     trials = max(round((seconds / (1.4 * (time.monotonic() - started)) - 2) / 2), 1)
     command = [program, "--llama-bin", llama_bin, "--model", weights, "--metric", "mean"]
     command += ["--trials", str(trials), "-r", "1", "--n-tokens", "64", "--ngl-max", "0"]
-    output = subprocess.run([*command, "--no-warmup"], capture_output=True, text=True).stdout
-    best = {}
-    for stage in re.findall(r"Best config Stage_[23]: (.*)", output):
-        best |= ast.literal_eval(stage)
+    best, options = {}, {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    options |= {"env": os.environ | {"PYTHONUNBUFFERED": "1"}, "start_new_session": True}
+    with subprocess.Popen([*command, "--no-warmup"], **options) as running:
+        for line in running.stdout:
+            if stage := re.match(r"Best config Stage_([23]): (.*)", line):
+                best |= ast.literal_eval(stage[2])
+                if stage[1] == "3":  # its closing comparison is no part of the search
+                    os.killpg(running.pid, signal.SIGKILL)
     return {
         "num_batch": min(best["batch"], best["u_batch"]),
         "num_thread": best["threads"],
@@ -62,7 +68,7 @@ def optimus(program: str, llama_bin: str, weights: Path, seconds: float) -> dict
 @click.option("--ollama")
 @click.option("--optimus", "optimus_program", required=True, help="The path of llama-optimus.")
 @click.option("--llama-bin", required=True, help="The folder with llama-bench.")
-@click.option("--seconds", default=120)
+@click.option("--seconds", default=75)
 def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds: int) -> None:
     took, started = {}, time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
@@ -83,6 +89,7 @@ def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds:
         took["plain TPE"], started = time.monotonic() - started, time.monotonic()
         carried = optimus(optimus_program, llama_bin, rig.variants.model.weights.path, seconds)
         took["llama-optimus"] = time.monotonic() - started
+        click.echo(f"Searched for {took}; now the paired rounds.", err=True)
         arms = {
             "defaults": own,
             "popular advice": own | ADVICE,
