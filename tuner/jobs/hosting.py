@@ -65,7 +65,7 @@ def running_ollama(
         machine = _machine(address, service)
         source = service.what if service else str(address)
         installation = Installation(Path(), Path(), settings, source, service)
-        progress.note(f"Tuning on {address}. Each trial reloads {model.label} for all its users.")
+        progress.note(f"Timing on {address}. Each sample reloads {model.label} for all its users.")
         yield Setup(
             installation, machine, HostRig(server, settings, variants, workload, machine.threads)
         )
