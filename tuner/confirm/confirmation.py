@@ -8,7 +8,7 @@ from statistics import fmean
 
 from tuner.confirm import statistics
 from tuner.confirm.reversion import Case
-from tuner.confirm.rounds import RivalFailed, Rounds, gain
+from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
 from tuner.core import config as configs
 from tuner.core.config import Config, key
 from tuner.core.deadline import Deadline, OutOfTime
@@ -193,7 +193,7 @@ class Confirmation:
             statistics.speedup_at_last_look(gains) if count else Speedup(math.exp(fmean(gains)))
         )
         verdict, note = Verdict.FASTER, ""
-        if 2 * sum(before.noisy or after.noisy for before, after in rounds) > len(rounds):
+        if mostly_noisy(rounds):
             verdict = Verdict.UNCONFIRMED
             note = (
                 "Other programs kept the machine busy, and what is fastest then may not be "

@@ -32,3 +32,7 @@ class Rounds:
 
 def gain(before: Sample, after: Sample) -> float:
     return math.log(before.seconds / after.seconds)
+
+
+def mostly_noisy(rounds: Sequence[tuple[Sample, Sample]]) -> bool:
+    return 2 * sum(before.noisy or after.noisy for before, after in rounds) > len(rounds)

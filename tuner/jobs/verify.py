@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.confirm import statistics
-from tuner.confirm.rounds import RivalFailed, Rounds, gain
+from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
 from tuner.core.config import Config
 from tuner.core.deadline import Deadline
 from tuner.core.decision import Decision, Speedup, Verdict
@@ -219,7 +219,7 @@ def _compare(
         if (statistics.is_clear(gains) and (faster or ruled_out)) or look >= PATIENT_ROUNDS:
             break
     decision = Decision(Verdict.UNCONFIRMED, handover.trial.number, now, "", played)
-    if 2 * sum(before.noisy or after.noisy for before, after in played) > len(played):
+    if mostly_noisy(played):
         note = "Other programs kept the machine busy. Run this again when it is quiet."
     elif faster:
         return replace(decision, verdict=Verdict.FASTER), now

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tuner.core.config import Config
 from tuner.core.outcome import Status
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, OLLAMA_ENGINE
-from tuner.ollama.devices import devices_found, real_loads
+from tuner.ollama.devices import real_loads
 
 _OUT_OF_MEMORY = re.compile(
     r"out.of.memory|cudaMalloc failed|failed to allocate|unable to allocate|cannot be allocated"
@@ -62,11 +62,6 @@ def read_load(log: str) -> Load:
     engine = OLLAMA_ENGINE if re.search(r"--ollama-engine --model", log) else LLAMA_RUNNER
     engine = LLAMA_SERVER if 'msg="starting llama-server"' in log else engine
     return Load(settings, runner, engine, _further(log, command or "") if found else {})
-
-
-def gpus_found(log: str) -> list[str]:
-    """The names of the GPUs that the server saw as it started."""
-    return [device.name for device in devices_found(log)]
 
 
 def classify(words: str) -> Status:

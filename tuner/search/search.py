@@ -50,7 +50,7 @@ class Search:
             return
         while study.searched < trials:
             frontier.update()
-            cost, (reserved, afterwards) = Costs.of(study).trial, self.reserve()
+            costs, (reserved, afterwards) = Costs.of(study), self.reserve()
             if not frontier.open:
                 study.spent_within = trials
                 self.progress.note(
@@ -58,11 +58,11 @@ class Search:
                     "has been tried or ruled out."
                 )
                 return
-            if self.deadline.left < reserved + cost:
+            if self.deadline.left < reserved + costs.trial:
                 self.progress.note("The search ends here, to leave time for confirmation.")
                 return
             to_go = min(trials - study.searched, len(frontier.open))
-            left = min(Costs.of(study).search(to_go) + afterwards, self.deadline.left)
+            left = min(costs.search(to_go) + afterwards, self.deadline.left)
             self.progress.stage(self._headline(), study.searched, study.searched + to_go, left)
             if resumed or self._pace_is_in_doubt():
                 resumed = False
