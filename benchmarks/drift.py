@@ -14,7 +14,7 @@ from tuner.core.progress import Progress
 from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
 from tuner.measure.drift import DriftMeter
 from tuner.measure.survey import survey
-from tuner.workload.workload import load_workload
+from tuner.workload.reading import load_workload
 
 POSITIONS = 128
 CHANGES = [

@@ -27,7 +27,7 @@ from tuner.measure.drift import DriftMeter
 from tuner.measure.survey import survey
 from tuner.search.search import HOPELESS
 from tuner.space.spec import load_spec
-from tuner.workload.workload import load_workload
+from tuner.workload.reading import load_workload
 
 ANSWER_TOKENS = 32
 ROUNDS, T_FOR_ROUNDS = 6, 2.571

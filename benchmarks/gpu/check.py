@@ -20,7 +20,7 @@ from tuner.jobs.setup import ALWAYS_KNOWN, derive_space, private_ollama
 from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
 from tuner.report.console import ConsoleProgress
-from tuner.workload.workload import load_workload
+from tuner.workload.reading import load_workload
 
 ANSWER_TOKENS = 64
 KNOBS = ["num_gpu", "num_batch", "kv_cache_type", "sched_spread", *ALWAYS_KNOWN]

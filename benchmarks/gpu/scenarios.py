@@ -12,7 +12,7 @@ from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
 from tuner.space.space import Space
 from tuner.space.spec import Spec
-from tuner.workload.workload import load_workload
+from tuner.workload.reading import load_workload
 
 SCENARIOS = {
     "8gb-context": Scenario("8gb", OLD, "llama3.1:8b", ("q4_K_M",), 9000, 300, {"num_ctx": 32768}),

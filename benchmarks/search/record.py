@@ -27,7 +27,7 @@ from tuner.measure.drift import DriftMeter
 from tuner.measure.survey import Survey, survey
 from tuner.space.space import Space
 from tuner.space.spec import load_spec
-from tuner.workload.workload import load_workload
+from tuner.workload.reading import load_workload
 
 # Each pass after the first repeats so many of the fastest that keep the answers: the true best
 # must be known to a few percent, and the rest need not.
@@ -110,7 +110,7 @@ class Recorder:
         """A quarter of the prompt and eight tokens, to judge whether screening would pay."""
         rig = self.setup.rig
         prompt = rig.workload.requests[0].prompt
-        text = self.bench.nonce() + prompt[: len(prompt) // 4]
+        text = self.bench.traffic.nonce() + prompt[: len(prompt) // 4]
         try:
             with rig.running(rig.loaded.config, fresh=False) as loaded:
                 body = rig.request(loaded, text, num_predict=8, stop=[])

@@ -18,7 +18,7 @@ from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
 from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
 from tuner.ollama.server import Server
-from tuner.workload.workload import load_workload
+from tuner.workload.reading import load_workload
 
 ROOT = Path(__file__).parents[2]
 MODEL = "llama3.1:8b"

@@ -8,9 +8,10 @@ from tuner.core.job import Job
 from tuner.core.outcome import Memory, Outcome, Sample, Status, Timing
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
-from tuner.study.records import Prompt, Recipe, Record
+from tuner.study.records import Recipe, Record
 from tuner.study.storage import Storage
 from tuner.study.study import Study
+from tuner.workload.workload import Source
 
 BASELINE = {"num_ctx": None, "num_batch": None, "quantization": "f16", "flash_attention": None}
 MACHINE = Machine("Linux x86_64", "Some CPU", 2, 2, 16, [], None)
@@ -46,7 +47,7 @@ def invent(changes, recipes=None, name="invented", others=(), **fields):
         machine=MACHINE,
         settings={},
         own=baseline,
-        prompts=[Prompt("(argument)", "0" * 64, 10)],
+        prompts=[Source("(argument)", "0" * 64, 10)],
         client_options={},
         think=None,
         job=Job([100], 32, 148, 3.0),

@@ -19,6 +19,7 @@ from tuner.report.dashboard import write_note
 from tuner.study.records import Texts
 from tuner.study.result import result_of
 from tuner.study.storage import Storage
+from tuner.workload.request import Request
 
 CHANGES = {"num_batch": 64, "flash_attention": False}
 OTHERS = [
@@ -120,7 +121,7 @@ def test_users_text_stays_text_and_answers_need_keep_text(report):
     )
     assert report().locator("#answers").count() == 0
     with stored() as study:
-        study.texts = Texts(["the secret prompt"], {0: ["Plain."], 1: [MARKUP]})
+        study.texts = Texts([Request("the secret prompt", "")], {0: ["Plain."], 1: [MARKUP]})
     page = report()
     assert page.locator("#answers pre").all_inner_texts() == ["Plain.", MARKUP]
     assert page.locator("img").count() == 0 and "secret" not in page.content()

@@ -20,15 +20,15 @@ from tuner.hardware.machine import this_machine
 from tuner.jobs import verify
 from tuner.jobs.inspection import inspect
 from tuner.jobs.recall import recall_workload
-from tuner.study.records import Prompt, Texts
-from tuner.workload.workload import load_workload
+from tuner.study.records import Texts
+from tuner.workload.reading import load_workload
+from tuner.workload.request import Request
 
 TEXT = real.PROMPT[:200]
 
 
 def prompts(prompt, *files):
-    requests = load_workload(prompt, files, {}, None, None).requests
-    return [Prompt(request.source, request.sha256, len(request.prompt)) for request in requests]
+    return load_workload(prompt, files, {}, None, None).sources()
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_the_prompt_is_read_again_and_must_be_the_studys():
     with pytest.raises(BadInput, match=r"code\.py is gone"):
         recall_workload(made, "Explain:", ())
     assert recall_workload(made, "Explain:", ["moved.py"]).answer_tokens == 32
-    made.texts = Texts(["kept"])
+    made.texts = Texts([Request("kept", "(argument)")])
     assert recall_workload(made, None, ()).requests[0].prompt == "kept"
 
 

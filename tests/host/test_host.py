@@ -18,7 +18,7 @@ from tuner.jobs.hosting import running_ollama, searchable
 from tuner.measure import host_rig
 from tuner.measure.bench import Bench
 from tuner.ollama import remote
-from tuner.workload.workload import load_workload
+from tuner.workload.reading import load_workload
 
 PROMPT = "Count from one to thirty in words, with commas between them."
 OWN = {"quantization": "f16", "num_thread": None, "num_batch": None}

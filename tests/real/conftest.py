@@ -11,7 +11,8 @@ from tuner.hardware import cpu
 from tuner.jobs.setup import private_ollama
 from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
-from tuner.workload.workload import Request, Workload
+from tuner.workload.request import Request
+from tuner.workload.workload import Workload
 
 KNOBS = ["num_ctx", "num_batch", "num_thread", "flash_attention", "kv_cache_type"]
 MODELS = {

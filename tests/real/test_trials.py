@@ -2,6 +2,7 @@
 
 import re
 import threading
+from unittest import mock
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.support import real
 from tuner.core.config import key
 from tuner.core.outcome import Status
 from tuner.hardware import cpu
-from tuner.measure.bench import Bench
+from tuner.measure.traffic import Traffic
 
 
 @pytest.mark.parametrize("version", ["0.5.12", "0.12.11", real.NEWEST])
@@ -33,7 +34,8 @@ def test_settings_are_read_back_and_neither_a_cut_prompt_nor_an_ignored_one_coun
 
 
 def test_a_repeated_prompt_is_not_served_from_the_cache(bench_for):
-    with bench_for(prompts=[real.PROMPT] * 2) as bench:
+    with bench_for() as bench:
+        bench.traffic = Traffic(bench.rig, bench.job, fewest_requests=2)
         rig, length = bench.rig, bench.job.prompt_tokens[0]
         rig.settings = rig.settings | {"OLLAMA_DEBUG": "1"}
 
@@ -69,16 +71,13 @@ def test_a_hang_and_a_crash_each_cost_one_trial(bench_for):
         assert bench(stalled, give_up_after=bench.job.call_seconds).status is Status.TOO_SLOW
         assert not ollama.is_running()
 
-        class Crashing(Bench):
-            calls = 0
+        def warm_up_and_die(*arguments):
+            timing = Traffic.warm_up(bench.traffic, *arguments)
+            threading.Timer(0.1, server.processes()[-1].kill).start()
+            return timing
 
-            def nonce(self):
-                self.calls += 1
-                if self.calls == 2:  # the first is the warm-up
-                    threading.Timer(0.1, server.processes()[-1].kill).start()
-                return super().nonce()
-
-        crashed = Crashing(bench.rig, bench.job, bench.baseline, [])(bench.baseline)
+        with mock.patch.object(bench.traffic, "warm_up", warm_up_and_die):
+            crashed = bench(bench.baseline)
         assert crashed.status in (Status.CRASHED, Status.OUT_OF_MEMORY)
         assert bench(bench.baseline).status is Status.MEASURED
 

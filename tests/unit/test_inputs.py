@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import tuner
 from tuner.cli import main
 from tuner.core.units import parse_duration
-from tuner.workload.workload import load_workload
+from tuner.workload.reading import load_workload
 
 FILES = {
     "empty.txt": b" \n",

@@ -102,14 +102,15 @@ def test_a_machine_that_slows_down_does_not_favour_early_trials():
     tuner = Tuner(replay := Replay(landscape, 0))
     replay.landscape = replace(landscape, noise=[(a + 0.7, b + 0.7) for a, b in landscape.noise])
     tuner.search.run(25)
-    assert tuner.study.retimings
+    assert any(repeat.of == 0 for repeat in tuner.study.repeats)
     assert min(tuner.study.trials, key=lambda trial: trial.seconds).number == 0
     assert tuner.search.ranked()[0].config["flash_attention"] is False
 
 
 @pytest.mark.parametrize(("noise", "repeats"), [(0.01, False), (0.2, True)])
 def test_leaders_are_timed_again_only_where_noise_hides_the_best(noise, repeats):
-    assert bool(searched(made.landscape(noise=noise), 20).study.repeats) is repeats
+    study = searched(made.landscape(noise=noise), 20).study
+    assert any(repeat.of for repeat in study.repeats) is repeats
 
 
 def test_a_space_too_large_to_list_is_searched():
@@ -136,5 +137,6 @@ def test_an_interrupted_trial_is_not_counted():
     tuner.search.measure = interrupt
     with pytest.raises(KeyboardInterrupt):
         tuner.search.run(4)
+    tuner.study.catch_up()
     assert tuner.study.searched == 3
     assert tuner.study.optuna.trials[-1].state.name == "FAIL"

@@ -23,7 +23,7 @@ def command(storage: str, as_json: bool) -> None:
     with opened.opened(may_be_missing=True):
         for name in opened.names():
             try:
-                study = opened.get(name)
+                study = opened.read(name)
             except TunerError as error:
                 click.echo(f"Warning: {error}", err=True)
                 continue

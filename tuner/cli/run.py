@@ -20,7 +20,8 @@ from tuner.core.errors import BadInput
     "prompt_files",
     metavar="F",
     multiple=True,
-    help="A file with one prompt; - is standard input. Repeat it for several.",
+    help="A file with one prompt, a folder of them, or a .jsonl file of requests; - is standard "
+    "input. Repeat it for several.",
 )
 @click.option(
     "--answer-tokens",
@@ -49,6 +50,20 @@ from tuner.core.errors import BadInput
     help="Longest prompt plus answer that the winner must hold.",
 )
 @click.option(
+    "--objective",
+    default="latency",
+    metavar="NAME",
+    show_default=True,
+    help="latency, first-token, throughput or memory.",
+)
+@click.option("--concurrency", type=int, default=1, metavar="N", help="Requests in flight at once.")
+@click.option(
+    "--require",
+    metavar="LIMIT",
+    multiple=True,
+    help='A limit that the winner must keep, such as "p95<=8s" or "memory<=20GiB".',
+)
+@click.option(
     "--space",
     default="default",
     metavar="NAME|FILE",
@@ -64,6 +79,9 @@ from tuner.core.errors import BadInput
     help="The study's total, so the same command resumes it.",
 )
 @click.option("--timeout", metavar="30m", help="End within this time, confirmation included.")
+@click.option(
+    "--workers", type=int, default=1, metavar="N", help="Divide the GPUs among so many searches."
+)
 @click.option(
     "--seed", type=int, default=0, metavar="N", help="For the order of trials and rounds."
 )

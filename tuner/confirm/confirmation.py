@@ -17,6 +17,7 @@ from tuner.core.errors import TunerError
 from tuner.core.knobs import Place, knob
 from tuner.core.outcome import Measure, Sample, Status, Trial
 from tuner.core.progress import Progress
+from tuner.core.requirement import breaches
 from tuner.measure.guard import Guard
 from tuner.study.costs import Costs
 from tuner.study.study import Study
@@ -30,6 +31,7 @@ ATTEMPTS = 3
 LONG_SECONDS = 1800
 MODELFILE_ONLY_ROUNDS = 5
 NEEDED_ROUNDS = 5  # of the last step; the steps before it give way when time is short
+_TIMED = (Status.MEASURED, Status.OVER_LIMIT)
 
 
 def time_needed(study: Study) -> tuple[float, float]:
@@ -37,6 +39,12 @@ def time_needed(study: Study) -> tuple[float, float]:
     costs = Costs.of(study)
     least = 2 * NEEDED_ROUNDS * costs.whole_sample + 3 * costs.trial
     return least, least + 3 * costs.whole_sample + 20 * costs.trial
+
+
+def time_to_keep(study: Study, seconds: float) -> float:
+    """Of a run that may take so long. A search that is starved leaves nothing to confirm."""
+    least, usual = time_needed(study)
+    return min(usual, max(seconds / 3, min(least, seconds / 2)))
 
 
 class Confirmation:
@@ -51,11 +59,13 @@ class Confirmation:
     ) -> None:
         self._study, self._guard, self._deadline, self._progress = study, guard, deadline, progress
         self._baseline, self._rounds = study.space.baseline, Rounds(measure, seed)
+        self._objective, self._requirements = study.objective, study.evidence.limits.requirements
 
     def decide(self, ranked: Sequence[Config], expect: Expect) -> Decision:
         """`ranked` are the candidates, best first. `expect` is what the search knows of a pair."""
         note = "No configuration beat your settings in the search."
-        candidates = list(ranked[: max(FINALISTS, ranked.index(self._baseline))])
+        ahead = ranked.index(self._baseline) if self._baseline in ranked else len(ranked)
+        candidates = list(ranked[: max(FINALISTS, ahead)])
         candidates = [config for config in candidates if config != self._baseline]
         for _ in range(ATTEMPTS):
             try:
@@ -95,7 +105,7 @@ class Confirmation:
                 break
             self._stage("Timing the finalists again", number, SELECTION_ROUNDS, 1)
             for config, sample in zip(finalists, self._rounds.play(finalists), strict=True):
-                times[key(config)].append(math.log(sample.seconds))
+                times[key(config)].append(math.log(self._objective.cost([sample])))
             means = {name: fmean(logs) for name, logs in times.items()}
             finalists = sorted(finalists, key=lambda config: means[key(config)])
             worst = means[key(finalists[0])] + math.log(BEHIND)
@@ -106,9 +116,8 @@ class Confirmation:
         """Take back each change that adds nothing, and tell what each of the others is worth."""
         space, worth = self._study.space, dict[str, Speedup | None]()
         changed = configs.changes(config, self._baseline).keys() - space.fixed.keys()
-        # What may harm goes first. It frees flash attention, which a quantized cache needs.
-        order = sorted(changed, key=lambda name: (not knob(name).changes_answers, name))
-        order.sort(key=lambda name: name == "sched_spread")  # likewise, a split needs this
+        # What may harm goes first, and what another change may need goes last.
+        order = sorted(changed, key=lambda n: (knob(n).enables, not knob(n).changes_answers, n))
         for number, name in enumerate(order):
             without = config | {name: self._baseline[name]}
             if not space.can_run(without) or self._study.evidence.refusal(without):
@@ -117,19 +126,28 @@ class Confirmation:
             self._stage(f"Checking what {name} adds", number, len(order), 0.7)
             same = space.identity(without) == space.identity(config)
             try:
-                case = Case(name, expect(without, config))
+                case, lessers = Case(name, expect(without, config)), []
                 while not same and not case.is_settled and self._has_time_for(2):
-                    case.gains.append(gain(*self._rounds.play([without, config])))
+                    lesser, whole = self._rounds.play([without, config])
+                    case.gains.append(gain(lesser, whole, self._objective))
+                    lessers.append(lesser)
             except RivalFailed as failure:
                 if failure.config == config:
                     raise
                 worth[name] = None  # it doesn't run without this change
                 continue
-            if same or not case.is_worth_keeping:
+            if same or not (case.is_worth_keeping or self._needs_change(without, lessers)):
                 config = without
             else:
                 worth[name] = statistics.speedup_at_one_look(case.gains) if case.gains else None
         return config, worth
+
+    def _needs_change(self, without: Config, samples: list[Sample]) -> bool:
+        """Whether a requirement would be missed without it, or might be."""
+        known = [t for t in self._study.trials if t.config == without and t.outcome.sample]
+        if not self._requirements or any(self._study.strain(trial) > 1 for trial in known):
+            return bool(self._requirements)
+        return not samples or bool(breaches(self._requirements, samples))
 
     def _may_win(self, config: Config) -> bool:
         return self._guard.examine(config, exactly=True) and self._guard.passes_check(config)
@@ -138,7 +156,7 @@ class Confirmation:
         alone = self._modelfile_only(winner, candidates)
         rounds: list[tuple[Sample, Sample]] = []
         gains: list[float] = []
-        alone_gains: list[float] = []
+        alone_samples: list[Sample] = []
         with suppress(OutOfTime):
             while not self._is_decided(gains):
                 look = next(count for count in statistics.LOOKS if count > len(gains))
@@ -152,16 +170,23 @@ class Confirmation:
                     alone = None
                     continue
                 rounds.append((samples[0], samples[1]))
-                gains.append(gain(samples[0], samples[1]))
-                alone_gains += [gain(samples[0], sample) for sample in samples[2:]]
+                gains.append(gain(samples[0], samples[1], self._objective))
+                alone_samples += samples[2:]
+                if len(gains) in statistics.LOOKS and (missed := self._missed(rounds, 1)):
+                    raise RivalFailed(winner, Status.OVER_LIMIT, missed)
         if not gains:
             raise OutOfTime
         decision = self._verdict(winner, rounds, gains)
         if decision.verdict is Verdict.FASTER and alone:
-            speedup = statistics.speedup_at_one_look(alone_gains)
-            if statistics.is_faster(speedup):
+            pairs = zip((own for own, _ in rounds), alone_samples, strict=False)
+            speedup = statistics.speedup_at_one_look([gain(*p, self._objective) for p in pairs])
+            if statistics.is_faster(speedup) and not breaches(self._requirements, alone_samples):
                 return replace(decision, modelfile_only=(self._trial(alone).number, speedup))
         return decision
+
+    def _missed(self, rounds: list[tuple[Sample, Sample]], side: int) -> str:
+        """The requirements that the baseline (0) or the challenger (1) misses, over all rounds."""
+        return breaches(self._requirements, [pair[side] for pair in rounds])
 
     def _is_decided(self, gains: list[float]) -> bool:
         """A gain that is still in doubt after many slow rounds isn't worth more of them."""
@@ -200,6 +225,10 @@ class Confirmation:
                 "otherwise. Run the same command again when it is quiet."
             )
         elif not statistics.is_faster(speedup) and self._is_decided(gains):
+            if missed := self._missed(rounds, 0):
+                note = f"With your own settings, {missed}."
+                number = self._trial(winner).number
+                return Decision(Verdict.WITHIN_LIMITS, number, speedup, note, rounds)
             changes = configs.describe(configs.changes(winner, self._baseline))
             return self._no_gain(
                 f"The best challenger ({changes}) was {speedup.ratio:.2f}×, "
@@ -209,21 +238,22 @@ class Confirmation:
         elif not statistics.is_faster(speedup):
             verdict = Verdict.UNCONFIRMED
             note = "Time ran out before the gain was clear. Run the same command again."
-        if speedup.ratio <= statistics.SMALLEST_GAIN:
+        if speedup.ratio <= statistics.SMALLEST_GAIN and not self._missed(rounds, 0):
             return replace(self._no_gain(note, rounds), verdict=verdict, speedup=Speedup(1))
         return Decision(verdict, self._trial(winner).number, speedup, note, rounds)
 
     def _no_gain(self, note: str, rounds: list[tuple[Sample, Sample]]) -> Decision:
         with suppress(OutOfTime):
             self._guard.examine(self._baseline, exactly=True)
-        return Decision(
-            Verdict.NO_GAIN, self._study.trials[0].number, Speedup(1, 1, 1), note, rounds
-        )
+        own = self._study.trials[0]
+        if self._missed(rounds, 0) if rounds else self._study.strain(own) > 1:
+            return Decision(Verdict.UNMET, own.number, Speedup(1, 1, 1), "", rounds)
+        return Decision(Verdict.NO_GAIN, own.number, Speedup(1, 1, 1), note, rounds)
 
     def _trial(self, config: Config) -> Trial:
         """The trial with this configuration, added now if the search never ran it."""
         for trial in self._study.trials:
-            if trial.config == config and trial.outcome.status is Status.MEASURED:
+            if trial.config == config and trial.outcome.status in _TIMED:
                 return trial
         return self._study.append(config, self._rounds.outcomes[key(config)])
 

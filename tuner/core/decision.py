@@ -10,6 +10,9 @@ class Verdict(StrEnum):
     FASTER = "faster"
     NO_GAIN = "no-gain"
     UNCONFIRMED = "unconfirmed"
+    # Only under --require, where the user's own settings miss a limit.
+    WITHIN_LIMITS = "within-limits"  # the winner keeps them all, and isn't shown to be faster
+    UNMET = "unmet"  # nothing keeps them all
 
 
 @dataclass(frozen=True)

@@ -20,3 +20,10 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no known word is close."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def extra_needed(what: str, extra: str) -> TunerError:
+    return TunerError(
+        f"{what} needs the extra `{extra}`. In a clone of ollama-tuner, run "
+        f'`pip install ".[{extra}]"`, or `pipx install --force ".[{extra}]"`.'
+    )

@@ -9,6 +9,7 @@ from statistics import fmean
 from tuner.core import config as configs
 from tuner.core.config import Config, key
 from tuner.core.outcome import Drift, Status
+from tuner.core.requirement import Requirement
 
 DEFAULT_MAX_DRIFT = 0.01
 
@@ -17,6 +18,12 @@ DEFAULT_MAX_DRIFT = 0.01
 class Limits:
     max_drift: float | None = DEFAULT_MAX_DRIFT  # None turns the guard off
     check: str = ""  # the hash of the user's command
+    requirements: tuple[Requirement, ...] = ()
+
+    def __str__(self) -> str:
+        drift = "off" if self.max_drift is None else f"{self.max_drift:g}"
+        check = [f"a --check with the hash {self.check}"] if self.check else []
+        return ", ".join([f"--max-drift {drift}", *check, *map(str, self.requirements)])
 
 
 @dataclass

@@ -14,6 +14,10 @@ DEFAULT_STORAGE = "studies.db"
 MAX_TEXT_BYTES = 32_000_000  # about eight million tokens
 
 
+class NotText(BadInput):
+    pass
+
+
 def read_text(path: Path, what: str) -> str:
     try:
         with path.open("rb") as file:
@@ -36,7 +40,7 @@ def decode(data: bytes, subject: str) -> str:
             continue
         if "\0" not in text:
             return text
-    raise BadInput(f"{subject} is not text. Save it as UTF-8.")
+    raise NotText(f"{subject} is not text. Save it as UTF-8.")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The work that every trial must do, as the first call revealed it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 NONCE_TOKENS = 16  # the most that the nonce before each prompt takes
 SHORT_ANSWER_TOKENS = 24  # what a trial decodes; its pace stands for the whole answer
@@ -8,11 +8,17 @@ SHORT_ANSWER_TOKENS = 24  # what a trial decodes; its pace stands for the whole 
 
 @dataclass(frozen=True)
 class Job:
-    prompt_tokens: list[int]
-    answer_tokens: int
+    prompt_tokens: list[int]  # of each request that is timed
+    answer_tokens: int  # the mean
     context_floor: int
-    call_seconds: float  # the slowest request with the user's own settings
+    call_seconds: float  # the slowest request with the user's own settings, alone
+    answer_lengths: list[int] = field(default_factory=list)  # where they aren't all the mean
+    clients: int = 1
 
     @property
     def context_needed(self) -> int:
-        return max(self.prompt_tokens) + self.answer_tokens + NONCE_TOKENS
+        longest_answer = max(self.answer_lengths, default=self.answer_tokens)
+        return max(self.prompt_tokens) + longest_answer + NONCE_TOKENS
+
+    def answer_length(self, place: int) -> int:
+        return self.answer_lengths[place] if self.answer_lengths else self.answer_tokens

@@ -33,6 +33,7 @@ class Knob:
     changes_answers: bool = False
     minimum: int = 1
     values: tuple[str, ...] = ()
+    enables: bool = False  # some value of another knob runs only with this on
 
 
 KNOBS = {
@@ -50,6 +51,7 @@ KNOBS = {
             Cost.RESTART,
             variable="OLLAMA_FLASH_ATTENTION",
             needs="flash attention",
+            enables=True,
         ),
         Knob(
             "kv_cache_type",
@@ -65,7 +67,15 @@ KNOBS = {
         Knob("use_mmap", bool, Place.REQUEST, Cost.RELOAD, needs="memory mapping"),
         Knob("gpus", str, Place.SERVER, Cost.RESTART, "CUDA_VISIBLE_DEVICES", "NVIDIA cards"),
         Knob("rocm_gpus", str, Place.SERVER, Cost.RESTART, "ROCR_VISIBLE_DEVICES", "AMD cards"),
-        Knob("sched_spread", bool, Place.SERVER, Cost.RESTART, "OLLAMA_SCHED_SPREAD", "cards"),
+        Knob(
+            "sched_spread",
+            bool,
+            Place.SERVER,
+            Cost.RESTART,
+            "OLLAMA_SCHED_SPREAD",
+            "cards",
+            enables=True,
+        ),
         Knob("main_gpu", int, Place.REQUEST, Cost.RELOAD, needs="splits", minimum=0),
         Knob(
             "split_mode",

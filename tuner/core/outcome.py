@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from statistics import fmean
 from typing import Protocol
 
 from tuner.core.config import Config
 
 TOKENS_PER_MARK = 8
+FEWEST_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter
 
 
 class Status(StrEnum):
@@ -18,6 +20,7 @@ class Status(StrEnum):
     DRIFTED = "drifted"
     UNGUARDED = "unguarded"
     FAILED_CHECK = "failed-check"
+    OVER_LIMIT = "over-limit"
     # Not timed in full.
     TRUNCATED = "truncated"
     IGNORED = "ignored"
@@ -28,6 +31,7 @@ class Status(StrEnum):
     OUT_OF_MEMORY = "out-of-memory"
     NO_HEADROOM = "no-headroom"
     CRASHED = "crashed"
+    REFUSED = "refused"
     UNAVAILABLE = "unavailable"
 
 
@@ -50,6 +54,11 @@ class Timing:
     server_prompt_seconds: float = 0.0
     server_answer_seconds: float = 0.0
     marks: list[float] = field(default_factory=list)  # when every eighth token arrived
+    weight: float = 1.0
+    answer_length: int | None = None  # of this request's whole answer, if not the sample's
+
+    def has_pace(self, asked: int) -> bool:
+        return self.answer_tokens >= min(asked // 2, FEWEST_ANSWER_TOKENS)
 
     @property
     def seconds_per_token(self) -> float:
@@ -89,19 +98,56 @@ class Sample:
     interference: float = 0.0  # the load that matters, given where the model runs
     gpus: list[GpuUse] = field(default_factory=list)
     fill: Fill | None = None
+    clients: int = 1
+    memory_bytes: int | None = None  # Ollama's figure for the loaded model
 
     @property
+    def weights(self) -> list[float]:
+        return [timing.weight for timing in self.timings]
+
+    @cached_property
     def prompt_seconds(self) -> float:
-        return fmean(timing.first_token_seconds for timing in self.timings)
+        """Until the first token, which under load includes the queue."""
+        return fmean([wait for wait, _ in self._parts], self.weights)
 
-    @property
+    @cached_property
     def answer_seconds(self) -> float:
-        """Scaled to the workload's answer length, so that stopping early gains nothing."""
-        return fmean(timing.seconds_per_token for timing in self.timings) * (self.answer_tokens - 1)
+        return fmean([answer for _, answer in self._parts], self.weights)
 
     @property
     def seconds(self) -> float:
         return self.prompt_seconds + self.answer_seconds
+
+    @property
+    def latencies(self) -> list[float]:
+        return [wait + answer for wait, answer in self._parts]
+
+    @property
+    def throughput(self) -> float:
+        """Answer tokens a second, by Little's law: every client always has a request in flight."""
+        return self.clients * fmean(self._lengths, self.weights) / self.seconds
+
+    @property
+    def _lengths(self) -> list[int]:
+        return [timing.answer_length or self.answer_tokens for timing in self.timings]
+
+    @cached_property
+    def _parts(self) -> list[tuple[float, float]]:
+        """Each call's wait and answer, had all answers been whole. Stopping early gains nothing."""
+        calls = list(zip(self.timings, self._lengths, strict=True))
+        paces = [timing.seconds_per_token for timing, length in calls if timing.has_pace(length)]
+        usual = fmean(paces or [timing.seconds_per_token for timing in self.timings])
+        answers = [(t.seconds_per_token if t.has_pace(n) else usual) * (n - 1) for t, n in calls]
+        longer = 0.0  # the share by which whole answers would have lengthened the queue
+        if self.clients > 1:
+            given = sum(t.total_seconds - t.first_token_seconds for t in self.timings)
+            served = given + sum(timing.server_prompt_seconds for timing in self.timings)
+            longer = max(sum(answers) - given, 0) / max(served, 1e-9)
+        waits = [
+            t.first_token_seconds + longer * max(t.first_token_seconds - t.server_prompt_seconds, 0)
+            for t in self.timings
+        ]
+        return list(zip(waits, answers, strict=True))
 
     @property
     def noisy(self) -> bool:
@@ -111,6 +157,8 @@ class Sample:
 
 def equally_long(samples: Sequence[Sample]) -> list[Sample]:
     """Tokens come slower as an answer grows, so rivals are compared over the same stretch."""
+    if samples[0].clients > 1:  # there they come in fits and starts, and only the whole tells
+        return list(samples)
     columns = []
     for timings in zip(*(sample.timings for sample in samples), strict=True):
         marks = min(len(timing.marks) for timing in timings)
@@ -185,6 +233,7 @@ class Trial:
     config: Config
     outcome: Outcome
     searched: bool = True  # False for one that confirmation added, outside the budget
+    seat: str = ""  # stands for the machine and the GPUs that timed it
 
     @property
     def seconds(self) -> float:
@@ -204,6 +253,7 @@ class Measure(Protocol):
     ) -> Outcome:
         """Load the configuration afresh and take one sample.
 
-        `give_up_after` is the time past which a call is of no interest. `known` maps the keys
-        of effective settings that need no timing to the trials that already ran them.
+        `whole_answer` is for confirmation, which also has requests of its own where there are
+        enough. `give_up_after` is the time past which a call is of no interest. `known` maps
+        the keys of effective settings that need no timing to the trials that already ran them.
         """

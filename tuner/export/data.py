@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from tuner.core import config as configs
+from tuner.core.metrics import Figures
 from tuner.core.outcome import Trial
 from tuner.export.handover import EVERY_MODEL, Handover
 from tuner.study.result import decision_of
@@ -43,6 +44,7 @@ def csv_table(study: Study, trials: Sequence[Trial]) -> str:
     for trial in trials:
         outcome, sample = trial.outcome, trial.outcome.sample
         drift = study.evidence.drift(trial.config) if sample else None
+        figures = sample and Figures.of([sample])
         row = {
             "trial": trial.number,
             "winner": trial.number == winner,
@@ -50,6 +52,8 @@ def csv_table(study: Study, trials: Sequence[Trial]) -> str:
             "seconds": sample and round(sample.seconds, 5),
             "prompt_seconds": sample and round(sample.prompt_seconds, 5),
             "answer_seconds": sample and round(sample.answer_seconds, 5),
+            "tokens_per_second": figures and round(figures.throughput, 3),
+            "p95_seconds": figures and figures.p95 and round(figures.p95, 5),
             "drift": drift and round(drift.mean_kl, 6),
             "model_bytes": outcome.memory.model_bytes,
             "gpu_bytes": outcome.memory.gpu_bytes,

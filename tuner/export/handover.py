@@ -109,9 +109,14 @@ class Handover:
             refused = f" It was refused: {outcome.reason}." if outcome.reason else ""
             return f"Trial {self.trial.number}, which is not the winner.{refused}"
         speedup = decision.speedup
-        if decision.verdict is Verdict.FASTER:
+        if decision.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS):
             interval = f"95% interval {speedup.low:.2f} to {speedup.high:.2f}"
-            return f"Measured {speedup.ratio:.2f} times as fast as before ({interval})."
+            gain = f"{speedup.ratio:.2f} times {self.study.objective.gain_words}"
+            clients = self.study.record.job.clients
+            load = f", with {clients} clients" if clients > 1 else ""
+            return f"Measured {gain} as before{load} ({interval})."
+        if decision.verdict is Verdict.UNMET:
+            return "Your own settings: nothing that was tried keeps your limits."
         if decision.verdict is Verdict.NO_GAIN:
             if self.changes_anything:
                 return "Your own settings, with a context that holds the workload."

@@ -11,7 +11,7 @@ from tuner.core.decision import Verdict
 from tuner.core.files import DEFAULT_STORAGE
 from tuner.export.folder import MODELFILE, VARIABLES
 from tuner.export.handover import Handover
-from tuner.study.result import decision_of, show_speedup
+from tuner.study.result import decision_of, result_of, show_speedup
 from tuner.study.storage import Storage
 
 Steps = list[tuple[str, list[str]]]
@@ -25,6 +25,9 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
     if not handover.study.out or not (out / MODELFILE).is_file():
         return without_files(handover, storage)
     out = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
+    if (nearest := result_of(handover.study).nearest) is not None:
+        export = _tune(handover, storage, "export", "--trial", str(nearest))
+        return [(f"Your own settings are written to {out}. For the nearest trial:", [export])]
     if not handover.changes_anything:
         return [(f"There is nothing to change. Your settings are written to {out}.", [])]
     create = _command("ollama", "create", handover.model_name, "-f", str(out / MODELFILE))

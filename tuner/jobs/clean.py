@@ -3,8 +3,9 @@
 import shutil
 from dataclasses import dataclass
 
-from tuner.core.cache import cache_dir, exclusive
-from tuner.core.errors import BadInput
+from tuner.core.cache import cache_dir, changing_cache, scratch_in_use
+from tuner.core.deadline import Deadline
+from tuner.core.errors import BadInput, TunerError
 from tuner.core.progress import Progress
 from tuner.ollama.workshop import cache_store
 
@@ -41,7 +42,11 @@ def held() -> list[Held]:
 
 
 def clean(progress: Progress) -> None:
-    with exclusive(progress):
+    with changing_cache(progress, Deadline()):
+        if scratch_in_use():
+            raise TunerError(
+                "A `tune` is running, and may need all of it. Clean when it has ended."
+            )
         for folder in _FOLDERS:
             if (cache_dir() / folder).exists():
                 shutil.rmtree(cache_dir() / folder)

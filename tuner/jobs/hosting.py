@@ -1,15 +1,17 @@
 """Where a study runs: on a private server, started either way, or on a running one."""
 
+import hashlib
 import math
+import socket
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.core.cache import exclusive
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.knobs import Place, knob
+from tuner.core.locks import PROCESSORS, alone_on
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.diagnose import gather
@@ -36,12 +38,15 @@ class _Elsewhere(Machine):
 
 
 def ollama_for(
-    options: Options, workload: Workload, progress: Progress, deadline: Deadline
+    options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
 ) -> AbstractContextManager[Setup]:
     if options.host is not None:
         return running_ollama(options.host, options.model, workload, progress, deadline)
     program = launcher.saved(options.serve_command) if options.serve_command else options.ollama
-    return private_ollama(program, options.model, workload, progress, deadline, options.unload)
+    share = place, options.workers
+    return private_ollama(
+        program, options.model, workload, progress, deadline, options.unload, share
+    )
 
 
 @contextmanager
@@ -53,8 +58,9 @@ def running_ollama(
         try:
             require_supported(client.version())
             service = running_service(address.url.port) if address.on_loopback else None
-            if service:
-                stack.enter_context(exclusive(progress))
+            machine = _machine(address, service)
+            own = [f"GPU {card.uuid}" for card in machine.gpus] or [PROCESSORS]
+            stack.enter_context(alone_on(own if service else [str(address)], progress, deadline))
             settings = speed_settings(service.variables) if service else {}
             model = choose_served(client, None if name is None else str(name), progress)
             variants = ServedVariants(model, client, progress)
@@ -62,7 +68,6 @@ def running_ollama(
         except TrialFailed as failure:
             raise TunerError(f"{address} failed: {failure}. Check it with `ollama ps`.") from None
         stack.enter_context(server)
-        machine = _machine(address, service)
         source = service.what if service else str(address)
         installation = Installation(Path(), Path(), settings, source, service)
         progress.note(f"Timing on {address}. Each sample reloads {model.label} for all its users.")
@@ -104,6 +109,9 @@ def caveats(spec: Spec, setup: Setup) -> list[str]:
         "the server's settings": setup.installation.service is None,
         "that options other than num_ctx took effect, as no log can be read": not rig.server.log(),
         "the load on its machine, beyond what the API shows": not setup.machine.threads,
+        "that no one else used the server while requests were sent at once": (
+            rig.workload.clients > 1
+        ),
         "that the winner has memory for a full context, as that call would be long": on_gpu,
         "that the variants are one model, beyond names, metadata and drift": (
             "quantization" in spec and len(rig.variants.common()) > 1
@@ -132,3 +140,9 @@ def place_of(options: Options) -> dict[str, str]:
         return {"--host": str(Address.of(options.host))}
     command = options.serve_command
     return {"--serve-command": launcher.saved(command).stem} if command else {}
+
+
+def seat_of(options: Options, setup: Setup) -> str:
+    """Tells apart the machines and GPUs of a study's workers, without naming them."""
+    local = socket.gethostname(), str(setup.installation.program), setup.gpu_ids
+    return hashlib.sha256(repr(place_of(options).get("--host", local)).encode()).hexdigest()[:8]

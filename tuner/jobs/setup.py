@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tuner.core.cache import exclusive
+from tuner.core.cache import scratch_folder
 from tuner.core.config import Config, Value
 from tuner.core.deadline import Deadline
-from tuner.core.errors import TunerError
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.locks import PROCESSORS, alone_on
 from tuner.core.outcome import Outcome, Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
@@ -29,7 +30,7 @@ from tuner.ollama.abilities import buildable_types, require_supported
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device, devices_found
 from tuner.ollama.installation import Installation, find_installation, is_loopback, server_url
-from tuner.ollama.server import Server, scratch_folder
+from tuner.ollama.server import Server
 from tuner.ollama.sources import resolve_model
 from tuner.ollama.store import Store
 from tuner.ollama.variants import COMMON_TYPES, Variants
@@ -37,11 +38,13 @@ from tuner.ollama.workshop import Workshop
 from tuner.space.candidates import Facts, derive, roomy_context
 from tuner.space.space import Space
 from tuner.space.spec import Spec
+from tuner.study.records import Record
 from tuner.workload.workload import Workload
 
 # Every configuration has these, searched or not: other knobs and the guards depend on them.
 ALWAYS_KNOWN = ("num_ctx", "quantization", "flash_attention")
 _SIZED = ("num_ctx", "num_parallel", "flash_attention", "kv_cache_type")
+_CHOSEN_BY = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "ROCR_VISIBLE_DEVICES"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class Setup:
     installation: Installation
     machine: Machine
     rig: Rig
+    gpu_ids: list[str] = field(default_factory=list)
+
+    def take_up_gpus_of(self, record: Record) -> None:
+        """A study names the GPUs of its first worker, and each worker uses its own instead."""
+        if record.gpu_ids != self.gpu_ids or record.settings != self.rig.settings:
+            self.rig.own_gpus = dict(zip(record.gpu_ids, self.gpu_ids, strict=False))
+            for name in {"gpus", "rocm_gpus"} & record.own.keys():
+                if listed := record.own[name]:
+                    self.rig.own_gpus[str(listed)] = str(self.rig.own_config([name])[name] or "")
 
 
 @contextmanager
@@ -59,8 +71,10 @@ def private_ollama(
     progress: Progress,
     deadline: Deadline,
     unload: bool = False,
+    share: tuple[int, int] = (0, 1),
 ) -> Iterator[Setup]:
-    with exclusive(progress), scratch_folder() as scratch:
+    """`share` is this worker's place among those that divide the GPUs, and their number."""
+    with scratch_folder(progress, deadline) as scratch, ExitStack() as locks:
         installation = find_installation(program, progress)
         if (allocated := gpu.allocation(os.environ)) is not None:
             settings = installation.settings | {"CUDA_VISIBLE_DEVICES": allocated}
@@ -69,20 +83,48 @@ def private_ollama(
         workshop = Workshop(installation.program, scratch, progress, deadline)
         with Server(installation.program, scratch / "models", scratch / "home", deadline) as server:
             progress.stage("Starting a private Ollama")
-            try:
-                server.start(installation.settings)
-            except TrialFailed as failure:
-                raise TunerError(f"{failure}\nName a working Ollama with --ollama.") from failure
-            require_supported(server.version)
-            devices = devices_found(server.log())
+            devices = _start(server, installation)
+            if share[1] > 1:
+                settings = installation.settings | _share_of(devices, *share)
+                installation = replace(installation, settings=settings)
+                devices = _start(server, installation)
             machine = _machine(installation, devices, progress)
+            # A server notes the free memory as it starts, so it starts anew after a wait.
+            used = [f"GPU {device.id}" for device in devices] or [PROCESSORS]
+            locks.enter_context(alone_on(used, progress, deadline, server.stop))
             resolved = resolve_model(model, store, workshop)
             variants = Variants(resolved, store, workshop, buildable_types(server.version))
             rig = Rig(server, installation.settings, variants, workload)
             with _neighbour(machine, devices, progress) as rig.neighbour:
                 if rig.neighbour and rig.neighbour.settle(unload):
-                    server.stop()  # it noted the free memory as it started
-                yield Setup(installation, machine, rig)
+                    server.stop()
+                yield Setup(installation, machine, rig, [card.id for card in cards_of(devices)])
+
+
+def _start(server: Server, installation: Installation) -> list[Device]:
+    try:
+        server.start(installation.settings)
+    except TrialFailed as failure:
+        raise TunerError(f"{failure}\nName a working Ollama with --ollama.") from failure
+    require_supported(server.version)
+    return devices_found(server.log())
+
+
+def _share_of(devices: list[Device], place: int, workers: int) -> dict[str, str]:
+    """The variable that gives a worker its part of the GPUs."""
+    devices = [d for d in devices if d.library == devices[0].library and d.library in _CHOSEN_BY]
+    if not (each := len(devices) // workers):
+        raise BadInput(
+            f"--workers {workers} needs an NVIDIA or AMD GPU for each, and Ollama may use "
+            f"{len(devices)}. Lower it; on other machines, run the same command with one --storage."
+        )
+    parts = [devices[start : start + each] for start in range(0, each * workers, each)]
+    if len(kinds := {" + ".join(device.name for device in part) for part in parts}) > 1:
+        raise BadInput(
+            f"Workers must have like GPUs, and these would get {' and '.join(sorted(kinds))}. "
+            f"Name like ones in {_CHOSEN_BY[devices[0].library]}, or drop --workers."
+        )
+    return {_CHOSEN_BY[devices[0].library]: ",".join(device.id for device in parts[place])}
 
 
 def _machine(installation: Installation, devices: list[Device], progress: Progress) -> Machine:
@@ -152,6 +194,7 @@ def derive_space(
         abilities=found.loaded.abilities,
         held_by_client=frozenset(setup.rig.workload.client_options),
         server_changes=server_changes,
+        clients=job.clients,
         engine=found.loaded.engine,
         gpu_ids=tuple(card.id for card in cards_of(found.loaded.devices)),
         sizing=sizing,

@@ -16,6 +16,7 @@ from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Outcome, Sample
 from tuner.core.progress import Progress
+from tuner.core.requirement import breaches, requests_needed
 from tuner.export.handover import Handover
 from tuner.jobs.hosting import ollama_for, running_ollama
 from tuner.jobs.inspection import Inspection, as_served, inspect
@@ -49,7 +50,9 @@ class Verification:
 
     @property
     def holds(self) -> bool:
-        gain_holds = self.result.verdict is Verdict.FASTER or not self.had_gain
+        verdict = self.result.verdict
+        kept = verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS) or not self.had_gain
+        gain_holds = kept and verdict is not Verdict.UNMET
         return gain_holds and not (self.server and self.server.faults)
 
     def as_json(self) -> dict[str, Any]:
@@ -180,8 +183,11 @@ def _time(
     study, rig, gpus = handover.study, rivals.setup.rig, rivals.setup.machine.gpus
     # Afresh, since a new release may count the prompt otherwise, and takes another time for it.
     found = survey(rig, rivals.baseline, 0, progress)
-    job = replace(found.job, context_floor=found.job.context_needed)
-    before, after = (Bench(r, job, found.baseline, gpus) for r in (rig, rivals.winner_rig))
+    job = replace(found.job, answer_lengths=study.record.job.answer_lengths)
+    job = replace(job, context_floor=job.context_needed)
+    requirements = study.evidence.limits.requirements
+    fewest = requests_needed(requirements)
+    before, after = (Bench(r, job, found.baseline, gpus, fewest) for r in (rig, rivals.winner_rig))
 
     def measure(config: Config, **limits: Any) -> Outcome:
         return (before if config is found.baseline else after)(config, **limits)
@@ -199,33 +205,38 @@ def _time(
         (sample,) = rounds.play([found.baseline], whole_answer=True)
     except RivalFailed as failure:
         raise baseline_failed(failure.status, str(failure)) from failure
-    return Decision(Verdict.NO_GAIN, own, Speedup(1, 1, 1), note, [(sample, sample)]), None
+    verdict = Verdict.UNMET if breaches(requirements, [sample]) else Verdict.NO_GAIN
+    return Decision(verdict, own, Speedup(1, 1, 1), note, [(sample, sample)]), None
 
 
 def _compare(
     handover: Handover, rounds: Rounds, pair: list[Config], progress: Progress
 ) -> tuple[Decision, Speedup]:
     played: list[tuple[Sample, Sample]] = []
-    claimed = decision_of(handover.study).speedup.ratio
+    study, earlier = handover.study, decision_of(handover.study)
+    claimed, limits_only = earlier.speedup.ratio, earlier.verdict is Verdict.WITHIN_LIMITS
     for look in statistics.LOOKS:
         while len(played) < look:
             progress.stage("Timing the winner against your settings", len(played), look)
             before, after = rounds.play(pair, whole_answer=True)
             played.append((before, after))
-        gains = [gain(*samples) for samples in played]
+        gains = [gain(*samples, study.objective) for samples in played]
         now = statistics.speedup_at_last_look(gains)
         faster = statistics.is_faster(now)
         ruled_out = not faster and (now.high or 0) < claimed
-        if (statistics.is_clear(gains) and (faster or ruled_out)) or look >= PATIENT_ROUNDS:
+        clear = statistics.is_clear(gains) and (faster or ruled_out)
+        if clear or limits_only or look >= PATIENT_ROUNDS:
             break
     decision = Decision(Verdict.UNCONFIRMED, handover.trial.number, now, "", played)
     if mostly_noisy(played):
         note = "Other programs kept the machine busy. Run this again when it is quiet."
-    elif faster:
-        return replace(decision, verdict=Verdict.FASTER), now
+    elif missed := breaches(study.evidence.limits.requirements, [after for _, after in played]):
+        return replace(decision, verdict=Verdict.UNMET, note=f"With the winner, {missed}."), now
+    elif faster or limits_only:
+        return replace(decision, verdict=Verdict.FASTER if faster else Verdict.WITHIN_LIMITS), now
     elif ruled_out:
-        note = f"The winner is now {show_speedup(now)} as fast. Tune again."
-        own = handover.study.trials[0].number
+        note = f"The winner is now {show_speedup(now)} {study.objective.gain_words}. Tune again."
+        own = study.trials[0].number
         return Decision(Verdict.NO_GAIN, own, Speedup(1, 1, 1), note, played), now
     else:
         note = "The timings vary too much to tell. Run this again when the machine is quieter."

@@ -17,10 +17,10 @@ def answers(rig: Rig, job: Job, config: Config) -> list[str]:
     """Greedy, so that a difference is the configuration's doing and not the dice's."""
     found = []
     with rig.running(config, fresh=False) as loaded:
-        for request, length in zip(rig.workload.requests, job.prompt_tokens, strict=True):
-            room = (loaded.context or job.context_floor) - length - 1
-            tokens = min(max(4 * job.answer_tokens, 256), room)
-            body = rig.request(loaded, request.prompt, temperature=0, num_predict=tokens)
+        for place, request in enumerate(rig.workload.requests):
+            room = (loaded.context or job.context_floor) - job.prompt_tokens[place] - 1
+            tokens = min(max(4 * job.answer_length(place), 256), room)
+            body = rig.request(loaded, request, temperature=0, num_predict=tokens)
             seconds = 10 * job.call_seconds * max(tokens / job.answer_tokens, 1) + 60
             try:
                 found.append("".join(rig.server.client.generate(body, seconds).pieces))

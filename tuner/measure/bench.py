@@ -1,6 +1,5 @@
 """One trial: load, check that it is what it claims, and time the whole job on a quiet machine."""
 
-import random
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -17,8 +16,8 @@ from tuner.hardware.watch import Watch
 from tuner.measure.headroom import Headroom
 from tuner.measure.placed import limit_of
 from tuner.measure.rig import Loaded, Rig, ignored_knobs
+from tuner.measure.traffic import Call, Traffic
 
-FEWEST_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter
 RETAKES = 2
 DEADLINE_CALLS = 3.5  # no call runs longer than this many of the baseline's
 SHORTEST_DEADLINE = 2.0
@@ -27,10 +26,11 @@ SHORTEST_DEADLINE = 2.0
 class Bench:
     """A `Measure` on the private server."""
 
-    def __init__(self, rig: Rig, job: Job, baseline: Config, gpus: Sequence[Gpu]) -> None:
+    def __init__(
+        self, rig: Rig, job: Job, baseline: Config, gpus: Sequence[Gpu], fewest_requests: int = 1
+    ) -> None:
         self.rig, self.job, self.baseline, self.gpus = rig, job, baseline, gpus
-        self._random = random.Random()
-        self._first_digit = 0
+        self.traffic = Traffic(rig, job, fewest_requests)
         self._longest_warm_up = 0.0
         self._headroom = Headroom(rig, job, baseline, gpus)
         self._phases: dict[str, list[tuple[float, float]]] = {}
@@ -43,10 +43,11 @@ class Bench:
         give_up_after: float | None = None,
         known: dict[str, int] | None = None,
     ) -> Outcome:
-        tokens = self.job.answer_tokens
-        tokens = tokens if whole_answer else min(tokens, SHORT_ANSWER_TOKENS)
+        calls = self.traffic.plan(confirming=whole_answer)
+        whole = whole_answer or self.job.clients > 1  # a short answer would hold no one up
+        tokens = self.job.context_needed if whole else SHORT_ANSWER_TOKENS
         retaken: list[Sample] = []
-        attempts, deadline = 0, self._deadline(config, give_up_after)
+        attempts, deadline = 0, self._deadline(config, give_up_after, calls)
         while True:
             outcome = Outcome(Status.MEASURED, retaken=retaken)
             watch, self._phases = None, {"prompt": [], "answer": []}
@@ -63,13 +64,14 @@ class Bench:
                     outcome = replace(outcome, memory=self._headroom.memory(loaded))
                     self._headroom.require(config, outcome.memory.shares)
                     timings, watches = list[Timing](), []
-                    for part in self._parts(config):
+                    for part in self._parts(config, calls):
                         if timings:
                             loaded = stack.enter_context(self.rig.running(config))
                             self._warm_up(loaded, deadline)
                         with (watch := self.rig.watch(self.gpus)):
                             timings += self._time_workload(loaded, tokens, deadline, part)
                         watches.append(watch)
+                    self._require_paces(timings, tokens)
                     watch = max(watches, key=lambda w: (w.slept, self._interference(w, loaded)))
                     sample = self._sample(timings, watch, loaded, loading.gpu_use())
                     if whole_answer:
@@ -91,14 +93,9 @@ class Bench:
                 )
                 if attempts == RETAKES or not (excused or failure.status is Status.STOPPED_EARLY):
                     status = Status.TOO_SLOW if late and give_up_after else failure.status
-                    bound = deadline / len(self.job.prompt_tokens) if late else None
+                    bound = deadline * min(weight for _, weight in calls) if late else None
                     return replace(outcome, status=status, reason=str(failure), gave_up_after=bound)
             attempts += 1
-
-    def nonce(self) -> str:
-        """Lone digits take the same tokens whatever they are; the first is never the last one's."""
-        self._first_digit = (self._first_digit + 1) % 10
-        return " ".join(map(str, [self._first_digit, *self._random.choices(range(10), k=4)])) + "\n"
 
     def _displaced(self) -> bool:
         """Whether the user's server came onto the GPU, so that the next load must wait for it."""
@@ -109,12 +106,10 @@ class Bench:
     def _speculates(self, config: Config) -> bool:
         return configs.speculates(config) or bool(self.rig.settings.get("LLAMA_ARG_SPEC_TYPE"))
 
-    def _parts(self, config: Config) -> list[slice]:
-        """The requests that share a load. Under speculation a like one would flatter the next."""
-        count = len(self.job.prompt_tokens)
-        return (
-            [slice(n, n + 1) for n in range(count)] if self._speculates(config) else [slice(count)]
-        )
+    def _parts(self, config: Config, calls: list[Call]) -> list[list[Call]]:
+        """The calls that share a load. Under speculation a like one would flatter the next."""
+        apart = self._speculates(config) and self.job.clients == 1
+        return [[call] for call in calls] if apart else [calls]
 
     def _as_loaded(self, outcome: Outcome, loaded: Loaded) -> Outcome:
         asked = [name for name, value in loaded.config.items() if value is not None]
@@ -143,46 +138,54 @@ class Bench:
         if twin is not None and all(name in loaded.effective for name in loaded.config):
             raise TrialFailed(Status.DUPLICATE, f"Ollama runs it just as it ran trial {twin}")
 
-    def _deadline(self, config: Config, give_up_after: float | None) -> float:
+    def _deadline(
+        self, config: Config, give_up_after: float | None = None, calls: Sequence[Call] = ()
+    ) -> float:
         # The baseline is never cut short for being slow: without it nothing can be compared.
-        calls = DEADLINE_CALLS * (10 if config == self.baseline else 1)
-        longest = max(calls * self.job.call_seconds, SHORTEST_DEADLINE)
-        # One request may take as long as all of them do on average.
-        return min(longest, (give_up_after or longest) * len(self.job.prompt_tokens))
+        times = DEADLINE_CALLS * (10 if config == self.baseline else 1) * self.job.clients
+        longest = max(times * self.job.call_seconds, SHORTEST_DEADLINE)
+        if not give_up_after:
+            return longest
+        # Past this, even the call with the least weight lifts the mean too far by itself.
+        return min(longest, give_up_after / min(weight for _, weight in calls))
 
     def _warm_up(self, loaded: Loaded, deadline: float) -> None:
         # Long system text is read here, and can take longer than the timed call itself.
-        allowed = 3 * self._longest_warm_up or self._deadline(loaded.config, None)
-        seconds = self._call(loaded, "Hello", 2, max(deadline, allowed)).total_seconds
+        allowed = 3 * self._longest_warm_up or self._deadline(loaded.config)
+        seconds = self.traffic.warm_up(loaded, max(deadline, allowed)).total_seconds
         if loaded.config == self.baseline:
             self._longest_warm_up = max(self._longest_warm_up, seconds)
 
-    def _call(self, loaded: Loaded, prompt: str, tokens: int, deadline: float) -> Timing:
-        """After the warm-up the template and system text are cached, as they are in production."""
-        body = self.rig.request(loaded, self.nonce() + prompt, num_predict=tokens, stop=[])
-        return self.rig.server.client.generate(body, deadline).timing
-
     def _time_workload(
-        self, loaded: Loaded, tokens: int, deadline: float, part: slice
+        self, loaded: Loaded, tokens: int, deadline: float, calls: list[Call]
     ) -> list[Timing]:
-        timings = []
+        if self.job.clients > 1:
+            timings = self.traffic.under_load(loaded, calls, deadline)
+        else:
+            timings = [self._call(loaded, call, tokens, deadline) for call in calls]
         # Another engine may split the same text into fewer tokens; the drift guard judges that.
         same_engine = configs.changes(loaded.config, self.baseline).keys() <= KNOBS.keys()
-        requests = list(zip(self.rig.workload.requests, self.job.prompt_tokens, strict=True))
-        for request, length in requests[part]:
-            started = time.monotonic()
-            timing = self._call(loaded, request.prompt, tokens, deadline)
-            self._phases["prompt"].append((started, started + timing.first_token_seconds))
-            self._phases["answer"].append((started + timing.first_token_seconds, time.monotonic()))
-            read = timing.prompt_tokens
+        for (place, _), timing in zip(calls, timings, strict=True):
+            read, length = timing.prompt_tokens, self.job.prompt_tokens[place]
             filled = loaded.context is not None and read >= loaded.context - 1
             if filled or (read < length and (same_engine or not loaded.context)):
                 raise TrialFailed(Status.TRUNCATED, f"it read {read} of {length} prompt tokens")
-            if timing.answer_tokens < min(tokens // 2, FEWEST_ANSWER_TOKENS):
-                reason = f"it answered with {timing.answer_tokens} of {tokens} tokens"
-                raise TrialFailed(Status.STOPPED_EARLY, reason)
-            timings.append(timing)
         return timings
+
+    def _call(self, loaded: Loaded, call: Call, tokens: int, deadline: float) -> Timing:
+        started = time.monotonic()
+        timing = self.traffic.call(loaded, call, tokens, deadline)
+        self._phases["prompt"].append((started, started + timing.first_token_seconds))
+        self._phases["answer"].append((started + timing.first_token_seconds, time.monotonic()))
+        return timing
+
+    def _require_paces(self, timings: list[Timing], most_tokens: int) -> None:
+        """A few answers that are too short to have a pace take that of the others."""
+        asked = [(t, min(t.answer_length or most_tokens, most_tokens)) for t in timings]
+        short = [(timing, tokens) for timing, tokens in asked if not timing.has_pace(tokens)]
+        if 2 * len(short) >= len(timings):
+            reason = f"it answered with {short[0][0].answer_tokens} of {short[0][1]} tokens"
+            raise TrialFailed(Status.STOPPED_EARLY, reason)
 
     def _interference(self, watch: Watch, loaded: Loaded) -> float:
         memory = loaded.memory
@@ -204,4 +207,6 @@ class Bench:
             other_gpu_load=watch.other_gpu_load,
             interference=self._interference(watch, loaded),
             gpus=use,
+            clients=self.job.clients,
+            memory_bytes=loaded.memory.model_bytes,
         )

@@ -16,6 +16,7 @@ from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Drift, Status, TrialFailed
 from tuner.measure.rig import Loaded, Rig
 from tuner.ollama.client import BrokeOff
+from tuner.workload.request import Request
 
 Distribution = dict[bytes, float]
 
@@ -89,8 +90,8 @@ class DriftMeter:
             return
         with self._running(self.reference) as loaded:
             if not self._texts:
-                requests = sorted(self.rig.workload.requests, key=lambda r: -len(r.prompt))
-                self._texts = [self._render(loaded, r.prompt) for r in requests[:MOST_PROMPTS]]
+                requests = sorted(self.rig.workload.requests, key=lambda r: -r.size)
+                self._texts = [self._render(loaded, r) for r in requests[:MOST_PROMPTS]]
             places = list(self._places)
             for index, text in enumerate(self._texts):
                 have = sum(owner == index for owner, _ in places)
@@ -122,8 +123,8 @@ class DriftMeter:
         with self.rig.running(config | {"num_ctx": self._context}) as loaded:
             yield loaded
 
-    def _render(self, loaded: Loaded, prompt: str) -> _Text:
-        body = self.rig.request(loaded, prompt, num_predict=1) | {"_debug_render_only": True}
+    def _render(self, loaded: Loaded, request: Request) -> _Text:
+        body = self.rig.request(loaded, request, num_predict=1) | {"_debug_render_only": True}
         rendered = self.rig.server.client.ask(body).get("_debug_info", {}).get("rendered_template")
         if not rendered:
             raise TrialFailed(Status.UNGUARDED, "the server doesn't show the rendered prompt")

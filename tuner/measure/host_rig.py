@@ -106,7 +106,7 @@ class HostRig(Rig):
 
     def _require_short_batches(self, loaded: Loaded, pace: Pace) -> None:
         client = self.server.client
-        text = max((request.prompt for request in self.workload.requests), key=len)
+        text = self.workload.longest.text
         text = "".join(layer.text() for layer in loaded.model.of_kind("system")) + text
         call = self.request(loaded, "") | {"truncate": True}
         # Left to itself, Ollama takes 512 at a time, and more only on a large GPU.

@@ -56,7 +56,7 @@ class Probe:
     ) -> None:
         self._client, self._name, self._model = client, name, model
         self._workload, self._progress = workload, progress
-        self._prompt = max((request.prompt for request in workload.requests), key=len)
+        self._prompt = workload.longest.text
         self._body: dict[str, Any] = {"model": name, "options": workload.client_options}
         if workload.think is not None:
             self._body["think"] = workload.think

@@ -22,6 +22,7 @@ from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.server import Server
 from tuner.ollama.store import Store
 from tuner.ollama.variants import Variants
+from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 
 SEED = 1
@@ -57,6 +58,7 @@ class Rig:
         self.variants, self.workload = variants, workload
         self.loaded: Loaded | None = None
         self.neighbour: Neighbour | None = None
+        self.own_gpus: dict[str, str] = {}  # by the names that they have in the study
         self._log_position = 0
 
     def own_config(self, names: list[str]) -> Config:
@@ -68,7 +70,8 @@ class Rig:
         return config | {"quantization": self.variants.own}
 
     def variables(self, config: Config) -> dict[str, str]:
-        changed = configs.changes(config, self.own_config(list(config)))
+        here = _renamed(config, self.own_gpus)
+        changed = configs.changes(here, self.own_config(list(config)))
         return self.settings | configs.server_variables(changed)
 
     @contextmanager
@@ -83,23 +86,29 @@ class Rig:
             if failure.status not in (Status.TIMED_OUT, Status.CRASHED, Status.OUT_OF_MEMORY):
                 raise
             words = logs.last_words(self.server.log(self._log_position))
-            self.loaded = None
-            self.server.stop()
+            self.release()
             if failure.status is Status.TIMED_OUT or not words or words in str(failure):
                 raise
             told = f"{failure} (the log says: {words})"
             raise TrialFailed(logs.classify(told), told) from failure
 
-    def request(self, loaded: Loaded, prompt: str, **options: Any) -> dict[str, Any]:
+    def request(self, loaded: Loaded, what: Request | str, **options: Any) -> dict[str, Any]:
         """A call as the user's client makes it, except that a long prompt is refused, not cut."""
+        body: dict[str, Any] = {"prompt": what} if isinstance(what, str) else what.body()
         options = {
             "seed": SEED,
             **self.workload.client_options,
+            **body.get("options", {}),
             **configs.request_options(loaded.config),
             **options,
         }
-        body = {"model": loaded.name, "prompt": prompt, "options": options, "truncate": False}
-        return body if self.workload.think is None else body | {"think": self.workload.think}
+        think = {} if self.workload.think is None else {"think": self.workload.think}
+        return think | body | {"model": loaded.name, "options": options, "truncate": False}
+
+    def release(self) -> None:
+        """Give the memory back, for a wait."""
+        self.loaded = None
+        self.server.stop()
 
     def watch(self, gpus: Sequence[Gpu]) -> Watch:
         return Watch(self.server.processes(), gpus)
@@ -133,6 +142,7 @@ class Rig:
         asked = {setting(name): value for name, value in config.items()}
         further = load.further | placement_settings(asked | effective, header, devices, held)
         effective |= {n: further[setting(n)] for n in config if setting(n) in further}
+        effective = _renamed(effective, {own: name for name, own in self.own_gpus.items() if own})
         # No log confirms an arbitrary variable, but two values of it are two configurations.
         unread = {name: value for name, value in config.items() if name not in effective}
         effective |= {
@@ -171,6 +181,16 @@ class Rig:
         started = time.perf_counter()
         self.server.start(variables)
         return time.perf_counter() - started
+
+
+def _renamed(config: Config, names: dict[str, str]) -> Config:
+    """`names` has single GPUs, and may have a whole list, for which "" leaves the knob unset."""
+    renamed = dict(config)
+    for name in ("gpus", "rocm_gpus"):
+        if names and (listed := config.get(name)):
+            each = ",".join(names.get(word, word) for word in configs.chosen_gpus({name: listed}))
+            renamed[name] = names.get(str(listed), each) or None
+    return renamed
 
 
 def ignored_knobs(loaded: Loaded, baseline: Config) -> list[str]:

@@ -9,17 +9,20 @@ from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Status, Timing, TrialFailed
 from tuner.core.progress import Progress
 from tuner.measure.rig import Loaded, Rig
+from tuner.ollama.abilities import refuses_long_prompts
 from tuner.space.candidates import roomy_context
-from tuner.workload.workload import Request
+from tuner.workload.request import Request
 
 FIRST_CALL_SECONDS = 6 * 3600  # nothing is known yet about how long a call takes
 COUNTING_CONTEXT = 128
+TURN_TOKENS = 8  # that a template puts around a message, at most
 _REMEDIES = {
     Status.OUT_OF_MEMORY: (
         "Free memory (`ollama ps` and `ollama stop` for your own server), lower num_ctx, "
         "or use a smaller quantization."
     ),
     Status.STOPPED_EARLY: "Use a prompt that the model answers at some length.",
+    Status.REFUSED: "Lower --concurrency, or raise your server's OLLAMA_MAX_QUEUE.",
 }
 
 
@@ -52,6 +55,11 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
     progress.stage("Making your call with your current settings")
     with rig.running(own, fresh=False) as loaded:
         own_context = loaded.context or trained
+    chats = [r for r in workload.requests if r.chat and r.size + _margin(r) > own_context]
+    if chats and not refuses_long_prompts(rig.server.version):
+        counted = max(_count_tokens(rig, own, request) for request in chats)
+        if counted >= own_context:
+            config = _with_context(rig, config, counted + answer_room + NONCE_TOKENS, trained)
     timings: list[Timing] = []
     while len(timings) < len(workload.requests):
         request = workload.requests[len(timings)]
@@ -65,15 +73,20 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
         config = _with_context(rig, config, counted + answer_room + NONCE_TOKENS, trained)
 
     prompts = [timing.prompt_tokens for timing in timings]
-    answer = workload.answer_tokens or round(fmean(timing.answer_tokens for timing in timings))
-    answer = min(answer, max(trained - max(prompts) - NONCE_TOKENS, answer_room))
-    needed = max(prompts) + answer + NONCE_TOKENS
+    most = max(trained - max(prompts) - NONCE_TOKENS, answer_room)
+    answers = [min(workload.answer_tokens or max(t.answer_tokens, 1), most) for t in timings]
+    shares = workload.mix(confirming=True)
+    answer = round(fmean([answers[place] for place in shares], list(shares.values())))
+    needed = max(prompts) + max(answers) + NONCE_TOKENS
     if max(needed, min_context) > (loaded.context or trained):
         config = _with_context(rig, config, max(needed, min_context), trained)
     with rig.running(config, fresh=False) as loaded:
         # A made-up prompt says nothing about how much context the user needs.
         floor = max(needed, min_context, (loaded.context or 0) if workload.bundled else 0)
-    seconds = max(t.first_token_seconds + t.seconds_per_token * (answer - 1) for t in timings)
+    seconds = max(
+        timing.first_token_seconds + timing.seconds_per_token * (length - 1)
+        for timing, length in zip(timings, answers, strict=True)
+    )
     raised = ""
     if config != own:
         cause = (
@@ -85,16 +98,19 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
             f"{cause} your context holds {own_context}. The baseline is therefore your "
             f"settings with num_ctx {config['num_ctx']}."
         )
-    return Survey(Job(prompts, answer, floor, seconds), config, loaded, raised)
+    lengths = answers if len(set(answers)) > 1 else []
+    job = Job(prompts, answer, floor, seconds, lengths, workload.clients)
+    return Survey(job, config, loaded, raised)
 
 
 def _plain_call(rig: Rig, loaded: Loaded, request: Request) -> Timing | None:
     """None when the context doesn't hold the prompt."""
-    limit = (rig.variants.model.parameters | rig.workload.client_options).get("num_predict", 0)
+    options = rig.variants.model.parameters | rig.request(loaded, request)["options"]
+    limit = int(options.get("num_predict", 0))
     cap = min(rig.workload.answer_tokens or rig.workload.answer_cap, rig.workload.answer_cap)
     if rig.workload.answer_tokens:
         cap = min(cap, 8)  # the length is known, so only the pace is of interest
-    body = rig.request(loaded, request.prompt, num_predict=min(limit, cap) if limit > 0 else cap)
+    body = rig.request(loaded, request, num_predict=min(limit, cap) if limit > 0 else cap)
     try:
         timing = rig.server.client.generate(body, FIRST_CALL_SECONDS).timing
     except TrialFailed as failure:
@@ -108,13 +124,17 @@ def _plain_call(rig: Rig, loaded: Loaded, request: Request) -> Timing | None:
 def _count_tokens(rig: Rig, own: Config, request: Request) -> int:
     """Ollama has no call for this, but it returns all the tokens of a prompt that it has cut."""
     with rig.running(own | {"num_ctx": COUNTING_CONTEXT}) as loaded:
-        body = rig.request(loaded, request.prompt, num_predict=1) | {"truncate": True}
+        body = rig.request(loaded, request.text, num_predict=1) | {"truncate": True}
         try:
-            return len(rig.server.client.ask(body).get("context", [])) - 1
+            return len(rig.server.client.ask(body).get("context", [])) - 1 + _margin(request)
         except TrialFailed as failure:
             if failure.status is not Status.TRUNCATED:
                 raise
             return 0
+
+
+def _margin(request: Request) -> int:
+    return TURN_TOKENS * len(request.before)
 
 
 def _with_context(rig: Rig, config: Config, needed: int, trained: int) -> Config:

@@ -58,6 +58,11 @@ def why_no_drift(version: str) -> str:
     return f"Ollama {version} gives no log-probabilities (0.12.11 and later do)" if old else ""
 
 
+def refuses_long_prompts(version: str) -> bool:
+    """Whether it can be told to. Older ones cut them, and drop a chat's first messages."""
+    return _numbers(version) >= (0, 12, 6)
+
+
 def buildable_types(version: str) -> list[str]:
     types = ["q8_0", "q4_K_M", "q4_K_S"]
     if _numbers(version) < (0, 7):

@@ -1,9 +1,11 @@
 """Ollama's HTTP API, with deadlines, and with every failure typed."""
 
 import json
+import socket
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,12 +44,22 @@ class Client:
         # Neither client may use a proxy, and neither needs to load certificates for plain HTTP.
         settings: dict[str, Any] = {"trust_env": False, "verify": url.startswith("https")}
         settings |= connection
-        self._http = httpx.Client(base_url=url, timeout=SHORT_SECONDS, **settings)
+        unlimited = httpx.Limits(max_connections=None)  # or clients would queue here, unseen
+        self._http = httpx.Client(base_url=url, timeout=SHORT_SECONDS, limits=unlimited, **settings)
+        self._sockets = weakref.WeakSet[socket.socket]()
+        self._traced = {"trace": self._note_socket}
         self._ollama = ollama.Client(url, timeout=LOAD_SECONDS, **settings)
 
     def close(self) -> None:
         self._http.close()
         self._ollama.close()  # type: ignore[no-untyped-call]
+
+    def hang_up(self) -> None:
+        """End the calls that other threads wait for. Closing a socket wouldn't wake them."""
+        with suppress(RuntimeError):  # one has just connected, so the caller must try again
+            for connection in list(self._sockets):
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
     def version(self) -> str:
         return str(self._json("GET", "/api/version")["version"])
@@ -63,8 +75,8 @@ class Client:
         return self._json("POST", "/api/show", {"model": name})
 
     def ask(self, body: Mapping[str, Any], seconds: float = LOAD_SECONDS) -> dict[str, Any]:
-        """An untimed generate call."""
-        return self._json("POST", "/api/generate", {**body, "stream": False}, seconds)
+        """An untimed call."""
+        return self._json("POST", _path_for(body), {**body, "stream": False}, seconds)
 
     def unload(self) -> None:
         deadline = time.monotonic() + SHORT_SECONDS
@@ -77,11 +89,15 @@ class Client:
 
     def generate(self, body: Mapping[str, Any], seconds: float) -> Reply:
         """A timed call. The server works on after a missed deadline: stop it then."""
+        return self.generate_once(body, seconds)
+
+    def generate_once(self, body: Mapping[str, Any], seconds: float) -> Reply:
+        """Never tried again, and fit for several threads at once."""
         pieces: list[str] = []
         arrivals: list[float] = []
         for at, chunk in self.stream(body, seconds):
             arrivals.append(at)
-            pieces.append(chunk.get("response", ""))
+            pieces.append(chunk.get("response") or chunk.get("message", {}).get("content", ""))
             if chunk.get("done"):
                 return Reply(_timing(chunk, arrivals), pieces, chunk)
         raise BrokeOff(pieces)
@@ -94,7 +110,9 @@ class Client:
         started = time.perf_counter()
         with (
             self._typed_failures(seconds),
-            self._http.stream("POST", "/api/generate", json=body, timeout=wait) as response,
+            self._http.stream(
+                "POST", _path_for(body), json=body, timeout=wait, extensions=self._traced
+            ) as response,
         ):
             for line in response.iter_lines():
                 at = time.perf_counter() - started
@@ -129,7 +147,14 @@ class Client:
     ) -> dict[str, Any]:
         with self._typed_failures(seconds):
             wait = self._deadline.cap(seconds)
-            return _checked(self._http.request(method, path, json=body, timeout=wait).json())
+            sent = self._http.request(
+                method, path, json=body, timeout=wait, extensions=self._traced
+            )
+            return _checked(sent.json())
+
+    def _note_socket(self, event: str, details: Mapping[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._sockets.add(details["return_value"].get_extra_info("socket"))
 
     @contextmanager
     def _typed_failures(self, seconds: float) -> Iterator[None]:
@@ -142,6 +167,10 @@ class Client:
             raise TrialFailed(classify(error.error), error.error) from error
         except (httpx.HTTPError, ConnectionError, json.JSONDecodeError) as error:
             raise TrialFailed(Status.CRASHED, f"the server went away ({error})") from error
+
+
+def _path_for(body: Mapping[str, Any]) -> str:
+    return "/api/chat" if "messages" in body else "/api/generate"
 
 
 def _timing(last: dict[str, Any], arrivals: list[float]) -> Timing:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tuner.core.cache import cache_dir
+from tuner.core.cache import cache_dir, changing_cache
+from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
 
@@ -18,7 +19,8 @@ def own_prefix() -> Path:
 
 
 def own_ollama(progress: Progress) -> Path:
-    program = install(SPEC, own_prefix(), progress)
+    with changing_cache(progress, Deadline()):
+        program = install(SPEC, own_prefix(), progress)
     progress.note(f"No Ollama is installed, so this uses conda-forge's CPU build: {program}")
     return program
 

@@ -17,14 +17,14 @@ from tuner.ollama.address import server_url as server_url
 from tuner.ollama.service import Service, running_service, systemd_unit
 
 PRIVATE_MARK = "TUNER_PRIVATE_SERVER"
-DEVICE_VARIABLES = (
+CHOOSING_DEVICES = (
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
     "GGML_VK_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
-    "HSA_OVERRIDE_GFX_VERSION",
 )
+DEVICE_VARIABLES = (*CHOOSING_DEVICES, "HSA_OVERRIDE_GFX_VERSION")
 # The only `OLLAMA_` variables that bear on speed. The rest are addresses, keys and logging.
 SPEED_VARIABLES = tuple(
     f"OLLAMA_{name}"
@@ -38,6 +38,7 @@ SPEED_VARIABLES = tuple(
         "KV_CACHE_TYPE",
         "LLM_LIBRARY",
         "LOAD_TIMEOUT",
+        "MAX_QUEUE",
         "MULTIUSER_CACHE",
         "NEW_ENGINE",
         "NUM_PARALLEL",

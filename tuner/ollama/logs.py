@@ -67,6 +67,8 @@ def read_load(log: str) -> Load:
 def classify(words: str) -> Status:
     if _TOO_LONG.search(words):
         return Status.TRUNCATED
+    if "server busy" in words:
+        return Status.REFUSED
     return Status.OUT_OF_MEMORY if _OUT_OF_MEMORY.search(words) else Status.CRASHED
 
 

@@ -2,19 +2,16 @@
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from tuner.core.cache import cache_dir
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Status, TrialFailed
@@ -33,16 +30,6 @@ SYSTEM_VARIABLES = {
     *("SSL_CERT_DIR", "HTTPS_PROXY", "NO_PROXY", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR"),
     *("PATHEXT", "LOCALAPPDATA", "PROGRAMFILES", "CUDA_PATH", "HIP_PATH", "ROCM_PATH"),
 }
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """For the holder of the cache, so whatever is there was left by a killed tuner."""
-    parent = cache_dir() / "scratch"
-    shutil.rmtree(parent, ignore_errors=True)
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
 
 
 class Server:

@@ -55,9 +55,15 @@ class SharedClient(RemoteClient):
         self._expiry = None
         return super().stream(body, seconds)
 
+    def generate_once(self, body: Mapping[str, Any], seconds: float) -> Reply:
+        try:
+            return super().generate_once(body, seconds)
+        except Hiccup as hiccup:
+            raise TrialFailed(Status.REFUSED, str(hiccup).splitlines()[0]) from None
+
     def generate(self, body: Mapping[str, Any], seconds: float) -> Reply:
         name, known, before = body["model"], self._expiry, self.everything_loaded()
-        once, attempts = super().generate, 0
+        once, attempts = super().generate_once, 0
 
         def attempt() -> Reply:
             nonlocal attempts

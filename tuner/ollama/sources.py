@@ -59,7 +59,8 @@ def _default(store: Store, workshop: Workshop) -> Model:
 
 
 def _starter(workshop: Workshop) -> Model:
-    model = starter_model(workshop)
+    with workshop.alone():
+        model = starter_model(workshop)
     return replace(model, label=model.label.removeprefix("starter/"))
 
 

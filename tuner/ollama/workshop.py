@@ -7,10 +7,10 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from tuner.core.cache import cache_dir
+from tuner.core.cache import cache_dir, changing_cache
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.files import link_or_copy, require_disk
@@ -61,15 +61,23 @@ class Workshop:
         name = name or cached_name(
             "imported", first.name, hashlib.sha256(stamp.encode()).hexdigest()[:12]
         )
-        if self.store.manifest(name).exists():
+        with self.alone():
+            if not self.store.manifest(name).exists():
+                self._import(files, name, sum(part.stat().st_size for part in parts))
             return self.store.read(name)
-        size = sum(part.stat().st_size for part in parts)
+
+    def alone(self) -> AbstractContextManager[None]:
+        """While no other tuner works here."""
+        return changing_cache(self.progress, self._deadline)
+
+    def _import(self, files: Sequence[tuple[str, Path]], name: Name, size: int) -> None:
+        first = files[0][1]
         require_disk(self.store.root, size * (3 if first.is_dir() else 1), f"Importing {first}")
         self.progress.stage(f"Importing {first.name}")
         with self._server() as server:
             if launcher.is_launcher(self.program):  # there is no `ollama create` to run
                 server.client.create(str(name), _uploads(files, "FROM"), _uploads(files, "ADAPTER"))
-                return self.store.read(name)
+                return
             modelfile = server.home / "Modelfile"
             lines = [write(Instruction(word, str(self._plain(path))))[0] for word, path in files]
             modelfile.write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -85,13 +93,16 @@ class Workshop:
                 f"Ollama can't import {first}: {words[-300:]}\n"
                 "Give --model a GGUF file, or a folder with config.json and safetensors files."
             )
-        return self.store.read(name)
 
     def built(self, source: Model, kind: str) -> Model | None:
         name = self._built_name(source, kind)
         return self.store.read(name) if self.store.manifest(name).exists() else None
 
     def build(self, source: Model, kind: str) -> Model:
+        with self.alone():
+            return self.built(source, kind) or self._build(source, kind)
+
+    def _build(self, source: Model, kind: str) -> Model:
         weights = source.weights
         copy = self.store.blob(weights.digest)
         result = weights.size * bits(kind) / bits(source.header.quantization)
@@ -111,7 +122,11 @@ class Workshop:
 
     def pull(self, name: Name, size: int) -> Model:
         require_disk(self.store.root, size, f"Pulling {name}")
-        with self._server() as server, self.progress.download(str(name), size) as arrived:
+        with (
+            self.alone(),
+            self._server() as server,
+            self.progress.download(str(name), size) as arrived,
+        ):
             server.client.pull(str(name), is_loopback(name.host.partition(":")[0]), arrived)
         return self.store.read(name)
 

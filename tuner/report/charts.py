@@ -13,6 +13,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tuner.core.metrics import LATENCY, Metric
 from tuner.core.outcome import Outcome, Status, Trial
 from tuner.core.units import show_seconds
 from tuner.report.words import ChangeRow, changes_of
@@ -87,7 +88,7 @@ class Charts:
                 axes.plot(worth.ratio, place, "o", color=BLUE, markersize=8)
             axes.axvline(1, color=SOFT, linestyle="--", linewidth=1)
             axes.set_yticks(range(len(measured)), [name[-20:] for name, _ in measured])
-            axes.set(ylim=(len(measured) - 0.4, -0.6), xlabel="times as fast as without it")
+            axes.set(ylim=(len(measured) - 0.4, -0.6), xlabel="gain over leaving it out")
             axes.xaxis.set_major_formatter("{x:g}×")
             axes.locator_params("x", nbins=5)
             axes.grid(axis="x")
@@ -122,9 +123,14 @@ class Charts:
 
     def memory(self) -> str:
         points = [(t, size / 1e9) for t in self._timed if (size := t.outcome.memory.model_bytes)]
+        numbers = self._result.front
 
         def draw(axes: Axes) -> None:
-            self._scatter(axes, points, "memory of the loaded model, GB")
+            self._scatter(axes, points, "memory of the loaded model, GB", LATENCY)
+            front = [(x, self._study.cost(t, LATENCY)) for t, x in points if t.number in numbers]
+            if len(front) > 1:
+                across, up = zip(*sorted(front), strict=True)
+                axes.step(across, up, where="post", color=SOFT, linewidth=1.2, label="front")
 
         return self._svg("Time against memory", 3.2, draw) if points else ""
 
@@ -134,13 +140,16 @@ class Charts:
         spent = list(itertools.accumulate(_cost(trial.outcome) for trial in trials))
         unit, name = (1, "seconds") if spent[-1] < 300 else (60, "minutes")
         clock = [seconds / unit for seconds in spent]
-        allowed = [t.seconds if t.outcome.status is Status.MEASURED else math.inf for t in trials]
+        study = self._study
+        allowed = [
+            study.cost(t) if t.outcome.status is Status.MEASURED else math.inf for t in trials
+        ]
 
         def draw(axes: Axes) -> None:
             points = list(zip(trials, clock, strict=True))
             timed = [point for point in points if point[0].outcome.sample]
             self._scatter(axes, timed, f"{name} spent loading and timing trials")
-            best = list(itertools.accumulate(allowed, min))
+            best = [_height(cost, study.objective) for cost in itertools.accumulate(allowed, min)]
             axes.step(clock, best, where="post", color=SOFT, linewidth=1.2, label="best so far")
             if failed := [at for trial, at in points if not trial.outcome.sample]:
                 top = [axes.get_ylim()[1]] * len(failed)
@@ -149,17 +158,22 @@ class Charts:
 
         return self._svg("The search over time", 3.4, draw)
 
-    def _scatter(self, axes: Axes, points: Sequence[tuple[Trial, float]], label: str) -> None:
-        named = set()
-        for trial, x in points:
+    def _scatter(
+        self,
+        axes: Axes,
+        points: Sequence[tuple[Trial, float]],
+        label: str,
+        metric: Metric | None = None,
+    ) -> None:
+        named, metric = set(), metric or self._study.objective
+        heights = [_height(self._study.cost(trial, metric), metric) for trial, _ in points]
+        for (trial, x), y in zip(points, heights, strict=True):
             kind = self._kind(trial)
             name = None if kind in named else kind
-            axes.plot(
-                x, trial.seconds, ls="", label=name, gid=f"trial-{trial.number}", **_MARKS[kind]
-            )
+            axes.plot(x, y, ls="", label=name, gid=f"trial-{trial.number}", **_MARKS[kind])
             named.add(kind)
-        times = [trial.seconds for trial, _ in points]
-        axes.set(xlabel=label, ylabel="seconds a call", ylim=(min(times) * 0.85, max(times) * 1.08))
+        unit = metric.unit if metric.timed else "GB"
+        axes.set(xlabel=label, ylabel=unit, ylim=(min(heights) * 0.85, max(heights) * 1.08))
         axes.locator_params(nbins=5)
         axes.margins(x=0.08)
         axes.grid(axis="y")
@@ -196,7 +210,12 @@ class Charts:
         return f"<g><title>{html.escape(f'Trial {trial.number}: {changes}')}</title>"
 
 
+def _height(cost: float, metric: Metric) -> float:
+    return math.nan if cost == math.inf else metric.flip(cost) / (1 if metric.timed else 1e9)
+
+
 def _cost(outcome: Outcome) -> float:
     samples = [*outcome.retaken, *([outcome.sample] if outcome.sample else [])]
     waits = outcome.load_seconds, outcome.restart_seconds, outcome.gave_up_after
-    return sum(t.total_seconds for s in samples for t in s.timings) + sum(w or 0 for w in waits)
+    timing = sum(t.total_seconds / s.clients for s in samples for t in s.timings)
+    return timing + sum(wait or 0 for wait in waits)

@@ -60,20 +60,23 @@ def dashboard_server(storage: Storage, port: int) -> WSGIServer:
 
 
 def write_note(study: Study, result: Result, modelfile: str) -> None:
-    number, gain = result.winner.trial, show_speedup(result.speedup)
+    number = result.winner.trial
+    gain = f"{show_speedup(result.speedup)} {study.objective.gain_words}"
     title = {
-        Verdict.FASTER: f"Confirmed winner: trial {number}, {gain} as fast",
+        Verdict.FASTER: f"Confirmed winner: trial {number}, {gain}",
         Verdict.NO_GAIN: f"No gain: your own settings, trial {number}, are as good",
-        Verdict.UNCONFIRMED: f"Unconfirmed: trial {number} may be {gain} as fast",
+        Verdict.UNCONFIRMED: f"Unconfirmed: trial {number} may be {gain}",
+        Verdict.WITHIN_LIMITS: f"Within your limits: trial {number}, {gain}",
+        Verdict.UNMET: f"Limits not met: trial {result.nearest} is the nearest",
     }[result.verdict]
     changes = words.changes_of(study, study.trial(number)) or "your own settings"
-    save_note(
-        study.optuna,
+    note = (
         f"## {title}\n\n"
-        "The best trial in the charts is the fastest single sample, which is partly luck. "
+        "The best trial in the charts is the best single sample, which is partly luck. "
         "Only fresh paired rounds confirm a winner. A pruned trial's `reason` says why it "
-        f"may not win.\n\n{_literal(changes)}\n\n### Modelfile\n\n{_literal(modelfile)}\n",
+        f"may not win.\n\n{_literal(changes)}\n\n### Modelfile\n\n{_literal(modelfile)}\n"
     )
+    study.with_optuna(lambda stored: save_note(stored, note))
 
 
 def _literal(text: str) -> str:

@@ -25,7 +25,8 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
     if fill := next((after.fill for _, after in rounds if after.fill), None):
         spare = f", with {show_bytes(fill.spare_bytes)} to spare" if fill.spare_bytes else ""
         yield f"It survived a call of {fill.tokens} tokens{spare * ((fill.spare_bytes or 0) > 0)}."
-    if outcome.answer_limit and result.winner.answer_seconds:
+    alone = result.workload.concurrency == 1
+    if alone and outcome.answer_limit and result.winner.answer_seconds:
         rate = (result.workload.answer_tokens - 1) / result.winner.answer_seconds
         yield (
             f"It answers at {rate:.1f} tokens/s, {rate / outcome.answer_limit:.0%} of the "
@@ -34,7 +35,7 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
     used = [use for use in outcome.sample.gpus if use.uuid[4:] in {s.id[4:] for s in shares}]
     busy = [use.phases["answer"].mean_utilisation for use in used if "answer" in use.phases]
     taking_turns = outcome.effective.get("split_mode") not in configs.PARALLEL_SPLITS
-    if len(shares) > 1 and taking_turns:
+    if alone and len(shares) > 1 and taking_turns:
         read = busy and None not in busy
         share = f"{fmean(b or 0 for b in busy):.0%}" if read else f"at most {1 / len(shares):.0%}"
         yield f"The cards take turns, so they are {share} busy on average while it answers."

@@ -44,6 +44,8 @@ def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
         words=words,
         changes=list(words.change_rows(study, result)),
         charts=Charts(study, result),
+        figures=words.figure_rows([result.baseline.metrics, result.winner.metrics]),
+        front=words.trial_rows(study, result.front),
         gpus=list(_gpu_use(study, result)),
         answers=_answers(study, result),
         ran_with=configs.describe(study.trial(result.winner.trial).outcome.effective),
@@ -60,7 +62,7 @@ def _gpu_use(study: Study, result: Result) -> Iterator[dict[str, Any]]:
         own = study.trial(timed.trial).outcome.sample
         samples: list[Sample] = [pair[side] for pair in rounds] or ([own] if own else [])
         for index, card in enumerate(study.record.machine.gpus):
-            uses = [use for sample in samples for use in sample.gpus if use.uuid == card.uuid]
+            uses = [use for sample in samples for use in sample.gpus[index : index + 1]]
             rates = [use.mean_utilisation for use in uses if use.mean_utilisation is not None]
             peaks = [use.peak_memory_bytes for use in uses if use.peak_memory_bytes is not None]
             yield {

@@ -11,13 +11,15 @@ from tuner.core.decision import Speedup, Verdict
 from tuner.core.units import show_seconds
 from tuner.report import words
 from tuner.report.console import console
-from tuner.study.result import Result, Timed, show_speedup
+from tuner.study.result import Result, show_speedup
 from tuner.study.study import Study
 
 _STYLES = {
     Verdict.FASTER: "bold green",
     Verdict.NO_GAIN: "bold",
     Verdict.UNCONFIRMED: "bold yellow",
+    Verdict.WITHIN_LIMITS: "bold green",
+    Verdict.UNMET: "bold yellow",
 }
 
 
@@ -35,7 +37,7 @@ def result_screen(
     parts: list[RenderableType] = [""]
     if record.context_raised:
         parts += [Text(record.context_raised, "yellow"), ""]
-    parts += [*_verdict(result), "", _times(result)]
+    parts += [*_verdict(study, result), "", _times(result)]
     if result.changes:
         parts += ["", _changes(study, result)]
     parts += ["", Text(" ".join(words.assurances(study, result)))]
@@ -43,6 +45,8 @@ def result_screen(
     if result.refused:
         parts += ["", Text("Faster in the search, but refused", "bold")]
         parts += [_indented(words.refusal(entry)) for entry in result.refused]
+    if len(result.front) > 1:
+        parts += ["", *_front(study, result)]
     if next_steps:
         parts += ["", *steps(next_steps)]
     footer = (
@@ -60,6 +64,8 @@ def verification(
         Verdict.FASTER: f"The gain holds: {gain}, over {result.rounds} paired rounds.",
         Verdict.NO_GAIN: "The gain is gone." if before else "There is nothing to verify.",
         Verdict.UNCONFIRMED: f"Unconfirmed: the gain is now {gain}.",
+        Verdict.WITHIN_LIMITS: f"The winner still keeps your limits, and its gain is {gain}.",
+        Verdict.UNMET: "Your limits are not met.",
     }[result.verdict]
     earlier = f"The study measured {show_speedup(before)}." if before else ""
     sentences = " ".join(filter(None, [result.note, earlier, f"Timed on {timed_on}."]))
@@ -86,13 +92,13 @@ def table(*columns: str) -> Table:
 
 
 def trials_table(study: Study) -> Table:
-    listed = table("trial>", "time>", "drift>", "changes", "outcome")
+    listed = table("trial>", f"{study.objective.name}>", "drift>", "changes", "outcome")
     for trial in study.trials:
         outcome, drift = trial.outcome, study.evidence.drift(trial.config)
         noisy = ", noisy" if outcome.sample and outcome.sample.noisy else ""
         listed.add_row(
             str(trial.number),
-            show_seconds(trial.seconds) if outcome.sample else "",
+            study.objective.show(study.objective.of([outcome.sample])) if outcome.sample else "",
             f"{drift.mean_kl:.4f}" if drift and outcome.sample else "",
             words.changes_of(study, trial) or "none",
             f"{outcome.status}{noisy}" + (f": {outcome.reason}" if outcome.reason else ""),
@@ -100,26 +106,38 @@ def trials_table(study: Study) -> Table:
     return listed
 
 
-def _verdict(result: Result) -> Iterator[Text]:
+def _verdict(study: Study, result: Result) -> Iterator[Text]:
     rounds = f", over {result.rounds} paired rounds" if result.verdict is Verdict.FASTER else ""
     yield Text.assemble((words.headline(result), _STYLES[result.verdict]), f"{rounds}.")
-    if result.note:
-        yield Text(result.note)
+    yield from map(Text, filter(None, [result.note, words.nearest(study, result)]))
+
+
+def _front(study: Study, result: Result) -> Iterator[RenderableType]:
+    yield Text.assemble(
+        ("Trade-offs", "bold"), ", from one sample each. `tune export --trial N` exports any."
+    )
+    headings, rows = words.trial_rows(study, result.front)
+    front = table(*(f"{heading}>" for heading in headings[:-1]), headings[-1])
+    for row in rows:
+        front.add_row(*row)
+    yield front
 
 
 def _times(result: Result) -> Table:
-    size = result.workload
+    size, sides = result.workload, {"before": result.baseline, "after": result.winner}
+    sides = sides if result.changes else {"now": result.baseline}
+    if size.concurrency > 1 or result.requirements or result.objective != "latency":
+        headings, rows = words.figure_rows([timed.metrics for timed in sides.values()])
+        figures = table("", *(f"{heading}>" for heading in headings))
+        for label, row in zip(sides, rows, strict=True):
+            figures.add_row(label, *row)
+        return figures
     times = table(
         "", f"prompt, {size.prompt_tokens} tokens>", f"answer, {size.answer_tokens}>", "call>"
     )
-
-    def add(label: str, timed: Timed) -> None:
+    for label, timed in sides.items():
         seconds = timed.prompt_seconds, timed.answer_seconds, timed.seconds
         times.add_row(label, *map(show_seconds, seconds))
-
-    add("before" if result.changes else "now", result.baseline)
-    if result.changes:
-        add("after", result.winner)
     return times
 
 

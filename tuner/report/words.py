@@ -1,12 +1,14 @@
 """What the terminal, the page and the dashboard all say about a result."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tuner.core import config as configs
 from tuner.core.decision import Speedup, Verdict
 from tuner.core.knobs import ENV_PREFIX, Place, knob
+from tuner.core.metrics import OBJECTIVES, Figures
 from tuner.core.outcome import Trial
+from tuner.core.units import show_bytes, show_seconds
 from tuner.report.gpus import gpu_sentences
 from tuner.study.result import Refused, Result, show_speedup
 from tuner.study.study import Study
@@ -25,12 +27,62 @@ class ChangeRow:
 
 
 def headline(result: Result) -> str:
-    gain = show_speedup(result.speedup)
-    if result.verdict is Verdict.FASTER:
-        return f"Faster: {result.model} is {gain} as fast"
-    if result.verdict is Verdict.NO_GAIN:
-        return f"No gain: your settings for {result.model} are already as good"
-    return f"Unconfirmed: {result.model} may be {gain} as fast"
+    metric = OBJECTIVES[result.objective]
+    gain = f"{show_speedup(result.speedup)} {metric.gain_words}"
+    clients = result.workload.concurrency
+    gain += f" for {clients} clients" if clients > 1 else ""
+    return {
+        Verdict.FASTER: f"{'Faster' if metric.timed else 'Smaller'}: {result.model} is {gain}",
+        Verdict.NO_GAIN: f"No gain: your settings for {result.model} are already as good",
+        Verdict.UNCONFIRMED: f"Unconfirmed: {result.model} may be {gain}",
+        Verdict.WITHIN_LIMITS: f"Within your limits: {result.model} keeps them, and is {gain}",
+        Verdict.UNMET: f"Limits not met: nothing that was tried for {result.model} keeps them",
+    }[result.verdict]
+
+
+def figure_rows(rows: Sequence[Figures]) -> tuple[list[str], list[list[str]]]:
+    """Headings and cells. A percentile has a column where every row has enough requests for it."""
+    columns = {
+        "latency": [show_seconds(row.latency) for row in rows],
+        **{
+            name: [show_seconds(getattr(row, name)) for row in rows]
+            for name in ("p50", "p95", "p99")
+            if all(getattr(row, name) for row in rows)
+        },
+        "first token": [show_seconds(row.first_token) for row in rows],
+        "tokens/s": [f"{row.throughput:.1f}" for row in rows],
+        "memory": [show_bytes(row.memory_bytes) if row.memory_bytes else "" for row in rows],
+    }
+    return list(columns), [list(cells) for cells in zip(*columns.values(), strict=True)]
+
+
+def trial_rows(study: Study, numbers: Sequence[int]) -> tuple[list[str], list[list[str]]]:
+    """At the pace of the study's first worker, as the front is."""
+    trials, figures = [study.trial(number) for number in numbers], []
+    for trial in trials:
+        assert trial.outcome.sample
+        own, pace = Figures.of([trial.outcome.sample]), study.pace(trial.seat)
+        times = {"latency": own.latency / pace, "first_token": own.first_token / pace}
+        percentiles = {"p50": None, "p95": own.p95 and own.p95 / pace, "p99": None}
+        figures.append(replace(own, throughput=own.throughput * pace, **times, **percentiles))  # type: ignore[arg-type]
+    headings, cells = figure_rows(figures)
+    notes = [
+        (changes_of(study, trial) or "your settings")
+        + " (over a limit)" * bool(trial.outcome.reason)
+        for trial in trials
+    ]
+    rows = [[str(n), *row, note] for n, row, note in zip(numbers, cells, notes, strict=True)]
+    return ["trial", *headings, "changes"], rows
+
+
+def nearest(study: Study, result: Result) -> str:
+    if result.nearest is None:
+        return ""
+    trial = study.trial(result.nearest)
+    return (
+        f"The nearest is trial {trial.number} ({changes_of(study, trial) or 'your settings'}): "
+        f"{trial.outcome.reason or 'it kept them once, but not when timed again'}."
+    )
 
 
 def changes_of(study: Study, trial: Trial) -> str:
@@ -77,11 +129,17 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
         )
     if evidence.limits.check and result.changes and result.verdict is Verdict.FASTER:
         yield "It passed your check."
+    for limit, stands in zip(evidence.limits.requirements, result.requirements, strict=True):
+        over = f" over {winner.metrics.requests} requests" if limit.metric.timed else ""
+        who = "It" if result.changes else "Yours"
+        kept = f"{who} {'keeps' if stands.met else 'misses'} {limit}"
+        yield f"{kept}: {limit.metric.show(stands.value)}{over}."
     if winner.context:
         before = result.baseline.context
         lowered = f", down from {before}" if before and before > winner.context else ""
+        each = " a slot" if result.workload.concurrency > 1 else ""
         room = winner.context - result.workload.answer_tokens
-        yield f"The context is {winner.context} tokens{lowered}: prompts of up to {room} fit."
+        yield f"The context is {winner.context} tokens{each}{lowered}: prompts of up to {room} fit."
     yield from gpu_sentences(study, result)
     if winner.unverified:
         names = ", ".join(name.removeprefix(ENV_PREFIX) for name in winner.unverified)

@@ -39,11 +39,22 @@ class Frontier:
         self._fit = Fit(sizing, study.space.defaults) if sizing else None
         self._wanted_spare: float = SPARE_BYTES
         self._placed: dict[str, int] = {}
+        self._state: object = None
         self.open: list[Config] = []
 
-    def update(self) -> None:
+    def update(self) -> bool:
+        """Whether any is left."""
+        study = self._study
+        state = len(study.trials), study.running, study.revision
+        if state != self._state:
+            self._state = state
+            self._update()
+        return bool(self.open)
+
+    def _update(self) -> None:
         study, space = self._study, self._space
-        self._tried = {space.identity(trial.config) for trial in study.trials}
+        taken = [*(trial.config for trial in study.trials), *study.running]
+        self._tried = set(map(space.identity, taken))
         self._hopeless, self._too_large = [], []
         for trial in study.trials:
             config, outcome = trial.config, trial.outcome

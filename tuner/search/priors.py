@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tuner.core.config import Config
+from tuner.core.metrics import Metric
 from tuner.core.quantization import bits
 from tuner.estimate.fit import Fit
 from tuner.estimate.speed import Host, Speed, speed
@@ -41,6 +42,9 @@ _CPU_LAYER_COST = 8  # a layer on the CPU, in layers on a GPU: about the ratio o
 class Priors:
     """Knows nothing."""
 
+    def about(self, metric: Metric) -> "Priors":
+        return self
+
     def spread(self, name: str) -> tuple[float, float]:
         return _UNKNOWN
 
@@ -52,12 +56,29 @@ class Priors:
         return 1.0
 
 
+class _MemoryPriors(Priors):
+    def spread(self, name: str) -> tuple[float, float]:
+        spread = 0.005 if name in ("num_thread", "use_mmap") else 0.15
+        return spread, spread
+
+    def log_times(self, config: Config) -> tuple[float, float]:
+        """One part stands for the weights, and the other for the cache."""
+        tokens = int(config.get("num_ctx") or 4096) * int(config.get("num_parallel") or 1)
+        cache = tokens * (bits(str(config.get("kv_cache_type"))) or 16)
+        return math.log(bits(str(config["quantization"])) or 16), 0.5 * math.log(cache)
+
+
 @dataclass(frozen=True)
 class InformedPriors(Priors):
     record: Record
     _speeds: dict[int, Speed | None] = field(default_factory=dict, init=False, compare=False)
 
+    def about(self, metric: Metric) -> Priors:
+        return self if metric.timed else _MemoryPriors()
+
     def spread(self, name: str) -> tuple[float, float]:
+        if name == "num_parallel" and self.record.job.clients > 1:
+            return 0.25, 0.3
         if name == "num_thread" and self._on_gpu(self.record.space.defaults) == 1:
             return 0.02, 0.02
         return (_SPREADS | _ESTIMATED if self._fit else _SPREADS).get(name, _UNKNOWN)
@@ -77,6 +98,9 @@ class InformedPriors(Priors):
             on_cpu = (float(on_gpu < 1), float(on_gpu < 1))
         if bits(str(config.get("kv_cache_type") or "f16")) < 16:
             prompt, answer = prompt + 0.03, answer + 0.02  # it saves memory, and takes converting
+        # Answers that are made together share each reading of the weights.
+        together = min(int(config.get("num_parallel") or 1), self.record.job.clients)
+        answer -= (0.4 + 0.4 * on_gpu) * math.log(together)
         threads = int(config.get("num_thread") or machine.cores)
         if not machine.cores:  # a remote server's are unknown
             return prompt, answer

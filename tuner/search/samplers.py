@@ -15,9 +15,10 @@ from optuna.trial import FrozenTrial
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.knobs import Cost, knob
+from tuner.core.metrics import LATENCY
 from tuner.search.frontier import Frontier
 from tuner.search.priors import Priors
-from tuner.search.surrogate import surrogate_for
+from tuner.search.surrogate import Array, surrogate_for
 from tuner.study.costs import Costs
 from tuner.study.study import Study
 
@@ -37,6 +38,12 @@ class FrontierSampler(BaseSampler):
     @abstractmethod
     def propose(self, trial: FrozenTrial) -> Config: ...
 
+    @property
+    def _last(self) -> Config:
+        """What this worker's server is likely to be running."""
+        own = (t for t in reversed(self.study.trials) if t.seat == self.study.seat)
+        return next(own, self.study.trials[0]).config
+
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
@@ -45,7 +52,10 @@ class FrontierSampler(BaseSampler):
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        config = next(filter(self.frontier.holds, self._hints), None) or self.propose(trial)
+        lost = self.study.abandoned
+        # One that was lost twice may be what ends its workers.
+        first = [*(config for config in lost if lost.count(config) == 1), *self._hints]
+        config = next(filter(self.frontier.holds, first), None) or self.propose(trial)
         return {name: config[name] for name in search_space}
 
     def sample_independent(
@@ -63,15 +73,10 @@ class GuidedSampler(FrontierSampler):
 
     def propose(self, trial: FrozenTrial) -> Config:
         study, candidates = self.study, self.frontier.open
-        surrogate, costs = surrogate_for(study, self.priors), Costs.of(study)
-        admitted = [trial.config for trial in study.admitted()]
-        times = surrogate.predict(admitted).seconds
-        best, predicted = times.min(), surrogate.predict(candidates, admitted[times.argmin()])
-        gain = _expected_improvement(np.log(best / predicted.seconds), predicted.spread)
-        cost = costs.load + costs.requests * (
-            predicted.prompt + predicted.answer * costs.short_share
-        )
-        running = configs.server_variables(study.trials[-1].config)
+        costs, gain = Costs.of(study), self._promise(candidates)
+        call = surrogate_for(study, self.priors, LATENCY).predict(candidates)
+        cost = costs.load + costs.calls * (call.prompt + call.answer * costs.short_share)
+        running = configs.server_variables(self._last)
         built = {t.config["quantization"] for t in study.trials}
         awaited: dict[str, bool] = {}
         for index, config in enumerate(candidates):
@@ -85,6 +90,21 @@ class GuidedSampler(FrontierSampler):
                 cost[index] += costs.trial * GUARD_TRIALS / 2
         ties = np.random.default_rng(self._random.getrandbits(32)).uniform(1, 1.02, len(cost))
         return candidates[int(np.argmax(gain / cost * ties))]
+
+    def _promise(self, candidates: list[Config]) -> Array:
+        """The expected improvement, times the chance to keep each requirement."""
+        study, promise = self.study, np.ones(len(candidates))
+        admitted = study.admitted()
+        if study.strain(admitted[0]) <= 1:
+            surrogate = surrogate_for(study, self.priors)
+            costs = surrogate.predict([trial.config for trial in admitted]).cost
+            predicted = surrogate.predict(candidates, admitted[costs.argmin()].config)
+            promise = _expected_improvement(np.log(costs.min() / predicted.cost), predicted.spread)
+        for requirement in study.evidence.limits.requirements:
+            predicted = surrogate_for(study, self.priors, requirement.metric).predict(candidates)
+            room = -np.log(predicted.cost * requirement.strain(1))
+            promise = promise * np.maximum(_below(room / predicted.spread), 1e-30)
+        return promise
 
 
 class TpeSampler(FrontierSampler):
@@ -110,7 +130,7 @@ class GridSampler(FrontierSampler):
     """Goes through the space with the fewest builds, and then the fewest restarts."""
 
     def propose(self, trial: FrozenTrial) -> Config:
-        last = self.study.trials[-1].config
+        last = self._last
 
         def dearest_change(config: Config) -> Cost:
             return max((knob(n).cost for n in configs.changes(config, last)), default=Cost.RELOAD)
@@ -128,5 +148,9 @@ SAMPLERS: dict[str, type[FrontierSampler]] = {
 
 def _expected_improvement(lead: Any, spread: Any) -> Any:
     z = lead / spread
-    below = 0.5 * np.vectorize(math.erfc)(-z / math.sqrt(2))
-    return np.maximum(lead * below + spread * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi), 1e-300)
+    density = np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+    return np.maximum(lead * _below(z) + spread * density, 1e-150)
+
+
+def _below(z: Any) -> Any:
+    return 0.5 * np.vectorize(math.erfc)(-z / math.sqrt(2))

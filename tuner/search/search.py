@@ -1,4 +1,4 @@
-"""The search: ask for a configuration, measure it, and examine it if it is fast enough to win."""
+"""The search: ask for a configuration, measure it, and examine it if it is good enough to win."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,10 +9,11 @@ import numpy as np
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.deadline import Deadline
+from tuner.core.metrics import LATENCY
 from tuner.core.outcome import Measure, Status, Trial
 from tuner.core.progress import Progress
-from tuner.core.units import show_seconds
 from tuner.measure.guard import Guard
+from tuner.measure.survey import baseline_failed
 from tuner.search.frontier import Frontier
 from tuner.search.priors import Priors
 from tuner.search.samplers import SAMPLERS
@@ -36,52 +37,70 @@ class Search:
     # The seconds to leave for what follows the search, and those that it is expected to take.
     reserve: Callable[[], tuple[float, float]] = lambda: (0, 0)
 
+    def __post_init__(self) -> None:
+        self._told = {trial.number for trial in self.study.trials}
+
     def run(
         self, trials: int, sampler: str = "guided", seed: int = 0, hints: Sequence[Config] = ()
     ) -> None:
-        """Go on until the study has this many trials. `hints` are tried first."""
+        """Go on until the study has this many trials, or others have the last ones in hand."""
         study = self.study
         seed += 1000 * len(study.trials)  # or a resumed study would draw the same numbers again
         frontier = Frontier(study, seed)
         proposer = SAMPLERS[sampler](study, frontier, self.priors, seed, hints)
-        resumed = study.searched > 1
+        pace_unknown = len(self._own_trials()) > 1 or study.seat not in study.baseline_samples()
+        study.catch_up()
         self._examine_contenders()
+
+        def may_go_on() -> bool:
+            return study.searched + len(study.running) < trials and frontier.update()
+
         if trials <= study.spent_within:  # a changed limit decides anew, but starts no search
             return
-        while study.searched < trials:
-            frontier.update()
+        while may_go_on():
             costs, (reserved, afterwards) = Costs.of(study), self.reserve()
-            if not frontier.open:
-                study.spent_within = trials
-                self.progress.note(
-                    f"The search ends at {study.searched} trials: every distinct configuration "
-                    "has been tried or ruled out."
-                )
-                return
             if self.deadline.left < reserved + costs.trial:
                 self.progress.note("The search ends here, to leave time for confirmation.")
                 return
-            to_go = min(trials - study.searched, len(frontier.open))
-            left = min(costs.search(to_go) + afterwards, self.deadline.left)
+            to_go = min(trials - study.searched, len(frontier.open) + len(study.running))
+            searching = costs.search(to_go) / (1 + len(study.running))
+            left = min(searching + afterwards, self.deadline.left)
             self.progress.stage(self._headline(), study.searched, study.searched + to_go, left)
-            if resumed or self._pace_is_in_doubt():
-                resumed = False
-                if sample := self.measure(study.space.baseline).sample:
-                    study.add_retiming(sample)
-            if (leader := self._leader_in_doubt()) and (
-                again := self.measure(leader.config).sample
-            ):
-                study.add_repeat(leader, again)
+            if pace_unknown or self._pace_is_in_doubt():
+                pace_unknown = False
+                self._time_again(study.trials[0])
+            if leader := self._leader_in_doubt():
+                self._time_again(leader)
             patience = self._patience()
-            asked, config = study.ask(proposer)
-            try:
+            if asked := study.ask(proposer, may_go_on):
+                number, config = asked
                 outcome = self.measure(config, give_up_after=patience, known=self._known())
-            except BaseException:
-                study.drop(asked)
-                raise
-            number = study.tell(asked, outcome).number
-            self._examine_contenders()
-            self.progress.note(describe_trial(study.trial(number), study.space.baseline))
+                study.tell(number, outcome)
+                self._examine_contenders()
+                self.tell_of_new_trials()
+        if study.searched < trials and not study.running:
+            study.spent_within = trials
+            self.progress.note(
+                f"The search ends at {study.searched} trials: every distinct configuration "
+                "has been tried or ruled out."
+            )
+
+    def tell_of_new_trials(self) -> None:
+        for trial in self.study.trials:
+            if trial.number not in self._told:
+                self._told.add(trial.number)
+                self.progress.note(describe_trial(self.study, trial))
+
+    def examine_all(self) -> None:
+        """Before confirmation: all workers' contenders, and what may be offered beside a winner."""
+        study = self.study
+        self._examine_contenders(everyones=True)
+        while not study.only_speed_counts:
+            trials = study.with_same_answers(or_unexamined=True)
+            offered = [*study.front(trials), min(trials, key=study.strain)]
+            if not (waiting := [t for t in offered if study.evidence.awaits_guard(t.config)]):
+                return
+            self.guard.examine(waiting[0].config)
 
     def ranked(self) -> list[Trial]:
         """The trials that may win, best first, by all the evidence and not one lucky sample."""
@@ -91,56 +110,81 @@ class Search:
     def expected_gain(self, before: Config, after: Config) -> tuple[float, float]:
         """What the trials say of one against the other: the log ratio, and its uncertainty."""
         predicted = surrogate_for(self.study, self.priors).predict([before, after], against=after)
-        return float(np.log(predicted.seconds[0] / predicted.seconds[1])), predicted.spread[0]
+        return float(np.log(predicted.cost[0] / predicted.cost[1])), predicted.spread[0]
 
     def _predict(self, trials: list[Trial]) -> Array:
-        return surrogate_for(self.study, self.priors).predict([t.config for t in trials]).seconds
+        return surrogate_for(self.study, self.priors).predict([t.config for t in trials]).cost
 
-    def _patience(self) -> float:
-        """The seconds past which a call can't be a winner's, at the machine's present pace."""
-        model, best = surrogate_for(self.study, self.priors), self.ranked()[0]
-        expected = max(self._predict([best])[0] * model.pace(), best.seconds)
-        return float(HOPELESS * expected * (1 + 2 * model.noise))
+    def _own_trials(self) -> list[Trial]:
+        return [trial for trial in self.study.trials if trial.seat == self.study.seat]
+
+    def _time_again(self, trial: Trial) -> None:
+        outcome = self.measure(trial.config)
+        if outcome.sample:
+            self.study.add_repeat(trial, outcome.sample)
+        elif self.study.seat not in self.study.baseline_samples():
+            raise baseline_failed(outcome.status, outcome.reason)
+
+    def _patience(self) -> float | None:
+        """The seconds past which a call can't be a winner's, at this machine's present pace."""
+        study = self.study
+        if not study.only_speed_counts:
+            return None
+        model, best = surrogate_for(study, self.priors, LATENCY), self.ranked()[0]
+        expected = model.predict([best.config]).cost[0] * model.pace(study.seat)
+        seen = study.cost(best, LATENCY) * study.pace(study.seat)
+        return float(HOPELESS * max(expected, seen) * (1 + 2 * model.noise))
 
     def _pace_is_in_doubt(self) -> bool:
         study = self.study
-        last = study.retimings[-1][0] if study.retimings else 0
-        since = [trial.outcome.status for trial in study.trials if trial.number > last]
+        timed = [r.after for r in study.repeats if not r.of and r.seat == study.seat]
+        since = [t.outcome.status for t in self._own_trials() if t.number > max(timed, default=0)]
         # Trials that are given up tell nothing of the machine, which may be what is slow.
         return len(since) >= RETIME_EVERY or since[-3:] == [Status.TOO_SLOW] * 3
 
     def _leader_in_doubt(self) -> Trial | None:
         """A leading trial that deserves another sample, where noise hides which is the best."""
         study = self.study
-        if study.searched % REPEAT_EVERY or surrogate_for(study, self.priors).noise < NOISY:
+        if (
+            len(self._own_trials()) % REPEAT_EVERY
+            or surrogate_for(study, self.priors).noise < NOISY
+        ):
             return None
-        repeated = [of for _, of, _ in study.repeats] + [0] * len(study.retimings)
+        repeated = [repeat.of for repeat in study.repeats]
         return min(self.ranked()[:LEADERS], key=lambda trial: repeated.count(trial.number))
 
     def _headline(self) -> str:
         best = self.ranked()[0]
-        own, seconds = self._predict([self.study.trials[0], best])
-        return f"Best so far: trial {best.number}, about {own / seconds:.2f}×"
+        if self.study.strain(best) > 1:
+            return "Nothing keeps your limits so far"
+        own, cost = self._predict([self.study.trials[0], best])
+        return f"Best so far: trial {best.number}, about {own / cost:.2f}×"
 
     def _known(self) -> dict[str, int]:
         timed = (trial for trial in self.study.trials if trial.outcome.sample)
         return {configs.key(trial.outcome.effective): trial.number for trial in timed}
 
-    def _examine_contenders(self) -> None:
-        timed = [trial for trial in self.study.trials if trial.outcome.sample]
-        predicted, best = self._predict(timed), math.inf
+    def _examine_contenders(self, *, everyones: bool = False) -> None:
+        """Each worker examines its own, or all would do the same work at once."""
+        study = self.study
+        timed = [t for t in study.trials if t.outcome.sample and study.strain(t) <= 1]
+        if not timed:
+            return
+        predicted, best, leader = self._predict(timed), math.inf, study.admitted()[0]
         for index in np.argsort(predicted):
             trial = timed[index]
-            fastest_sample = trial.seconds < self.study.admitted()[0].seconds
-            if (predicted[index] < best or fastest_sample) and self.guard.examine(trial.config):
-                best = min(best, predicted[index])
+            if predicted[index] >= best and study.cost(trial) >= study.cost(leader):
+                continue
+            ours = everyones or trial.seat == study.seat
+            if self.guard.examine(trial.config) if ours else study.evidence.admits(trial.config):
+                best, leader = min(best, predicted[index]), study.admitted()[0]
 
 
-def describe_trial(trial: Trial, baseline: Config) -> str:
-    outcome = trial.outcome
-    result = show_seconds(trial.seconds) if outcome.sample else ""
-    line = f"{trial.number:>4} {result:>8}  "
-    line += configs.describe(configs.changes(trial.config, baseline)) or "your settings"
+def describe_trial(study: Study, trial: Trial) -> str:
+    outcome, metric = trial.outcome, study.objective
+    result = metric.show(metric.flip(study.cost(trial))) if outcome.sample else ""
+    changes = configs.describe(configs.changes(trial.config, study.space.baseline))
+    line = f"{trial.number:>4} {result:>{14 if metric.rising else 8}}  {changes or 'your settings'}"
     if outcome.status is not Status.MEASURED:
         line += f" [{outcome.status}: {outcome.reason}]"
     return line + (" [noisy]" if outcome.sample and outcome.sample.noisy else "")

@@ -1,7 +1,7 @@
-"""Predicts any configuration's time from the trials so far.
+"""Predicts any configuration's cost in a metric from the trials so far.
 
-The logarithms of the prompt's time and of the answer's are each a Gaussian process: one effect
-for each knob, smaller ones for each pair of knobs, and one for a machine whose pace wanders.
+The logarithms of the prompt's part and of the answer's are each a Gaussian process: one effect
+for each knob, smaller ones for each pair of knobs, and one for each worker's wandering pace.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tuner.core.config import Config
 from tuner.core.knobs import knob
+from tuner.core.metrics import FIRST_TOKEN, Metric
 from tuner.core.outcome import Sample, Status
 from tuner.search.priors import Priors
 from tuner.study.costs import Costs
@@ -27,22 +28,32 @@ DOUBT_OF_A_GUESS = 0.15
 OWN_EFFECT = 0.03  # what a configuration has beyond its knobs and their pairs
 PAIR_EFFECT = 3.0  # two knobs with spreads a and b have a joint effect of this times a times b
 WANDER_TRIALS = 20
+OTHER_SEAT = 1.0  # so wide that only its own timings of the baseline say how fast it is
+MOST_SEEN = 120  # a fit's time grows with the cube of this
 # What slows the prompt also slows the answer, so each tells of the other's luck.
 _NOISE_SHARED = np.array([[1, 0.5], [0.5, 1]])
 _WANDER_SHARED = np.array([[1, 0.9], [0.9, 1]])
-_FAILED = (Status.CRASHED, Status.OUT_OF_MEMORY, Status.STOPPED_EARLY, Status.TRUNCATED)
+_OFFSET_SHARED = np.array([[1, 0.99], [0.99, 1]])
+_NIL = 1e-9
+_FAILED = (
+    Status.CRASHED,
+    Status.REFUSED,
+    Status.OUT_OF_MEMORY,
+    Status.STOPPED_EARLY,
+    Status.TRUNCATED,
+)
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Seconds for each configuration, and a standard deviation on the log scale."""
+    """Two parts of each configuration's cost, and a standard deviation on the log scale."""
 
     prompt: Array
     answer: Array
     spread: Array
 
     @property
-    def seconds(self) -> Array:
+    def cost(self) -> Array:
         return self.prompt + self.answer
 
 
@@ -50,14 +61,17 @@ class Prediction:
 class _Seen:
     config: Config
     when: float
+    seat: str
     prompt: float
     answer: float
     doubt: float  # beyond the noise
 
 
 class Surrogate:
-    def __init__(self, study: Study, priors: Priors) -> None:
-        self._space, self._priors = study.space, priors
+    def __init__(self, study: Study, priors: Priors, metric: Metric) -> None:
+        self._space, self._priors, self._metric = study.space, priors.about(metric), metric
+        self._first_seat = study.trials[0].seat
+        self._wander_trials = WANDER_TRIALS * len(study.baseline_samples())
         self._values = {
             name: list(dict.fromkeys(self._space.resolved({name: v})[name] for v in listed))
             for name, listed in study.space.parameters().items()
@@ -65,10 +79,7 @@ class Surrogate:
         self._names = list(self._values)
         self._similarity = [self._similarities(name) for name in self._names]
         self._now = study.trials[-1].number + 1
-        timed = [(t.config, t.number, t.outcome.sample) for t in study.trials if t.outcome.sample]
-        timed += [(self._space.baseline, when + 0.5, sample) for when, sample in study.retimings]
-        timed += [(study.trial(of).config, when + 0.5, s) for when, of, s in study.repeats]
-        seen = [_from_sample(*entry) for entry in timed]
+        seen = _most_telling(study, metric)
         self._fit(seen)
         if guesses := self._guesses(study):
             self._fit(seen + guesses)
@@ -89,24 +100,33 @@ class Surrogate:
         variance = times[0] ** 2 * variances[0] + times[1] ** 2 * variances[1]
         return Prediction(times[0], times[1], np.sqrt(variance) / (times[0] + times[1]))
 
-    def pace(self, when: float | None = None) -> float:
-        """How many times slower than usual the machine was at a trial's number, or is now."""
+    def pace(self, seat: str, when: float | None = None) -> float:
+        """How many times slower than usual a seat was at a trial's number, or is now."""
         moment = np.array([self._now if when is None else when])
-        across = np.kron(_WANDER_SHARED, self._wander**2 * _nearness(moment, self._when))
-        return float(np.exp(np.mean(across @ self._weights)))
+        wanders, offsets = self._paces(moment, np.array([seat]))
+        return float(np.exp(np.mean((self._wander**2 * wanders + offsets) @ self._weights)))
+
+    def _paces(self, when: Array, seats: NDArray[np.str_]) -> tuple[Array, Array]:
+        """What those moments share with the samples: wandering, and a seat's lasting offset."""
+        together = seats[:, None] == self._seats
+        near = np.exp(-abs(when[:, None] - self._when) / self._wander_trials) * together
+        apart = OTHER_SEAT**2 * together * (self._seats != self._first_seat)
+        return np.kron(_WANDER_SHARED, near), np.kron(_OFFSET_SHARED, apart)
 
     def _fit(self, seen: list[_Seen]) -> None:
         """Takes the levels of noise and wander that best explain the trials."""
         configs, count = [entry.config for entry in seen], len(seen)
         self._known, self._when = self._encode(configs), np.array([entry.when for entry in seen])
-        logs = np.log([[entry.prompt, max(entry.answer, 1e-6)] for entry in seen])
+        self._seats = np.array([entry.seat for entry in seen])
+        logs = np.log([[entry.prompt, max(entry.answer, entry.prompt * _NIL)] for entry in seen])
         surprises = logs - self._expected(configs)
         self._level = surprises[0]
         surprise = (surprises - self._level).T.ravel()
         effects = np.diag([entry.doubt**2 for entry in seen] * 2)
         effects[:count, :count] += self._kernel(self._known, self._known, 0)
         effects[count:, count:] += self._kernel(self._known, self._known, 1)
-        wanders = np.kron(_WANDER_SHARED, _nearness(self._when, self._when))
+        wanders, offsets = self._paces(self._when, self._seats)
+        effects += offsets
 
         def covariance(levels: list[float]) -> Array:
             noises = np.kron(_NOISE_SHARED * np.outer(levels[:2], levels[:2]), np.eye(count))
@@ -133,19 +153,21 @@ class Surrogate:
             if not trial.outcome.sample
             and (trial.outcome.gave_up_after or trial.outcome.status in _FAILED)
         ]
-        if not failed:
+        failed = failed[-MOST_SEEN // 3 :]
+        if not failed or not self._metric.timed:
             return []
         costs, predicted = Costs.of(study), self.predict([trial.config for trial in failed])
         guesses = []
         for trial, prompt, answer in zip(failed, predicted.prompt, predicted.answer, strict=True):
-            if bound := trial.outcome.gave_up_after:
-                scale = 1.15 * bound / (prompt + answer * costs.short_share)
+            if (bound := trial.outcome.gave_up_after) and study.only_speed_counts:
+                per_second = study.cost(study.trials[0], self._metric) / study.trials[0].seconds
+                scale = 1.15 * bound * per_second / (prompt + answer * costs.short_share)
             else:
-                scale = 1.3 * study.trials[0].seconds / (prompt + answer)
-            scale = max(scale, self.pace(trial.number))
-            guesses.append(
-                _Seen(trial.config, trial.number, prompt * scale, answer * scale, DOUBT_OF_A_GUESS)
-            )
+                own = study.cost(study.trials[0], self._metric) * study.pace(trial.seat)
+                scale = 1.3 * own / (prompt + answer)
+            scale = max(scale, self.pace(trial.seat, trial.number))
+            parts = prompt * scale, answer * scale
+            guesses.append(_Seen(trial.config, trial.number, trial.seat, *parts, DOUBT_OF_A_GUESS))
         return guesses
 
     def _similarities(self, name: str) -> Array:
@@ -183,21 +205,48 @@ class Surrogate:
         return 0.1 + singles + PAIR_EFFECT**2 * pairs + OWN_EFFECT**2 * same
 
 
-_latest: WeakKeyDictionary[Study, tuple[tuple[int, ...], Surrogate]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Study, tuple[object, dict[str, Surrogate]]] = WeakKeyDictionary()
 
 
-def surrogate_for(study: Study, priors: Priors) -> Surrogate:
-    """Fitted anew only when there is a new sample."""
-    state = len(study.trials), len(study.retimings), len(study.repeats), id(priors)
+def surrogate_for(study: Study, priors: Priors, metric: Metric | None = None) -> Surrogate:
+    """By default of the objective. It is fitted anew only when there is a new sample."""
+    state, metric = (len(study.trials), len(study.repeats), id(priors)), metric or study.objective
     if study not in _latest or _latest[study][0] != state:
-        _latest[study] = state, Surrogate(study, priors)
-    return _latest[study][1]
+        _latest[study] = state, {}
+    fitted = _latest[study][1]
+    if metric.name not in fitted:
+        fitted[metric.name] = Surrogate(study, priors, metric)
+    return fitted[metric.name]
 
 
-def _from_sample(config: Config, when: float, sample: Sample) -> _Seen:
-    doubt = DOUBT_WHEN_BUSY if sample.noisy else 0.0
-    return _Seen(config, when, sample.prompt_seconds, sample.answer_seconds, doubt)
+def _most_telling(study: Study, metric: Metric) -> list[_Seen]:
+    """All samples; of a long study, each seat's baseline, the best and the latest."""
+    configs = {trial.number: trial.config for trial in study.trials}
+    timed = [(t.number, t.number + 0.0, t.seat, s) for t in study.trials if (s := t.outcome.sample)]
+    timed += [(r.of, r.after + 0.5, r.seat, r.sample) for r in study.repeats]
+    if len(timed) > MOST_SEEN:
+        best = {trial.number for trial in study.admitted()[: MOST_SEEN // 4]}
+        anchors = {seat: when for of, when, seat, _ in timed if not of}
+        timed[1:] = sorted(
+            timed[1:],
+            key=lambda e: (anchors.get(e[2]) == e[1], bool(e[0]) and e[0] in best, e[1]),
+            reverse=True,
+        )
+    return [
+        _Seen(configs[of], when, seat, *_parts(metric, sample), DOUBT_WHEN_BUSY * sample.noisy)
+        for of, when, seat, sample in timed[:MOST_SEEN]
+    ]
 
 
-def _nearness(rows: Array, columns: Array) -> Array:
-    return np.array(np.exp(-abs(rows[:, None] - columns) / WANDER_TRIALS))
+def _parts(metric: Metric, sample: Sample) -> tuple[float, float]:
+    """A cost, divided between the prompt and the answer."""
+    prompt, answer = sample.prompt_seconds, sample.answer_seconds
+    if not metric.timed:
+        prompt = answer = 1
+    elif sample.clients > 1:  # the queue is other requests' prompts and answers
+        prompt = max(sum(t.server_prompt_seconds for t in sample.timings), _NIL)
+        answer = sum(t.server_answer_seconds for t in sample.timings)
+    elif metric is FIRST_TOKEN:
+        answer *= 1000 * _NIL
+    scale = metric.cost([sample]) / (prompt + answer)
+    return prompt * scale, answer * scale

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tuner.core.config import Config, Value
 from tuner.core.errors import BadInput
-from tuner.core.knobs import Place, knob
+from tuner.core.knobs import Place, knob, setting
 from tuner.core.sizing import LLAMA_SERVER, Sizing
 from tuner.space.gpus import checked_proportions, named_gpus
 from tuner.space.space import Space
@@ -50,6 +50,7 @@ class Facts:
     abilities: frozenset[str]
     held_by_client: frozenset[str] = frozenset()
     server_changes: bool = True
+    clients: int = 1
     engine: str = ""
     gpu_ids: tuple[str, ...] = ()
     sizing: Sizing | None = None
@@ -118,6 +119,8 @@ def _why_not(name: str, facts: Facts) -> str:
         if row.needs == "gpu":
             return "Ollama found no GPU"
         return _NEEDS.get(row.needs, f"this Ollama has no {row.needs} for this model and hardware")
+    if facts.clients > 1 and setting(name) == "speculation":
+        return "under load the same few requests come again, and it would remember their answers"
     return ""
 
 
@@ -144,8 +147,14 @@ def _batches(facts: Facts) -> list[Value]:
     sizes = {32, 64, 128, 256, 512, 1024, 2048}
     if facts.placed:
         sizes = sizes - {32, 64} | {*_edge("num_batch", facts)}  # too small to keep a GPU busy
-    # Once a batch holds the whole prompt, a larger one only takes memory.
-    return [size for size in sorted(sizes) if size < 2 * facts.prompt_tokens]
+    # Once a batch holds all prompts in flight, a larger one only takes memory.
+    return [size for size in sorted(sizes) if size < 2 * facts.prompt_tokens * facts.clients]
+
+
+def _slot_counts(facts: Facts) -> list[Value]:
+    """A slot beyond the clients stays empty."""
+    doublings = (1 << shift for shift in range(facts.clients.bit_length()))
+    return list(dict.fromkeys([*doublings, facts.clients]))
 
 
 def _layer_counts(facts: Facts) -> list[Value]:
@@ -183,7 +192,7 @@ _AUTO: dict[str, Callable[[Facts], list[Value]]] = {
     "quantization": lambda facts: list(facts.quantizations),
     "flash_attention": lambda facts: [True, False],
     "kv_cache_type": lambda facts: list(knob("kv_cache_type").values),
-    "num_parallel": lambda facts: [1],  # more slots can't speed up a lone request
+    "num_parallel": _slot_counts,
     "use_mmap": lambda facts: [True, False],
     "gpus": _gpu_subsets,
     "rocm_gpus": _gpu_subsets,

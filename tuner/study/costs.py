@@ -1,39 +1,44 @@
 """How long measuring takes, going by a study's trials so far."""
 
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 from tuner.core.job import SHORT_ANSWER_TOKENS
-from tuner.study.study import Study
+from tuner.study.standing import Standing
 
 
 @dataclass(frozen=True)
 class Costs:
     load: float
     restart: float
-    requests: int
+    calls: float  # one after another, in a trial
+    confirming_calls: float
     short_share: float  # of the answer, that a trial decodes
     baseline_prompt: float
     baseline_answer: float
 
     @classmethod
-    def of(cls, study: Study) -> "Costs":
+    def of(cls, study: Standing) -> "Costs":
         outcomes, job = [trial.outcome for trial in study.trials], study.record.job
         restarts = [o.restart_seconds for o in outcomes if o.restart_seconds is not None]
-        baseline = outcomes[0].sample
-        assert baseline
+        samples = [outcome.sample for outcome in outcomes if outcome.sample]
+        baseline, count = samples[0], len(samples[-1].timings)
+        counts = count, max(count, len(job.prompt_tokens) - count)
+        short_share = min((SHORT_ANSWER_TOKENS - 1) / max(job.answer_tokens - 1, 1), 1)
+        under_load = job.clients > 1  # where each client first sends a request that isn't timed
         return cls(
-            load=median([o.load_seconds for o in outcomes if o.load_seconds] or [0]),
-            restart=median(restarts or [0]),
-            requests=len(job.prompt_tokens),
-            short_share=min((SHORT_ANSWER_TOKENS - 1) / max(job.answer_tokens - 1, 1), 1),
-            baseline_prompt=baseline.prompt_seconds,
+            median([o.load_seconds for o in outcomes if o.load_seconds] or [0]),
+            median(restarts or [0]),
+            counts[0] / job.clients + under_load,
+            counts[1] / job.clients + under_load,
+            short_share=1 if under_load else short_share,
+            baseline_prompt=fmean(timing.first_token_seconds for timing in baseline.timings),
             baseline_answer=baseline.answer_seconds,
         )
 
     @property
     def trial(self) -> float:
-        return self._sample(self.short_share)
+        return self._sample(self.calls, self.short_share)
 
     def search(self, trials: int) -> float:
         """With what comes between trials: re-timing, builds and the guard."""
@@ -41,8 +46,8 @@ class Costs:
 
     @property
     def whole_sample(self) -> float:
-        return self._sample(1)
+        return self._sample(self.confirming_calls, 1)
 
-    def _sample(self, share: float) -> float:
+    def _sample(self, calls: float, share: float) -> float:
         call = self.baseline_prompt + self.baseline_answer * share
-        return self.load + self.restart + self.requests * call
+        return self.load + self.restart + calls * call

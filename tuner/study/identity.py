@@ -4,11 +4,11 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
 
 from tuner.hardware.machine import Machine
+from tuner.ollama.installation import CHOOSING_DEVICES
 from tuner.space.spec import Spec
 from tuner.workload.workload import Workload
 
@@ -20,6 +20,7 @@ def identity_of(
     model_digest: str,
     variants: Mapping[str, str],
     workload: Workload,
+    objective: str,
     spec: Spec,
     min_context: int,
     server_changes: bool,
@@ -27,11 +28,13 @@ def identity_of(
     settings: Mapping[str, str],
     machine: Machine,
 ) -> Identity:
-    """Its keys are shown to the user, when they differ."""
+    """Its keys are shown to the user, when they differ. Like machines have the same one."""
     parts = {
         "model": model_digest[:16],
         "quantizations": {name: digest[-16:] for name, digest in variants.items()},
-        "prompt": [request.sha256[:16] for request in workload.requests],
+        "prompt": sorted(source.sha256[:16] for source in workload.sources()),
+        "--objective": objective,
+        "--concurrency": workload.clients,
         "--answer-tokens": workload.answer_tokens,
         "--client-option": workload.client_options,
         "--think": workload.think,
@@ -39,8 +42,12 @@ def identity_of(
         "--min-context": min_context,
         "--no-server-changes": not server_changes,
         "Ollama version": ollama_version,
-        "server settings": dict(settings),
-        "machine": asdict(machine),
+        "server settings": {n: text for n, text in settings.items() if n not in CHOOSING_DEVICES},
+        "system": machine.system,
+        "processor": [machine.cpu, f"{machine.cores} cores", f"{machine.threads} threads"],
+        "GiB of memory": machine.memory_gib,
+        "GPUs": [f"{gpu.name}, {(gpu.memory_bytes or 0) / 2**30:.0f} GiB" for gpu in machine.gpus],
+        "driver": machine.driver,
     }
     return dict(json.loads(json.dumps(parts)))
 

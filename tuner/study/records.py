@@ -8,20 +8,16 @@ from pydantic import TypeAdapter
 
 from tuner.core.config import Config
 from tuner.core.job import Job
+from tuner.core.outcome import Sample
 from tuner.hardware.machine import Machine
 from tuner.ollama.modelfile import Instruction
 from tuner.space.space import Space
+from tuner.workload.request import Request
+from tuner.workload.workload import Source
 
 FORMAT = 1
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Prompt:
-    source: str
-    sha256: str
-    characters: int
 
 
 @dataclass(frozen=True)
@@ -38,13 +34,25 @@ class Record:
     machine: Machine
     settings: dict[str, str]  # of the user's server
     own: Config  # what the user runs; the baseline may have more context
-    prompts: list[Prompt]
+    prompts: list[Source]
     client_options: dict[str, Any]
     think: bool | None
     job: Job
     space: Space
     context_raised: str = ""
     caveats: list[str] = field(default_factory=list)  # what --host left alone, or took on trust
+    objective: str = "latency"
+    gpu_ids: list[str] = field(default_factory=list)  # as configurations name them
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A further sample of the baseline or of a leading trial."""
+
+    after: int  # the latest trial at the time
+    of: int
+    sample: Sample
+    seat: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,7 @@ class Recipe:
 class Texts:
     """Stored only under --keep-text."""
 
-    prompts: list[str]
+    requests: list[Request]
     answers: dict[int, list[str]] = field(default_factory=dict)  # by trial
 
 

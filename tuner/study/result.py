@@ -8,7 +8,9 @@ from typing import Any
 
 from tuner.core import config as configs
 from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.metrics import Figures
 from tuner.core.outcome import Sample, Status, Trial
+from tuner.core.requirement import breaches
 from tuner.study.study import Study
 
 
@@ -16,6 +18,8 @@ from tuner.study.study import Study
 class Size:
     prompt_tokens: int  # of the longest prompt
     answer_tokens: int
+    requests: int
+    concurrency: int
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Timed:
     drift: float | None
     context: int | None
     unverified: list[str]
+    metrics: Figures
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,17 @@ class TrialRow:
     seconds: float | None
     drift: float | None
     noisy: bool
+    metrics: Figures | None  # as timed, at its own worker's pace
+
+
+@dataclass(frozen=True)
+class Limit:
+    """One --require, and how the winner stands to it."""
+
+    metric: str
+    bound: float
+    value: float
+    met: bool
 
 
 @dataclass(frozen=True)
@@ -88,6 +104,11 @@ class Result:
     refused: list[Refused]
     trials: list[TrialRow]
     out: Path | None  # the folder with `Modelfile` and `ollama.env`
+    objective: str
+    requirements: list[Limit]
+    nearest: int | None  # the trial that misses the requirements least, where none keeps them
+    front: list[int]
+    caveats: list[str]
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": self.out and str(self.out)}
@@ -104,7 +125,7 @@ def decision_of(study: Study) -> Decision:
     if decision := study.decision:
         return decision
     admitted = study.admitted()
-    ratio = study.trials[0].seconds / admitted[0].seconds
+    ratio = study.cost(study.trials[0]) / study.cost(admitted[0])
     note = "This is the best single trial so far. Run the same command again to confirm it."
     return Decision(Verdict.UNCONFIRMED, admitted[0].number, Speedup(ratio), note)
 
@@ -113,8 +134,11 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
     """Under the study's own decision, unless a newer one is given."""
     decision, job = decision or decision_of(study), study.record.job
     baseline, winner = study.trials[0], study.trial(decision.winner)
-    before = [pair[0] for pair in decision.rounds]
+    before = [pair[0] for pair in decision.rounds] or _own_samples(baseline)
     after = before if winner is baseline else [pair[1] for pair in decision.rounds]
+    after, offered = after or _own_samples(winner), study.with_same_answers()
+    requests = sum(source.requests for source in study.record.prompts)
+    unmet = decision.verdict is Verdict.UNMET
     alone = None
     if decision.modelfile_only:
         number, speedup = decision.modelfile_only
@@ -124,7 +148,7 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         model=study.record.model,
         verdict=decision.verdict,
         note=decision.note,
-        workload=Size(max(job.prompt_tokens), job.answer_tokens),
+        workload=Size(max(job.prompt_tokens), job.answer_tokens, requests, job.clients),
         baseline=_timed(study, baseline, before),
         winner=_timed(study, winner, after),
         speedup=decision.speedup,
@@ -134,7 +158,20 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         refused=_refused(study, decision.speedup.ratio),
         trials=[_row(study, trial) for trial in study.trials],
         out=Path(study.out) if study.out else None,
+        objective=study.objective.name,
+        requirements=[
+            Limit(r.name, r.bound, r.metric.of(after), not breaches([r], after))
+            for r in study.evidence.limits.requirements
+        ],
+        nearest=min(offered, key=study.strain).number if unmet else None,
+        front=[trial.number for trial in study.front(offered)],
+        caveats=list(filter(None, [study.record.context_raised, *study.record.caveats])),
     )
+
+
+def _own_samples(trial: Trial) -> list[Sample]:
+    assert trial.outcome.sample
+    return [trial.outcome.sample]
 
 
 def _drift(study: Study, trial: Trial) -> float | None:
@@ -143,8 +180,6 @@ def _drift(study: Study, trial: Trial) -> float | None:
 
 
 def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
-    assert trial.outcome.sample
-    samples = samples or [trial.outcome.sample]
     seconds = geometric_mean(sample.seconds for sample in samples)
     in_prompt = sum(s.prompt_seconds for s in samples) / sum(s.seconds for s in samples)
     context = trial.outcome.effective.get("num_ctx", trial.config["num_ctx"])
@@ -157,6 +192,7 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
         _drift(study, trial),
         int(context) if context else None,
         trial.outcome.unverified,
+        Figures.of(samples),
     )
 
 
@@ -181,11 +217,14 @@ def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]
 
 def _refused(study: Study, winning_ratio: float) -> list[Refused]:
     evidence = study.evidence
-    own = geometric_mean([study.trials[0].seconds, *(s.seconds for _, s in study.retimings)])
+    own = study.objective.cost(study.baseline_samples()[study.trials[0].seat])
     found: dict[str, Refused] = {}
-    for trial in sorted(study.trials, key=lambda trial: trial.seconds):
+    for trial in sorted((t for t in study.trials[1:] if t.outcome.sample), key=study.cost):
         status, reason = trial.outcome.status, trial.outcome.reason
-        if status is Status.MEASURED or own / trial.seconds <= winning_ratio:
+        if (
+            status in (Status.MEASURED, Status.OVER_LIMIT)
+            or own / study.cost(trial) <= winning_ratio
+        ):
             continue
         drift, option = evidence.drift(trial.config), ""
         if status is Status.DRIFTED and drift:
@@ -201,7 +240,7 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
             Refused(
                 trial.number,
                 changes,
-                own / trial.seconds,
+                own / study.cost(trial),
                 reason,
                 drift.mean_kl if drift else None,
                 drift.same_top_token if drift else None,
@@ -226,4 +265,5 @@ def _row(study: Study, trial: Trial) -> TrialRow:
         outcome.seconds,
         _drift(study, trial) if outcome.sample else None,
         bool(outcome.sample and outcome.sample.noisy),
+        Figures.of([outcome.sample]) if outcome.sample else None,
     )

@@ -4,41 +4,51 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import optuna
+import pydantic
 import sqlalchemy
 from optuna.storages import RDBStorage
 
-from tuner.core.errors import BadInput, TunerError, did_you_mean
+from tuner.core.errors import BadInput, TunerError, did_you_mean, extra_needed
 from tuner.core.files import require_writable
-from tuner.core.signals import uninterrupted
+from tuner.core.outcome import Outcome
+from tuner.core.progress import Progress
+from tuner.study.ledger import FAILURES
+from tuner.study.records import Record
 from tuner.study.study import FORMAT_KEY, UPDATED_KEY, Study
+from tuner.study.turns import FileTurns, ServerTurns, Turns
 
 LOCK_SECONDS = 30
+_FORMS = "Give a path such as studies.db, or postgresql://USER@HOST/DATABASE."
+# Or a connection to a machine that has vanished would be waited on for hours.
+_TIMELY = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 30_000}
 
 
 class Storage:
     def __init__(self, place: str | Path) -> None:
-        try:
-            self.url = (
-                sqlalchemy.make_url(str(place))
-                if "://" in str(place)
-                else sqlalchemy.URL.create("sqlite", database=str(Path(place).expanduser()))
-            )
-        except (sqlalchemy.exc.ArgumentError, ValueError):
-            raise BadInput("--storage is no valid URL. Give a path, such as studies.db.") from None
-        self.path = None
-        if self.url.get_backend_name() == "sqlite":
-            if self.url.database in (None, "", ":memory:"):
-                raise BadInput("--storage names no file. Give a path, such as studies.db.")
-            self.path = Path(str(self.url.database))
+        self.url = _url_of(str(place))
+        is_file = self.url.get_backend_name() == "sqlite"
+        self.path = Path(str(self.url.database)) if is_file else None
         self._database: RDBStorage | None = None
+        self._turns = Turns()
 
     def __str__(self) -> str:
-        return str(self.path or self.url.render_as_string(hide_password=True))
+        """Without any password, and so fit for a command where PGPASSWORD or ~/.pgpass has it."""
+        url = self.url
+        query = {name: value for name, value in url.query.items() if "pass" not in name.lower()}
+        parts = url.username, None, url.host, url.port, url.database, query
+        return str(self.path or sqlalchemy.URL.create("postgresql", *parts))
 
     @contextmanager
-    def opened(self, *, writing: bool = False, may_be_missing: bool = False) -> Iterator["Storage"]:
+    def opened(
+        self,
+        *,
+        writing: bool = False,
+        may_be_missing: bool = False,
+        progress: Progress | None = None,
+    ) -> Iterator["Storage"]:
         """Within the block, the database's failures become messages."""
         if self.path and writing:
             require_writable(self.path.parent, "--storage")
@@ -47,15 +57,12 @@ class Storage:
         elif self.path and not self.path.is_file() and not may_be_missing:
             raise BadInput(f"There are no studies in {self}. Run `tune`, or give --storage.")
         try:
-            if not self.path or self.path.exists():
-                _ = self.database  # a bad file is reported before any long work
+            self._connect(writing, progress or Progress())
             yield self
-        except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-            raise TunerError(
-                f"The storage {self} failed: {_words(error)}. Finished trials are kept. Close "
-                "other programs that write to it, check the free disk space, and run this again."
-            ) from error
+        except FAILURES as error:
+            raise TunerError(f"The storage {self} failed: {self._explained(error)}") from None
         finally:
+            self._turns.close()
             if self._database:
                 self._database.remove_session()
                 self._database.engine.dispose()
@@ -67,29 +74,30 @@ class Storage:
             optuna.logging.set_verbosity(optuna.logging.ERROR)
             if self.path:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-            options = {"connect_args": {"timeout": LOCK_SECONDS}} if self.path else {}
-            try:
-                url = self.url.render_as_string(hide_password=False)
-                self._database = RDBStorage(url, engine_kwargs=options)
-            except (sqlalchemy.exc.SQLAlchemyError, ImportError, RuntimeError) as error:
-                raise BadInput(
-                    f"Can't open the storage {self}: {_words(error)}. Name another with --storage."
-                ) from error
+            url = self.url.render_as_string(hide_password=False)
+            self._database = RDBStorage(url, engine_kwargs=self._engine_options)
         return self._database
 
     def names(self) -> list[str]:
         """The tuner's studies, latest first. Other programs' are left alone."""
-        ours = [s for s in self._all() if FORMAT_KEY in s.user_attrs]
+        ours = [s for s in self._turns.take(self._all) if FORMAT_KEY in s.user_attrs]
         ours.sort(key=lambda study: study.user_attrs.get(UPDATED_KEY, ""), reverse=True)
         return [study.study_name for study in ours]
 
     def find(self, name: str) -> Study | None:
-        found = next((study for study in self._all() if study.study_name == name), None)
-        if found and FORMAT_KEY in found.user_attrs:
-            return Study(self.database, name)
-        if found and not Study.is_unfinished(found):
-            raise BadInput(f"{self} has another program's study {name}. Choose another --study.")
-        return None
+        def look() -> Study | None:
+            found = next((study for study in self._all() if study.study_name == name), None)
+            if found and FORMAT_KEY in found.user_attrs:
+                return self.read(name)
+            if found and not Study.is_unfinished(
+                found, self.database.get_n_trials(found._study_id)
+            ):
+                raise BadInput(
+                    f"{self} has another program's study {name}. Choose another --study."
+                )
+            return None
+
+        return self._turns.take(look)
 
     def get(self, name: str | None) -> Study:
         """A study by name, or the latest."""
@@ -100,14 +108,92 @@ class Storage:
             raise BadInput(
                 f"{self} has no study {name}.{did_you_mean(name, names)} `tune list` shows them."
             )
-        return Study(self.database, name or names[0])
+        return self.read(name or names[0])
 
-    @uninterrupted()
+    def read(self, name: str) -> Study:
+        """One of `names`."""
+        try:
+            return self._turns.take(lambda: Study(self.database, name, self._turns))
+        except (pydantic.ValidationError, IndexError):
+            raise TunerError(
+                f"The study {name} in {self} is damaged. Restore the storage from a copy, or "
+                "start anew with another --study."
+            ) from None
+
+    def find_or_create(self, name: str, record: Record, baseline: Outcome, seat: str) -> Study:
+        """Workers that start together each time a baseline, and the first one's opens the study."""
+        return self._turns.take(
+            lambda: (
+                self.find(name)
+                or Study.create(self.database, name, record, baseline, seat, self._turns)
+            )
+        )
+
+    @property
+    def _engine_options(self) -> dict[str, Any]:
+        if self.path:
+            return {"connect_args": {"timeout": LOCK_SECONDS}}
+        timely = {name: value for name, value in _TIMELY.items() if name not in self.url.query}
+        return {"connect_args": timely, "pool_pre_ping": True}
+
+    def _connect(self, writing: bool, progress: Progress) -> None:
+        """A bad place is reported before any long work."""
+        try:
+            if writing and self.path:
+                self._turns = FileTurns(self.path, LOCK_SECONDS)
+            elif writing:
+                engine = sqlalchemy.create_engine(self.url, **self._engine_options)
+                self._turns = ServerTurns(engine, progress)
+            if not self.path or self.path.exists():
+                self._turns.take(lambda: self.database)
+        except ImportError:
+            raise extra_needed("PostgreSQL", "postgres") from None
+        except (*FAILURES, RuntimeError) as error:
+            explained = self._explained(error)
+            kind = TunerError if "locked" in explained or "full" in explained else BadInput
+            raise kind(f"Can't open the storage {self}: {explained}") from None
+
     def _all(self) -> list[optuna.study._frozen.FrozenStudy]:
-        return [] if self.path and not self.path.exists() else self.database.get_all_studies()
+        try:
+            return [] if self.path and not self.path.exists() else self.database.get_all_studies()
+        except ValueError as error:  # what it holds isn't JSON any more
+            raise optuna.exceptions.StorageInternalError("its content is malformed") from error
+
+    def _explained(self, error: BaseException) -> str:
+        while isinstance(error.__cause__, FAILURES) or getattr(error, "orig", None):
+            error = getattr(error, "orig", None) or error.__cause__ or error
+        words = str(error).partition("\n")[0].rstrip(".")
+        if not self.path:
+            return f"{words}. Check the server, the address and the password, and run this again."
+        if "malformed" in words or "not a database" in words:
+            return (
+                f"{words}. The file is left as it is. Name another with --storage; "
+                "`sqlite3 FILE .recover` saves what it can of a damaged one."
+            )
+        return (
+            f"{words}. Finished trials are kept. Close other programs that write to it, check "
+            "the free disk space, and run this again."
+        )
 
 
-def _words(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    return str(error).partition("\n")[0].rstrip(".")
+def _url_of(place: str) -> sqlalchemy.URL:
+    """No message quotes the place, which may hold a password."""
+    if "://" not in place and "password=" not in place:
+        place = f"{Path(os.path.expanduser(place))}"  # noqa: PTH111 - pathlib raises for ~nobody
+        url = sqlalchemy.URL.create("sqlite", database=place)
+    else:
+        try:
+            url = sqlalchemy.make_url(place)
+        except (sqlalchemy.exc.ArgumentError, ValueError):
+            raise BadInput(f"--storage is no valid URL. {_FORMS}") from None
+    if url.get_backend_name() == "sqlite":
+        if url.database in (None, "", ".", ":memory:"):
+            raise BadInput(f"--storage names no file. {_FORMS}")
+        return url
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise BadInput(f"--storage takes SQLite or PostgreSQL. {_FORMS}")
+    if "@" in f"{url.host}{url.database}":
+        raise BadInput(
+            "--storage has a second @. Write one in a password as %40, or use PGPASSWORD."
+        )
+    return url.set(drivername="postgresql+psycopg")

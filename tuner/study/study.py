@@ -1,161 +1,219 @@
-"""One study, kept in Optuna's storage so that optuna-dashboard can show it."""
+"""One stored study, which any number of workers may have open."""
 
-import itertools
+import functools
+import uuid
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import optuna
-import sqlalchemy
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler
-from optuna.storages import BaseStorage, RDBStorage
+from optuna.storages import BaseStorage
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.decision import Decision, Verdict
-from tuner.core.errors import TunerError
+from tuner.core.errors import BadInput, TunerError
 from tuner.core.evidence import Evidence, Limits
+from tuner.core.metrics import OBJECTIVES
 from tuner.core.outcome import Outcome, Sample, Status, Trial
-from tuner.core.signals import uninterrupted
-from tuner.study.records import FORMAT, Recipe, Record, Texts, dump, load
+from tuner.study.board import Board
+from tuner.study.crew import Crew
+from tuner.study.ledger import PREFIX, Ledger
+from tuner.study.merging import merged
+from tuner.study.records import FORMAT, Recipe, Record, Repeat, Texts, dump, load
+from tuner.study.standing import Standing
+from tuner.study.turns import Turns
 
-FORMAT_KEY = "tuner:format"
-UPDATED_KEY = "tuner:updated"
+FORMAT_KEY, UPDATED_KEY = f"{PREFIX}format", f"{PREFIX}updated"
+_RECORD, _TRIAL, _OWNER = f"{PREFIX}record", f"{PREFIX}trial", f"{PREFIX}worker"
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-class Study:
-    @uninterrupted()
-    def __init__(self, storage: BaseStorage, name: str) -> None:
-        self.name, self._storage = name, storage
-        self.optuna = optuna.load_study(study_name=name, storage=storage)
-        self._attributes = self.optuna.user_attrs
-        if self._attributes.get(FORMAT_KEY, FORMAT) > FORMAT:
+def _in_turn(method: Callable[Concatenate["Study", P], T]) -> Callable[Concatenate["Study", P], T]:
+    """It runs while no other worker writes, on all that they have written."""
+
+    @functools.wraps(method)
+    def run(study: "Study", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        def read_first() -> T:
+            study._read()
+            return method(study, *arguments, **keywords)
+
+        within = study._turns.held
+        return method(study, *arguments, **keywords) if within else study._turns.take(read_first)
+
+    return run
+
+
+class Study(Standing):
+    def __init__(self, storage: BaseStorage, name: str, turns: Turns | None = None) -> None:
+        self.name, self._turns = name, turns or Turns()
+        self._ledger = ledger = Ledger(storage, name)
+        if (stored := ledger.get("format") or FORMAT) > FORMAT:
             raise TunerError(
-                f"The study {name} has format {self._attributes[FORMAT_KEY]}, and this tuner "
-                f"reads up to {FORMAT}. Upgrade ollama-tuner."
+                f"The study {name} has format {stored}, and this tuner reads up to {FORMAT}. "
+                "Upgrade ollama-tuner."
             )
-        self.record = load(Record, self._get("record"))
-        self.space = self.record.space
-        self.evidence = load(Evidence, self._get("evidence") or {"baseline": self.space.baseline})
-        self.retimings = [(n, load(Sample, s)) for n, s in self._get("retimings") or []]
-        # Further samples of leading trials: after which trial, of which, and the sample.
-        self.repeats = [(n, of, load(Sample, s)) for n, of, s in self._get("repeats") or []]
-        self.trials: list[Trial] = []
-        self._admits: list[bool] = []  # for each trial, under the evidence as it was last saved
-        self._ids: dict[int, int] = {}
-        self._shown: dict[int, dict[str, Any]] = {}
-        for frozen in self.optuna.get_trials(deepcopy=False):
-            if "tuner:trial" in frozen.user_attrs:
-                self._remember(frozen)
+        record = load(Record, ledger.get("record"))
+        super().__init__(record, Evidence(record.space.baseline))
+        self.crew, self._board = Crew(ledger), Board(ledger, self)
+        self._evidence_read, self._repeats_read = dump(self.evidence), set[str]()
+        self._running: list[FrozenTrial] = []
+        self.abandoned: list[Config] = []  # of trials whose worker died or was stopped
+        self._read()
+        self.seat = self.trials[0].seat if self.trials else ""
 
     @classmethod
-    @uninterrupted()
-    def create(cls, storage: BaseStorage, name: str, record: Record, baseline: Outcome) -> "Study":
+    def create(
+        cls,
+        storage: BaseStorage,
+        name: str,
+        record: Record,
+        baseline: Outcome,
+        seat: str = "",
+        turns: Turns | None = None,
+    ) -> "Study":
+        """Where there is a turn to take, call this within it."""
         with suppress(KeyError):
             optuna.delete_study(study_name=name, storage=storage)  # see is_unfinished
-        study = optuna.create_study(storage=storage, study_name=name, direction="minimize")
-        study.set_user_attr("tuner:record", dump(record))
+        objective = OBJECTIVES[record.objective]
+        direction = StudyDirection.MAXIMIZE if objective.rising else StudyDirection.MINIMIZE
+        study = optuna.create_study(storage=storage, study_name=name, direction=direction)
+        study.set_user_attr(_RECORD, dump(record))
         with warnings.catch_warnings(action="ignore"):
-            study.set_metric_names(["seconds per call"])
-        created = cls(storage, name)
+            study.set_metric_names([objective.unit])
+        created = cls(storage, name, turns)
+        created.seat = seat
         created.append(record.space.baseline, baseline, searched=True)
-        created._set("format", FORMAT)
+        created._ledger.set("format", FORMAT)
         return created
 
     @staticmethod
-    def is_unfinished(study: optuna.study._frozen.FrozenStudy) -> bool:
+    def is_unfinished(study: optuna.study._frozen.FrozenStudy, trials: int) -> bool:
         """True for what a tuner leaves when it is killed in the middle of `create`."""
-        return "tuner:record" in study.user_attrs and FORMAT_KEY not in study.user_attrs
+        begun = _RECORD in study.user_attrs or not (study.user_attrs or trials)
+        return begun and FORMAT_KEY not in study.user_attrs
+
+    @property
+    def optuna(self) -> optuna.Study:
+        return self._ledger.optuna
 
     @property
     def distributions(self) -> dict[str, BaseDistribution]:
         return {name: CategoricalDistribution(v) for name, v in self.space.parameters().items()}
 
     @property
-    def searched(self) -> int:
-        return sum(trial.searched for trial in self.trials)
+    def running(self) -> list[Config]:
+        """What other workers are timing."""
+        return [self.space.baseline | frozen.params for frozen in self._running]
 
-    def trial(self, number: int) -> Trial:
-        return next(trial for trial in self.trials if trial.number == number)
-
-    def admitted(self) -> list[Trial]:
-        """The trials that may win as things stand, fastest first."""
-        for trial in self.trials[len(self._admits) :]:
-            self._admits.append(bool(trial.outcome.sample) and self.evidence.admits(trial.config))
-        return sorted(itertools.compress(self.trials, self._admits), key=lambda t: t.seconds)
-
-    @uninterrupted()
+    @_in_turn
     def resume(self, limits: Limits, blind: str) -> None:
-        """Take up the study under these limits, and tidy up after a run that was killed."""
-        for frozen in self.optuna.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
-            if frozen.number in self._ids:
-                self._shown[frozen.number] = {}
-            else:
-                self._storage.set_trial_state_values(frozen._trial_id, TrialState.FAIL)
-        if limits != self.evidence.limits:
+        """Take up the study under these limits, or join those who work on it."""
+        evidence, together = self.evidence, bool(self.crew.others())
+        if together and limits != evidence.limits:
+            raise BadInput(
+                f"Other workers run {self.name} with {evidence.limits}, and this has {limits}. "
+                "Give all workers the same options."
+            )
+        if limits != evidence.limits:
             self.decision = None
-        if limits.check != self.evidence.limits.check:
-            self.evidence.checks = {}
-        self.evidence.limits, self.evidence.blind = limits, blind
-        self.evidence.unmeasurable = {}
+        if limits.check != evidence.limits.check:
+            evidence.checks = {}
+        if limits.requirements != evidence.limits.requirements:
+            failures = evidence.failures.items()
+            evidence.failures = {k: why for k, why in failures if why[0] is not Status.OVER_LIMIT}
+        if not together:
+            evidence.limits, evidence.blind, evidence.unmeasurable = limits, blind, {}
+        self.crew.beat()
+        self.catch_up()
         self.save_evidence()
 
-    @uninterrupted()
-    def ask(self, sampler: BaseSampler) -> tuple[optuna.Trial, Config]:
-        self.optuna.sampler = sampler
-        asked = self.optuna.ask(self.distributions)
-        return asked, self.space.baseline | asked.params
+    @_in_turn
+    def catch_up(self) -> None:
+        """Read what the others have done, and free the trials that no one is timing any more."""
+        self.crew.forget_the_dead()
+        alive = self.crew.others()
+        if lost := [f for f in self._running if f.user_attrs.get(_OWNER) not in alive]:
+            for frozen in lost:
+                self._ledger.finish(frozen._trial_id, TrialState.FAIL)
+            self._read()
+        self._board.settle(unfinished_only=True)
 
-    @uninterrupted()
-    def tell(self, asked: optuna.Trial, outcome: Outcome, *, searched: bool = True) -> Trial:
-        trial = Trial(asked.number, self.space.baseline | asked.params, outcome, searched)
-        asked.set_user_attr("tuner:trial", dump(trial))
-        self._ids[trial.number], self._shown[trial.number] = asked._trial_id, {}
-        self.trials.append(trial)
-        self._settle(first=len(self.trials) - 1)
-        self._set("updated", datetime.now(UTC).isoformat())
-        return self.trials[-1]
+    @_in_turn
+    def ask(self, sampler: BaseSampler, may_go_on: Callable[[], bool]) -> tuple[int, Config] | None:
+        """A trial's number and configuration. `may_go_on` decides on the study as it is now."""
+        self.catch_up()
+        return self._begin(sampler) if may_go_on() else None
 
-    @uninterrupted()
-    def drop(self, asked: optuna.Trial) -> None:
-        """For a trial that was interrupted, which says nothing about its configuration."""
-        self._storage.set_trial_state_values(asked._trial_id, TrialState.FAIL)
+    @_in_turn
+    def tell(self, number: int, outcome: Outcome, *, searched: bool = True) -> Trial | None:
+        """None if this worker was taken for dead meanwhile, and its trial given to another."""
+        if frozen := next((f for f in self._running if f.number == number), None):
+            trial = Trial(number, self.space.baseline | frozen.params, outcome, searched, self.seat)
+            self._ledger.note(frozen._trial_id, {_TRIAL: dump(trial)})  # from here on it counts
+            self._read()
+        self._board.settle(unfinished_only=True)
+        self._ledger.set("updated", datetime.now(UTC).isoformat())
+        return next((trial for trial in self.trials if trial.number == number), None)
 
-    @uninterrupted()
+    @_in_turn
     def append(self, config: Config, outcome: Outcome, *, searched: bool = False) -> Trial:
+        for trial in self.trials:
+            if trial.config == config and trial.outcome.sample == outcome.sample:
+                return trial
         with warnings.catch_warnings(action="ignore"):
             values = {name: config[name] for name in self.distributions}
             sampler = optuna.samplers.PartialFixedSampler(values, optuna.samplers.RandomSampler())
-        return self.tell(self.ask(sampler)[0], outcome, searched=searched)
-
-    def add_retiming(self, sample: Sample) -> None:
-        self.retimings.append((self.trials[-1].number, sample))
-        self._set("retimings", [(number, dump(sample)) for number, sample in self.retimings])
+        added = self.tell(self._begin(sampler)[0], outcome, searched=searched)
+        assert added
+        return added
 
     def add_repeat(self, trial: Trial, sample: Sample) -> None:
-        self.repeats.append((self.trials[-1].number, trial.number, sample))
-        self._set("repeats", [(after, of, dump(sample)) for after, of, sample in self.repeats])
+        repeat = Repeat(self.trials[-1].number, trial.number, sample, self.seat)
+        self._set(f"repeat:{len(self.repeats):06d}-{uuid.uuid4().hex[:6]}", dump(repeat))
 
-    @uninterrupted()
+    @_in_turn
     def save_evidence(self) -> None:
-        self._set("evidence", dump(self.evidence))
-        self._admits = []
-        self._settle()
-        if (decision := self.decision) and self.trial(decision.winner).outcome.reason:
+        self._ledger.set("evidence", stored := dump(self.evidence))
+        self._evidence_read = stored
+        self._reconsider()
+        self._board.settle()
+        decision = self.decision
+        if decision and self.evidence.refusal(self.trial(decision.winner).config):
             self.decision = None
-        self._set("updated", datetime.now(UTC).isoformat())
+        self._ledger.set("updated", datetime.now(UTC).isoformat())
+
+    @_in_turn
+    def lead(self, conclusions: int) -> bool:
+        """Become the one worker that confirms, unless another is, or has concluded since."""
+        if self._ledger.get("leader") in self.crew.others() or self.conclusions != conclusions:
+            return False
+        self._ledger.set("leader", self.crew.me)
+        return True
+
+    @property
+    def conclusions(self) -> int:
+        """How often a leader has decided and written the files."""
+        return int(self._ledger.get("conclusions") or 0)
+
+    @conclusions.setter
+    def conclusions(self, count: int) -> None:
+        self._set("conclusions", count)
 
     @property
     def updated(self) -> datetime:
-        return datetime.fromisoformat(self._get("updated"))
+        return datetime.fromisoformat(self._ledger.get("updated"))
 
     @property
     def decision(self) -> Decision | None:
-        stored = self._get("decision")
+        stored = self._ledger.get("decision")
         return load(Decision, stored) if stored else None
 
     @decision.setter
@@ -165,13 +223,18 @@ class Study:
     @property
     def decision_is_current(self) -> bool:
         """False where there is none, it is unconfirmed, or trials have been added since."""
-        stored = self._get("decision") or {}
-        return stored.get("searched") == self.searched and stored["verdict"] != Verdict.UNCONFIRMED
+        verdict = (self._ledger.get("decision") or {}).get("verdict")
+        return self.decided_at == self.searched and verdict != Verdict.UNCONFIRMED
+
+    @property
+    def decided_at(self) -> int:
+        """The trials that the search had when the decision was made, or 0 without one."""
+        return int((self._ledger.get("decision") or {}).get("searched", 0))
 
     @property
     def spent_within(self) -> int:
         """The budget under which the search ran out of configurations, if it has."""
-        return int(self._get("spent within") or 0)
+        return int(self._ledger.get("spent within") or 0)
 
     @spent_within.setter
     def spent_within(self, trials: int) -> None:
@@ -179,7 +242,7 @@ class Study:
 
     @property
     def texts(self) -> Texts | None:
-        return load(Texts, self._get("texts")) if self._get("texts") else None
+        return load(Texts, stored) if (stored := self._ledger.get("texts")) else None
 
     @texts.setter
     def texts(self, texts: Texts) -> None:
@@ -188,98 +251,70 @@ class Study:
     @property
     def out(self) -> str:
         """The folder that holds the winner's files."""
-        return str(self._get("out") or "")
+        return str(self._ledger.get("out") or "")
 
     @out.setter
     def out(self, folder: str) -> None:
         self._set("out", folder)
 
     def recipe(self, quantization: str) -> Recipe | None:
-        stored = (self._get("recipes") or {}).get(quantization)
+        stored = self._ledger.get(f"recipe:{quantization}")
         return load(Recipe, stored) if stored else None
 
     def save_recipe(self, quantization: str, recipe: Recipe) -> None:
-        self._set("recipes", (self._get("recipes") or {}) | {quantization: dump(recipe)})
+        self._set(f"recipe:{quantization}", dump(recipe))
 
-    def _get(self, name: str) -> Any:
-        return self._attributes.get(f"tuner:{name}")
+    @_in_turn
+    def with_optuna(self, write: Callable[[Any], object]) -> None:
+        write(self.optuna)
 
-    @uninterrupted()
+    @_in_turn
     def _set(self, name: str, value: object) -> None:
-        if value != self._get(name):
-            self.optuna.set_user_attr(f"tuner:{name}", value)
-            self._attributes[f"tuner:{name}"] = value
+        self._ledger.set(name, value)
+        self._read_repeats()
 
-    def _remember(self, frozen: FrozenTrial) -> None:
-        trial, shown = load(Trial, frozen.user_attrs["tuner:trial"]), frozen.user_attrs
-        if "outcome" in shown:
-            ruled = replace(trial.outcome, status=Status(shown["outcome"]), reason=shown["reason"])
-            trial = replace(trial, outcome=ruled)
-        self.trials.append(trial)
-        self._ids[trial.number] = frozen._trial_id
-        self._shown[trial.number] = {k: v for k, v in shown.items() if k != "tuner:trial"}
+    def _begin(self, sampler: BaseSampler) -> tuple[int, Config]:
+        self.optuna.sampler = sampler
+        asked = self.optuna.ask(self.distributions)
+        asked.set_user_attr(_OWNER, self.crew.me)
+        self._read()
+        return asked.number, self.space.baseline | asked.params
 
-    def _settle(self, first: int = 0) -> None:
-        """Bring each trial's state in line with the evidence.
+    def _read(self) -> None:
+        self._ledger.read_attributes()
+        self._read_repeats()
+        known = {trial.number: trial for trial in self.trials}
+        ruled_anew = self._read_evidence()
+        if ruled_anew:
+            self._ledger.forget_trials()
+        self._running, self.abandoned = [], []
+        for frozen in self._ledger.trials():
+            if _TRIAL in frozen.user_attrs:
+                if ruled_anew or frozen.number not in known:
+                    trial = known.get(frozen.number) or load(Trial, frozen.user_attrs[_TRIAL])
+                    known[frozen.number] = self._board.as_shown(trial, frozen)
+            elif frozen.state is TrialState.RUNNING:
+                self._running.append(frozen)
+            elif _OWNER in frozen.user_attrs:
+                self.abandoned.append(self.space.baseline | frozen.params)
+        self.trials[:] = [known[number] for number in sorted(known)]
 
-        optuna-dashboard ignores constraints and crowns the fastest complete trial, so every
-        trial that may not win is pruned, and again completed if a changed limit admits it.
-        """
-        best = self.admitted()[0].seconds
-        reopened = False
-        for index, trial in enumerate(self.trials[first:], first):
-            if trial.outcome.sample:
-                status, reason = self.evidence.refusal(trial.config) or (Status.MEASURED, "")
-                if (
-                    trial.seconds <= best
-                    and not reason
-                    and self.evidence.awaits_guard(trial.config)
-                ):
-                    status, reason = Status.UNGUARDED, "its drift is not measured yet"
-                trial = replace(trial, outcome=replace(trial.outcome, status=status, reason=reason))
-                self.trials[index] = trial
-            shown = self._summary(trial)
-            if shown != self._shown[trial.number]:
-                reopened |= self._write(trial, shown)
-        if reopened:  # Optuna keeps finished trials in a cache
-            self.optuna = optuna.load_study(study_name=self.name, storage=self._storage)
+    def _read_evidence(self) -> bool:
+        """True if another has added to it. It changes in place, since the guard holds it."""
+        stored = self._ledger.get("evidence")
+        if not stored or stored == self._evidence_read:
+            return False
+        stored = dump(load(Evidence, stored))  # with the defaults of fields that are newer
+        if stored == self._evidence_read:
+            return False
+        both = merged(stored, self._evidence_read, dump(self.evidence))
+        vars(self.evidence).update(vars(load(Evidence, both)))
+        self._evidence_read = stored
+        self._reconsider()
+        return True
 
-    def _summary(self, trial: Trial) -> dict[str, Any]:
-        """What the dashboard's table shows of a trial."""
-        outcome, drift = trial.outcome, self.evidence.drift(trial.config)
-        sample, model_bytes = outcome.sample, outcome.memory.model_bytes
-        return {
-            "reason": outcome.reason,
-            "changes": configs.describe(configs.changes(trial.config, self.space.baseline)),
-            "prompt seconds": sample and round(sample.prompt_seconds, 4),
-            "answer seconds": sample and round(sample.answer_seconds, 4),
-            "noisy": sample and sample.noisy,
-            "drift": drift and round(drift.mean_kl, 5),
-            "memory GiB": model_bytes and round(model_bytes / 2**30, 2),
-            "outcome": str(outcome.status),
-        }
-
-    def _write(self, trial: Trial, shown: dict[str, Any]) -> bool:
-        trial_id, before = self._ids[trial.number], self._shown[trial.number]
-        if before:
-            self._reopen(trial_id)
-        for name, value in shown.items():
-            if name not in before or before[name] != value:
-                self._storage.set_trial_user_attr(trial_id, name, value)
-        measured = trial.outcome.status is Status.MEASURED
-        self._storage.set_trial_state_values(
-            trial_id,
-            TrialState.COMPLETE if measured else TrialState.PRUNED,
-            [trial.seconds] if trial.outcome.sample else None,
-        )
-        self._shown[trial.number] = shown
-        return bool(before)
-
-    def _reopen(self, trial_id: int) -> None:
-        """Optuna has no call that changes a finished trial."""
-        if isinstance(self._storage, RDBStorage):
-            with self._storage.engine.begin() as connection:
-                statement = "UPDATE trials SET state = 'RUNNING' WHERE trial_id = :id"
-                connection.execute(sqlalchemy.text(statement), {"id": trial_id})
-        else:
-            self._storage.get_trial(trial_id).state = TrialState.RUNNING
+    def _read_repeats(self) -> None:
+        stored = self._ledger.group("repeat")
+        for name in sorted(stored.keys() - self._repeats_read):
+            self.repeats.append(load(Repeat, stored[name]))
+            self._repeats_read.add(name)

@@ -1,15 +1,12 @@
 """A workload: the requests to tune for, and what the user's client sends with each."""
 
 import hashlib
-import sys
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.resources import files
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
-from tuner.core.errors import BadInput
-from tuner.core.files import MAX_TEXT_BYTES, decode, read_text
+from tuner.workload.request import Request, Spot, end_of_shared_prefix
+from tuner.workload.selection import select
 
 BUNDLED = "(bundled)"
 ANSWER_CAP = 512
@@ -17,62 +14,70 @@ BUNDLED_ANSWER_CAP = 64  # a made-up prompt doesn't earn a long wait
 
 
 @dataclass(frozen=True)
-class Request:
-    prompt: str = field(repr=False)
-    source: str
+class Source:
+    """All the requests of one file, folder or argument."""
 
-    @property
-    def sha256(self) -> str:
-        return hashlib.sha256(self.prompt.encode()).hexdigest()
+    source: str
+    sha256: str
+    characters: int
+    requests: int = 1
 
 
 @dataclass(frozen=True)
 class Workload:
-    requests: list[Request]
+    given: list[Request]
     client_options: dict[str, Any] = field(default_factory=dict)
     think: bool | None = None
     answer_tokens: int | None = None
+    clients: int = 1
+    skipped: list[str] = field(default_factory=list)  # a folder's files that hold no text
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        """Those that are timed."""
+        searched, confirmed = self._selected
+        return list({request.sha256: request for request in (*searched, *confirmed)}.values())
+
+    def mix(self, *, confirming: bool) -> dict[int, float]:
+        """What one sample times: places in `requests`, and the share that each stands for."""
+        places = {request.sha256: place for place, request in enumerate(self.requests)}
+        chosen = self._selected[confirming]
+        total = sum(request.weight for request in chosen)
+        return {places[request.sha256]: request.weight / total for request in chosen}
+
+    @cached_property
+    def shared_until(self) -> Spot:
+        """The end of what all requests begin with, which a cache serves in production too."""
+        return end_of_shared_prefix(self.given)
+
+    @property
+    def longest(self) -> Request:
+        return max(self.requests, key=lambda request: request.size)
 
     @property
     def bundled(self) -> bool:
-        return self.requests[0].source == BUNDLED
+        return self.given[0].source == BUNDLED
 
     @property
     def answer_cap(self) -> int:
         return BUNDLED_ANSWER_CAP if self.bundled else ANSWER_CAP
 
+    def sources(self) -> list[Source]:
+        grouped: dict[str, list[Request]] = {}
+        for request in self.given:
+            grouped.setdefault(request.source, []).append(request)
+        return [
+            Source(name, _digest(group), sum(len(request.text) for request in group), len(group))
+            for name, group in grouped.items()
+        ]
 
-def load_workload(
-    prompt: str | None,
-    prompt_files: Sequence[str | Path],
-    client_options: Mapping[str, Any],
-    think: bool | None,
-    answer_tokens: int | None,
-) -> Workload:
-    if prompt == "-":
-        prompt, prompt_files = None, ["-", *prompt_files]
-    if prompt is not None:
-        if not prompt.strip():
-            raise BadInput("The prompt is empty. Give --prompt some text, or leave it out.")
-        prompt = decode(prompt.encode(errors="surrogateescape"), "The prompt")
-    if prompt_files:
-        requests = [_from_file(path, prompt) for path in prompt_files]
-    elif prompt is not None:
-        requests = [Request(prompt, "(argument)")]
-    else:
-        text = (files("tuner.workload") / "demo_prompt.txt").read_text(encoding="utf-8")
-        requests = [Request(text, BUNDLED)]
-    return Workload(requests, dict(client_options), think, answer_tokens)
+    @cached_property
+    def _selected(self) -> tuple[list[Request], list[Request]]:
+        return select(self.given)
 
 
-def _from_file(path: str | Path, lead: str | None) -> Request:
-    if str(path) == "-":
-        source = "(standard input)"
-        text = decode(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "Standard input")
-    else:
-        source = str(Path(path).absolute())
-        text = read_text(Path(path), "prompt file")
-    if not text.strip():
-        raise BadInput(f"The prompt file {path} is empty. Put the prompt in it.")
-    text = text.replace("\r\n", "\n")
-    return Request(f"{lead}\n\n{text}" if lead else text, source)
+def _digest(requests: list[Request]) -> str:
+    if len(requests) == 1 and requests[0].weight == 1:
+        return requests[0].sha256
+    listed = sorted(f"{request.sha256} {request.weight}" for request in requests)
+    return hashlib.sha256("\n".join(listed).encode()).hexdigest()

@@ -1,0 +1,113 @@
+"""From arguments, files and folders to a workload."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from tuner.core.errors import BadInput
+from tuner.core.files import MAX_TEXT_BYTES, NotText, decode, read_text
+from tuner.core.knobs import KNOBS
+from tuner.core.units import show_bytes
+from tuner.workload.lines import SUFFIXES, read_lines
+from tuner.workload.request import Request
+from tuner.workload.workload import BUNDLED, Workload
+
+MOST_REQUESTS = 50_000
+MOST_BYTES = 4 * MAX_TEXT_BYTES
+
+
+def load_workload(
+    prompt: str | None,
+    prompt_files: Sequence[str | Path],
+    client_options: Mapping[str, Any],
+    think: bool | None,
+    answer_tokens: int | None,
+    clients: int = 1,
+) -> Workload:
+    if prompt == "-":
+        prompt, prompt_files = None, ["-", *prompt_files]
+    if prompt is not None:
+        if not prompt.strip():
+            raise BadInput("The prompt is empty. Give --prompt some text, or leave it out.")
+        prompt = decode(prompt.encode(errors="surrogateescape"), "The prompt")
+    skipped: list[str] = []
+    if prompt_files:
+        requests = _from_paths(prompt_files, prompt, skipped)
+    elif prompt is not None:
+        requests = [Request(prompt, "(argument)")]
+    else:
+        text = (files("tuner.workload") / "demo_prompt.txt").read_text(encoding="utf-8")
+        requests = [Request(text, BUNDLED)]
+    sent = _with_load_options(client_options, requests)
+    return Workload(requests, sent, think, answer_tokens, clients, skipped)
+
+
+def _from_paths(paths: Sequence[str | Path], lead: str | None, skipped: list[str]) -> list[Request]:
+    requests, size = [], 0
+    for path in paths:
+        for request in _from_path(path, skipped):
+            led = replace(request, prompt=f"{lead}\n\n{request.prompt}") if lead else request
+            requests.append(led)
+            size += led.size
+            if len(requests) > MOST_REQUESTS or size > MOST_BYTES:
+                raise BadInput(
+                    f"With {path}, the workload is over {MOST_REQUESTS:,} requests or "
+                    f"{show_bytes(MOST_BYTES)}. Give a sample of it; a few hundred are plenty."
+                )
+    return requests
+
+
+def _from_path(given: str | Path, skipped: list[str]) -> Iterator[Request]:
+    path, found = Path(given), False
+    if str(given) == "-":
+        text = decode(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "Standard input")
+        requests = iter(_from_text(text, path, "(standard input)"))
+    elif os.path.isdir(given):  # noqa: PTH112 - pathlib takes "" for ".", and raises for a long name
+        requests = _from_folder(path, skipped)
+    else:
+        requests = iter(_from_text(read_text(path, "prompt file"), path, str(path.absolute())))
+    for request in requests:
+        found = True
+        yield request
+    if not found:
+        raise BadInput(f"{given} is empty, or holds no text. Put the prompt in it.")
+
+
+def _from_folder(folder: Path, skipped: list[str]) -> Iterator[Request]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            try:
+                text = read_text(path, "prompt file") if path.is_file() else ""
+            except NotText:
+                text = ""
+            if not (requests := _from_text(text, path, str(folder.absolute()))):
+                skipped.append(str(path))
+            yield from requests
+
+
+def _from_text(text: str, path: Path, source: str) -> list[Request]:
+    text = text.replace("\r\n", "\n")
+    if path.suffix.lower() in SUFFIXES:
+        return read_lines(text.replace("\r", "\n"), str(path), source, MOST_REQUESTS)
+    return [Request(text, source)] if text.strip() else []
+
+
+def _with_load_options(given: Mapping[str, Any], requests: Sequence[Request]) -> dict[str, Any]:
+    """A request's own num_ctx, say, overrides any Modelfile, so it is the client's to hold."""
+    sent = dict(given)
+    options = [request.fields.get("options", {}) for request in requests]
+    for name in sorted({name for own in options for name in own} & KNOBS.keys()):
+        values = {own.get(name, given.get(name)) for own in options} | {given.get(name, ...)}
+        if len(values := values - {...}) > 1:
+            listed = ", ".join(sorted("none" if v is None else str(v) for v in values)[:4])
+            raise BadInput(
+                f"The requests differ in {name} ({listed}), and Ollama loads the model again at "
+                "each change. Send one value with all of them, or none."
+            )
+        sent[name] = values.pop()
+    return sent
