@@ -22,7 +22,7 @@ gpu-check: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check --quiet --editable .
+	$(BIN)/pip install --disable-pip-version-check --quiet --editable '.[demo]'
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -82,6 +82,8 @@ class VirtualServer(Server):
     def log(self, since=0):
         return "".join(self._text[since:])
 
+    log_start = log
+
 
 class VirtualClient(client.Client):
     def __init__(self, ollama: Ollama, world: World) -> None:

@@ -139,3 +139,11 @@ def test_a_tag_that_changed_since_the_study_is_reported(read, tune, server):
     assert tune("export").stderr == ""
     server.create("moving", "FROM smol:q8_0")
     assert "moving:latest has changed since the study" in tune("export").stderr
+
+
+def test_spellings_that_ollama_would_refuse_are_read_and_exported_as_it_wants_them(read, exported):
+    loose = "PARAMETER Num_Keep 1k\nPARAMETER use_mmap Off\nMESSAGE User Hi\nPARAMETER NUM_CTX 8k"
+    clean = "PARAMETER num_keep 1024\nPARAMETER use_mmap false\nMESSAGE user Hi\n"
+    model = read(write(f"FROM smol:f16\n{loose}"))
+    assert model.digest == read(write(f"FROM smol:f16\n{clean}PARAMETER num_ctx 8192", "b")).digest
+    assert clean in exported(model)[0]

@@ -101,7 +101,8 @@ def test_any_text_is_written_as_one_instruction(value):
         ("FROM smol:f16\n\nPARAMETER max_tokens 90\n", "line 3: Ollama has no parameter"),
         ("FROM smol:f16\nPARAMETER num_ctx 4_096\n", "line 2: num_ctx takes a whole number"),
         ("FROM smol:f16\nPARAMETER top_p nan\n", "line 2: top_p takes a number"),
-        ("FROM smol:f16\nMESSAGE User hello\n", "line 2: a message's role"),
+        ("FROM smol:f16\nMESSAGE Tom hello\n", "line 2: a message's role"),
+        ("FROM smol:f16\nPARAMETER OLLAMA_KV_CACHE_TYPE q8_0", "line 2: .* setting of the server"),
         ("SYSTEM hello\n", "has no FROM line"),
     ],
 )

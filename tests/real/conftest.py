@@ -20,6 +20,7 @@ MODELS = {
     "terse": 'TEMPLATE "{{ .Prompt }}'
     + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4
     + '<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello"\nPARAMETER temperature 0',
+    "crawling": "PARAMETER num_batch 1\nPARAMETER num_ctx 64",
     "single": "PARAMETER num_thread 1",
     "slow": 'PARAMETER num_batch 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
     "briefed": "SYSTEM You review code.\nMESSAGE user Hello\nMESSAGE assistant Show me the code.",
@@ -44,8 +45,8 @@ def models(stocked_store, tmp_path_factory):
 @pytest.fixture
 def bench_for(models):
     @contextmanager
-    def opened(model="smol:f16", version=real.NEWEST, prompts=(real.PROMPT,), **fields):
-        requests = [Request(prompt, "test") for prompt in prompts]
+    def opened(model="smol:f16", version=real.NEWEST, prompts=(real.PROMPT,), given=(), **fields):
+        requests = given or [Request(prompt, "test") for prompt in prompts]
         workload = Workload(requests, **{"answer_tokens": 16} | fields)
         program = real.program(version)
         with private_ollama(program, model, workload, Progress(), Deadline()) as setup:

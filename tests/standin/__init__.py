@@ -13,9 +13,10 @@ from pathlib import Path
 from tests.standin.machines import MACHINES
 from tests.standin.models import stock
 
-__all__ = ["NEW", "OLD", "install", "stock"]
+__all__ = ["NEW", "OLD", "UNKNOWN", "install", "stock"]
 
 OLD, NEW = "0.24.0", "0.32.15"
+UNKNOWN = "0.99.0"  # whose log says nothing that the tuner knows
 
 
 def install(folder, machine, version=OLD, speed=20.0):

@@ -52,6 +52,7 @@ MODELS = {
     "qwen2.5:14b": Model("qwen2", 48, 5120, 40, 8, 13824, 152064, 32768),
     "qwen2.5:32b": Model("qwen2", 64, 5120, 40, 8, 27648, 152064, 32768),
     "qwen3:30b": Model("qwen3moe", 48, 2048, 32, 4, 768, 151936, 262144, 128, 8),
+    "tiny:1b": Model("llama", 8, 2048, 16, 4, 4096, 32768, 8192),
     "drafting:8b": replace(_8B, drafts=True),
     "novel:14b": Model("novel", 48, 5120, 40, 8, 13824, 152064, 32768),
 }
@@ -127,7 +128,12 @@ def _gguf(model, quantization):
     return data + bytes(32 + 4 * model.width)  # every tensor points at this one row
 
 
-def stock(store, name, *quantizations, **parameters):
+def manifest_path(store, name):
+    name = name if "/" in name else f"library/{name}"
+    return store / "manifests/registry.ollama.ai" / name.replace(":", "/")
+
+
+def stock(store, name, *quantizations, called=None, **parameters):
     """Put a model in a store: the first quantization as NAME, the others as NAME-TYPE."""
     store, model = Path(store), MODELS[name]
 
@@ -144,7 +150,7 @@ def stock(store, name, *quantizations, **parameters):
         layers += [layer("params", json.dumps(parameters).encode())] if parameters else []
         manifest = {"config": layer("config", json.dumps(config).encode()), "layers": layers}
         tag = f"{name}-{quantization}" if index else name
-        path = store / "manifests/registry.ollama.ai/library" / tag.replace(":", "/")
+        path = manifest_path(store, called or tag)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"schemaVersion": 2, **manifest}))
     return store

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from tests.standin import logbook
 from tests.standin.machines import MACHINES
-from tests.standin.models import FILES, MODELS, metadata
+from tests.standin.models import FILES, MODELS, manifest_path, metadata, stock
 from tests.standin.runner import MIB, Device, LoadFailed, Runner
 
 NOISE = 0.015
+SHARED_STEP = 0.2  # what each further answer in a batch adds to a token's time
 ANSWER_TOKENS = 600  # where the model ends its answer by itself
 # Mean KL divergence from F16. The weights' are published for Llama 3 8B, in llama.cpp's
 # tools/perplexity/README.md; the q4_0 cache's is invented.
@@ -35,10 +36,10 @@ class Ollama:
     def __init__(self, machine, version, variables, log, others=lambda index: 0, seed=None):
         """`others` gives the bytes that other programs hold on a card."""
         self.machine, self.version, self.variables = MACHINES[machine], version, variables
-        self.new, self.log, self.others = version >= "0.30", log, others
+        self.new, self.log, self.others = int(version.split(".")[1]) >= 30, log, others
         self.store, self.random = Path(variables["OLLAMA_MODELS"]), random.Random(seed)
         self.runner, self.name, self.key, self.noise = None, "", None, NOISE
-        self.deepest, self.busy = 0, []
+        self.deepest, self.busy, self.answering = 0, [], 1
         total = sum(device.card.mib for device in self.devices()) / 1024
         tier = 262144 if total >= 47 else 32768 if total >= 23 else 4096
         self.context = int(variables.get("OLLAMA_CONTEXT_LENGTH") or tier)
@@ -64,10 +65,14 @@ class Ollama:
                 "parameters": "\n".join(f"{k:30} {json.dumps(v)}" for k, v in parameters.items()),
                 "capabilities": ["completion"],
             }
+        if path == "/api/create":
+            return self._quantize(body["from"], body["model"], body["quantize"])
         raise Refused(404, "404 page not found")
 
     def generate(self, body):
         """Yields seconds that pass, and chunks."""
+        turns = [body.get("system"), *(turn["content"] for turn in body.get("messages", []))]
+        body = body | {"prompt": "\n".join(filter(None, [*turns, body.get("prompt")]))}
         name = body["model"] if ":" in body["model"] else f"{body['model']}:latest"
         model, quantization, parameters, blob = self._find(name)
         last = {"model": body["model"], "response": "", "done": True}
@@ -89,6 +94,11 @@ class Ollama:
             return
         yield from self._complete(body, options, text, last | {"load_duration": int(waited * 1e9)})
 
+    def _quantize(self, source, name, quantization):
+        plays = next(plays for plays, model in MODELS.items() if model == self._find(source)[0])
+        stock(self.store, plays, quantization, called=name)
+        return {"status": "success"}
+
     def _complete(self, body, options, text, last):
         runner, whole = self.runner, tokenize(text)
         tokens = self._fitted(whole, body.get("truncate", True))
@@ -104,7 +114,7 @@ class Ollama:
         count = min(n if (n := options.get("num_predict", 0)) > 0 else ANSWER_TOKENS, ANSWER_TOKENS)
         pace = self._work(*runner.token_seconds(len(tokens) + count / 2)) / self._drafting(tokens)
         for number in range(count):
-            yield pace if number else 0.0
+            yield pace * (1 + SHARED_STEP * (self.answering - 1)) if number else 0.0
             piece = _WORDS[zlib.crc32(f"{text[-60:]}{len(text)}".encode()) % len(_WORDS)]
             chunk = {"model": body["model"], "response": piece, "done": False}
             if body.get("logprobs"):
@@ -201,7 +211,7 @@ class Ollama:
         def blob(entry):
             return self.store / "blobs" / entry["digest"].replace(":", "-")
 
-        path = self.store / "manifests/registry.ollama.ai/library" / name.replace(":", "/")
+        path = manifest_path(self.store, name)
         if not path.is_file():
             raise Refused(404, f"model '{name.removesuffix(':latest')}' not found")
         manifest = json.loads(path.read_text())

@@ -5,10 +5,13 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections import deque
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from tests.standin import UNKNOWN
+from tests.standin.faults import Cut, Faults
 from tests.standin.ollama import Ollama, Refused
 from tests.standin.runner import MIB
 
@@ -38,25 +41,55 @@ class Cards:
                 f"{device.index} {mib} {busy * 100:.0f} {device.card.watts * busy * 0.8:.0f} 0\n"
             )
         if text != self.written:
-            draft = self.own.with_name(f"new-{self.own.name}")
-            draft.write_text(text)
-            draft.replace(self.own)
-            self.written = text
+            draft = self.own.with_name(f"new-{self.own.name}-{threading.get_ident()}")
+            with suppress(OSError):
+                draft.write_text(text)
+                draft.replace(self.own)
+                self.written = text
+
+
+class Slots:
+    """First come, first served."""
+
+    def __init__(self, count, longest_queue):
+        self.count, self.longest_queue = count, longest_queue
+        self.line, self.moved = deque(), threading.Condition()
+
+    @property
+    def in_use(self):
+        return max(min(len(self.line), self.count), 1)
+
+    @contextmanager
+    def taken(self):
+        with self.moved:
+            if len(self.line) >= self.count + self.longest_queue:
+                raise Refused(503, "server busy, please try again.")
+            self.line.append(ticket := object())
+            self.moved.wait_for(lambda: self.line.index(ticket) < self.count)
+        try:
+            yield
+        finally:
+            with self.moved:
+                self.line.remove(ticket)
+                self.moved.notify_all()
 
 
 class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
+    started = False
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         server = self.server
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, Cut):
             try:
-                if self.path != "/api/generate":
+                if self.path not in ("/api/generate", "/api/chat"):
+                    server.faults.reach(self.path)
                     return self._start(200, server.ollama.answer(self.path, body))
                 arrived = time.monotonic()
-                with server.turn:
-                    self._generate(body, time.monotonic() - arrived)
+                with server.slots.taken(), ExitStack() as alone:
+                    alone.enter_context(server.reading)
+                    self._generate(body, time.monotonic() - arrived, alone.close)
             except Refused as refusal:
                 server.cards.publish(server.ollama)
                 self._start(refusal.args[0], {"error": refusal.args[1]})
@@ -64,14 +97,20 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST
 
-    def _generate(self, body, queued):
+    def _generate(self, body, queued, let_others_read):
+        """Prompts are read one at a time, and answers are made together."""
         server, due, chunks = self.server, time.monotonic(), []
+        asks = body.get("prompt") or body.get("messages")
+        server.faults.reach("prompt" if asks else "load" if "options" in body else "")
         for step in server.ollama.generate(body):
             server.cards.publish(server.ollama)
+            server.ollama.answering = server.slots.in_use
             if not isinstance(step, dict):
                 due += step / server.speed
                 time.sleep(max(due - time.monotonic(), 0))
                 continue
+            let_others_read()
+            server.faults.reach("answer" if len(chunks) == 4 else "")
             step |= {k: int(v / server.speed) or 1 for k, v in step.items() if "_duration" in k}
             for name in step.keys() & {"load_duration", "total_duration"}:
                 step[name] += int(queued * 1e9)
@@ -84,9 +123,11 @@ class Handler(BaseHTTPRequestHandler):
             self._start(200, whole | ({"logprobs": logprobs} if logprobs else {}))
 
     def _start(self, status, value):
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
+        if not self.started:
+            self.started = True
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
         self._send(value)
 
     def _send(self, value):
@@ -101,10 +142,18 @@ def main(machine, version, speed, folder):
         sys.exit("Error: the stand-in can only serve")
 
     def log(text):
-        print(text, end="", file=sys.stderr, flush=True)
+        text = text.swapcase()[::-1] if version == UNKNOWN else text
+        with suppress(OSError):
+            os.write(2, text.encode())
 
-    host, port = os.environ["OLLAMA_HOST"].rsplit(":", 1)
+    variables, faults = dict(os.environ), Faults(Path(folder).parent)
+    faults.reach("start-up")
+    host, port = variables["OLLAMA_HOST"].rsplit(":", 1)
+    ThreadingHTTPServer.request_queue_size = 64
     server = ThreadingHTTPServer((host, int(port)), Handler)
-    server.speed, server.turn, server.cards = speed, threading.Lock(), Cards(folder)
-    server.ollama = Ollama(machine, version, dict(os.environ), log, server.cards.others)
+    server.speed, server.cards, server.faults = speed, Cards(folder), faults
+    queue = int(variables.get("OLLAMA_MAX_QUEUE") or 512)
+    server.slots = Slots(int(variables.get("OLLAMA_NUM_PARALLEL") or 1), queue)
+    server.reading = threading.Lock()
+    server.ollama = Ollama(machine, version, variables, log, server.cards.others)
     server.serve_forever()

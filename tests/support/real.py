@@ -89,9 +89,10 @@ def command(*arguments):
     return [sys.executable, "-m", "tuner", *map(str, arguments)]
 
 
-def cli(*arguments, status=0, stdin=""):
+def cli(*arguments, status=0, stdin="", through=()):
     """Run `tune` as a user would."""
-    ended = subprocess.run(command(*arguments), input=stdin, capture_output=True, text=True)
+    whole = [*through, *command(*arguments)]
+    ended = subprocess.run(whole, input=stdin, capture_output=True, text=True)
     assert "Traceback" not in ended.stderr, ended.stderr
     assert ended.returncode == status, ended.stdout + ended.stderr
     return ended

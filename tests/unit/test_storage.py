@@ -95,7 +95,7 @@ def test_a_newer_format_is_refused(stored):
 
 
 def test_another_programs_study_is_neither_listed_nor_taken_over():
-    optuna.create_study(study_name="theirs", storage="sqlite:///studies.db")
+    optuna.create_study(study_name="theirs", storage="sqlite:///studies.db").ask()
     with Storage("studies.db").opened(writing=True) as storage:
         assert storage.names() == []
         with pytest.raises(BadInput, match="another program"):

@@ -1,7 +1,10 @@
 """The command line: parse, call, print. Commands import the rest late, so that help is quick."""
 
+import io
+import os
 import sys
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import click
 from click.shell_completion import CompletionItem
@@ -42,11 +45,24 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except TunerError as error:
-            click.echo(f"Error: {error}", err=True)
-            sys.exit(error.exit_status)
+            _leave(f"Error: {error}", error.exit_status)
         except KeyboardInterrupt:
-            click.echo("Interrupted. The same command goes on from here.", err=True)
-            sys.exit(INTERRUPTED)
+            _leave("Interrupted. The same command goes on from here.", INTERRUPTED)
+        except BrokenPipeError:
+            raise  # as after `| head`, which click ends quietly
+        except OSError as error:
+            _leave(f"Error: {error}. Nothing is lost: fix it, and run this again.", 1)
+
+
+def _leave(words: str, status: int) -> NoReturn:
+    with suppress(OSError):
+        click.echo(words, err=True)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and then change the status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -61,6 +77,8 @@ def main() -> None:
       tune --model llama3.1:8b --prompt-file call.txt --trials 50
     """
     treat_all_as_ctrl_c()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a Windows pipe lacks most characters
 
 
 for _module in (

@@ -1,8 +1,9 @@
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from tuner.cli.shared import json_option, storage_option
+from tuner.cli.shared import count, json_option, storage_option
 from tuner.cli.show import print_result
 from tuner.core.errors import BadInput
 
@@ -25,7 +26,7 @@ from tuner.core.errors import BadInput
 )
 @click.option(
     "--answer-tokens",
-    type=int,
+    type=count,
     metavar="N",
     help="Answer length to tune for. Default: as measured, up to 512.",
 )
@@ -44,7 +45,7 @@ from tuner.core.errors import BadInput
 @click.option("--no-server-changes", is_flag=True, help="Search only what a Modelfile can hold.")
 @click.option(
     "--min-context",
-    type=int,
+    type=count,
     default=0,
     metavar="N",
     help="Longest prompt plus answer that the winner must hold.",
@@ -150,7 +151,8 @@ def command(
         with ConsoleProgress() as progress:
             result = run(checked, progress)
     except Interrupted as interruption:
-        print_result(options["storage"], interruption.result.study, as_json)
+        with suppress(OSError):  # the terminal may be what has gone
+            print_result(options["storage"], interruption.result.study, as_json)
         raise
     print_result(options["storage"], result.study, as_json)
 

@@ -6,6 +6,7 @@ import click
 
 from tuner.core.errors import TunerError
 from tuner.core.files import DEFAULT_STORAGE
+from tuner.core.units import parse_count
 
 
 def _study_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
@@ -16,6 +17,12 @@ def _study_names(ctx: click.Context, param: click.Parameter, start: str) -> list
             return [name for name in storage.names() if name.startswith(start)]
     except TunerError:
         return []
+
+
+def count(text: str | int) -> int:
+    if (number := parse_count(str(text))) is None:
+        raise ValueError(f"{text!r} is no whole number. Write it like 8192 or 8k.")
+    return number
 
 
 study_argument = click.argument("study", required=False, shell_complete=_study_names)

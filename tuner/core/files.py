@@ -1,7 +1,9 @@
 """Reading files as people save them, and writing so that none is ever half there."""
 
 import codecs
+import glob
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +14,8 @@ from tuner.core.units import show_bytes
 
 DEFAULT_STORAGE = "studies.db"
 MAX_TEXT_BYTES = 32_000_000  # about eight million tokens
+# An accented letter in UTF-8, or more letters beyond ASCII in a row than a Western word has.
+_UNLIKE_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2\x80|\xef\xbb\xbf|[\x80-\xff]{5}")
 
 
 class NotText(BadInput):
@@ -32,23 +36,42 @@ def read_text(path: Path, what: str) -> str:
 def decode(data: bytes, subject: str) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise BadInput(f"{subject} is over {show_bytes(MAX_TEXT_BYTES)}. Give a smaller one.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if utf16 else ("utf-8-sig", "cp1252"):
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif unmarked := re.match(rb"([\t-~]\0){4}|(\0[\t-~]){4}", data):
+        encodings = ["utf-16-le" if unmarked[1] else "utf-16-be"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
         try:
             text = data.decode(encoding)
-        except UnicodeDecodeError:
+        except UnicodeDecodeError as error:
+            if encoding == "utf-8-sig" and b"\0" not in data:
+                _require_western(data, error.start, subject)
             continue
         if "\0" not in text:
             return text
     raise NotText(f"{subject} is not text. Save it as UTF-8.")
 
 
+def _require_western(data: bytes, fault: int, subject: str) -> None:
+    """Windows-1252 reads nearly any bytes, and would turn other encodings into nonsense."""
+    if _UNLIKE_WESTERN.search(data):
+        line = data.count(b"\n", 0, fault) + 1
+        raise NotText(f"{subject}, line {line}: neither UTF-8 nor Windows-1252. Save it as UTF-8.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` once it is whole."""
+    from tuner.core.processes import is_running  # psutil is too slow a load for `tune --help`
+
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.unlink(missing_ok=True)
+    for left in path.parent.glob(f".{glob.escape(path.name)}.*.partial*"):
+        writer = left.name.removeprefix(f".{path.name}.").partition(".")[0]
+        if writer.isdecimal() and (int(writer) == os.getpid() or not is_running(int(writer))):
+            left.unlink(missing_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
         partial.replace(path)
@@ -57,8 +80,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(data)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())  # or a full disk, or a power cut, shows only afterwards
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_STOPS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
+_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
+_STOPS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
 def _handled_by(handler: object) -> list[int]:

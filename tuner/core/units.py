@@ -20,8 +20,19 @@ def show_seconds(seconds: float) -> str:
 
 
 def parse_duration(text: str) -> float:
-    part = r"(\d+(?:\.\d+)?) *([smhd]|$) *"
+    part = r"(\d{1,9}(?:\.\d{1,9})?) *([smhd]|$) *"
     cleaned = text.strip().lower()
     if not re.fullmatch(f"(?:{part})+", cleaned):
         raise BadInput(f"{text!r} is not a duration. Write it like 90s, 30m or 1h30m.")
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, cleaned))
+
+
+def parse_count(text: str) -> int | None:
+    """`8k` is 8192, as it is wherever contexts are spoken of."""
+    match = re.fullmatch(r"([+-]?[0-9]{1,18})(k?)", text.strip().lower())
+    return int(match[1]) * (1024 if match[2] else 1) if match else None
+
+
+def parse_switch(text: str) -> bool | None:
+    words = dict.fromkeys(("true", "on", "yes", "1"), True)
+    return (words | dict.fromkeys(("false", "off", "no", "0"), False)).get(text.strip().lower())

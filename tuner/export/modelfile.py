@@ -10,7 +10,7 @@ from tuner.core.errors import TunerError
 from tuner.core.files import link_or_copy
 from tuner.core.progress import Progress
 from tuner.export.handover import Handover, comments, copy_name
-from tuner.ollama.instructions import PARAMETER_TYPES, parameter_lines, without_comment
+from tuner.ollama.instructions import PARAMETER_TYPES, parameter_lines, tidied
 from tuner.ollama.modelfile import FILE_KEYWORDS, Instruction, parse, write
 from tuner.ollama.sources import beside, stamp
 from tuner.ollama.store import Store
@@ -58,16 +58,16 @@ class _Writer:
         """The user's file, in which no character changes outside the lines that must."""
         text = re.sub(rf"\A(?:{_MARK}[^\r\n]*[\r\n]+)+", "", own.text)
         located = parse(text, own.path)
-        theirs = [item.instruction for item in located]
+        theirs = [tidied(item.instruction)[0] for item in located]
         replaced = self._replaced_files(own, theirs)
         pending = {keyword: self._files([keyword]) for keyword in replaced}
         pieces, position = [], 0
         for item in located:
-            line = item.instruction
+            line, comment = tidied(item.instruction)
             lines = pending.pop(line.keyword, []) if line.keyword in replaced else None
             lines = [self._changed(line, own)] if lines is None else lines
-            if lines != [line]:
-                comment = " ".join(without_comment(line)[1].split())
+            if lines != [item.instruction]:
+                comment = " ".join(comment.split())
                 pieces += [text[position : item.start], comment and comment + newline]
                 pieces.append(self._written(lines, newline))
                 position = item.end
@@ -98,8 +98,7 @@ class _Writer:
         if line.keyword == "PARAMETER" and line.name in self._tuned:
             return parameter_lines(line.name, self._tuned[line.name])[0]
         if line.keyword not in FILE_KEYWORDS:
-            value, comment = without_comment(line)
-            return replace(line, value=value) if comment else line
+            return line
         if line.value in own.stamps:
             return replace(line, value=self._rebased(line.value, Path(own.path).parent))
         # Ollama would take a file of that name for the model.

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from tuner.core.processes import apart
 from tuner.core.progress import Progress
 from tuner.jobs.options import Options
 from tuner.workload.workload import Workload
@@ -40,7 +41,7 @@ class _Helper:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
+            **apart(),
         )
         self._name, self._progress, self._dismissed = f"Worker {place + 1}", progress, False
         self._talk = threading.Thread(target=self._brief_and_listen, args=[orders], daemon=True)

@@ -16,6 +16,7 @@ from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.diagnose import gather
 from tuner.diagnose.case import Case
+from tuner.hardware.awake import awake
 from tuner.hardware.machine import Machine, this_machine
 from tuner.jobs.options import Options
 from tuner.jobs.setup import Setup, private_ollama
@@ -54,7 +55,7 @@ def running_ollama(
     host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
 ) -> Iterator[Setup]:
     address = Address.of(host)
-    with SharedClient(address, deadline, progress) as client, ExitStack() as stack:
+    with SharedClient(address, deadline, progress) as client, awake(), ExitStack() as stack:
         try:
             require_supported(client.version())
             service = running_service(address.url.port) if address.on_loopback else None

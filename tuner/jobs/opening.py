@@ -24,6 +24,10 @@ from tuner.study.storage import Storage
 from tuner.study.study import Study
 
 EARLIER_STUDIES = 20  # that are searched for a winner to start from
+_UNREADABLE = (
+    "The log of Ollama {} can't be read, so settings are unverified. The context and the answers "
+    "are still checked through its API."
+)
 
 
 class Opening:
@@ -52,12 +56,12 @@ class Opening:
         seat, baseline = seat_of(self.options, self.setup), None
         if not (study := self.storage.find(self._name)):
             record, baseline = self._start()
-            study = self.storage.find_or_create(self._name, record, baseline, seat)
+            recipe = recipe_of(self.setup.rig.variants.model)
+            study = self.storage.find_or_create(self._name, record, baseline, seat, recipe)
         self._require_alike(study)
         study.seat = seat
         self.setup.take_up_gpus_of(study.record)
         if baseline and baseline.sample == study.trials[0].outcome.sample:
-            study.save_recipe(self.setup.rig.variants.own, recipe_of(self.setup.rig.variants.model))
             self.progress.note(describe_trial(study, study.trials[0]))
             return study
         if (
@@ -95,6 +99,9 @@ class Opening:
         for caveat in (left_alone := caveats(self._spec, setup)):
             progress.note(caveat)
         found = survey(rig, own, options.min_context, progress)
+        if options.host is None and "num_parallel" not in found.loaded.effective:
+            left_alone.append(_UNREADABLE.format(rig.server.version))
+            progress.warn(left_alone[-1])
         if found.context_raised:
             progress.warn(found.context_raised)
         space, notes = derive_space(setup, spec, found, options.server_changes)

@@ -133,7 +133,7 @@ class Options:
     def workload(self) -> Workload:
         files = self.prompt_files
         files = [files] if isinstance(files, str | Path) else files
-        sent = {name: _client_option(name, value) for name, value in self.client_options.items()}
+        sent = {n.lower(): _client_option(n.lower(), v) for n, v in self.client_options.items()}
         return load_workload(
             self.prompt, files, sent, self.think, self.answer_tokens, self.concurrency
         )

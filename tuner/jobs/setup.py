@@ -19,6 +19,7 @@ from tuner.estimate import weights
 from tuner.estimate.edges import edges
 from tuner.estimate.fit import Fit
 from tuner.hardware import gpu
+from tuner.hardware.awake import awake
 from tuner.hardware.machine import Machine, this_machine
 from tuner.measure.headroom import Headroom
 from tuner.measure.neighbour import Neighbour
@@ -27,9 +28,10 @@ from tuner.measure.rig import Rig
 from tuner.measure.survey import Survey
 from tuner.ollama import conda
 from tuner.ollama.abilities import buildable_types, require_supported
+from tuner.ollama.address import is_loopback, server_url
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device, devices_found
-from tuner.ollama.installation import Installation, find_installation, is_loopback, server_url
+from tuner.ollama.installation import Installation, find_installation
 from tuner.ollama.server import Server
 from tuner.ollama.sources import resolve_model
 from tuner.ollama.store import Store
@@ -74,7 +76,7 @@ def private_ollama(
     share: tuple[int, int] = (0, 1),
 ) -> Iterator[Setup]:
     """`share` is this worker's place among those that divide the GPUs, and their number."""
-    with scratch_folder(progress, deadline) as scratch, ExitStack() as locks:
+    with scratch_folder(progress, deadline) as scratch, awake(), ExitStack() as locks:
         installation = find_installation(program, progress)
         if (allocated := gpu.allocation(os.environ)) is not None:
             settings = installation.settings | {"CUDA_VISIBLE_DEVICES": allocated}
@@ -107,7 +109,7 @@ def _start(server: Server, installation: Installation) -> list[Device]:
     except TrialFailed as failure:
         raise TunerError(f"{failure}\nName a working Ollama with --ollama.") from failure
     require_supported(server.version)
-    return devices_found(server.log())
+    return devices_found(server.log_start())
 
 
 def _share_of(devices: list[Device], place: int, workers: int) -> dict[str, str]:

@@ -109,7 +109,7 @@ class Worker:
     def _measure(self, config: Config, **limits: Any) -> Outcome:
         """Notes how each variant is made as it is timed, so that any trial can be exported."""
         outcome, kind = self._bench(config, **limits), str(config["quantization"])
-        if outcome.sample and self._rig.loaded and not self._study.recipe(kind):
+        if outcome.sample and self._rig.loaded:
             self._study.save_recipe(kind, recipe_of(self._rig.loaded.model))
         return outcome
 

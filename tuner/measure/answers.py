@@ -1,11 +1,10 @@
 """A configuration's whole answers, and the user's own test of them."""
 
-import subprocess
-
 from tuner.core.config import Config
 from tuner.core.errors import BadInput
 from tuner.core.job import Job
 from tuner.core.outcome import TrialFailed
+from tuner.core.processes import run_guarded
 from tuner.measure.rig import Rig
 from tuner.ollama.client import BrokeOff
 
@@ -36,20 +35,14 @@ def run_check(command: str, rig: Rig, job: Job, config: Config) -> str:
     except TrialFailed as failure:
         return f"it gave no answer to check: {failure}"
     for text in texts:
-        try:
-            ended = subprocess.run(
-                command,
-                shell=True,
-                input=text.encode(),
-                capture_output=True,
-                timeout=rig.server.deadline.cap(CHECK_SECONDS),
-            )
-        except subprocess.TimeoutExpired:
+        status, said = run_guarded([command], text.encode(), rig.server.deadline.cap(CHECK_SECONDS))
+        if status is None:
             rig.server.deadline.cap()
             return f"your check didn't end within {CHECK_SECONDS} s"
-        if ended.returncode in _CANNOT_RUN:
-            words = ended.stderr.decode(errors="replace").strip()[-200:]
-            raise BadInput(f"The shell can't run your check: {words}\nCorrect --check.")
-        if ended.returncode:
-            return f"your check ended with status {ended.returncode}"
+        if status in _CANNOT_RUN:
+            raise BadInput(
+                f"The shell can't run your check: {said.strip()[-200:]}\nCorrect --check."
+            )
+        if status:
+            return f"your check ended with status {status}"
     return ""

@@ -17,10 +17,11 @@ from tuner.measure.neighbour import Neighbour
 from tuner.measure.placed import placement_settings
 from tuner.ollama import logs
 from tuner.ollama.abilities import abilities
+from tuner.ollama.address import server_url
 from tuner.ollama.devices import Device, devices_found, shares
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.server import Server
-from tuner.ollama.store import Store
+from tuner.ollama.store import CannotLink, Store
 from tuner.ollama.variants import Variants
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
@@ -81,7 +82,8 @@ class Rig:
             if fresh or self.loaded is None or self.loaded.config != config:
                 self.loaded = None
                 self.loaded = self._load(config)
-            yield self.loaded
+            with self.server.at_work():
+                yield self.loaded
         except TrialFailed as failure:
             if failure.status not in (Status.TIMED_OUT, Status.CRASHED, Status.OUT_OF_MEMORY):
                 raise
@@ -126,11 +128,12 @@ class Rig:
         self._log_position = self.server.log_position()
         started = time.perf_counter()
         options = self.workload.client_options | configs.request_options(config)
-        self.server.client.ask({"model": str(name), "options": options})
+        with self.server.at_work():
+            self.server.client.ask({"model": str(name), "options": options})
         seconds = time.perf_counter() - started
 
         log = self.server.log(self._log_position)
-        load, devices = logs.read_load(log), tuple(devices_found(self.server.log()))
+        load, devices = logs.read_load(log), tuple(devices_found(self.server.log_start()))
         shown = next(iter(self.server.client.loaded()), {})
         effective = load.settings | {"quantization": config["quantization"]}
         if shown.get("context_length"):
@@ -167,7 +170,13 @@ class Rig:
     def _offer(self, model: Model) -> str:
         """The name under which the server has the model."""
         name = Name(DEFAULT_REGISTRY, "library", "trial", model.weights.short_digest)
-        Store(self.server.store).link(name, model)
+        try:
+            Store(self.server.store).link(name, model)
+        except CannotLink as error:
+            raise TunerError(
+                f"{error} Set TUNER_CACHE to a folder on the store's drive, or time your running "
+                f"server instead:\n  tune --host {server_url()} --model {self.variants.model.label}"
+            ) from error
         return str(name)
 
     def _serve_empty(self, variables: dict[str, str]) -> float | None:

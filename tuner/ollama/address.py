@@ -11,6 +11,7 @@ from tuner.core.errors import BadInput
 
 DEFAULT_PORT = 11434
 TOKEN_VARIABLE, HEADERS_VARIABLE = "OLLAMA_API_KEY", "TUNER_HEADERS"
+BAD_PROXY = ImportError, ValueError, httpx.InvalidURL  # from httpx, for SOCKS or a mistyped one
 
 
 def server_url(setting: str | None = None, source: str = "OLLAMA_HOST") -> httpx.URL:

@@ -1,6 +1,7 @@
 """conda-forge's Ollama, for a machine that has none."""
 
 import asyncio
+import importlib.util
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from tuner.core.cache import cache_dir, changing_cache
 from tuner.core.deadline import Deadline
-from tuner.core.errors import TunerError
+from tuner.core.errors import TunerError, extra_needed
 from tuner.core.progress import Progress
 
 SPEC = "ollama * cpu*"
@@ -28,6 +29,9 @@ def own_ollama(progress: Progress) -> Path:
 def install(spec: str, prefix: Path, progress: Progress) -> Path:
     finished = prefix / "installed"
     if not finished.exists():
+        if not importlib.util.find_spec("rattler"):
+            what = "No Ollama is installed; see https://ollama.com/download. Fetching a CPU build"
+            raise extra_needed(what, "demo")
         shutil.rmtree(prefix, ignore_errors=True)
         try:
             # In a thread of its own, because a notebook's already has an event loop.

@@ -12,8 +12,7 @@ import httpx
 from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
 from tuner.ollama import conda, launcher
-from tuner.ollama.address import is_loopback as is_loopback
-from tuner.ollama.address import server_url as server_url
+from tuner.ollama.address import is_loopback, server_url
 from tuner.ollama.service import Service, running_service, systemd_unit
 
 PRIVATE_MARK = "TUNER_PRIVATE_SERVER"
@@ -105,11 +104,11 @@ def _program(given: str | Path | None, service: Service | None, progress: Progre
     if given and launcher.is_launcher(given):
         return Path(given)
     if given:
-        found = shutil.which(Path(given).expanduser().absolute()) or shutil.which(given)
+        found = shutil.which(str(Path(given).expanduser().absolute())) or shutil.which(str(given))
         if not found:
             raise BadInput(f"{given} is not a program. Give --ollama the path of `ollama`.")
         return Path(found).absolute()
     for candidate in (service and service.program, "ollama", *APP_PROGRAMS):
-        if candidate and (found := shutil.which(Path(candidate).expanduser())):
+        if candidate and (found := shutil.which(str(Path(candidate).expanduser()))):
             return Path(found).absolute()
     return conda.own_ollama(progress)

@@ -5,10 +5,13 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from tuner.core.errors import BadInput, did_you_mean
+from tuner.core.knobs import KNOBS, Knob
 from tuner.core.progress import Progress
+from tuner.core.units import parse_count, parse_switch
 from tuner.ollama.model import Layer, Model
 from tuner.ollama.modelfile import Instruction, Located, doubt
 
@@ -35,15 +38,30 @@ _SPELLINGS = {
 
 def parameter_value(name: str, text: str) -> Any:
     """Raises ValueError with words for the user."""
+    if row := next((r for r in KNOBS.values() if r.variable and name in _names(r)), None):
+        raise ValueError(f"{row.variable} is a setting of the server. Name it in a search space.")
     if name not in PARAMETER_TYPES:
         raise ValueError(f"Ollama has no parameter {name}.{did_you_mean(name, PARAMETER_TYPES)}")
     kind = PARAMETER_TYPES[name]
     if kind is str:
         return text
     pattern, wanted = _SPELLINGS[kind]
-    if not re.fullmatch(pattern, text.strip(), re.IGNORECASE):
+    if not re.fullmatch(pattern, (text := _spelt_out(name, text)).strip(), re.IGNORECASE):
         raise ValueError(f"{name} takes {wanted}, not {text!r}.")
     return text.strip()[0] in "tT1" if kind is bool else kind(text)
+
+
+def _names(row: Knob) -> tuple[str, str]:
+    return row.name, row.variable.lower()
+
+
+def _spelt_out(name: str, text: str) -> str:
+    """`8k` and `on`, as Ollama wants them."""
+    kind = PARAMETER_TYPES.get(name)
+    if kind not in (int, bool) or re.fullmatch(_SPELLINGS[kind][0], text.strip(), re.IGNORECASE):
+        return text
+    value = parse_count(text) if kind is int else parse_switch(text)
+    return text if value is None else json.dumps(value)
 
 
 def shown_parameters(text: str) -> dict[str, Any]:
@@ -60,12 +78,15 @@ def shown_parameters(text: str) -> dict[str, Any]:
     return found
 
 
-def without_comment(instruction: Instruction) -> tuple[str, str]:
-    """A number and the comment after it, which Ollama refuses. Free text keeps its #."""
-    if instruction.keyword != "PARAMETER" or instruction.name == "stop":
-        return instruction.value, ""
-    value, mark, comment = instruction.value.partition("#")
-    return value.strip(), mark + comment
+def tidied(instruction: Instruction) -> tuple[Instruction, str]:
+    """A line as Ollama takes it, and any comment after its number. Free text keeps its #."""
+    line = replace(instruction, name=instruction.name.lower())
+    if line.keyword != "PARAMETER" or line.name == "stop":
+        return line, ""
+    value, mark, comment = line.value.partition("#")
+    return replace(
+        line, value=_spelt_out(line.name, value.strip() if mark else value)
+    ), mark + comment
 
 
 def parameter_lines(name: str, value: object) -> list[Instruction]:
@@ -95,16 +116,19 @@ def apply_instructions(
     parameters: dict[str, Any] = {}
     messages, licences = [], []
     for item in located:
-        kind, value = item.instruction.keyword.lower(), item.instruction.value
-        where = f"{source}, line {item.line}"
-        if without_comment(item.instruction)[1]:
+        line, comment = tidied(item.instruction)
+        kind, value, where = line.keyword.lower(), line.value, f"{source}, line {item.line}"
+        if comment:
             progress.warn(f"{where}: Ollama allows no comment after a value. Read without it.")
+        elif line != item.instruction:
+            shown = f"{line.name} {value}" if kind == "parameter" else line.name
+            progress.warn(f"{where}: Ollama wouldn't take this spelling. Read as `{shown}`.")
         elif words := doubt(text, item):
             progress.warn(f"{where}: {words}.")
         if kind == "parameter":
-            _add_parameter(parameters, item.instruction, where, progress)
+            _add_parameter(parameters, line, where, progress)
         elif kind == "message":
-            messages.append({"role": item.instruction.name, "content": value})
+            messages.append({"role": line.name, "content": value})
         elif kind == "license":
             licences.append(Layer.holding(kind, value.encode()))
         elif kind in ("template", "system", *IN_CONFIG):
@@ -130,6 +154,6 @@ def _add_parameter(
         parameters.setdefault(name, []).append(instruction.value)
     else:
         try:
-            parameters[name] = parameter_value(name, without_comment(instruction)[0])
+            parameters[name] = parameter_value(name, instruction.value)
         except ValueError as error:
             raise BadInput(f"{where}: {error}") from None

@@ -95,7 +95,7 @@ def _instruction(text: str, position: int) -> tuple[Instruction, int]:
         if not match:
             raise ValueError(f"{keyword} takes one space, a name and a value.")
         name, position = match[1], match.end()
-        if keyword == "MESSAGE" and name not in ROLES:
+        if keyword == "MESSAGE" and name.lower() not in ROLES:
             raise ValueError(f"a message's role is one of {', '.join(ROLES)}, not {name}.")
     value, position = _value(text, position)
     return Instruction(keyword, value, name), position

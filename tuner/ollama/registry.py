@@ -1,12 +1,13 @@
 """Other quantizations of a model in its registry. Registries list no tags, so they are guessed."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import httpx
 
 from tuner.core.quantization import canonical, without_type
-from tuner.ollama.installation import is_loopback
+from tuner.ollama.address import BAD_PROXY, is_loopback
 from tuner.ollama.model import Model, Name
 from tuner.ollama.store import MANIFEST_TYPE
 
@@ -22,14 +23,14 @@ def find_offers(model: Model, name: Name, kinds: Iterable[str]) -> list[Offer]:
     local = is_loopback(name.host.partition(":")[0])
     url = f"{'http' if local else 'https'}://{name.host}/v2/{name.namespace}/{name.model}/"
     offers = []
-    with httpx.Client(base_url=url, timeout=5, follow_redirects=True, trust_env=not local) as http:
-        try:
-            for kind in kinds:
-                sizes = ((tag, _size(http, tag, model, kind)) for tag in _tags(model, name, kind))
-                if found := next((pair for pair in sizes if pair[1]), None):
-                    offers.append(Offer(replace(name, tag=found[0]), kind, found[1]))
-        except (httpx.HTTPError, ValueError, KeyError, TypeError):
-            pass  # tuning needs no registry
+    with (
+        suppress(httpx.HTTPError, KeyError, TypeError, *BAD_PROXY),  # tuning needs no registry
+        httpx.Client(base_url=url, timeout=5, follow_redirects=True, trust_env=not local) as http,
+    ):
+        for kind in kinds:
+            sizes = ((tag, _size(http, tag, model, kind)) for tag in _tags(model, name, kind))
+            if found := next((pair for pair in sizes if pair[1]), None):
+                offers.append(Offer(replace(name, tag=found[0]), kind, found[1]))
     return offers
 
 

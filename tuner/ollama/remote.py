@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar
 import httpx
 
 from tuner.core.deadline import Deadline
-from tuner.core.errors import TunerError
+from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
-from tuner.ollama.address import HEADERS_VARIABLE, TOKEN_VARIABLE, Address
+from tuner.ollama.address import BAD_PROXY, HEADERS_VARIABLE, TOKEN_VARIABLE, Address
 from tuner.ollama.client import SHORT_SECONDS, Client
 
 PAUSES = (1.0, 3.0, 8.0)  # before each new attempt
@@ -39,13 +39,19 @@ class RemoteClient(Client):
     def __init__(self, address: Address, deadline: Deadline, progress: Progress) -> None:
         self.address, self._progress = address, progress
         self._reached = False
-        super().__init__(
-            str(address),
-            deadline,
-            headers=address.headers,
-            trust_env=not address.on_loopback,
-            event_hooks={"response": [self._require_ollama]},
-        )
+        try:
+            super().__init__(
+                str(address),
+                deadline,
+                headers=address.headers,
+                trust_env=not address.on_loopback,
+                event_hooks={"response": [self._require_ollama]},
+            )
+        except BAD_PROXY:  # its address isn't quoted, as it may hold a password
+            raise BadInput(
+                "The proxy in ALL_PROXY, HTTP_PROXY or HTTPS_PROXY can't be used. Give an http:// "
+                "one, or unset it."
+            ) from None
 
     def __enter__(self) -> Self:
         return self

@@ -4,10 +4,9 @@ import os
 import re
 import socket
 import subprocess
-import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -15,24 +14,32 @@ import psutil
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Status, TrialFailed
+from tuner.core.processes import guarded, is_running
 from tuner.ollama import launcher
 from tuner.ollama.client import Client
 from tuner.ollama.installation import PRIVATE_MARK
 from tuner.ollama.logs import last_words
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
+from tuner.ollama.service import log_ends
 from tuner.ollama.store import Store
+from tuner.ollama.watchdog import STILL_SECONDS, Watchdog
 
 START_SECONDS = 120  # finding several GPUs can take a minute
-LINGER_SECONDS = 5  # for a container to close its port once its command has ended
+LOG_START_BYTES = 2_000_000
+LINGER_SECONDS = 20  # for a container to close its port once its command has ended
 # What any program needs to run and to reach a registry. Nothing else is inherited.
 SYSTEM_VARIABLES = {
     *("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "USER", "SSL_CERT_FILE"),
     *("SSL_CERT_DIR", "HTTPS_PROXY", "NO_PROXY", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR"),
     *("PATHEXT", "LOCALAPPDATA", "PROGRAMFILES", "CUDA_PATH", "HIP_PATH", "ROCM_PATH"),
 }
+_PORT_TAKEN = "(?i)address already in use|port is already allocated|one usage of each socket"
 
 
 class Server:
+    _watchdog: Watchdog | None = None
+    _working = False
+
     def __init__(self, program: Path, store: Path, home: Path, deadline: Deadline) -> None:
         self.program, self.store, self.home, self.deadline = program, store, home, deadline
         self.client = Client("http://127.0.0.1:0", deadline)
@@ -63,11 +70,12 @@ class Server:
                 if launcher.is_launcher(self.program):
                     self._require_our_store()
                 return
-            if not re.search("address already in use|port is already allocated", self.log()):
+            if not re.search(_PORT_TAKEN, self.log()):
                 break
         if launcher.is_launcher(self.program):
             self._explain_command()
-        words = last_words(self.log()) or "it said nothing"
+        hung = self.runs_with(settings)
+        words = last_words(self.log()) or ("it gave no answer" if hung else "it said nothing")
         self.stop()
         raise TrialFailed(Status.CRASHED, f"`{self.program} serve` didn't start: {words}")
 
@@ -77,16 +85,34 @@ class Server:
         if guardian is None:
             return
         self._guardian = None
+        if self._watchdog:
+            self._watchdog.dismiss()
         self.client.close()
-        guardian.communicate()
+        _dismiss(guardian)
+        guardian.wait()
         for process in family:
             with suppress(psutil.Error):
                 process.kill()  # only matters if the guardian was itself killed
         deadline = time.monotonic() + 60
-        while any(map(_is_running, family)) and time.monotonic() < deadline:
+        while any(is_running(process.pid) for process in family) and time.monotonic() < deadline:
             time.sleep(0.01)
         if launcher.is_launcher(self.program):
             self._require_gone()
+
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Within the block, a server that hangs is ended, and its failure says so."""
+        before, self._working = self._working, True
+        try:
+            yield
+        except TrialFailed as failure:
+            self.deadline.cap()
+            if not (self._watchdog and self._watchdog.found_hung):
+                raise
+            reason = f"the server hung: it did no work for {STILL_SECONDS:g} s"
+            raise TrialFailed(Status.TIMED_OUT, reason) from failure
+        finally:
+            self._working = before
 
     def processes(self) -> list[psutil.Process]:
         found = self._family()
@@ -99,9 +125,9 @@ class Server:
         return list(dict.fromkeys(found))
 
     def _family(self) -> list[psutil.Process]:
-        if self._guardian is not None and self._guardian.poll() is None:
+        if (guardian := self._guardian) and guardian.poll() is None:
             with suppress(psutil.Error):
-                return psutil.Process(self._guardian.pid).children(recursive=True)
+                return psutil.Process(guardian.pid).children(recursive=True)
         return []
 
     def resident_bytes(self) -> int:
@@ -115,14 +141,15 @@ class Server:
         return self._log.stat().st_size
 
     def log(self, since: int = 0) -> str:
+        return log_ends(self._log, since).decode(errors="replace")
+
+    def log_start(self) -> str:
+        """Where it names its devices."""
         with self._log.open("rb") as file:
-            file.seek(since)
-            return file.read().decode(errors="replace")
+            return file.read(LOG_START_BYTES).decode(errors="replace")
 
     def _launch(self, settings: Mapping[str, str]) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
         self.home.mkdir(parents=True, exist_ok=True)
         self._settings = dict(settings)
         ours = {
@@ -147,25 +174,36 @@ class Server:
                 **ours,
                 **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP"), str(self.home)),
             }
-        guardian = Path(__file__).with_name("guardian.py")
         with self._log.open("wb") as log:
-            self._guardian = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(guardian), *command],
-                env=self.environment,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            guardian = guarded(command, env=self.environment, stdout=log, stderr=log)
+        self._guardian = guardian
+        if not launcher.is_launcher(self.program):  # a container's work may be out of sight
+            watched = lambda: self._working, self._family, lambda: _dismiss(guardian)
+            self._watchdog = Watchdog(self.deadline, *watched)
         self.client = Client(f"http://{address}", self.deadline)
 
     def _wait_until_ready(self) -> bool:
         deadline = time.monotonic() + START_SECONDS
         while self.runs_with(self._settings) and time.monotonic() < deadline:
             with suppress(TrialFailed):
-                self.version = self.client.version()
-                return True
-            time.sleep(0.02)
+                if self._has_port():
+                    self.version = self.client.version()
+                    return True
+            time.sleep(self.deadline.cap(0.02))
+        return False
+
+    def _has_port(self) -> bool:
+        """Another program may have taken it first, and must get none of our requests."""
+        address = self.environment["OLLAMA_HOST"]
+        if launcher.is_launcher(self.program) or f"Listening on {address}" in self.log_start():
+            return True
+        for process in self._family():
+            try:
+                listening = (c for c in process.net_connections("tcp4") if not c.raddr)
+                if any(address.endswith(f":{connection.laddr.port}") for connection in listening):
+                    return True
+            except psutil.Error as error:
+                return isinstance(error, psutil.AccessDenied)
         return False
 
     def _require_our_store(self) -> None:
@@ -207,9 +245,12 @@ class Server:
         )
 
 
-def _is_running(process: psutil.Process) -> bool:
-    try:
-        # A dying process is a zombie at once, but holds its memory until its last thread ends.
-        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-    except psutil.Error:
-        return False
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _dismiss(guardian: "subprocess.Popen[bytes]") -> None:
+    assert guardian.stdin
+    guardian.stdin.close()

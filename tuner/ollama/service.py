@@ -78,12 +78,14 @@ class Service:
         return []
 
 
-def log_ends(path: Path) -> bytes:
+def log_ends(path: Path, since: int = 0) -> bytes:
     """A whole log, or the start and the end of a huge one."""
     with path.open("rb") as file:
+        if since:
+            file.seek(since)
         start = file.read(_LOG_START_BYTES)
         size = os.fstat(file.fileno()).st_size
-        if size > _LOG_START_BYTES + LOG_BYTES:
+        if size > since + _LOG_START_BYTES + LOG_BYTES:
             file.seek((size - LOG_BYTES) // 2 * 2)  # even, for UTF-16
         return start + file.read(LOG_BYTES)
 

@@ -204,6 +204,9 @@ class SharedServer(Server):
             return read_history(text).text
         return text.rpartition(self._mark)[2] if self._mark and self._mark in text else ""
 
+    def log_start(self) -> str:
+        return self.log()
+
     def _read_log(self) -> str:
         return self.service.log() if self.service else ""
 

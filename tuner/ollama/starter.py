@@ -5,9 +5,10 @@ from pathlib import Path
 
 import httpx
 
-from tuner.core.errors import TunerError
+from tuner.core.errors import TunerError, extra_needed
 from tuner.core.files import require_disk
 from tuner.core.progress import Progress
+from tuner.ollama.address import BAD_PROXY
 from tuner.ollama.model import Model
 from tuner.ollama.workshop import Workshop, cached_name
 
@@ -21,15 +22,15 @@ FILES = (
 def starter_model(workshop: Workshop) -> Model:
     names = {repo: cached_name("starter", repo.split("/")[1], "f16") for repo in REPOSITORIES}
     for name in names.values():
-        if workshop.store.manifest(name).exists():
-            return workshop.store.read(name)
+        if model := workshop.kept(name):
+            return model
     failure = None
     for repository, name in names.items():
         folder = workshop.scratch / name.model
         try:
             download(repository, folder, workshop.progress)
             return workshop.imported([("FROM", folder)], name)
-        except (OSError, httpx.HTTPError) as error:
+        except (OSError, httpx.HTTPError, *BAD_PROXY) as error:
             failure = error
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -40,7 +41,11 @@ def starter_model(workshop: Workshop) -> Model:
 
 
 def download(repository: str, folder: Path, progress: Progress) -> None:
-    import huggingface_hub as hub
+    try:
+        import huggingface_hub as hub
+    except ImportError:
+        what = "Ollama has no model here. Get one with `ollama pull`. Fetching a small one instead"
+        raise extra_needed(what, "demo") from None
 
     session = hub.get_session()
     urls = {name: hub.hf_hub_url(repository, name) for name in FILES}

@@ -1,5 +1,6 @@
 """A folder of manifests and blobs. The user's is only ever read."""
 
+import errno
 import json
 import os
 from dataclasses import astuple
@@ -12,6 +13,10 @@ from tuner.ollama.model import Layer, Model, Name
 LAYER_TYPE = "application/vnd.ollama.image."
 MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
 CONFIG_TYPE = "application/vnd.docker.container.image.v1+json"
+
+
+class CannotLink(TunerError):
+    pass
 
 
 class Store:
@@ -95,4 +100,11 @@ class Store:
         try:
             blob.symlink_to(layer.content)
         except OSError:  # Windows denies symbolic links to most accounts
-            blob.hardlink_to(layer.content)
+            try:
+                blob.hardlink_to(layer.content)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise CannotLink(
+                    f"No link to {layer.content} can be made in {self.root}: {error.strerror}."
+                ) from error

@@ -1,6 +1,7 @@
 """The same model at other precisions: at hand, to be built, or to be pulled."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -58,10 +59,15 @@ class Variants:
     ) -> None:
         self.model, self.own = model, model.header.quantization
         self._store, self._workshop, self._buildable = store, workshop, buildable
-        self._names = [n for n, m in _readable(store) if m.weights.digest == model.weights.digest]
+        stored = list(_readable(store))
+        self._names = [name for name, m in stored if m.weights.digest == model.weights.digest]
+        by_model = defaultdict(list)
+        for name in self._names:
+            by_model[without_type(name.model).lower()].append(name)
         self._at_hand = {self.own: model}
-        for name, other in (*_readable(store), *_readable(workshop.store)):
-            if any(named_alike(name, ours) for ours in self._names):
+        for name, other in (*stored, *_readable(workshop.store)):
+            alike = (named_alike(name, ours) for ours in by_model[without_type(name.model).lower()])
+            if other.weights.digest != model.weights.digest and any(alike):
                 self._consider(other)
 
     def common(self) -> list[str]:

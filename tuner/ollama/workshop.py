@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -15,10 +14,11 @@ from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.files import link_or_copy, require_disk
 from tuner.core.outcome import TrialFailed
+from tuner.core.processes import run_guarded
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
 from tuner.ollama import launcher
-from tuner.ollama.installation import is_loopback
+from tuner.ollama.address import is_loopback
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
 from tuner.ollama.modelfile import Instruction, write
 from tuner.ollama.server import Server
@@ -62,7 +62,7 @@ class Workshop:
             "imported", first.name, hashlib.sha256(stamp.encode()).hexdigest()[:12]
         )
         with self.alone():
-            if not self.store.manifest(name).exists():
+            if not self.kept(name):
                 self._import(files, name, sum(part.stat().st_size for part in parts))
             return self.store.read(name)
 
@@ -81,22 +81,25 @@ class Workshop:
             modelfile = server.home / "Modelfile"
             lines = [write(Instruction(word, str(self._plain(path))))[0] for word, path in files]
             modelfile.write_text("\n".join(lines) + "\n", encoding="utf-8")
-            created = subprocess.run(
-                [self.program, "create", str(name), "-f", modelfile],
-                env=server.environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-            )
-        if created.returncode:
-            words = created.stderr.decode(errors="replace").rpartition("Error:")[2].strip()
+            command = [str(self.program), "create", str(name), "-f", str(modelfile)]
+            status, said = run_guarded(command, b"", self._deadline.cap(), env=server.environment)
+            self._deadline.cap()
+        if status != 0:
+            words = said.rpartition("Error:")[2].strip()
             raise BadInput(
                 f"Ollama can't import {first}: {words[-300:]}\n"
                 "Give --model a GGUF file, or a folder with config.json and safetensors files."
             )
 
     def built(self, source: Model, kind: str) -> Model | None:
-        name = self._built_name(source, kind)
-        return self.store.read(name) if self.store.manifest(name).exists() else None
+        return self.kept(self._built_name(source, kind))
+
+    def kept(self, name: Name) -> Model | None:
+        """None also where Ollama was killed as it wrote the manifest."""
+        try:
+            return self.store.read(name)
+        except BadInput:
+            return None
 
     def build(self, source: Model, kind: str) -> Model:
         with self.alone():
@@ -118,6 +121,8 @@ class Workshop:
             only_weights = [Layer("model", weights.digest, weights.size, copy)]
             self.store.link(bare, Model("", source.config, only_weights))
             server.client.quantize(str(bare), str(name), kind)
+        if not self.kept(name):
+            raise TunerError(f"Ollama broke off while it built {kind}. Run this again.")
         return self.store.read(name)
 
     def pull(self, name: Name, size: int) -> Model:
@@ -150,7 +155,8 @@ class Workshop:
                 self.program, self.store.root, self.scratch / "workshop", self._deadline
             ) as server:
                 server.start({})
-                yield server
+                with server.at_work():
+                    yield server
         except TrialFailed as failure:
             raise TunerError(f"Ollama said: {failure}") from failure
         finally:

@@ -3,7 +3,8 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import IO, cast
 
 from rich.console import Console
 from rich.live import Live
@@ -16,9 +17,26 @@ BAR_WIDTH = 16
 PLAIN_STAGE_SECONDS = 30  # how often a log gets a line for a stage that is going on
 
 
+class _Stubborn:
+    """Standard error. A study doesn't end because its terminal has closed, or its log is full."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            sys.stderr.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            sys.stderr.flush()
+
+
 def console(*, stderr: bool = False) -> Console:
+    file = cast(IO[str], _Stubborn()) if stderr else None
     # Users' names and Ollama's messages are text, whatever brackets and colons they hold.
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class ConsoleProgress(Progress):
@@ -35,6 +53,7 @@ class ConsoleProgress(Progress):
             refresh_per_second=1,
             transient=True,
             redirect_stdout=False,
+            redirect_stderr=False,
         )
 
     def __enter__(self) -> "ConsoleProgress":

@@ -39,6 +39,7 @@ class Frontier:
         self._fit = Fit(sizing, study.space.defaults) if sizing else None
         self._wanted_spare: float = SPARE_BYTES
         self._placed: dict[str, int] = {}
+        self._earlier = {trial.number for trial in study.trials}  # a disk may have room by now
         self._state: object = None
         self.open: list[Config] = []
 
@@ -66,7 +67,7 @@ class Frontier:
                 self._hopeless.append({other: config[other] for other in together})
             if isinstance(layers := outcome.effective.get("num_gpu"), int):
                 self._placed[space.identity(config)] = layers
-            if outcome.status is Status.UNAVAILABLE:
+            if outcome.status is Status.UNAVAILABLE and trial.number not in self._earlier:
                 self._hopeless.append({"quantization": config["quantization"]})
             elif outcome.status in (Status.OUT_OF_MEMORY, Status.NO_HEADROOM):
                 self._too_large.append(space.resolved(config))

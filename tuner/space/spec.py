@@ -1,6 +1,7 @@
 """Reading a search space from YAML."""
 
 import math
+import os
 import re
 from pathlib import Path
 from typing import Literal
@@ -12,16 +13,17 @@ from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.files import read_text
 from tuner.core.knobs import ENV_PREFIX, KNOBS, Knob, Place, knob, setting
 from tuner.core.quantization import canonical
+from tuner.core.units import parse_count, parse_switch
 
 Spec = dict[str, list[Value] | Literal["auto"]]
 
 MAX_CHOICES = 256
 MAX_CHARACTERS = 100_000
+MAX_KNOBS = 64
+MAX_NESTING = MAX_EXTENDS = 16
+MAX_ALIASES = 100
 # The private server depends on these; the last one would write prompts to disk.
 RESERVED = {"HOME", "OLLAMA_HOST", "OLLAMA_MODELS", "OLLAMA_NOPRUNE", "OLLAMA_DEBUG_LOG_REQUESTS"}
-_BOOLEANS = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(
-    ("false", "off", "no", "0"), False
-)
 _BY_VARIABLE = {row.variable: row.name for row in KNOBS.values() if row.variable}
 
 
@@ -40,10 +42,10 @@ def load_spec(name_or_file: str | Path) -> Spec:
 def _locate(name: str, folder: Path) -> Path:
     if name in presets():
         return presets()[name]
-    path = folder / Path(name).expanduser()
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 - pathlib raises for an unknown user
     if name.lower() in presets() and not path.is_file():
         return presets()[name.lower()]
-    if not name or not path.exists():
+    if not name or not os.path.exists(path):  # noqa: PTH110 - and for a long name
         raise BadInput(
             f"The search space {name} is neither a file nor a preset "
             f"({', '.join(presets())}).{did_you_mean(name, presets())}"
@@ -54,6 +56,8 @@ def _locate(name: str, folder: Path) -> Path:
 def _load(path: Path, children: tuple[Path, ...]) -> Spec:
     if path.resolve() in children:
         raise BadInput(f"{path} extends itself. Remove one `extends`.")
+    if len(children) > MAX_EXTENDS:
+        raise BadInput(f"{children[0]} extends over {MAX_EXTENDS} files deep. Merge some.")
     reader = _Reader(path)
     inherited: Spec = {}
     own: Spec = {}
@@ -67,6 +71,8 @@ def _load(path: Path, children: tuple[Path, ...]) -> Spec:
             row = reader.variable(label) if is_env else reader.knob(label)
             if setting(row.name) in map(setting, own):
                 raise reader.error(label, f"{row.name} is set twice. Keep one.")
+            if len(own) == MAX_KNOBS:
+                raise reader.error(label, f"a space has at most {MAX_KNOBS} knobs. Drop some.")
             own[row.name] = reader.choices(row, values)
     # `env` may spell one of the preset's knobs.
     respelled = {name for name in inherited.keys() - own if setting(name) in map(setting, own)}
@@ -87,15 +93,29 @@ class _Reader:
         if len(text) > MAX_CHARACTERS:
             raise BadInput(f"{self.path} is over {MAX_CHARACTERS:,} characters. Shorten it.")
         try:
+            self.require_plain(text)
             node: yaml.Node | None = yaml.compose(text, Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             raise BadInput(f"{self.path}{line}: not valid YAML: {error.problem}.") from error
-        except (yaml.YAMLError, RecursionError) as error:
+        except yaml.YAMLError as error:
             raise BadInput(f"{self.path} is not plain YAML. Write one knob a line.") from error
         if node is None:
             raise BadInput(f"{self.path} is empty. Name a knob, such as `num_batch: auto`.")
         return node
+
+    def require_plain(self, text: str) -> None:
+        depth = aliases = 0
+        for event in yaml.parse(text, Loader=yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            aliases += isinstance(event, yaml.AliasEvent)
+            if depth > MAX_NESTING or aliases > MAX_ALIASES:
+                assert event.start_mark
+                raise BadInput(
+                    f"{self.path}, line {event.start_mark.line + 1}: a space nests {MAX_NESTING} "
+                    f"deep and has {MAX_ALIASES} aliases at most. Write one knob a line."
+                )
 
     def entries(self, node: yaml.Node, what: str) -> list[tuple[yaml.Node, yaml.Node]]:
         if not isinstance(node, yaml.MappingNode):
@@ -152,9 +172,9 @@ class _Reader:
         if row.type is int:
             return self.number(row, node, row.minimum)
         if row.type is bool:
-            if text.lower() not in _BOOLEANS:
+            if (switch := parse_switch(text)) is None:
                 raise self.error(node, f"{row.name} is true or false, not {text!r}.")
-            return _BOOLEANS[text.lower()]
+            return switch
         if row.values:
             if (canonical(text) or text.lower()) not in row.values:
                 allowed = ", ".join(row.values)
@@ -163,17 +183,16 @@ class _Reader:
         if not text.isprintable() or not text:
             raise self.error(node, f"a value of {row.name} must be one line of text.")
         if row.place is Place.MODEL:
-            file = self.path.parent / Path(text).expanduser()
-            return canonical(text) or (str(file.absolute()) if file.is_file() else text)
+            file = self.path.parent / os.path.expanduser(text)  # noqa: PTH111
+            return canonical(text) or (str(file.absolute()) if os.path.isfile(file) else text)  # noqa: PTH113
         # Ollama reads every word it doesn't know as true, a bare `off` included.
-        return str(int(_BOOLEANS[text.lower()])) if node.tag.endswith(":bool") else text
+        return str(int(bool(parse_switch(text)))) if node.tag.endswith(":bool") else text
 
     def number(self, row: Knob, node: yaml.Node, minimum: int) -> int:
         text = self.text(node, row.name)
-        match = re.fullmatch(r"(-?\d{1,9})(k?)", text.lower().replace("_", ""))
-        if not match:
+        number = parse_count(text.replace("_", ""))
+        if number is None or number >= 2**31:
             raise self.error(node, f"{row.name} takes whole numbers, not {text!r}.")
-        number = int(match[1]) * (1024 if match[2] else 1)
         if number < minimum:
             raise self.error(node, f"{row.name} must be at least {minimum}, not {text}.")
         return number
@@ -185,7 +204,7 @@ class _Reader:
             raise self.error(node, f"{row.name} takes a list of choices, not a range.")
         if set(parts) not in shapes:
             raise self.error(node, "a range has min and max, and may have one of step and log.")
-        log = "log" in parts and _BOOLEANS.get(self.text(parts["log"], "log").lower())
+        log = "log" in parts and parse_switch(self.text(parts["log"], "log"))
         if log is None:
             raise self.error(node, "log is true or false.")
         low = self.number(row, parts["min"], 1 if log else row.minimum)

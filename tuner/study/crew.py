@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-import psutil
-
+from tuner.core.processes import is_running
 from tuner.core.signals import uninterrupted
 from tuner.study.ledger import FAILURES, Ledger, group_of
 
@@ -61,7 +60,7 @@ class Crew:
     def _lives(self, name: str, entry: dict[str, Any]) -> bool:
         if entry["host"] == _this_host() and entry["pid"] == os.getpid():
             return name in _in_this_process
-        if entry["host"] == _this_host() and not _is_running(entry["pid"]):
+        if entry["host"] == _this_host() and not is_running(entry["pid"]):
             return False
         beat, since = self._silent.get(name, (0, 0))
         return beat != entry["beat"] or since < SILENT_BEATS
@@ -87,10 +86,3 @@ def _this_host() -> str:
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
         parts.append(str(Path("/proc/self/ns/pid").readlink()))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.AccessDenied)

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-import pydantic
 import sqlalchemy
 from optuna.storages import RDBStorage
 
 from tuner.core.errors import BadInput, TunerError, did_you_mean, extra_needed
-from tuner.core.files import require_writable
+from tuner.core.files import replacing, require_writable
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
 from tuner.study.ledger import FAILURES
-from tuner.study.records import Record
+from tuner.study.records import Recipe, Record
 from tuner.study.study import FORMAT_KEY, UPDATED_KEY, Study
 from tuner.study.turns import FileTurns, ServerTurns, Turns
 
@@ -72,8 +71,11 @@ class Storage:
     def database(self) -> RDBStorage:
         if self._database is None:
             optuna.logging.set_verbosity(optuna.logging.ERROR)
-            if self.path:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self.path and not self.path.exists():
+                # Optuna makes its tables one by one, and never opens a file that has only some.
+                with replacing(self.path.resolve()) as partial:
+                    new = self.url.set(database=str(partial)).render_as_string()
+                    RDBStorage(new).engine.dispose()
             url = self.url.render_as_string(hide_password=False)
             self._database = RDBStorage(url, engine_kwargs=self._engine_options)
         return self._database
@@ -114,18 +116,20 @@ class Storage:
         """One of `names`."""
         try:
             return self._turns.take(lambda: Study(self.database, name, self._turns))
-        except (pydantic.ValidationError, IndexError):
+        except (ValueError, LookupError, TypeError):
             raise TunerError(
                 f"The study {name} in {self} is damaged. Restore the storage from a copy, or "
                 "start anew with another --study."
             ) from None
 
-    def find_or_create(self, name: str, record: Record, baseline: Outcome, seat: str) -> Study:
+    def find_or_create(
+        self, name: str, record: Record, baseline: Outcome, seat: str, recipe: Recipe
+    ) -> Study:
         """Workers that start together each time a baseline, and the first one's opens the study."""
         return self._turns.take(
             lambda: (
                 self.find(name)
-                or Study.create(self.database, name, record, baseline, seat, self._turns)
+                or Study.create(self.database, name, record, baseline, seat, recipe, self._turns)
             )
         )
 

@@ -77,6 +77,7 @@ class Study(Standing):
         record: Record,
         baseline: Outcome,
         seat: str = "",
+        recipe: Recipe | None = None,
         turns: Turns | None = None,
     ) -> "Study":
         """Where there is a turn to take, call this within it."""
@@ -91,6 +92,8 @@ class Study(Standing):
         created = cls(storage, name, turns)
         created.seat = seat
         created.append(record.space.baseline, baseline, searched=True)
+        if recipe:
+            created.save_recipe(str(record.own["quantization"]), recipe)
         created._ledger.set("format", FORMAT)
         return created
 
@@ -262,7 +265,8 @@ class Study(Standing):
         return load(Recipe, stored) if stored else None
 
     def save_recipe(self, quantization: str, recipe: Recipe) -> None:
-        self._set(f"recipe:{quantization}", dump(recipe))
+        if recipe != self.recipe(quantization):
+            self._set(f"recipe:{quantization}", dump(recipe))
 
     @_in_turn
     def with_optuna(self, write: Callable[[Any], object]) -> None:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from tuner.core.errors import BadInput, did_you_mean
+from tuner.core.units import parse_count, parse_switch
 from tuner.workload.request import Request, Turn
 
 SUFFIXES = (".jsonl", ".ndjson")
@@ -13,11 +14,7 @@ _READ = ("prompt", "system", "messages", "format", "think", "options", "weight")
 _NOT_NEEDED = ("model", "stream", "keep_alive", "id")
 _NOT_TUNED = ("images", "tools", "tool_calls", "suffix", "template", "raw", "context")
 _ROLES = ("system", "user", "assistant", "tool")
-_THINKING: dict[str, bool | str] = {
-    **dict.fromkeys(("true", "on", "yes", "1"), True),
-    **dict.fromkeys(("false", "off", "no", "0"), False),
-    **{level: level for level in ("low", "medium", "high")},
-}
+_EFFORTS = ("low", "medium", "high")
 
 
 def read_lines(text: str, label: str, source: str, most: int) -> list[Request]:
@@ -123,18 +120,24 @@ def _fields(line: dict[str, Any]) -> dict[str, Any]:
             raise ValueError('`format` is "json" or a JSON schema.')
         fields["format"] = form if isinstance(form, dict) else "json"
     if "think" in line:
-        if (word := str(line["think"]).lower()) not in _THINKING:
+        word = str(line["think"]).lower()
+        if (think := word if word in _EFFORTS else parse_switch(word)) is None:
             raise ValueError('`think` is true, false, "low", "medium" or "high".')
-        fields["think"] = _THINKING[word]
+        fields["think"] = think
     if options := line.get("options"):
         if not isinstance(options, dict):
             raise ValueError('`options` is an object like {"temperature": 0}.')
-        options = _without_repeats([(name.lower(), item) for name, item in options.items()])
-        for name, item in options.items():
-            if name != "stop" and not isinstance(item, int | float | None):
-                raise ValueError(f"the option {name} takes a number, without quotes.")
-        fields["options"] = {name: item for name, item in options.items() if item is not None}
+        named = _without_repeats([(name.lower(), item) for name, item in options.items()])
+        fields["options"] = {n: _option(n, item) for n, item in named.items() if item is not None}
     return fields
+
+
+def _option(name: str, value: Any) -> Any:
+    if name != "stop" and isinstance(value, str):
+        value = parse_switch(value) if name == "use_mmap" else parse_count(value)
+    if name != "stop" and not isinstance(value, int | float):
+        raise ValueError(f"the option {name} takes a number, without quotes.")
+    return value
 
 
 def _weight(line: dict[str, Any]) -> float:

@@ -91,9 +91,9 @@ def _from_folder(folder: Path, skipped: list[str]) -> Iterator[Request]:
 
 
 def _from_text(text: str, path: Path, source: str) -> list[Request]:
-    text = text.replace("\r\n", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if path.suffix.lower() in SUFFIXES:
-        return read_lines(text.replace("\r", "\n"), str(path), source, MOST_REQUESTS)
+        return read_lines(text, str(path), source, MOST_REQUESTS)
     return [Request(text, source)] if text.strip() else []
 
 

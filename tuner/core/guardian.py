@@ -4,8 +4,9 @@ The tuner holds the other end of that pipe, so this works however the tuner dies
 runners would otherwise outlive a killed server and keep their memory. It runs as a script
 and imports only the standard library.
 
-A single argument is a line for the shell. That is asked to end before it is killed, because a
-killed `docker run` leaves its container running.
+The first argument is the number of bytes of standard input that are meant for the command.
+A single further argument is a line for the shell. That is asked to end before it is killed,
+because a killed `docker run` leaves its container running.
 """
 
 import contextlib
@@ -16,17 +17,20 @@ import subprocess
 import sys
 import threading
 
-GRACE_SECONDS = 20
+GRACE_SECONDS = 4
 
 
-def main(command: list[str]) -> None:
-    shell = len(command) == 1
+def main(fed: int, command: list[str]) -> int:
+    shell, text = len(command) == 1, b""
+    while len(text) < fed and (block := os.read(0, fed - len(text))):
+        text += block
+    _end_children_with_us()
     # All that the shell starts inherits one end, so the other shows when the last has ended.
     all_ended, held = os.pipe()
     child = subprocess.Popen(
         command[0] if shell else command,
         shell=shell,
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         start_new_session=True,
         pass_fds=[held] if shell and sys.platform != "win32" else [],
     )
@@ -35,7 +39,7 @@ def main(command: list[str]) -> None:
 
     def end_all(*_: object) -> None:
         if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(child.pid)], capture_output=True)
+            child.kill()
             return
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if shell:
@@ -51,9 +55,25 @@ def main(command: list[str]) -> None:
 
     signal.signal(signal.SIGTERM, end_all)
     threading.Thread(target=end_with_parent, daemon=True).start()
-    child.wait()
+    child.communicate(text)
     end_all()
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def _end_children_with_us() -> None:
+    """Windows has no process groups to kill, but ends a job when its last handle closes."""
+    if sys.platform == "win32":
+        import ctypes
+        import struct
+
+        kernel, handle = ctypes.WinDLL("kernel32"), ctypes.c_void_p
+        kernel.CreateJobObjectW.restype = kernel.GetCurrentProcess.restype = handle
+        job = handle(kernel.CreateJobObjectW(None, None))
+        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION (class 9), with KILL_ON_JOB_CLOSE as its only flag.
+        limits = struct.pack("qqI NNINII 6Q 4N", 0, 0, 0x2000, *[0] * 16)
+        kernel.SetInformationJobObject(job, 9, limits, len(limits))
+        kernel.AssignProcessToJobObject(job, handle(kernel.GetCurrentProcess()))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))

@@ -1,0 +1,86 @@
+"""Time and memory at the usual size of each input, and at ten times that."""
+
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+from benchmarks.gpu.virtual import Scenario, simulated
+from benchmarks.search.replay import Replay, Tuner
+from tests import standin
+from tests.support import made
+from tuner.core.progress import Progress
+from tuner.jobs.options import Options
+from tuner.jobs.tune import run
+from tuner.ollama.history import read_history
+from tuner.ollama.service import log_ends
+from tuner.report.page import page
+from tuner.study.storage import Storage
+
+LOG = Path(standin.__file__).with_name("recorded") / "llama-server-tuned.log"
+SCENARIO = Scenario("8xh100", standin.NEW, "llama3.1:8b", ("q4_K_M",), 500, 32)
+
+
+def trials(count: int) -> None:
+    """Searched, confirmed, stored in SQLite, read back and reported."""
+    choices = {"num_batch": [None, *range(8, 300, 4)], "num_thread": [None, *range(5, 12)]}
+    landscape = made.landscape({("num_thread", 8): 1.2}, choices=choices)
+    with Storage("studies.db").opened(writing=True) as storage:
+        tuner = Tuner(Replay(landscape, 0), storage=storage.database)
+        tuner.search.run(count)
+        tuner.decide()
+        assert storage.get(None).searched == count
+        page(storage.get(None), [])
+
+
+def study(scenario: Scenario, prompt: str, models: int = 0) -> None:
+    with simulated(scenario) as world:
+        for number in range(models):
+            standin.stock(world.folder / "store", "tiny:1b", "f16", called=f"m{number}:1b")
+        Path("prompt.txt").write_text(prompt)
+        job = {"prompt_files": ["prompt.txt"], "answer_tokens": 32, "space": "quick", "trials": 4}
+        run(Options(model=scenario.model, pull=False, **job), Progress())
+
+
+def prompt(size: int) -> None:
+    study(SCENARIO, " whatever" * (size // 9))
+
+
+def store(models: int) -> None:
+    study(SCENARIO, "Hello", models)
+
+
+def log(size: int) -> None:
+    text = LOG.read_bytes()
+    with Path("server.log").open("wb") as file:
+        for _ in range(size // len(text)):
+            file.write(text)
+    assert read_history(log_ends(Path("server.log")).decode(errors="replace")).loads
+
+
+def measured(work, size: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        started = time.perf_counter()
+        work(size)
+        seconds = time.perf_counter() - started
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def main() -> None:
+    print("| Input | Usual | Ten times that |\n|---|---|---|")
+    for work, usual in ((trials, 50), (prompt, 100_000), (log, 20_000_000), (store, 50)):
+        cells = []
+        for size in (usual, 10 * usual):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                seconds, megabytes = pool.apply(measured, (work, size))
+            cells.append(f"{size:,}: {seconds:.1f} s, {megabytes:.0f} MB")
+        print(f"| {work.__name__} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

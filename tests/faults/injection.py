@@ -1,0 +1,69 @@
+"""Runs in the tuner's process: brings a fault about when the run reaches a stage."""
+
+import os
+import resource
+import sqlite3
+import threading
+from pathlib import Path
+
+from tests.standin import faults
+from tuner.confirm.confirmation import Confirmation
+from tuner.jobs import worker
+from tuner.measure import bench
+from tuner.measure.traffic import Traffic
+from tuner.ollama import server, watchdog
+from tuner.ollama.server import Server
+from tuner.ollama.workshop import Workshop
+from tuner.study import storage
+from tuner.study.study import Study
+
+STANDIN, DATABASE = Path("standin"), Path("studies.db")
+# Each stage's entry in the tuner, and the moment of the server's work that then comes.
+STAGES = {
+    "start-up": (Server, "start", "start-up"),
+    "build": (Workshop, "build", "/api/create"),
+    "load": (Study, "ask", "load"),
+    "prompt": (Traffic, "call", "prompt"),
+    "answer": (Traffic, "call", "answer"),
+    "confirmation": (Confirmation, "_confirm", "answer"),
+    "export": (worker, "write_folder", None),
+}
+SERVERS = ("server-dies", "server-hangs", "runner-dies", "runner-hangs", "stream-cut")
+_held = []
+
+
+def inject(stage, fault, port=None):
+    server.START_SECONDS, watchdog.STILL_SECONDS, watchdog.IDLE_SHARE = 2, 1, 0.2
+    bench.SHORTEST_DEADLINE, storage.LOCK_SECONDS = 0.7, 0.1
+    owner, name, moment = STAGES[stage]
+    entry = getattr(owner, name)
+
+    def entered(*arguments):
+        if name != "call" or DATABASE.exists():  # past the baseline
+            setattr(owner, name, entry)
+            _bring_about(fault, moment, port)
+        return entry(*arguments)
+
+    setattr(owner, name, entered)
+
+
+def _bring_about(fault, moment, port):
+    if fault in SERVERS and moment:
+        return faults.lay(STANDIN, moment, fault)
+    if fault in SERVERS:  # with the file written, and not yet in its place
+        os.fsync = lambda _: (STANDIN / "struck").touch() or threading.Event().wait()
+        return None
+    (STANDIN / "struck").touch()
+    if fault == "disk-full":
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    elif fault == "database-locked":
+        _held.append(sqlite3.connect(DATABASE))
+        _held[-1].execute("BEGIN EXCLUSIVE")
+    elif fault == "database-corrupt":
+        whole = DATABASE.read_bytes() if DATABASE.exists() else b""
+        Path("whole").write_bytes(whole)
+        DATABASE.write_bytes(b"\xff" * 4096 + whole[4096:])
+    elif fault == "port-taken":
+        ports, free = [port], server.free_port
+        server.free_port = lambda: ports.pop() if ports else free()
+    return None

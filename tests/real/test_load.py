@@ -1,0 +1,53 @@
+"""Workloads of several requests, and several clients, on real Ollama."""
+
+import re
+from statistics import fmean
+
+from tests.support import real
+from tuner.core.outcome import Status
+from tuner.workload.request import Request
+
+BRIEF = "You review code for a large bank, and explain every line with care. " * 4
+
+
+def reused_and_read(bench):
+    """For each timed call, the tokens that came from the cache and those of the whole prompt."""
+    bench.rig.settings = bench.rig.settings | {"OLLAMA_DEBUG": "1"}
+    count = len(bench(bench.baseline).sample.timings)
+    found = re.findall(r"loading cache slot.* prompt=(\d+) used=(\d+)", bench.rig.server.log())
+    return [(int(used), int(whole)) for whole, used in found[-count:]]
+
+
+def test_only_a_start_that_all_requests_share_is_served_from_the_cache(bench_for):
+    def requests(*systems):
+        return [
+            Request(f"{n}: {real.SHORT_PROMPT}", "test", (("system", system),), chat=bool(n % 2))
+            for n, system in enumerate(systems)
+        ]
+
+    with bench_for(given=requests(BRIEF, BRIEF)) as bench:
+        assert all(55 < used < whole - 80 for used, whole in reused_and_read(bench))
+    with bench_for(given=requests(BRIEF, BRIEF, f"No. {BRIEF}")) as bench:
+        assert all(used < 10 for used, _ in reused_and_read(bench))
+
+
+def test_a_format_is_sent_and_its_short_answer_keeps_its_own_length(bench_for):
+    schema = {"format": {"type": "boolean"}}
+    given = [Request("Is it so?", "test", fields=schema), Request(real.SHORT_PROMPT, "test")]
+    options = {"client_options": {"num_predict": 24}, "answer_tokens": None}
+    with bench_for(given=given, **options) as bench:
+        short, long = bench(bench.baseline).sample.timings
+    assert short.answer_length < 6 < long.answer_length
+
+
+def test_clients_queue_for_one_slot_and_not_for_as_many_as_they_are(bench_for):
+    def share_queued(outcome):
+        timings = outcome.sample.timings
+        return fmean(1 - t.server_answer_seconds / t.total_seconds for t in timings)
+
+    with bench_for(prompts=["Write a long story about a harbour."], clients=4) as bench:
+        one = bench(bench.baseline)
+        four = bench(bench.baseline | {"num_parallel": 4, "num_ctx": 1024})
+    assert four.status is Status.MEASURED
+    assert (four.effective["num_parallel"], four.effective["num_ctx"]) == (4, 1024)
+    assert share_queued(one) > 0.7 and share_queued(one) > share_queued(four) + 0.1

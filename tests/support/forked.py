@@ -1,0 +1,106 @@
+"""`tune` in a process of its own, without the second that importing it takes."""
+
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tuner.cli import main
+from tuner.confirm import confirmation, reversion, statistics
+from tuner.hardware import cpu
+from tuner.measure import guard
+
+PATIENCE_SECONDS = 90
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload([__name__, "tuner.jobs.tune", "tuner.cli.show", "pytest"])
+
+
+class Run:
+    """`prepare` is called in the new process first. Its studies take the fewest samples."""
+
+    def __init__(self, *arguments, prepare=None, **variables):
+        self.texts = ["", ""]
+        pipes = [_context.Pipe(duplex=False) for _ in self.texts]
+        setting = list(map(str, arguments)), os.environ | variables, Path.cwd(), prepare
+        self.process = _context.Process(target=_tune, args=(*setting, [end for _, end in pipes]))
+        self.process.start()
+        self.readers = []
+        for place, (ours, theirs) in enumerate(pipes):
+            theirs.close()
+            self.readers.append(threading.Thread(target=self._read, args=(place, ours)))
+            self.readers[-1].start()
+
+    @property
+    def said(self):
+        return self.texts[1]
+
+    @property
+    def result(self):
+        return json.loads(self.texts[0])
+
+    def until(self, condition):
+        patience = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            assert self.process.is_alive() and time.monotonic() < patience, self.said
+            time.sleep(0.005)
+
+    def send(self, number):
+        os.kill(self.process.pid, number)
+
+    def ended(self, *statuses):
+        self.process.join(PATIENCE_SECONDS)
+        self.process.kill()
+        for reader in self.readers:
+            reader.join()
+        assert "Traceback" not in self.said, self.said
+        assert self.process.exitcode in (statuses or [0]), self.said
+        return self
+
+    def _read(self, place, pipe):
+        with pipe:
+            while block := os.read(pipe.fileno(), 65536):
+                self.texts[place] += block.decode(errors="replace")
+
+
+def left_running(folder, seconds=5):
+    """The processes that still name this folder, in their command or their environment."""
+
+    def found():
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                own = process.pid == os.getpid() or "multiprocessing" in str(process.cmdline())
+                if not own and str(folder) in f"{process.cmdline()} {process.environ()}":
+                    yield process.cmdline()
+
+    patience = time.monotonic() + seconds
+    while (alive := list(found())) and time.monotonic() < patience:
+        time.sleep(0.02)
+    return alive
+
+
+def _tune(arguments, variables, folder, prepare, pipes):
+    os.environ.clear()
+    os.environ.update(variables)
+    os.chdir(folder)
+    tempfile.tempdir = None
+    for number, pipe in enumerate(pipes, 1):
+        os.dup2(pipe.fileno(), number)
+        pipe.close()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # a test run in the background ignores both
+    statistics.LOOKS, guard.FEWEST_POSITIONS, confirmation.SELECTION_ROUNDS = {3: 1.0}, 4, 1
+    reversion.FEWEST_ROUNDS = reversion.MOST_ROUNDS = 1
+    cpu.busy_seconds = lambda: (0, 1)  # a stand-in only sleeps, whatever else the machine does
+    if prepare:
+        prepare()
+    sys.argv = ["tune", *arguments]
+    main(arguments)

@@ -1,0 +1,171 @@
+"""Objectives, requirements and seats, on a made-up landscape."""
+
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.search.replay import Replay, Tuner
+from tests.support import made
+from tuner.core.errors import BadInput
+from tuner.core.evidence import Evidence, Limits
+from tuner.core.metrics import Figures
+from tuner.core.outcome import Drift, Sample, Status, Timing
+from tuner.core.requirement import Requirement
+from tuner.study.merging import merged
+from tuner.study.records import dump, load
+from tuner.study.result import result_of
+
+# Smaller weights are slower here, and a larger batch reads prompts faster but takes memory.
+SPEEDUPS = {("quantization", "q8_0"): 0.8, ("num_batch", 256): 1.3, ("flash_attention", False): 1.2}
+GIGABYTES = {("quantization", "f16"): 4, ("quantization", "q8_0"): 2, ("num_batch", 256): 1.5}
+
+
+class Sized(Replay):
+    pace = 1.0
+
+    def __call__(self, config, **limits):
+        if limits.get("give_up_after"):
+            limits["give_up_after"] /= self.pace
+        outcome = super().__call__(config, **limits)
+        if not outcome.sample:
+            return outcome
+        (timing,) = outcome.sample.timings
+        first, total = timing.first_token_seconds * self.pace, timing.total_seconds * self.pace
+        timings = [replace(timing, first_token_seconds=first, total_seconds=total)]
+        size = round(1e9 * (1 + sum(GIGABYTES.get(item, 0) for item in config.items())))
+        return replace(outcome, sample=replace(outcome.sample, timings=timings, memory_bytes=size))
+
+
+def tuner_for(objective="latency", *limits, landscape=None):
+    landscape = landscape or made.landscape(SPEEDUPS)
+    landscape = replace(landscape, record=replace(landscape.record, objective=objective))
+    tuner = Tuner(Sized(landscape, 0))
+    tuner.study.resume(Limits(requirements=tuple(map(Requirement.parse, limits))), "")
+    return tuner
+
+
+def tuned(*goal, **options):
+    tuner = tuner_for(*goal, **options)
+    tuner.search.run(20)
+    tuner.search.examine_all()
+    tuner.decide()
+    return tuner.study, result_of(tuner.study)
+
+
+def changed(result):
+    return {change.knob: change.after for change in result.changes}
+
+
+def test_the_gain_is_that_of_the_objective():
+    _, lean = tuned("memory")
+    assert (lean.verdict, changed(lean)) == ("faster", {"quantization": "q8_0"})
+    assert lean.speedup.ratio == pytest.approx(5 / 3)
+    study, quick = tuned("throughput")
+    assert quick.speedup.ratio == pytest.approx(1.3 * 1.2, rel=0.03)
+    assert study.optuna.best_value == pytest.approx(quick.winner.metrics.throughput, rel=0.05)
+
+
+def test_the_first_token_ignores_the_answer():
+    landscape = made.landscape({})
+    points = {
+        name: replace(p, prompt=p.prompt / 1.2, token=p.token * 4) if ": 64" in name else p
+        for name, p in landscape.points.items()
+    }
+    _, result = tuned("first-token", landscape=replace(landscape, points=points))
+    assert changed(result) == {"num_batch": 64}
+    assert result.winner.seconds > result.baseline.seconds
+
+
+def test_the_winner_keeps_a_limit_that_the_fastest_misses():
+    study, result = tuned("latency", "memory<=5.2GB")
+    assert result.verdict == "faster" and result.requirements[0].met
+    assert changed(result) == {"quantization": "q8_0", "num_batch": 256, "flash_attention": False}
+    assert study.optuna.best_params["quantization"] == "q8_0"
+    assert result.trials[result.front[0]].outcome in (Status.OVER_LIMIT, Status.MEASURED)
+
+
+def test_a_slower_winner_is_no_gain_but_keeps_a_limit_that_the_baseline_misses():
+    _, result = tuned("latency", "memory<=3GB")
+    assert (result.verdict, result.winner.metrics.memory_bytes) == ("within-limits", 3e9)
+    assert result.speedup.ratio == pytest.approx(0.8 * 1.2, rel=0.03)
+
+
+def test_where_nothing_keeps_the_limits_the_nearest_is_named_until_they_are_eased():
+    study, result = tuned("latency", "memory<=2GB")
+    assert (result.verdict, result.winner.trial, result.requirements[0].met) == ("unmet", 0, False)
+    assert result.trials[result.nearest].metrics.memory_bytes == 3e9
+    study.resume(Limits(), "")
+    assert not study.decision and Status.OVER_LIMIT not in {t.outcome.status for t in study.trials}
+
+
+def test_a_limit_that_was_kept_by_luck_is_missed_in_confirmation():
+    tuner = tuner_for("latency", "latency<=7s")
+    tuner.search.run(20)
+    assert tuner.study.strain(tuner.study.admitted()[0]) < 1
+    tuner.search.measure.pace = 1.2
+    tuner.decide()
+    assert tuner.study.decision.verdict == "unmet"
+
+
+def test_the_front_has_each_trade_off_once_and_nothing_that_drifted():
+    _, result = tuned("memory")
+    rows = [result.trials[number] for number in result.front]
+    memory, latency = ([getattr(r.metrics, n) for r in rows] for n in ("memory_bytes", "latency"))
+    assert len(rows) >= 2 and memory == sorted(set(memory)) and latency == sorted(latency)[::-1]
+    assert all(row.config["quantization"] != "q4_K_M" for row in rows)
+
+
+@pytest.mark.parametrize("pace", [0.5, 2])
+def test_a_worker_with_another_pace_does_not_bias_the_search(pace):
+    tuner = tuner_for(landscape=(landscape := made.landscape(SPEEDUPS)))
+    study, replay = tuner.study, tuner.search.measure
+    for budget in range(2, 26):
+        study.seat, replay.pace = ("other", pace) if budget % 2 else ("", 1)
+        tuner.search.run(budget)
+    for trial in (t for t in study.trials if t.outcome.sample):
+        assert study.cost(trial) == pytest.approx(landscape.seconds(trial.config), rel=0.05)
+    assert {trial.seat for trial in study.trials if trial.outcome.sample} == {"", "other"}
+    assert landscape.seconds(tuner.search.ranked()[0].config) == landscape.seconds(landscape.best())
+
+
+def test_evidence_that_two_workers_gather_adds_up():
+    def with_drift(*names):
+        drifts = dict.fromkeys(names, Drift([0.1], 1))
+        return dump(
+            Evidence({}, reference={"quantization": "f16"} if names else None, drifts=drifts)
+        )
+
+    assert [*load(Evidence, merged(with_drift("a"), with_drift(), with_drift("b"))).drifts] == [
+        *"ab"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "bound"),
+    [("p95<=8s", 8), ("First_Token < 500 ms", 0.5), ("memory<=20GiB", 20 * 2**30)],
+)
+def test_a_requirement_is_read(text, bound):
+    assert Requirement.parse(text).bound == bound
+
+
+@pytest.mark.parametrize("text", ["p95", "p96<=1s", "memory<=20", "throughput<=5", "p95<=0s"])
+def test_a_doubtful_requirement_is_refused(text):
+    with pytest.raises(BadInput, match="--require"):
+        Requirement.parse(text)
+
+
+def test_a_percentile_needs_enough_requests():
+    def figures(count):
+        return Figures.of([Sample([Timing(n, n, 9, 1) for n in range(1, count + 1)], 1)])
+
+    assert (figures(19).p95, figures(20).p95, figures(100).p95) == (None, 20, 96)
+
+
+def test_under_load_answers_that_end_early_gain_nothing_in_the_queue_either():
+    def queued(tokens):
+        """Four clients on one slot, where a prompt takes 1 s and a token 0.1 s."""
+        served = 1 + 0.1 * (tokens - 1)
+        return Sample([Timing(3 * served + 1, 4 * served, 50, tokens, 1)] * 4, 101, clients=4)
+
+    assert queued(21).seconds == pytest.approx(queued(101).seconds)
+    assert queued(21).throughput == pytest.approx(101 / 11)

@@ -1,0 +1,51 @@
+"""Several clients at once, on the stand-in. tests/real/test_load.py has real Ollama."""
+
+from pathlib import Path
+
+import pytest
+
+from tests import standin
+from tests.support.forked import Run
+
+
+@pytest.fixture
+def tune(tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(standin.stock(tmp_path / "store", "tiny:1b", "f16")))
+    Path("space.yaml").write_text("num_ctx: null\n")
+    Path("calls").mkdir()
+    for number in range(9):
+        Path("calls", f"{number}.txt").write_text(f"Explain {number}" + " more" * number)
+    program = standin.install(tmp_path / "standin", "cpu", speed=25)
+    arguments = ["--ollama", program, "--model", "tiny:1b", "--space", "space.yaml"]
+    arguments += ["--prompt-file", "calls", "--answer-tokens", 24, "--concurrency", 4]
+    return lambda *more, **variables: Run(*arguments, *more, **variables)
+
+
+def test_four_clients_get_four_slots_and_any_point_of_the_front_exports(tune):
+    result = tune("--objective", "throughput", "--json").ended().result
+    assert (result["verdict"], result["winner"]["config"]["num_parallel"]) == ("faster", 4)
+    before, after = (result[side]["metrics"] for side in ("baseline", "winner"))
+    assert after["throughput"] / before["throughput"] == pytest.approx(result["speedup"]["ratio"])
+    assert after["memory_bytes"] > before["memory_bytes"]
+    front = {result["trials"][n]["config"]["num_parallel"]: n for n in result["front"]}
+    assert front.keys() == {4, 2, None}
+    exported = Run("export", "--trial", front[2], "--format", "env").ended().texts[0]
+    assert exported == "OLLAMA_NUM_PARALLEL=2\n"
+    assert "Trade-offs" in Run("show").ended().texts[0]
+    assert Run("verify", "--json").ended().result["speedup"]["ratio"] > 1.5
+
+
+def test_a_percentile_is_judged_on_enough_requests_and_a_miss_is_told(tune):
+    screen = " ".join(tune("--require", "p90<=1ms", "--trials", 2).ended().texts[0].split())
+    assert "Limits not met" in screen and "The nearest is trial 1 (num_parallel 4)" in screen
+    Run("report").ended()
+    assert "Limits not met" in Path("report.html").read_text()
+    trials = Run("show", "--json").ended().result["trials"]
+    assert all(t["metrics"]["requests"] == 10 and t["metrics"]["p90"] for t in trials)
+
+
+def test_a_trial_whose_requests_are_refused_cannot_win(tune):
+    Path("space.yaml").write_text("num_parallel: [1]\nenv: {OLLAMA_MAX_QUEUE: [1]}\n")
+    result = tune("--json").ended().result
+    assert (result["trials"][1]["outcome"], result["verdict"]) == ("refused", "no-gain")
+    assert "Lower --concurrency" in tune(OLLAMA_MAX_QUEUE="1").ended(1).said
