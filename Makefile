@@ -8,7 +8,8 @@ run: .venv/installed
 	$(BIN)/tune $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not quiet' -n 3
+	$(BIN)/pytest -m quiet
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

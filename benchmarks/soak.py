@@ -1,4 +1,4 @@
-"""Kill the tuner or its server at random moments on real Ollama, and check what each kill leaves."""
+"""Kill the tuner or its server at random moments on real Ollama, and check what is left."""
 
 import json
 import os

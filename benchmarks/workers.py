@@ -26,11 +26,22 @@ def study(folder: Path, url: str, workers: int, trials: int, speed: float) -> tu
             home = folder / name / str(place)
             program = standin.install(home, "24gb", speed=speed)
             arguments = ["--ollama", program, "--model", MODEL, "--space", folder / "space.yaml"]
-            arguments += ["--trials", trials, "--storage", url, "--study", name, "--out", home / "o"]
+            arguments += [
+                "--trials",
+                trials,
+                "--storage",
+                url,
+                "--study",
+                name,
+                "--out",
+                home / "o",
+            ]
             places = {"OLLAMA_MODELS": folder / "store", "TUNER_CACHE": home, "TMPDIR": home}
             log = stack.enter_context((home / "log").open("w"))
             options = {"env": os.environ | places, "stdout": log, "stderr": log}
-            running.append(stack.enter_context(subprocess.Popen(real.command(*arguments), **options)))
+            running.append(
+                stack.enter_context(subprocess.Popen(real.command(*arguments), **options))
+            )
     ended = time.time()
     if any(process.returncode for process in running):
         raise click.ClickException("".join(path.read_text() for path in folder.rglob("log")))

@@ -1,5 +1,7 @@
+import multiprocessing
 import os
 import socket
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -10,9 +12,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+SIDE_BY_SIDE = ("unit/", "faults/", "test_workers", "standin/", "test_packages", "gpu/test_plan")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not item.nodeid.removeprefix("tests/").startswith(SIDE_BY_SIDE):
+            item.add_marker("quiet")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_outside_ollama(tmp_path_factory):
-    """No test sees the developer's server, store or cache."""
+    """No test sees the developer's server, store, cache or locks."""
     with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         for name in [name for name in os.environ if name.startswith("OLLAMA_")]:
@@ -20,6 +32,8 @@ def no_outside_ollama(tmp_path_factory):
         patch.setenv("OLLAMA_HOST", f"127.0.0.1:{closed.getsockname()[1]}")
         patch.setenv("OLLAMA_MODELS", str(tmp_path_factory.mktemp("empty-store")))
         patch.setenv("TUNER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TMPDIR", locks := str(tmp_path_factory.mktemp("locks")))
+        patch.setattr(tempfile, "tempdir", locks)
         patch.setenv("COLUMNS", "120")
         yield
 
@@ -27,6 +41,9 @@ def no_outside_ollama(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    yield
+    for run in multiprocessing.active_children():  # of a test that failed
+        run.kill()
 
 
 @pytest.fixture(scope="session")

@@ -71,8 +71,8 @@ def score(name: str, trials: int = 50, seed: int = 0, space_name: str = "default
             best = next(config for config in ranked if bench(config, whole_answer=True).sample)
 
         class Watched(Frontier):
-            def update(self) -> None:
-                super().update()
+            def _update(self) -> None:
+                super()._update()
                 ruled_out.append(space.identity(best) not in self._tried and not self.holds(best))
 
         with patch("tuner.search.search.Frontier", Watched):

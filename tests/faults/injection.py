@@ -9,7 +9,6 @@ from pathlib import Path
 from tests.standin import faults
 from tuner.confirm.confirmation import Confirmation
 from tuner.jobs import worker
-from tuner.measure import bench
 from tuner.measure.traffic import Traffic
 from tuner.ollama import server, watchdog
 from tuner.ollama.server import Server
@@ -34,7 +33,7 @@ _held = []
 
 def inject(stage, fault, port=None):
     server.START_SECONDS, watchdog.STILL_SECONDS, watchdog.IDLE_SHARE = 2, 1, 0.2
-    bench.SHORTEST_DEADLINE, storage.LOCK_SECONDS = 0.7, 0.1
+    storage.LOCK_SECONDS = 0.1
     owner, name, moment = STAGES[stage]
     entry = getattr(owner, name)
 

@@ -9,13 +9,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+import wakepy
 
 from tests import standin
 from tests.faults.injection import DATABASE, SERVERS, STAGES, STANDIN, inject
 from tests.standin.faults import has_struck
 from tests.support import real
 from tests.support.forked import Run, left_running
+from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
+from tuner.measure.traffic import Traffic
+from tuner.ollama import watchdog
 from tuner.study.storage import Storage
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL]
@@ -26,15 +30,15 @@ FILES = {"Modelfile": "FROM ", "ollama.env": "", ".tuner-written": "]"}
 class Scene:
     def __init__(self, folder):
         self.folder, self.store = folder, standin.stock(folder / "store", "tiny:1b", "f16")
-        program = standin.install(folder / STANDIN, "cpu", speed=150)
+        program = standin.install(folder / STANDIN, "cpu", speed=100)
         Path("space.yaml").write_text("quantization: [f16, q8_0]\n")
         self.arguments = ["--ollama", program, "--model", "tiny:1b", "--prompt", "Hello there"]
         self.arguments += ["--answer-tokens", 12, "--space", "space.yaml", "--out", "out", "--json"]
         self.before = real.snapshot(self.store)
 
-    def run(self, *more, prepare=None, **variables):
+    def run(self, *more, prepare=None, steady=True, **variables):
         places = {"OLLAMA_MODELS": str(self.store), "TUNER_CACHE": str(self.folder / "cache")}
-        return Run(*self.arguments, *more, prepare=prepare, **places, **variables)
+        return Run(*self.arguments, *more, prepare=prepare, steady=steady, **places, **variables)
 
     def require_unharmed(self, run):
         assert left_running(self.folder) == []
@@ -90,6 +94,8 @@ def test_a_signal(scene, stage, how):
     assert stage == "export" or left_running(scene.folder, 0)
     run.send(how)
     assert scene.require_unharmed(run.ended(-how if how == signal.SIGKILL else 130))["changes"]
+    if how != signal.SIGKILL and stage not in ("start-up", "export"):
+        assert run.result["verdict"] == "unconfirmed"
 
 
 @pytest.mark.parametrize("stage", WITH_A_SERVER)
@@ -140,15 +146,15 @@ def test_a_check_does_not_outlive_a_killed_tuner(scene):
 
 
 def test_the_timeout_holds_while_a_build_hangs(scene):
-    run = scene.run("--timeout", 4, prepare=partial(hang_for_good, "build")).ended()
+    run = scene.run("--timeout", "9h", prepare=hang_as_time_runs_out).ended()
     assert has_struck(STANDIN)
-    assert run.result["verdict"] == "unconfirmed"
+    assert (run.result["verdict"], len(run.result["trials"])) == ("unconfirmed", 1)
 
 
-def hang_for_good(stage):
-    inject(stage, "runner-hangs")
-    pytest.MonkeyPatch().setattr("tuner.ollama.watchdog.STILL_SECONDS", 3600)
-    pytest.MonkeyPatch().setattr("tuner.jobs.worker.time_to_keep", lambda *_: 0)
+def hang_as_time_runs_out():
+    inject("build", "runner-hangs")
+    watchdog.IDLE_SHARE = -1  # so that it never counts as hung
+    Deadline.left = property(lambda _: 0 if has_struck(STANDIN) else 30_000)
 
 
 def close_the_terminal():
@@ -181,10 +187,6 @@ def test_idle_sleep_is_held_off_while_a_trial_is_timed(scene):
 
 
 def tell_if_awake():
-    import wakepy
-
-    from tuner.measure.traffic import Traffic
-
     def call(*arguments, timed=Traffic.call):
         os.write(2, f"awake: {bool((mode := wakepy.current_mode()) and mode.active)}\n".encode())
         return timed(*arguments)

@@ -18,7 +18,7 @@ def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
         {"quantization": "q4_K_M"},
         {"flash_attention": True, "kv_cache_type": "q4_0"},
     ]
-    with bench_for() as bench:
+    with bench_for(prompts=[real.SHORT_PROMPT]) as bench:
         meter = DriftMeter(bench.rig, bench.baseline, bench.job)
         drifts = [meter.measure(bench.baseline | c, POSITIONS).mean_kl for c in [*changes, {}]]
     itself = drifts.pop()
@@ -33,9 +33,9 @@ def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
 def test_drift_with_system_text_and_messages_and_with_thinking(bench_for, model, version, think):
     with bench_for(model, version, think=think) as bench:
         meter = DriftMeter(bench.rig, bench.baseline, bench.job)
-        lossy = meter.measure(bench.baseline | {"quantization": "q4_K_M"}, POSITIONS)
-        assert meter.measure(bench.baseline, POSITIONS).mean_kl < 0.001
-    assert len(lossy.divergences) >= POSITIONS - 2
+        assert meter.measure(bench.baseline, 16).mean_kl < 0.001
+        lossy = meter.measure(bench.baseline | {"quantization": "q4_K_M"}, 16)
+    assert len(lossy.divergences) >= 14
     assert lossy.mean_kl > 0.01
 
 
@@ -43,24 +43,24 @@ def faster_but_lossy(version=real.NEWEST):
     """The baseline reads its prompt one token at a time, so the one trial is surely faster."""
     Path("space.yaml").write_text("num_batch: 64\nquantization: q4_K_M\n")
     return [
-        *("--model", "slow", "--prompt", real.SHORT_PROMPT, "--answer-tokens", 8),
+        *("--model", "slow", "--prompt", real.SHORTEST_PROMPT, "--answer-tokens", 8),
         *("--space", "space.yaml", "--ollama", real.program(version)),
     ]
 
 
 def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
-    refused = cli_json(*faster_but_lossy())
+    refused = cli_json(*faster_but_lossy(), brief=True)
     assert (refused["verdict"], refused["trials"][1]["outcome"]) == ("no-gain", "drifted")
     (entry,) = refused["refused"]
     assert f"Admit it with {entry['admitted_by']}" in " ".join(cli("show").stdout.split())
 
-    admitted = cli_json(*faster_but_lossy(), *entry["admitted_by"].split())
+    admitted = cli_json(*faster_but_lossy(), *entry["admitted_by"].split(), brief=True)
     assert (admitted["study"], len(admitted["trials"])) == (refused["study"], 2)
     assert (admitted["verdict"], admitted["winner"]["trial"]) == ("faster", 1)
     assert admitted["winner"]["drift"] > 0.01
 
     check = ("--max-drift", "off", "--check")
-    failed = cli_json(*faster_but_lossy(), *check, "cat >> answers.txt; exit 3")
+    failed = cli_json(*faster_but_lossy(), *check, "cat >> answers.txt; exit 3", brief=True)
     assert (failed["verdict"], failed["trials"][1]["outcome"]) == ("no-gain", "failed-check")
     assert len(Path("answers.txt").read_text().split()) > 10
     assert "can't run" in cli(*faster_but_lossy(), *check, "no-such-check", status=2).stderr
@@ -70,7 +70,7 @@ def test_an_ollama_without_log_probabilities_lets_no_lossy_change_win(models):
     Path("space.yaml").write_text("num_batch: 64\nquantization: q8_0\n")
     result = tuner.tune(
         model="slow",
-        prompt=real.SHORT_PROMPT,
+        prompt=real.SHORTEST_PROMPT,
         answer_tokens=8,
         space="space.yaml",
         ollama=real.program("0.5.12"),

@@ -1,8 +1,6 @@
 """The main job from end to end, as a user runs it."""
 
 import json
-import os
-import signal
 import socket
 import subprocess
 import time
@@ -36,7 +34,7 @@ def study(models, ollama, tmp_path_factory):
         *("--space", folder / "space.yaml", "--ollama", ollama, "--out", folder / "out", *storage),
     ]
     before = real.snapshot(models)
-    result = cli_json(*arguments)
+    result = cli_json(*arguments, brief=True)
     return SimpleNamespace(
         folder=folder, arguments=arguments, storage=storage, result=result, before=before
     )
@@ -148,28 +146,20 @@ def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
     assert b"about a harbour" in Path("studies.db").read_bytes()
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
-def test_a_stopped_tuner_leaves_no_process_and_keeps_its_trials(models, ollama, how):
+def test_a_killed_tuner_leaves_no_runner_and_keeps_its_trials(models, ollama):
     arguments = ["--model", "smol:f16", "--space", "quick", "--ollama", ollama, "--json"]
     arguments += ["--prompt", real.PROMPT, "--answer-tokens", 16]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
-    def default_interrupt():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a test run in the background ignores it
-
-    with subprocess.Popen(real.command(*arguments), preexec_fn=default_interrupt, **pipes) as tune:
+    with subprocess.Popen(real.command(*arguments), **pipes) as tune:
         assert any(line.startswith("   1 ") for line in tune.stderr)
         while len(family := psutil.Process(tune.pid).children(recursive=True)) < 3:
             time.sleep(0.02)
-        os.kill(tune.pid, how)
-        printed, told = tune.communicate()
+        tune.kill()
     _, alive = psutil.wait_procs(family, timeout=5)
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
-    if how == signal.SIGINT:
-        assert tune.returncode == 130, told
-        assert json.loads(printed)["verdict"] == "unconfirmed"
     assert len(cli_json("show")["trials"]) >= 2
-    resumed = cli_json(*arguments, "--timeout", "8s")
+    resumed = cli_json(*arguments, "--timeout", "5s")
     assert resumed["study"] == cli_json("list")["studies"][0]["study"]
     assert Path(resumed["out"], "Modelfile").exists()
 

@@ -71,12 +71,11 @@ def test_a_hang_and_a_crash_each_cost_one_trial(bench_for):
         assert bench(stalled, give_up_after=bench.job.call_seconds).status is Status.TOO_SLOW
         assert not ollama.is_running()
 
-        def warm_up_and_die(*arguments):
-            timing = Traffic.warm_up(bench.traffic, *arguments)
-            threading.Timer(0.1, server.processes()[-1].kill).start()
-            return timing
+        def call_and_die(*arguments):
+            threading.Timer(0.3, server.processes()[-1].kill).start()
+            return Traffic.call(bench.traffic, *arguments)
 
-        with mock.patch.object(bench.traffic, "warm_up", warm_up_and_die):
+        with mock.patch.object(bench.traffic, "call", call_and_die):
             crashed = bench(bench.baseline)
         assert crashed.status in (Status.CRASHED, Status.OUT_OF_MEMORY)
         assert bench(bench.baseline).status is Status.MEASURED

@@ -18,7 +18,7 @@ CALL = ["--prompt-file", "calls.jsonl", "--answer-tokens", 8, "--space", "space.
 
 @pytest.fixture(autouse=True)
 def inputs():
-    turns = [("user", real.SHORT_PROMPT), ("assistant", "Yes?"), ("user", "Tell me at length.")]
+    turns = [("user", real.SHORTEST_PROMPT), ("assistant", "Yes?"), ("user", "Tell me at length.")]
     chat = {"messages": [{"role": role, "content": text} for role, text in turns]}
     Path("calls.jsonl").write_text(json.dumps(chat))
     Path("space.yaml").write_text("num_batch: [1, 64]\n")
@@ -32,17 +32,21 @@ def test_an_older_release_from_end_to_end(models, version, tmp_path):
     assert result["winner"]["unverified"] == []
     assert (result["winner"]["drift"] is None) == (version == "0.5.12")
     # Its context of 64 would have made the server drop the chat's first message.
-    assert result["workload"]["prompt_tokens"] > 100
+    assert result["workload"]["prompt_tokens"] > 70
     store = real.copy_store(models, tmp_path / "store")
     with real.users_server(store, tmp_path / "home", version=version) as server:
         server.run("create", "tuned", "-f", tmp_path / "out" / "Modelfile")
-    assert {"num_batch": 64, "num_ctx": 1024}.items() <= Store(store).find("tuned").parameters.items()
+    assert {"num_batch": 64, "num_ctx": 1024}.items() <= Store(store).find(
+        "tuned"
+    ).parameters.items()
 
 
 def on_the_standin(version, tmp_path):
     store = standin.stock(tmp_path / "store", "tiny:1b", "f16", "q8_0", "q4_K_M")
     program = standin.install(tmp_path / "standin", "cpu", version, speed=100)
-    return Run("--model", "tiny:1b", "--ollama", program, *CALL, OLLAMA_MODELS=str(store))
+    return Run(
+        "--model", "tiny:1b", "--ollama", program, *CALL, steady=True, OLLAMA_MODELS=str(store)
+    )
 
 
 @pytest.mark.parametrize("version", [standin.NEW, standin.UNKNOWN])

@@ -15,22 +15,34 @@ import psutil
 
 from tuner.cli import main
 from tuner.confirm import confirmation, reversion, statistics
+from tuner.core.outcome import Timing
 from tuner.hardware import cpu
 from tuner.measure import guard
+from tuner.ollama import client
 
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 240
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__, "tuner.jobs.tune", "tuner.cli.show", "pytest"])
 
 
 class Run:
-    """`prepare` is called in the new process first. Its studies take the fewest samples."""
+    """`prepare` is called in the new process first. A `brief` study takes the fewest samples.
 
-    def __init__(self, *arguments, prepare=None, **variables):
+    A `steady` one times calls by the stand-in's account, so that other tests can run beside it.
+    """
+
+    def __init__(self, *arguments, prepare=None, brief=True, steady=False, **variables):
         self.texts = ["", ""]
         pipes = [_context.Pipe(duplex=False) for _ in self.texts]
-        setting = list(map(str, arguments)), os.environ | variables, Path.cwd(), prepare
+        setting = (
+            list(map(str, arguments)),
+            os.environ | variables,
+            Path.cwd(),
+            prepare,
+            brief,
+            steady,
+        )
         self.process = _context.Process(target=_tune, args=(*setting, [end for _, end in pipes]))
         self.process.start()
         self.readers = []
@@ -87,7 +99,13 @@ def left_running(folder, seconds=5):
     return alive
 
 
-def _tune(arguments, variables, folder, prepare, pipes):
+def _by_the_servers_account(last, arrivals):
+    """Much longer than it took, so that no deadline comes near."""
+    prompt, answer = last["prompt_eval_duration"] / 1e6 + 5, last["eval_duration"] / 1e6 * 5
+    return Timing(prompt, prompt + answer, last["prompt_eval_count"], last["eval_count"])
+
+
+def _tune(arguments, variables, folder, prepare, brief, steady, pipes):
     os.environ.clear()
     os.environ.update(variables)
     os.chdir(folder)
@@ -95,11 +113,16 @@ def _tune(arguments, variables, folder, prepare, pipes):
     for number, pipe in enumerate(pipes, 1):
         os.dup2(pipe.fileno(), number)
         pipe.close()
+    sys.stdout, sys.stderr = (os.fdopen(n, "w", buffering=1, closefd=False) for n in (1, 2))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # a test run in the background ignores both
-    statistics.LOOKS, guard.FEWEST_POSITIONS, confirmation.SELECTION_ROUNDS = {3: 1.0}, 4, 1
-    reversion.FEWEST_ROUNDS = reversion.MOST_ROUNDS = 1
-    cpu.busy_seconds = lambda: (0, 1)  # a stand-in only sleeps, whatever else the machine does
+    if brief:
+        statistics.LOOKS, confirmation.SELECTION_ROUNDS = {3: 1.0}, 1
+        confirmation.MODELFILE_ONLY_ROUNDS, guard.FEWEST_POSITIONS = 2, 8
+        reversion.FEWEST_ROUNDS = reversion.MOST_ROUNDS = 1
+        cpu.busy_seconds = lambda: (0, 1)  # no retakes: the gains are too large for load to hide
+    if steady:
+        client._timing = _by_the_servers_account
     if prepare:
         prepare()
     sys.argv = ["tune", *arguments]

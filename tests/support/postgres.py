@@ -24,7 +24,7 @@ def programs():
     if found:
         return found[-1].resolve().parent
     # PostgreSQL won't run as root, and no other account can enter root's cache.
-    parent = Path(tempfile.gettempdir(), "ollama-tuner-tests") if os.getuid() == 0 else DOWNLOADS
+    parent = Path("/tmp/ollama-tuner-tests") if os.getuid() == 0 else DOWNLOADS
     parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(parent / "lock"):
         return conda.install("postgresql", parent / "postgresql", Progress()).parent
@@ -52,6 +52,7 @@ class Postgres:
 
     def _run(self, name, *arguments):
         options = {"cwd": self.folder, "capture_output": True, "text": True} | self.account
+        options["env"] = {"PATH": os.environ["PATH"]}
         ended = subprocess.run([self.programs / name, *arguments], **options)
         assert ended.returncode == 0, ended.stdout + ended.stderr
 

@@ -1,6 +1,7 @@
 """Real Ollama releases and a real model, fetched once and kept between test runs."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import filelock
 import httpx
 import platformdirs
 
+from tests.support.forked import Run
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.ollama import conda, starter
@@ -22,6 +24,7 @@ PROMPT = "Explain the following code:\n\n" + "".join(
     f"def scale_{n}(values):\n    return [value * {n} for value in values]\n\n" for n in range(6)
 )
 SHORT_PROMPT = PROMPT[: PROMPT.index("def scale_4")]
+SHORTEST_PROMPT = PROMPT[: PROMPT.index("def scale_2")]
 
 
 def program(version=NEWEST):
@@ -89,8 +92,11 @@ def command(*arguments):
     return [sys.executable, "-m", "tuner", *map(str, arguments)]
 
 
-def cli(*arguments, status=0, stdin="", through=()):
+def cli(*arguments, status=0, stdin="", through=(), brief=False):
     """Run `tune` as a user would."""
+    if not (stdin or through or "STANDIN_GPUS" in os.environ):  # these need a program of its own
+        printed, said = Run(*arguments, brief=brief).ended(status).texts
+        return subprocess.CompletedProcess(arguments, status, printed, said)
     whole = [*through, *command(*arguments)]
     ended = subprocess.run(whole, input=stdin, capture_output=True, text=True)
     assert "Traceback" not in ended.stderr, ended.stderr
@@ -98,5 +104,5 @@ def cli(*arguments, status=0, stdin="", through=()):
     return ended
 
 
-def cli_json(*arguments, status=0):
-    return json.loads(cli(*arguments, "--json", status=status).stdout)
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.standin.models import _gguf as gguf_of
 from tests.standin.models import MODELS
+from tests.standin.models import _gguf as gguf_of
 from tests.support.forked import Run
 from tuner.core.errors import BadInput
 from tuner.core.files import decode
@@ -60,7 +60,7 @@ def test_text_reads_the_same_in_each_encoding(word, data):
     assert decode(text.encode(encoding), "It") == text
 
 
-@pytest.mark.parametrize("data", ["é\n".encode() + b"\xe9", "a\nПривет".encode("cp1251")])
+@pytest.mark.parametrize("data", ["é\n".encode() + b"\xe9", "a\nこんにちは".encode("shift_jis")])
 def test_an_encoding_that_would_be_misread_is_refused_with_its_line(data):
     with pytest.raises(BadInput, match="It, line 2: neither"):
         decode(data, "It")
@@ -86,7 +86,9 @@ def test_a_models_name_reads_back_and_stays_inside_the_store(text):
         assert not any(part.startswith(".") or "/" in part for part in vars(name).values())
 
 
-@given(st.lists(st.tuples(st.sampled_from(LOG.split(" ")), made_of("", ".", "-1", "x")), max_size=30))
+@given(
+    st.lists(st.tuples(st.sampled_from(LOG.split(" ")), made_of("", ".", "-1", "x")), max_size=30)
+)
 def test_a_damaged_log_gives_what_can_be_read(damage):
     log = LOG
     for word, other in damage:
@@ -111,7 +113,9 @@ def test_a_damaged_gguf_file_is_read_or_refused(tmp_path_factory, damage):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_space_reads_the_same_however_it_was_typed(encoding):
-    Path("a.yaml").write_text("num_ctx: [8192]\nkv_cache_type: q8_0\nflash_attention: [true, false]")
+    Path("a.yaml").write_text(
+        "num_ctx: [8192]\nkv_cache_type: q8_0\nflash_attention: [true, false]"
+    )
     typed = "# é\r\n\r\nNum_Ctx: [8k]\r\nOLLAMA_KV_CACHE_TYPE: Q8_0\r\nflash_attention: [Yes, off]"
     Path("my é.yaml").write_bytes(typed.encode(encoding))
     assert load_spec("my é.yaml") == load_spec("a.yaml")

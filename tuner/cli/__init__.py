@@ -52,17 +52,23 @@ class _Commands(click.Group):
             raise  # as after `| head`, which click ends quietly
         except OSError as error:
             _leave(f"Error: {error}. Nothing is lost: fix it, and run this again.", 1)
+        finally:
+            _drop_what_cannot_be_written()
 
 
 def _leave(words: str, status: int) -> NoReturn:
     with suppress(OSError):
         click.echo(words, err=True)
+    sys.exit(status)
+
+
+def _drop_what_cannot_be_written() -> None:
+    """Python would try again as it exits, and then change the exit status."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
-        except OSError:  # Python would try again as it exits, and then change the status
+        except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    sys.exit(status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

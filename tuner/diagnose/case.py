@@ -6,7 +6,8 @@ from typing import Any
 
 from tuner.core.config import Config
 from tuner.measure.probe import Call
-from tuner.ollama.history import Device, History, PastLoad
+from tuner.ollama.devices import Device
+from tuner.ollama.history import History, PastLoad
 from tuner.ollama.logs import read_load
 from tuner.ollama.service import Kind
 

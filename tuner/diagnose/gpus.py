@@ -77,7 +77,7 @@ def needless_split(case: Case) -> Iterator[Finding]:
     if case.variable("OLLAMA_SCHED_SPREAD").lower() not in ("", "0", "f", "false"):
         changes: dict[str, str | None] = {"OLLAMA_SCHED_SPREAD": None}
     else:
-        maker = {"rocm": "ROCR", "vulkan": "GGML_VK"}.get(best.library.lower(), "CUDA")
+        maker = {"rocm": "ROCR", "vulkan": "GGML_VK"}.get(best.library, "CUDA")
         changes = {f"{maker}_VISIBLE_DEVICES": best.id}
     yield Finding(
         "needless-split",

@@ -105,7 +105,7 @@ def described(text: str) -> list[Card]:
     cards: list[Card] = []
     for part in re.split(r"[+,]", text):
         match = re.fullmatch(
-            r"\s*(?:(\d+)\s*[x×*]\s*)?(.*?)(?:\s+[x×]\s*(\d+))?\s*", part, re.I | re.S
+            r"\s*(?:(\d{1,9})\s*[x×*]\s*)?(.*?)(?:\s+[x×]\s*(\d{1,9}))?\s*", part, re.I | re.S
         )
         assert match
         count = int(match[1] or match[3] or 1)

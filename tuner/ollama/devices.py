@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from tuner.core.outcome import GpuShare
 
-_UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
+SIZE = r"(\d{1,15}\.?\d*) ?([KMGT]i|)B"
+_UNITS = {"": 1, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute) buffer size = +([\d.]+ MiB)")
 _ENGINE_BUFFER = re.compile(
     r'msg="(model weights|kv cache|compute graph)" device=(\S+) size="(.*?)"'
@@ -37,8 +38,7 @@ def devices_found(log: str) -> list[Device]:
     """What the server saw as it started, in the order in which it numbers them."""
     devices = []
     for line in re.findall(r'msg="inference compute".*', log):
-        fields = {name: text.strip('"') for name, text in re.findall(r'(\w+)=("[^"]*"|\S*)', line)}
-        get = defaultdict(str, fields).__getitem__
+        get = defaultdict(str, fields_of(line)).__getitem__
         if get("library").lower() not in ("", "cpu"):
             devices.append(
                 Device(
@@ -47,8 +47,8 @@ def devices_found(log: str) -> list[Device]:
                     library=get("library").lower(),
                     label=get("name") if get("description") else "",
                     bus=get("pci_id"),
-                    total_bytes=_bytes(get("total")),
-                    free_bytes=_bytes(get("available")),
+                    total_bytes=bytes_in(get("total")),
+                    free_bytes=bytes_in(get("available")),
                 )
             )
     return sorted(devices, key=lambda device: (device.library, _number(device.label)))
@@ -67,13 +67,13 @@ def shares(log: str, devices: Sequence[Device]) -> tuple[GpuShare, ...]:
         computes = {}  # logged again whenever it is reserved anew
         for label, kind, size in _BUFFER.findall(part):
             if kind == "compute":
-                computes[label] = label, False, _bytes(size)
+                computes[label] = label, False, bytes_in(size)
             else:
-                sizes.append((label, kind == "model", _bytes(size)))
+                sizes.append((label, kind == "model", bytes_in(size)))
         sizes += computes.values()
     if not sizes:
         latest = {(label, kind): size for kind, label, size in _ENGINE_BUFFER.findall(log)}
-        sizes = [(label, "weights" in kind, _bytes(s)) for (label, kind), s in latest.items()]
+        sizes = [(label, "weights" in kind, bytes_in(s)) for (label, kind), s in latest.items()]
     totals: dict[Device, list[int]] = defaultdict(lambda: [0, 0])
     for label, is_weights, size in sizes:
         if _HOST.match(label):
@@ -107,6 +107,10 @@ def _number(label: str) -> int:
     return int(label[len(label.rstrip("0123456789")) :] or 0)
 
 
-def _bytes(text: str) -> int:
-    number, _, unit = text.partition(" ")
-    return round(float(number) * _UNITS[unit]) if unit in _UNITS else 0
+def fields_of(line: str) -> dict[str, str]:
+    return {name: text.strip('"') for name, text in re.findall(r'([\w.]+)=("[^"]*"|\S*)', line)}
+
+
+def bytes_in(text: str) -> int:
+    match = re.match(SIZE, text)
+    return round(float(match[1]) * _UNITS[match[2]]) if match else 0

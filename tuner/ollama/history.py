@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tuner.core.config import Config
+from tuner.ollama.devices import SIZE, Device, bytes_in, devices_found, fields_of
 from tuner.ollama.logs import read_load
 from tuner.ollama.service import Kind
 
@@ -17,8 +18,6 @@ _REQUEST = re.compile(
     r"\[GIN\] (\d{4}/\d\d/\d\d - \d\d:\d\d:\d\d) \| *(\d+) *\| *(\S+) *\|.*POST +"
     r'"/(?:api/(?:generate|chat)|v1/(?:chat/)?completions|v1/messages|v1/responses)"'
 )
-_SIZE = r"(\d+\.?\d*) ?([KMG]i|)B"
-_UNITS = {"": 1, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3}
 _PARTS = {"model weights": "model", "kv cache": "KV", "compute graph": "compute"}
 _KINDS = (
@@ -28,15 +27,6 @@ _KINDS = (
     (Kind.SYSTEMD, r" ollama\[\d+\]: |OLLAMA_MODELS:/usr/share/ollama/"),
     (Kind.DOCKER, r"OLLAMA_HOST:http://0\.0\.0\.0:11434 .*OLLAMA_MODELS:/root/\.ollama/"),
 )
-
-
-@dataclass(frozen=True)
-class Device:
-    id: str
-    library: str
-    name: str
-    total_bytes: int
-    free_bytes: int
 
 
 @dataclass(frozen=True)
@@ -89,7 +79,6 @@ def read_history(log: str) -> History:
     if starts:
         variables = dict(re.findall(r"(\w+):(.*?)(?= [A-Za-z_]+:(?!//)|$)", starts[-1][1]))
         log = log[log.rfind("\n", 0, starts[-1].start()) + 1 :]
-    devices = [_device(line) for line in re.findall(r'msg="inference compute"(.*)', log)]
     launches = list(_LAUNCH.finditer(log))
     edges = [0, *(launch.start() for launch in launches), len(log)]
     loads = [
@@ -105,7 +94,7 @@ def read_history(log: str) -> History:
     return History(
         version="".join(re.findall(r"Listening on \S+ \(version ([\w.+-]+)\)", log)[-1:]),
         variables=variables,
-        gpus=[d for d in devices if d.library.lower() != "cpu"] if devices else None,
+        gpus=devices_found(log) if 'msg="inference compute"' in log else None,
         loads=loads,
         requests=_requests(log),
         kind=next((kind for kind, mark in _KINDS if re.search(mark, log)), Kind.UNKNOWN),
@@ -123,7 +112,7 @@ def _load(command: str, lead: str, text: str) -> PastLoad:
     digest = re.search(r"sha256[-:](\w+)", command)
     settings, memory = read_load(text).settings, _memory(text)
     # Before 0.11.5 the plan is printed ahead of the launch.
-    plan = _fields("".join(re.findall(r"layers\.requested=.*", lead)[-1:]))
+    plan = fields_of("".join(re.findall(r"layers\.requested=.*", lead)[-1:]))
     layers = None
     if counts := re.findall(r"offloaded (\d+)/(\d+) layers to GPU", text):
         layers = int(counts[-1][0]), int(counts[-1][1])
@@ -137,7 +126,7 @@ def _load(command: str, lead: str, text: str) -> PastLoad:
             else None
         )
     seconds = re.findall(r"(?:runner|llama-server) started in (\d+\.?\d*) seconds", text)
-    free = [_fields(line) for line in re.findall(r'msg="gpu memory"(.*)', text)]
+    free = [fields_of(line) for line in re.findall(r'msg="gpu memory"(.*)', text)]
     holders = {device for (part, device), size in memory.items() if part == "model" and size}
     return PastLoad(
         weights=f"sha256:{digest[1]}" if digest else command.partition(" -")[0],
@@ -146,7 +135,7 @@ def _load(command: str, lead: str, text: str) -> PastLoad:
         layers=layers,
         memory=memory,
         gpus_used=len({device.removesuffix("_Mapped") for device in holders if _is_gpu(device)}),
-        free_bytes={line.get("id", ""): _bytes(line.get("free", "")) for line in free},
+        free_bytes={line.get("id", ""): bytes_in(line.get("free", "")) for line in free},
         requests=_requests(text),
         lead=lead,
         text=text,
@@ -155,10 +144,10 @@ def _load(command: str, lead: str, text: str) -> PastLoad:
 
 def _memory(text: str) -> dict[tuple[str, str], int]:
     """llama.cpp reports what it allocated. Ollama's own lines are all that its engine gives."""
-    buffers = re.findall(rf"(\w+) +(model|KV|compute) buffer size = +({_SIZE})", text)
-    planned = re.findall(rf'msg="({"|".join(_PARTS)})" device=(\w+) size="({_SIZE})', text)
-    return {(part, device): _bytes(size) for device, part, size, *_ in buffers} or {
-        (_PARTS[part], device): _bytes(size) for part, device, size, *_ in planned
+    buffers = re.findall(rf"(\w+) +(model|KV|compute) buffer size = +({SIZE})", text)
+    planned = re.findall(rf'msg="({"|".join(_PARTS)})" device=(\w+) size="({SIZE})', text)
+    return {(part, device): bytes_in(size) for device, part, size, *_ in buffers} or {
+        (_PARTS[part], device): bytes_in(size) for part, device, size, *_ in planned
     }
 
 
@@ -171,27 +160,6 @@ def _requests(text: str) -> list[Served]:
             continue
         found.append(Served(at, duration(took), int(status)))
     return found
-
-
-def _device(line: str) -> Device:
-    fields = _fields(line)
-    library = fields.get("library", "cpu")
-    return Device(
-        fields.get("id", ""),
-        library,
-        fields.get("description") or fields.get("name") or library,
-        _bytes(fields.get("total", "")),
-        _bytes(fields.get("available", "")),
-    )
-
-
-def _fields(line: str) -> dict[str, str]:
-    return {name: text.strip('"') for name, text in re.findall(r'([\w.]+)=("[^"]*"|\S*)', line)}
-
-
-def _bytes(text: str) -> int:
-    match = re.match(_SIZE, text)
-    return round(float(match[1]) * _UNITS[match[2]]) if match else 0
 
 
 def _is_gpu(device: str) -> bool:

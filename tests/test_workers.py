@@ -51,7 +51,9 @@ def machine(name, url, study, *more, played="cpu", speed=60, version=standin.OLD
     program = standin.install(folder, played, version, speed)
     shared = "--storage", url, "--study", study, "--out", folder / "out"
     own = {"TUNER_CACHE": str(folder / "cache"), "TMPDIR": str(folder)}
-    return Run(*arguments(program, *shared, *more), prepare=partial(become, name), **own)
+    return Run(
+        *arguments(program, *shared, *more), prepare=partial(become, name), steady=True, **own
+    )
 
 
 def read(url, name):
@@ -65,7 +67,7 @@ def told(run):
 
 def test_a_killed_worker_and_a_crashed_database_cost_no_trial(postgres, tmp_path):
     names, budget = "abc", 24
-    runs = [machine(name, postgres.url, "shaken", "--trials", budget) for name in names]
+    runs = [machine(name, postgres.url, "shaken", "--trials", budget, speed=15) for name in names]
     victim, *others = runs
     victim.until(lambda: len(told(victim)) >= 5)
     while True:  # until it is caught in the middle of a trial
@@ -105,7 +107,7 @@ TIMING = """
 
 
 def test_another_worker_confirms_if_the_first_dies_at_it(postgres):
-    runs = [machine(name, postgres.url, "relay", "--trials", 6, speed=30) for name in "ab"]
+    runs = [machine(name, postgres.url, "relay", "--trials", 6, speed=8) for name in "ab"]
     runs[0].until(lambda: any("Timing the finalists" in run.said for run in runs))
     leader, other = sorted(runs, key=lambda run: "Timing the finalists" not in run.said)
     leader.send(signal.SIGKILL)
