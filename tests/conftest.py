@@ -12,7 +12,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-SIDE_BY_SIDE = ("unit/", "faults/", "test_workers", "standin/", "test_packages", "gpu/test_plan")
+SIDE_BY_SIDE = ("unit/", "faults/", "standin/", "stored/")
+SIDE_BY_SIDE += ("test_workers", "test_packages", "gpu/test_plan")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -48,15 +48,17 @@ def test_an_installed_copy_runs_the_main_job(folder, way, tmp_path, monkeypatch)
     store = standin.stock(tmp_path / "store", "tiny:1b", "f16", "q8_0")
     monkeypatch.setenv("OLLAMA_MODELS", str(store))
     tune, program = folder / "venv/bin/tune", standin.install("standin", "cpu", speed=2000)
-    job = "--ollama", program, "--space", "cpu", "--trials", 2, "--timeout", 8, "--json"
-    result = json.loads(run(tune, *job))
-    assert result["workload"]["prompt_tokens"] > 400 and len(result["trials"]) >= 2
+    trials = 2 if way == "*.whl" else 1  # the others are built into the same wheel
+    # Memory is confirmed in the fewest rounds, however busy the machine is.
+    job = "--ollama", program, "--space", "cpu", "--objective", "memory", "--trials", trials
+    result = json.loads(run(tune, *job, "--json"))
+    assert result["workload"]["prompt_tokens"] > 400 and len(result["trials"]) >= trials
     assert Path(result["out"], "Modelfile").exists()
     assert next(folder.glob("venv/lib/*/site-packages/ollama_tuner-*/licenses/LICENSE"))
     if way == "git":
         run(tune, "report")
         with postgres() as server:
-            run(tune, *job, "--trials", 1, "--storage", server.url)
+            run(tune, *job, "--storage", server.url)
 
 
 def test_what_needs_an_extra_names_it(folder, tmp_path):

@@ -150,6 +150,15 @@ def test_an_observed_load_corrects_the_estimate():
         assert truth.spare_bytes <= after.at_most < before.at_most
 
 
+def test_a_load_on_one_card_of_two_corrects_the_estimate_too():
+    with trials(PAIR) as (trial, space):
+        fit, outcome = Fit(space.sizing, space.defaults), trial()
+        before = fit.spare(space.baseline)
+        fit.observe(space.baseline, outcome)
+        assert len(outcome.memory.shares) == 1
+        assert fit.spare(space.baseline).at_most < before.at_most
+
+
 @pytest.mark.parametrize("machine", ["apple", "8gb"])
 def test_an_unknown_architecture_is_tuned_without_estimates(machine):
     with trials(replace(EDGE, machine=machine, model="novel:14b")) as (trial, space):

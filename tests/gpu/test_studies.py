@@ -9,12 +9,15 @@ from pathlib import Path
 import pytest
 
 from benchmarks.gpu.fitting import score
+from benchmarks.gpu.virtual import Scenario, simulated
 from tests import standin
 from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
+from tuner.jobs.options import Options
 from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
+from tuner.jobs.tune import run
 from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
 from tuner.ollama.server import Server
@@ -29,6 +32,21 @@ def test_searches_rarely_run_out_of_memory_and_never_rule_out_the_best():
     assert 50 * sum(s.out_of_memory for s in scores) <= sum(s.trials for s in scores)
     assert not any(s.best_ruled_out for s in scores)
     assert all(s.winner_seconds < 1.06 * s.best_seconds for s in scores)
+
+
+@pytest.mark.parametrize(("agrees", "timeout"), [(True, None), (False, None), (True, "9h")])
+def test_a_long_study_without_a_timeout_offers_a_shorter_plan(agrees, timeout):
+    class Asked(Progress):
+        def ask(self, question):
+            questions.append(question)
+            return agrees
+
+    questions, slow = [], Scenario("cpu", standin.NEW, MODEL, ("q4_K_M",), 3000, 32)
+    with simulated(slow):
+        job = {"model": MODEL, "prompt": slow.prompt, "answer_tokens": 32, "pull": False}
+        result = run(Options(**job, space="cpu", trials=16, timeout=timeout), Asked())
+    assert ["12 trials" in question for question in questions] == [True] * (not timeout)
+    assert (len(result.trials) < 16) == (agrees and not timeout)
 
 
 @pytest.fixture

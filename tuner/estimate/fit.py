@@ -77,7 +77,9 @@ class Fit:
 
     def observe(self, config: Config, outcome: Outcome) -> None:
         if (shares := outcome.memory.shares) and outcome.status is not Status.OUT_OF_MEMORY:
-            ids = ",".join(share.id for share in shares)
+            # The log gives a card's whole id, and a configuration only its start.
+            used = (c for c in self.sizing.cards if any(s.id.startswith(c.id) for s in shares))
+            ids = ",".join(card.id for card in used)
             as_run: Config = config | outcome.effective | {"gpus": ids, "sched_spread": True}
             placement = self.placement(as_run | {"main_gpu": None})
             if placement and len(placement.shares) == len(shares):

@@ -138,7 +138,8 @@ class Storage:
         if self.path:
             return {"connect_args": {"timeout": LOCK_SECONDS}}
         timely = {name: value for name, value in _TIMELY.items() if name not in self.url.query}
-        return {"connect_args": timely, "pool_pre_ping": True}
+        # A database made in the C locale would send bytes in place of text.
+        return {"connect_args": timely | {"client_encoding": "utf8"}, "pool_pre_ping": True}
 
     def _connect(self, writing: bool, progress: Progress) -> None:
         """A bad place is reported before any long work."""
