@@ -7,13 +7,29 @@ import pytest
 from hypothesis import settings
 
 from tests.support import real
+from tests.support.thin import thinned
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
-SIDE_BY_SIDE = ("unit/", "faults/", "standin/", "stored/")
-SIDE_BY_SIDE += ("test_workers", "test_packages", "gpu/test_plan")
+SIDE_BY_SIDE = (
+    *("unit/", "faults/", "standin/", "stored/", "test_workers", "test_packages"),
+    *("diagnose/test_reports", "diagnose/test_rules", "host/test_access"),
+    *("gpu/test_plan", "gpu/test_estimates", "gpu/test_knobs", "gpu/test_virtual"),
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-fault", action="store_true", help="Each fault at each stage.")
+
+
+def pytest_generate_tests(metafunc):
+    """Without --every-fault, each fault meets every third stage, and each stage some fault."""
+    if mark := metafunc.definition.get_closest_marker("faults"):
+        (faults, stages), step = mark.args, 1 if metafunc.config.option.every_fault else 3
+        pairs = [(f, s) for n, f in enumerate(faults) for s in list(stages)[n % step :: step]]
+        metafunc.parametrize(("fault", "stage"), pairs)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -53,11 +69,16 @@ def ollama():
 
 
 @pytest.fixture(scope="session")
-def stocked_store(tmp_path_factory, ollama):
+def thin_weights(tmp_path_factory):
+    return thinned(real.safetensors(), tmp_path_factory.mktemp("thin") / "weights")
+
+
+@pytest.fixture(scope="session")
+def stocked_store(tmp_path_factory, ollama, thin_weights):
     """A user's store with `smol:f16`. Tests that change a store take `real.copy_store` of it."""
     store = tmp_path_factory.mktemp("store")
     with real.users_server(store, tmp_path_factory.mktemp("home")) as server:
-        server.create("smol:f16", f'FROM "{real.safetensors()}"')
+        server.create("smol:f16", f'FROM "{thin_weights}"')
     return store
 
 

@@ -86,7 +86,7 @@ def test_mistakes_in_the_environment(serving, monkeypatch, redirect):
 
 
 def test_slots_that_hoard_memory(serving):
-    with serving("OLLAMA_NUM_PARALLEL=12 OLLAMA_CONTEXT_LENGTH=8192 exec"):
+    with serving("OLLAMA_NUM_PARALLEL=40 OLLAMA_CONTEXT_LENGTH=8192 exec"):
         _, faults = diagnose(*CALL)
     assert "OLLAMA_NUM_PARALLEL=1 ollama serve" in faults["context-oversized"]["fix"]
 

@@ -22,7 +22,6 @@ from tuner.measure.traffic import Traffic
 from tuner.ollama import watchdog
 from tuner.study.storage import Storage
 
-SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL]
 WITH_A_SERVER = [stage for stage in STAGES if stage != "export"]
 FILES = {"Modelfile": "FROM ", "ollama.env": "", ".tuner-written": "]"}
 
@@ -86,9 +85,9 @@ def decoy():
         server.shutdown()
 
 
-@pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("how", SIGNALS, ids=lambda how: how.name)
-def test_a_signal(scene, stage, how):
+@pytest.mark.faults(["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"], STAGES)
+def test_a_signal(scene, stage, fault):
+    how = signal.Signals[fault]
     run = scene.run(prepare=partial(inject, stage, "runner-hangs"))
     run.until(lambda: has_struck(STANDIN))
     assert stage == "export" or left_running(scene.folder, 0)
@@ -98,8 +97,7 @@ def test_a_signal(scene, stage, how):
         assert run.result["verdict"] == "unconfirmed"
 
 
-@pytest.mark.parametrize("stage", WITH_A_SERVER)
-@pytest.mark.parametrize("fault", SERVERS)
+@pytest.mark.faults(SERVERS, WITH_A_SERVER)
 def test_a_failing_server(scene, stage, fault):
     run = scene.run(prepare=partial(inject, stage, fault))
     # Only the user's own settings have no next trial to go on with.
@@ -109,8 +107,7 @@ def test_a_failing_server(scene, stage, fault):
     scene.require_unharmed(run)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("fault", ["disk-full", "database-locked", "database-corrupt"])
+@pytest.mark.faults(["disk-full", "database-locked", "database-corrupt"], STAGES)
 def test_a_failing_disk_or_database(scene, stage, fault):
     run = scene.run(prepare=partial(inject, stage, fault)).ended(1, 2)
     assert re.search("Error: .*(too large|disk|locked|not a database|malformed)", run.said)
@@ -121,10 +118,10 @@ def test_a_failing_disk_or_database(scene, stage, fault):
     assert scene.require_unharmed(run)["changes"]
 
 
-@pytest.mark.parametrize("stage", WITH_A_SERVER)
-def test_a_port_that_another_program_takes_first(scene, stage, decoy):
+@pytest.mark.faults(["port-taken"], WITH_A_SERVER)
+def test_a_port_that_another_program_takes_first(scene, stage, fault, decoy):
     Path("space.yaml").write_text("quantization: [f16, q8_0]\nflash_attention: false\n")
-    run = scene.run(prepare=partial(inject, stage, "port-taken", decoy.server_port)).ended()
+    run = scene.run(prepare=partial(inject, stage, fault, decoy.server_port)).ended()
     assert decoy.asked == []
     assert run.result["trials"][1]["outcome"] == "measured"
     scene.require_unharmed(run)

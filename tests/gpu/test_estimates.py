@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from benchmarks.gpu import accuracy
-from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
 from tuner.core.sizing import GIB, LLAMA_RUNNER, MIB, OLLAMA_ENGINE
@@ -63,10 +62,10 @@ def test_the_cache_in_real_ollamas_log(ollama, store, tmp_path, engine, cache_ty
             assert sum(cache_by_layer(shape, settings)) / MIB == pytest.approx(logged, rel=0.01)
 
 
-def test_a_real_file_and_its_config_give_the_same_sizes(store):
+def test_a_real_file_and_its_config_give_the_same_sizes(store, thin_weights):
     model = Store(store).find("smol:f16")
     shape, exact = sized(model.header)
-    described = shapes.from_config(json.loads((real.safetensors() / "config.json").read_text()))
+    described = shapes.from_config(json.loads((thin_weights / "config.json").read_text()))
     assert replace(shape, rope_length=0) == described
     assert exact.total == pytest.approx(model.weights.size, rel=0.01)
     assert weights.from_shape(shape, "f16").total == pytest.approx(exact.total, rel=0.01)

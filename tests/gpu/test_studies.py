@@ -1,4 +1,4 @@
-"""Whole studies: under a virtual clock, and through the command line with real processes."""
+"""Studies on simulated GPUs, with real processes."""
 
 import subprocess
 import sys
@@ -8,16 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.gpu.fitting import score
-from benchmarks.gpu.virtual import Scenario, simulated
 from tests import standin
 from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.jobs.options import Options
 from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
-from tuner.jobs.tune import run
 from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
 from tuner.ollama.server import Server
@@ -25,28 +21,6 @@ from tuner.workload.reading import load_workload
 
 ROOT = Path(__file__).parents[2]
 MODEL = "llama3.1:8b"
-
-
-def test_searches_rarely_run_out_of_memory_and_never_rule_out_the_best():
-    scores = [score(name, trials=25) for name in ("8gb-context", "8gb-experts", "4xh100")]
-    assert 50 * sum(s.out_of_memory for s in scores) <= sum(s.trials for s in scores)
-    assert not any(s.best_ruled_out for s in scores)
-    assert all(s.winner_seconds < 1.06 * s.best_seconds for s in scores)
-
-
-@pytest.mark.parametrize(("agrees", "timeout"), [(True, None), (False, None), (True, "9h")])
-def test_a_long_study_without_a_timeout_offers_a_shorter_plan(agrees, timeout):
-    class Asked(Progress):
-        def ask(self, question):
-            questions.append(question)
-            return agrees
-
-    questions, slow = [], Scenario("cpu", standin.NEW, MODEL, ("q4_K_M",), 3000, 32)
-    with simulated(slow):
-        job = {"model": MODEL, "prompt": slow.prompt, "answer_tokens": 32, "pull": False}
-        result = run(Options(**job, space="cpu", trials=16, timeout=timeout), Asked())
-    assert ["12 trials" in question for question in questions] == [True] * (not timeout)
-    assert (len(result.trials) < 16) == (agrees and not timeout)
 
 
 @pytest.fixture
@@ -132,16 +106,8 @@ def test_the_command_ends_a_spill_and_exports_what_it_timed(program, gpus, tmp_p
     with users_server(program, tmp_path, monkeypatch) as users:
         users.ask({"model": MODEL})
         arguments = ["--ollama", program, "--model", "qwen2.5:14b", "--prompt", real.PROMPT]
-        arguments += [
-            "--answer-tokens",
-            100,
-            "--space",
-            "space.yaml",
-            "--trials",
-            4,
-            "--out",
-            "out",
-        ]
+        arguments += ["--answer-tokens", 100, "--space", "space.yaml"]
+        arguments += ["--trials", 4, "--out", "out"]
         assert "--unload" in real.cli(*arguments, status=1).stderr
         winner = real.cli_json(*arguments, "--unload")["winner"]
     lines = Path("out/Modelfile").read_text().splitlines()
@@ -149,12 +115,3 @@ def test_the_command_ends_a_spill_and_exports_what_it_timed(program, gpus, tmp_p
         *lines
     }
     assert "of 49 layers are on the GPU" in " ".join(real.cli("show").stdout.split())
-
-
-def test_the_405b_example_finds_the_spill_and_the_split():
-    command = [sys.executable, "-m", "examples.405b"]
-    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    text = " ".join(printed.split())
-    assert text.count("Faster: llama3.1:405b") == text.count("It survived a call") == 2
-    for words in ("(before: 71)", "LLAMA_ARG_SPLIT_MODE=tensor", "nominal memory bandwidth"):
-        assert words in text

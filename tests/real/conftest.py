@@ -17,26 +17,31 @@ from tuner.workload.workload import Workload
 KNOBS = ["num_ctx", "num_batch", "num_thread", "flash_attention", "kv_cache_type"]
 MODELS = {
     "cramped": "PARAMETER num_ctx 64",
-    "terse": 'TEMPLATE "{{ .Prompt }}'
-    + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4
-    + '<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello"\nPARAMETER temperature 0',
     "crawling": "PARAMETER num_batch 1\nPARAMETER num_ctx 64",
     "single": "PARAMETER num_thread 1",
-    "slow": 'PARAMETER num_batch 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
+    "plodding": "PARAMETER num_batch 1",
     "briefed": "SYSTEM You review code.\nMESSAGE user Hello\nMESSAGE assistant Show me the code.",
     "thinking": 'TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}\n'
     "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>\n"
     '{{ end }}<|im_start|>assistant\n{{ if .Think }}<think>{{ end }}"""',
 }
+WHOLE_MODELS = {
+    "terse": 'TEMPLATE "{{ .Prompt }}'
+    + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4
+    + '<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello"\nPARAMETER temperature 0',
+    "slow": 'PARAMETER num_batch 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
+}
 
 
 @pytest.fixture(scope="package")
 def models(stocked_store, tmp_path_factory):
-    """The user's store, with `smol:f16` and a model made from it for each of MODELS."""
+    """The user's store: the thinned `smol:f16`, `whole:f16`, and the models made from each."""
     store = real.copy_store(stocked_store, tmp_path_factory.mktemp("models") / "store")
     with real.users_server(store, tmp_path_factory.mktemp("home")) as server:
-        for name, instructions in MODELS.items():
-            server.create(name, f"FROM smol:f16\n{instructions}\n")
+        server.create("whole:f16", f'FROM "{real.safetensors()}"')
+        for parent, made in {"smol:f16": MODELS, "whole:f16": WHOLE_MODELS}.items():
+            for name, instructions in made.items():
+                server.create(name, f"FROM {parent}\n{instructions}\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OLLAMA_MODELS", str(store))
         yield store

@@ -18,7 +18,7 @@ def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
         {"quantization": "q4_K_M"},
         {"flash_attention": True, "kv_cache_type": "q4_0"},
     ]
-    with bench_for(prompts=[real.SHORT_PROMPT]) as bench:
+    with bench_for("whole:f16", prompts=[real.SHORT_PROMPT]) as bench:
         meter = DriftMeter(bench.rig, bench.baseline, bench.job)
         drifts = [meter.measure(bench.baseline | c, POSITIONS).mean_kl for c in [*changes, {}]]
     itself = drifts.pop()
@@ -43,7 +43,7 @@ def faster_but_lossy(version=real.NEWEST):
     """The baseline reads its prompt one token at a time, so the one trial is surely faster."""
     Path("space.yaml").write_text("num_batch: 64\nquantization: q4_K_M\n")
     return [
-        *("--model", "slow", "--prompt", real.SHORTEST_PROMPT, "--answer-tokens", 8),
+        *("--model", "plodding", "--prompt", real.PROMPT, "--answer-tokens", 8),
         *("--space", "space.yaml", "--ollama", real.program(version)),
     ]
 
@@ -69,8 +69,8 @@ def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
 def test_an_ollama_without_log_probabilities_lets_no_lossy_change_win(models):
     Path("space.yaml").write_text("num_batch: 64\nquantization: q8_0\n")
     result = tuner.tune(
-        model="slow",
-        prompt=real.SHORTEST_PROMPT,
+        model="plodding",
+        prompt=real.PROMPT,
         answer_tokens=8,
         space="space.yaml",
         ollama=real.program("0.5.12"),

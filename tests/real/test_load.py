@@ -35,7 +35,7 @@ def test_a_format_is_sent_and_its_short_answer_keeps_its_own_length(bench_for):
     schema = {"format": {"type": "boolean"}}
     given = [Request("Is it so?", "test", fields=schema), Request(real.SHORT_PROMPT, "test")]
     options = {"client_options": {"num_predict": 24}, "answer_tokens": None}
-    with bench_for(given=given, **options) as bench:
+    with bench_for("whole:f16", given=given, **options) as bench:
         short, long = bench(bench.baseline).sample.timings
     assert short.answer_length < 6 < long.answer_length
 

@@ -23,7 +23,7 @@ def test_settings_are_read_back_and_neither_a_cut_prompt_nor_an_ignored_one_coun
         assert outcome.status is Status.MEASURED
         assert asked.items() <= outcome.effective.items()
         assert outcome.sample.timings[0].prompt_tokens > bench.job.prompt_tokens[0]
-        assert outcome.memory.model_bytes > 100e6
+        assert outcome.memory.model_bytes > 20e6
 
         cut = bench(bench.baseline | {"num_ctx": 64})
         assert (cut.status, cut.seconds) == (Status.TRUNCATED, None)
@@ -64,7 +64,7 @@ def test_a_sample_on_a_busy_machine_is_retaken_and_then_marked(bench_for, busy_m
 
 
 def test_a_hang_and_a_crash_each_cost_one_trial(bench_for):
-    with bench_for(prompts=[real.PROMPT * 3]) as bench:
+    with bench_for(prompts=[real.PROMPT * 10]) as bench:
         server = bench.rig.server
         ollama = server.processes()[0]
         stalled = bench.baseline | {"num_thread": 16 * cpu.threads()}

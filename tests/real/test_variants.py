@@ -60,7 +60,7 @@ def fine_tuned(model):
     data = bytearray(model.weights.path.read_bytes())
     original = Path("original.gguf")
     original.write_bytes(data)
-    for place in range(len(data) // 2, len(data), 1024):
+    for place in range(len(data) // 10, len(data), 1024):
         data[place] ^= 1
     Path("other.gguf").write_bytes(data)
     return with_weights(model, Path("other.gguf"))
@@ -93,11 +93,13 @@ def test_another_fine_tune_is_no_variant_whatever_it_is_called(smol, workshop):
         variants.admit("q8_0")
 
 
-def test_a_model_can_be_a_modelfile_a_gguf_file_or_a_folder_of_links(smol, models, workshop):
+def test_a_model_can_be_a_modelfile_a_gguf_file_or_a_folder_of_links(
+    smol, models, workshop, thin_weights
+):
     shutil.copyfile(smol["q8_0"].weights.path, "my weights.gguf")
     Path("Modelfile").write_text('FROM "./my weights.gguf"\nPARAMETER num_ctx 999\n')
     Path("snapshot").mkdir()
-    for file in real.safetensors().iterdir():
+    for file in thin_weights.iterdir():
         Path("snapshot", file.name).symlink_to(file)
     sources = ("my weights.gguf", "Modelfile", "snapshot")
     file, modelfile, folder = (resolve_model(s, Store(models), workshop) for s in sources)
@@ -148,8 +150,10 @@ def registry(model, tag):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}", requested
-        server.shutdown()
+        try:
+            yield f"127.0.0.1:{server.server_port}", requested
+        finally:
+            server.shutdown()
 
 
 @pytest.mark.parametrize(("pull", "answer"), [(True, False), (None, True)])
@@ -165,7 +169,7 @@ def test_a_registrys_tag_is_offered_and_pulled_only_on_request(
         variants.offer_pulls(["q8_0"], False)
         assert requested == []
         variants.offer_pulls(["q8_0"], None)
-        assert "1b-instruct-q8_0 (1" in screen.lines[-1]
+        assert f"1b-instruct-q8_0 ({smol['q8_0'].weights.size / 1e6:.0f} MB)" in screen.lines[-1]
         assert smol["q8_0"].weights.digest not in requested
         screen.answer = answer
         variants.offer_pulls(["q8_0"], pull)

@@ -18,7 +18,7 @@ CALL = ["--prompt-file", "calls.jsonl", "--answer-tokens", 8, "--space", "space.
 
 @pytest.fixture(autouse=True)
 def inputs():
-    turns = [("user", real.SHORTEST_PROMPT), ("assistant", "Yes?"), ("user", "Tell me at length.")]
+    turns = [("user", real.PROMPT), ("assistant", "Yes?"), ("user", "Tell me at length.")]
     chat = {"messages": [{"role": role, "content": text} for role, text in turns]}
     Path("calls.jsonl").write_text(json.dumps(chat))
     Path("space.yaml").write_text("num_batch: [1, 64]\n")

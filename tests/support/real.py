@@ -24,7 +24,6 @@ PROMPT = "Explain the following code:\n\n" + "".join(
     f"def scale_{n}(values):\n    return [value * {n} for value in values]\n\n" for n in range(6)
 )
 SHORT_PROMPT = PROMPT[: PROMPT.index("def scale_4")]
-SHORTEST_PROMPT = PROMPT[: PROMPT.index("def scale_2")]
 
 
 def program(version=NEWEST):
