@@ -118,8 +118,7 @@ def test_a_call_that_waits_behind_another(serving):
         busy, leave = threading.Event(), threading.Event()
 
         def hog():
-            body = {"model": "smol:f16", "prompt": "1, 2, 3, 4, 5, 6, 7, 8, 9, 10,", "raw": True}
-            body["options"] = {"temperature": 0, "repeat_penalty": 1, "num_predict": 4000}
+            body = real.long_call("smol:f16", 4000)
             with (
                 suppress(httpx.HTTPError),
                 server.http.stream("POST", "/api/generate", json=body) as r,

@@ -24,7 +24,7 @@ from tuner.study.records import Texts
 from tuner.workload.reading import load_workload
 from tuner.workload.request import Request
 
-TEXT = real.PROMPT[:200]
+TEXT = real.PROMPT
 
 
 def prompts(prompt, *files):

@@ -121,8 +121,7 @@ def test_a_gateway_that_always_times_out_fails_the_trial_with_the_fix(server):
 
 @pytest.mark.parametrize("theirs", ["smol:f16", "smol:q8_0"])
 def test_a_sample_that_other_people_disturb_is_retaken(server, theirs):
-    body = {"model": theirs, "prompt": "1, 2, 3, 4, 5, 6, 7, 8, 9,", "raw": True}
-    body["options"] = {"num_predict": 120, "temperature": 0, "repeat_penalty": 1}
+    body = real.long_call(theirs, 300)
     started, threads = threading.Event(), []
 
     def colleague():

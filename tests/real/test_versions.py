@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ import pytest
 from tests import standin
 from tests.support import real
 from tests.support.forked import Run
+from tuner.core.deadline import Deadline
+from tuner.core.locks import PROCESSORS, alone_on
+from tuner.core.progress import Progress
 from tuner.ollama.store import Store
 
 NOBODY = 65534
@@ -71,7 +75,10 @@ def test_a_release_that_is_too_old_is_refused_by_name(tmp_path):
     assert "Ollama 0.3.14 is too old" in on_the_standin("0.3.14", tmp_path).ended(1).said
 
 
-def test_another_accounts_read_only_store_is_built_from_and_left_alone(models, ollama, tmp_path):
+def test_another_accounts_read_only_store_and_old_lock_are_no_hindrance(models, ollama, tmp_path):
+    Path(tempfile.gettempdir()).chmod(0o1777)
+    with alone_on([PROCESSORS], Progress(), Deadline()):
+        pass
     store, ours = real.copy_store(models, tmp_path / "store"), tmp_path / "ours"
     ours.mkdir(mode=0o777)
     for path in (store, *store.rglob("*")):

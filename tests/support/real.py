@@ -26,6 +26,12 @@ PROMPT = "Explain the following code:\n\n" + "".join(
 SHORT_PROMPT = PROMPT[: PROMPT.index("def scale_4")]
 
 
+def long_call(model, tokens):
+    """Its format keeps any model from stopping sooner."""
+    endless = {"type": "array", "items": {"type": "boolean"}, "minItems": 1500}
+    return {"model": model, "prompt": "Hi", "format": endless, "options": {"num_predict": tokens}}
+
+
 def program(version=NEWEST):
     DOWNLOADS.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(DOWNLOADS / "lock"):

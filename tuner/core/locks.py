@@ -1,9 +1,12 @@
 """Locks that all tuners on a machine share, whoever runs them. The system frees a dead one's."""
 
 import hashlib
+import os
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -15,15 +18,48 @@ PROCESSORS = "processors"
 POLL_SECONDS = 0.5
 
 
-def machine_lock(subject: str) -> filelock.BaseFileLock:
+class _FolderLock:
+    """filelock refuses another account's file. A folder can be locked by all who can read it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._descriptor = path, -1
+
+    def acquire(self, timeout: float, poll_interval: float = 0.05) -> None:
+        import fcntl
+
+        with suppress(FileExistsError):
+            self._path.mkdir()
+            self._path.chmod(0o755)  # whatever the umask
+        patience = time.monotonic() + timeout
+        with ExitStack() as unless_locked:
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            unless_locked.callback(os.close, descriptor)
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                if time.monotonic() >= patience:
+                    raise filelock.Timeout(str(self._path))
+                time.sleep(poll_interval)
+            self._descriptor = descriptor
+            unless_locked.pop_all()
+
+    def release(self) -> None:
+        os.close(self._descriptor)
+
+
+Lock = _FolderLock | filelock.BaseFileLock
+
+
+def machine_lock(subject: str) -> Lock:
     digest = hashlib.sha256(subject.encode(errors="surrogateescape")).hexdigest()[:16]
-    return filelock.FileLock(Path(tempfile.gettempdir(), f"ollama-tuner-{digest}.lock"), mode=0o666)
+    path = Path(tempfile.gettempdir(), f"ollama-tuner-{digest}.lock")
+    # On Windows each account has a temporary folder of its own.
+    return filelock.FileLock(path) if sys.platform == "win32" else _FolderLock(path)
 
 
 @contextmanager
-def holding(
-    lock: filelock.BaseFileLock, deadline: Deadline, before_waiting: Callable[[], None]
-) -> Iterator[None]:
+def holding(lock: Lock, deadline: Deadline, before_waiting: Callable[[], None]) -> Iterator[None]:
     seconds = 0.0
     while True:
         try:

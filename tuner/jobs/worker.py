@@ -37,10 +37,8 @@ class Worker:
         self._deadline = self._rig.server.deadline
         self._refused = [t.config for t in study.trials if study.evidence.refusal(t.config)]
         self._conclusions, self._concluded = study.conclusions, False
-        fewest, gpus = (
-            requests_needed(self._options.limits().requirements),
-            opening.setup.machine.gpus,
-        )
+        fewest = requests_needed(self._options.limits().requirements)
+        gpus = opening.setup.machine.gpus
         self._bench = Bench(self._rig, study.record.job, study.space.baseline, gpus, fewest)
 
     def search(self) -> None:

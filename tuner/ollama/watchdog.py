@@ -27,12 +27,8 @@ class Watchdog:
         end: Callable[[], None],
     ) -> None:
         """`awaited` says whether the tuner is waiting for the server."""
-        self._deadline, self._awaited, self._processes, self._end = (
-            deadline,
-            awaited,
-            processes,
-            end,
-        )
+        self._deadline, self._awaited = deadline, awaited
+        self._processes, self._end = processes, end
         self._dismissed = threading.Event()
         self.found_hung = False
         threading.Thread(target=self._watch, daemon=True).start()

@@ -22,6 +22,7 @@ from tuner.study.costs import Costs
 from tuner.study.study import Study
 
 HOPELESS = 1.2  # times the best, and then twice the noise on top
+LEAST_PATIENCE = 1.0  # seconds: giving up costs a restart, and a hiccup can double a short call
 RETIME_EVERY = 8
 NOISY, REPEAT_EVERY, LEADERS = 0.08, 3, 3
 
@@ -133,7 +134,7 @@ class Search:
         model, best = surrogate_for(study, self.priors, LATENCY), self.ranked()[0]
         expected = model.predict([best.config]).cost[0] * model.pace(study.seat)
         seen = study.cost(best, LATENCY) * study.pace(study.seat)
-        return float(HOPELESS * max(expected, seen) * (1 + 2 * model.noise))
+        return max(float(HOPELESS * max(expected, seen) * (1 + 2 * model.noise)), LEAST_PATIENCE)
 
     def _pace_is_in_doubt(self) -> bool:
         study = self.study

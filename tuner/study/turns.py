@@ -50,14 +50,19 @@ class FileTurns(Turns):
         self._path, self._seconds = database, seconds
         self._file = machine_lock(str(database.resolve()))
 
-    def _lock(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
         try:
-            return self._file.acquire(timeout=self._seconds, poll_interval=0.01)
+            self._file.acquire(timeout=self._seconds, poll_interval=0.01)
         except filelock.Timeout:
             raise TunerError(
                 f"Another `tune` has kept {self._path} locked for {self._seconds:g} s. Finished "
                 "trials are kept. If it is suspended, resume or end it, and run this again."
             ) from None
+        try:
+            yield
+        finally:
+            self._file.release()
 
 
 class ServerTurns(Turns):
