@@ -123,10 +123,13 @@ class Confirmation:
             if not space.can_run(without) or self._study.evidence.refusal(without):
                 worth[name] = None
                 continue
-            self._stage(f"Checking what {name} adds", number, len(order), 0.7)
             same = space.identity(without) == space.identity(config)
+            case, lessers = Case(name, expect(without, config)), list[Sample]()
+            promising = case.from_search[0] > math.log(statistics.WORTH_MORE_ROUNDS)
+            if without == self._baseline and promising and not same:
+                continue  # the last step times just this pair, and with more rounds
+            self._stage(f"Checking what {name} adds", number, len(order), 0.7)
             try:
-                case, lessers = Case(name, expect(without, config)), []
                 while not same and not case.is_settled and self._has_time_for(2):
                     lesser, whole = self._rounds.play([without, config])
                     case.gains.append(gain(lesser, whole, self._objective))

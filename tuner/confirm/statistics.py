@@ -9,13 +9,15 @@ from tuner.core.decision import Speedup
 SMALLEST_GAIN = 1.02
 
 # The rounds after which the interval is looked at, each with Student's t for its part of the 5%
-# error: 0.5, 1, 1, 1, 0.5 and 1%. As the parts sum to 5%, the interval holds wherever one stops.
-LOOKS = {3: 14.089, 5: 4.604, 8: 3.499, 14: 3.012, 24: 3.104, 40: 2.708}
+# error: 1% for the last, 0.75% for the second and third, and 0.5% for the others. As the parts
+# sum to 5%, the interval holds wherever one stops.
+LOOKS = {3: 14.089, 5: 4.998, 8: 3.716, 14: 3.372, 24: 3.104, 40: 2.976, 70: 2.9, 120: 2.618}
 # Student's t for one look at 95%, by the number of rounds.
 _ONE_LOOK = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 ENOUGH_ROUNDS = 8
 NARROW = 1.1
 WORTH_MORE_ROUNDS = 1.06
+MANY_ROUNDS = 40  # from here on, more are played only for a gain that looks likely
 
 
 def mean_and_error(gains: Sequence[float]) -> tuple[float, float]:
@@ -53,5 +55,6 @@ def is_clear(gains: Sequence[float]) -> bool:
         narrow = max(NARROW, speedup.ratio**0.25)  # a large gain needs less precision
         return rounds >= ENOUGH_ROUNDS or speedup.high / speedup.ratio < narrow
     mean, error = mean_and_error(gains)
-    futile = rounds >= 5 and mean + 1.5 * error < math.log(WORTH_MORE_ROUNDS)
+    hope = (2 if rounds < MANY_ROUNDS else 0.5) * error
+    futile = rounds >= 5 and mean + hope < math.log(WORTH_MORE_ROUNDS)
     return futile or rounds == max(LOOKS)

@@ -21,7 +21,7 @@ _SPREADS = {
     "num_batch": (0.12, 0.01),  # an answer comes one token at a time
     "num_gpu": (0.2, 0.3),
     "num_thread": (0.12, 0.15),
-    "quantization": (0.15, 0.1),
+    "quantization": (0.25, 0.15),  # it hangs on which instructions the processor has
     "flash_attention": (0.15, 0.08),
     "kv_cache_type": (0.08, 0.04),
     "use_mmap": (0.05, 0.02),
@@ -90,9 +90,9 @@ class InformedPriors(Priors):
             on_cpu = (0.0, estimate.spill_seconds / estimate.token_seconds)
         else:
             prompt = answer = math.log(on_gpu + (1 - on_gpu) * _CPU_LAYER_COST)
-            # Each token of the answer reads all weights, but not all of its time goes on that.
+            # Each token of the answer reads all weights, but fewer bits also take unpacking.
             own = bits(str(self.record.own["quantization"]))
-            answer += 0.5 * math.log(bits(str(config["quantization"])) or own or 16)
+            answer += 0.25 * math.log(bits(str(config["quantization"])) or own or 16)
             if on_gpu and (batch := int(config.get("num_batch") or 512)):
                 prompt += math.log(1 + 128 / batch)  # a small batch leaves a GPU waiting for memory
             on_cpu = (float(on_gpu < 1), float(on_gpu < 1))
