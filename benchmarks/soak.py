@@ -17,6 +17,7 @@ import psutil
 
 from tests.support import real
 from tests.support.forked import left_running
+from tests.support.thin import thinned
 from tuner.core.errors import BadInput
 from tuner.study.storage import Storage
 
@@ -34,7 +35,7 @@ class Soak:
         (folder / "space.yaml").write_text("num_batch: auto\nquantization: [f16, q8_0]\n")
         self.command = real.command(
             *("--model", "slow", "--ollama", real.program(), "--space", "space.yaml", "--no-pull"),
-            *("--prompt", "Write a story.", "--answer-tokens", 8, "--trials", 5, "--json"),
+            *("--prompt", real.PROMPT, "--answer-tokens", 8, "--trials", 5, "--json"),
         )
         self.places = {"OLLAMA_MODELS": str(store), "TUNER_CACHE": str(folder / "cache")}
 
@@ -93,13 +94,14 @@ class Soak:
 @click.command(help=__doc__)
 @click.option("--kills", default=200)
 @click.option("--seed", default=0)
-@click.option("--seconds", default=2.0, help="The mean time that a run is given.")
+@click.option("--seconds", default=1.2, help="The mean time that a run is given.")
 def main(kills: int, seed: int, seconds: float) -> None:
     stages, verdicts, slowest, draws = Counter(), Counter(), 0.0, random.Random(seed)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        weights = thinned(real.safetensors(), folder / "weights")
         with real.users_server(folder / "store", folder / "home") as server:
-            server.create("slow", f'FROM "{real.safetensors()}"\nPARAMETER num_batch 1')
+            server.create("slow", f'FROM "{weights}"\nPARAMETER num_batch 1')
         while stages.total() < kills:
             soak = Soak(folder / f"study-{verdicts.total()}", folder / "store", draws)
             for _ in range(min(KILLS_A_STUDY, kills - stages.total())):

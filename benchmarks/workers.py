@@ -1,57 +1,51 @@
 """One study by one worker and by eight, on real PostgreSQL with stand-in servers."""
 
-import os
-import subprocess
+import socket
 import tempfile
 import time
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
 
 from tests import standin
-from tests.support import real
+from tests.support.forked import Run
 from tests.support.postgres import postgres
+from tuner.hardware import cpu
 from tuner.study.storage import Storage
 
 MODEL = "llama3.1:8b"
 
 
+def alone_on_a_machine(name: str) -> None:
+    """Or each worker would take the others for programs that disturb its samples."""
+    socket.gethostname = lambda: name
+    cpu.busy_seconds = lambda: (0, 1)
+
+
 def study(folder: Path, url: str, workers: int, trials: int, speed: float) -> tuple[float, float]:
     """The seconds from the command to the search's last trial, and to the last worker's end."""
-    name, started = f"by-{workers}", time.time()
-    with ExitStack() as stack:
-        running = []
-        for place in range(workers):
-            home = folder / name / str(place)
-            program = standin.install(home, "24gb", speed=speed)
-            arguments = ["--ollama", program, "--model", MODEL, "--space", folder / "space.yaml"]
-            arguments += [
-                "--trials",
-                trials,
-                "--storage",
-                url,
-                "--study",
-                name,
-                "--out",
-                home / "o",
-            ]
-            places = {"OLLAMA_MODELS": folder / "store", "TUNER_CACHE": home, "TMPDIR": home}
-            log = stack.enter_context((home / "log").open("w"))
-            options = {"env": os.environ | places, "stdout": log, "stderr": log}
-            running.append(
-                stack.enter_context(subprocess.Popen(real.command(*arguments), **options))
-            )
+    name, started, runs = f"by-{workers}", time.time(), []
+    for place in range(workers):
+        home = folder / name / str(place)
+        program = standin.install(home, "24gb", speed=speed)
+        arguments = ["--ollama", program, "--model", MODEL, "--space", folder / "space.yaml"]
+        arguments += ["--trials", trials, "--storage", url, "--study", name, "--out", home / "out"]
+        places = {"OLLAMA_MODELS": folder / "store", "TUNER_CACHE": home, "TMPDIR": home}
+        variables = {variable: str(path) for variable, path in places.items()}
+        prepare = partial(alone_on_a_machine, f"machine-{place}")
+        runs.append(Run(*arguments, prepare=prepare, brief=False, **variables))
+    for run in runs:
+        run.process.join()
+        run.ended()
     ended = time.time()
-    if any(process.returncode for process in running):
-        raise click.ClickException("".join(path.read_text() for path in folder.rglob("log")))
     with Storage(url).opened() as storage:
         made = storage.get(name)
         searched = {trial.number for trial in made.trials if trial.searched}
         last = max(t.datetime_start for t in made.optuna.trials if t.number in searched)
         click.echo(
             f"{workers}: {made.searched} trials, {len(made.repeats)} repeats, "
-            f"{sum(len(trial.outcome.retaken) for trial in made.trials)} retaken samples, "
+            f"{len(made.decision.rounds)} rounds, "
             f"{made.decision.verdict} {made.decision.speedup.ratio:.2f}×, "
             f"search {last.timestamp() - started:.0f} s, all {ended - started:.0f} s"
         )
@@ -69,6 +63,7 @@ def main(trials: int, speed: float, counts: list[int]) -> None:
         (folder / "space.yaml").write_text(
             "num_batch: {min: 16, max: 1024, step: 4}\nnum_thread: [null, 4]\n"
         )
+        Run("--version").ended()  # so that no study pays for starting the fork server
         times = [study(folder, server.url, count, trials, speed) for count in counts]
     search, whole = (last / first for first, last in zip(times[0], times[-1], strict=True))
     click.echo(f"The search ends {search:.1f}× sooner, and the whole study {whole:.1f}×.")

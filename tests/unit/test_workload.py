@@ -91,8 +91,10 @@ def test_a_folder_gives_its_text_files_and_names_the_rest():
 
 
 def test_an_option_that_reloads_the_model_is_held_and_must_be_the_same_in_all():
-    lines = [{"prompt": text, "options": {"num_ctx": "8k"}} for text in "ab"]
-    assert loaded(saved(lines)).client_options == {"num_ctx": 8192}
+    lines = [
+        {"prompt": text, "options": {"num_ctx": n}} for text, n in (("a", 8192.0), ("b", "8k"))
+    ]
+    assert repr(loaded(saved(lines)).client_options) == "{'num_ctx': 8192}"
     with pytest.raises(BadInput, match=r"differ in num_ctx \(8192, none\)"):
         loaded(saved([*lines, {"prompt": "c"}]))
 

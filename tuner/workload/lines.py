@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from tuner.core.errors import BadInput, did_you_mean
+from tuner.core.knobs import KNOBS
 from tuner.core.units import parse_count, parse_switch
 from tuner.workload.request import Request, Turn
 
@@ -33,7 +34,7 @@ def read_lines(text: str, label: str, source: str, most: int) -> list[Request]:
 
 def _parsed(line: str) -> Any:
     try:
-        value = json.loads(line, object_pairs_hook=_without_repeats)
+        value = json.loads(line, object_pairs_hook=_without_repeats, parse_constant=_no_number)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except json.JSONDecodeError as error:
         raise ValueError(
@@ -51,6 +52,10 @@ def _parsed(line: str) -> Any:
         if not level:
             return value
     raise ValueError(f"it is nested more than {MOST_NESTING} deep. Flatten it.")
+
+
+def _no_number(word: str) -> None:
+    raise ValueError(f"{word} is no number in JSON. Give a number, or leave the key out.")
 
 
 def _children(value: Any) -> Any:
@@ -101,7 +106,7 @@ def _messages(listed: Any) -> list[Turn]:
     turns = []
     for item in listed:
         message = _keys(item, "a message", ("role", "content"), ("thinking", "name", "tool_name"))
-        if (role := _text(message, "role").lower()) not in _ROLES:
+        if (role := _text(message, "role").strip().lower()) not in _ROLES:
             raise ValueError(f"a message's role is one of {', '.join(_ROLES)}, not {role!r}.")
         turns.append((role, _text(message, "content")))
     return turns
@@ -137,7 +142,8 @@ def _option(name: str, value: Any) -> Any:
         value = parse_switch(value) if name == "use_mmap" else parse_count(value)
     if name != "stop" and not isinstance(value, int | float):
         raise ValueError(f"the option {name} takes a number, without quotes.")
-    return value
+    # Some programs write every number with a point.
+    return int(value) if name in KNOBS and isinstance(value, float) and value % 1 == 0 else value
 
 
 def _weight(line: dict[str, Any]) -> float:
