@@ -135,9 +135,10 @@ class Worker:
         if trials <= study.searched or study.decision_is_current:
             return trials
         limit, shorter = self._options.seconds(), max(SHORT_PLAN_TRIALS, study.searched)
-        expected = min(seconds(trials), limit or seconds(trials))
-        progress.note(f"Up to {trials} trials and confirmation: about {show_seconds(expected)}.")
-        if not limit and workers == 1 and expected > LONG_STUDY_SECONDS and shorter < trials:
+        most = min(trials, study.space.size + 1)  # the baseline may lie outside the space
+        expected = min(seconds(most), limit or seconds(most))
+        progress.note(f"Up to {most} trials and confirmation: about {show_seconds(expected)}.")
+        if not limit and workers == 1 and expected > LONG_STUDY_SECONDS and shorter < most:
             short = show_seconds(seconds(shorter))
             plan = f"{shorter} trials usually find most of the gain, in {short}"
             if progress.ask(f"{plan}. Run that shorter plan?"):
