@@ -1,6 +1,7 @@
 PYTHON ?= python3
 ARGS ?= --trials 50
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install --disable-pip-version-check --quiet
 
 .PHONY: run test lint gpu-check
 
@@ -23,9 +24,9 @@ gpu-check: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check --quiet --editable '.[demo]'
+	$(INSTALL) --editable '.[demo]'
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --disable-pip-version-check --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@

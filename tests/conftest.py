@@ -17,6 +17,7 @@ SIDE_BY_SIDE = (
     *("unit/", "faults/", "standin/", "stored/", "test_workers", "test_packages"),
     *("diagnose/test_reports", "diagnose/test_rules", "host/test_access"),
     *("gpu/test_plan", "gpu/test_estimates", "gpu/test_knobs", "gpu/test_virtual"),
+    *("handover/test_modelfile_text", "handover/test_pages", "real/test_variants"),
 )
 
 

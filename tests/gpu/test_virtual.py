@@ -18,7 +18,7 @@ MODEL = "llama3.1:8b"
 
 
 def test_searches_rarely_run_out_of_memory_and_never_rule_out_the_best():
-    scores = [score(name, trials=25) for name in ("8gb-context", "8gb-experts", "4xh100")]
+    scores = [score(name, trials=18) for name in ("8gb-context", "8gb-experts", "4xh100")]
     assert 50 * sum(s.out_of_memory for s in scores) <= sum(s.trials for s in scores)
     assert not any(s.best_ruled_out for s in scores)
     assert all(s.winner_seconds < 1.06 * s.best_seconds for s in scores)

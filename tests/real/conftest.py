@@ -19,7 +19,7 @@ MODELS = {
     "cramped": "PARAMETER num_ctx 64",
     "crawling": "PARAMETER num_batch 1\nPARAMETER num_ctx 64",
     "single": "PARAMETER num_thread 1",
-    "plodding": "PARAMETER num_batch 1",
+    "slow": 'PARAMETER num_batch 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
     "briefed": "SYSTEM You review code.\nMESSAGE user Hello\nMESSAGE assistant Show me the code.",
     "thinking": 'TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}\n'
     "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>\n"
@@ -29,7 +29,6 @@ WHOLE_MODELS = {
     "terse": 'TEMPLATE "{{ .Prompt }}'
     + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4
     + '<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello"\nPARAMETER temperature 0',
-    "slow": 'PARAMETER num_batch 1\nSYSTEM """You review code.\nSay "fine" or $not."""',
 }
 
 

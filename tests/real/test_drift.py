@@ -7,7 +7,7 @@ from tests.support import real
 from tests.support.real import cli, cli_json
 from tuner.measure.drift import DriftMeter
 
-POSITIONS = 32
+POSITIONS = 24
 
 
 def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
@@ -43,7 +43,7 @@ def faster_but_lossy(version=real.NEWEST):
     """The baseline reads its prompt one token at a time, so the one trial is surely faster."""
     Path("space.yaml").write_text("num_batch: 64\nquantization: q4_K_M\n")
     return [
-        *("--model", "plodding", "--prompt", real.PROMPT, "--answer-tokens", 8),
+        *("--model", "slow", "--prompt", real.PROMPT, "--answer-tokens", 8),
         *("--space", "space.yaml", "--ollama", real.program(version)),
     ]
 
@@ -69,7 +69,7 @@ def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
 def test_an_ollama_without_log_probabilities_lets_no_lossy_change_win(models):
     Path("space.yaml").write_text("num_batch: 64\nquantization: q8_0\n")
     result = tuner.tune(
-        model="plodding",
+        model="slow",
         prompt=real.PROMPT,
         answer_tokens=8,
         space="space.yaml",

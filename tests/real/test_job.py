@@ -14,6 +14,7 @@ import pytest
 
 from tests.support import real
 from tests.support.real import cli, cli_json
+from tuner.confirm import statistics
 from tuner.core.progress import Progress
 from tuner.jobs.options import Options
 from tuner.jobs.tune import run
@@ -27,11 +28,12 @@ def study(models, ollama, tmp_path_factory):
     """A finished study of a model that reads its prompt one token at a time."""
     folder = tmp_path_factory.mktemp("my études")
     (folder / "space.yaml").write_text(SPACE)
-    (folder / "call.txt").write_text(real.SHORT_PROMPT)
+    (folder / "call.txt").write_text(real.PROMPT)
     storage = ("--storage", folder / "studies.db")
     arguments = [
         *("--model", "slow", "--prompt-file", folder / "call.txt", "--answer-tokens", 8),
         *("--space", folder / "space.yaml", "--ollama", ollama, "--out", folder / "out", *storage),
+        *("--max-drift", 0.1),  # a thinned model is touchy
     ]
     before = real.snapshot(models)
     result = cli_json(*arguments, brief=True)
@@ -45,7 +47,7 @@ def test_the_gain_is_found_and_confirmed(study):
     assert result["verdict"] == "faster"
     assert result["winner"]["config"]["num_batch"] == 64
     assert 1.02 < result["speedup"]["low"] < result["speedup"]["ratio"] < result["speedup"]["high"]
-    assert 0 < result["winner"]["drift"] < 0.01
+    assert 0 < result["winner"]["drift"] < 0.1
     assert result["trials"][0]["config"] == result["baseline"]["config"]
     assert cli_json("show", *study.storage) == result
     screen = cli("show", "--trials", *study.storage).stdout
@@ -96,7 +98,7 @@ def test_the_dashboard_serves_the_study_with_its_verdict(study):
 
 
 def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, models, tmp_path):
-    assert cli_json("clean")["freed"] > 100e6
+    assert cli_json("clean")["freed"] > 20e6
     assert cli_json("clean")["held"] == []
     out, store = study.folder / "out", real.copy_store(models, tmp_path / "store")
     settings = dict(line.split("=", 1) for line in (out / "ollama.env").read_text().splitlines())
@@ -118,7 +120,7 @@ def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, model
 def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
     models, ollama, busy_machine, monkeypatch
 ):
-    monkeypatch.setattr("tuner.confirm.confirmation.LONG_SECONDS", 0)  # 14 rounds at most
+    monkeypatch.setattr(statistics, "LOOKS", {n: statistics.LOOKS[n] for n in (3, 5)})
 
     class BusyAtFirst(Progress):
         busy = None

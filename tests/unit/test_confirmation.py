@@ -11,6 +11,7 @@ from tuner.confirm.confirmation import time_needed
 from tuner.core.deadline import OutOfTime
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
 from tuner.study.result import result_of
+from tuner.workload.workload import BUNDLED, Source
 
 
 def tuned(landscape, seed=0, trials=20, meddle=None):
@@ -51,6 +52,16 @@ def test_luck_in_the_search_is_no_gain():
     results = [tuned(made.landscape({}, noise=0.1), seed, trials=10) for seed in range(20)]
     assert all(min(t.seconds or 99 for t in r.trials) < 9.9 for r in results)
     assert {(r.verdict, r.winner.trial, r.speedup.ratio) for r in results} == {("no-gain", 0, 1)}
+
+
+def test_a_small_gain_in_much_noise_gets_many_rounds_but_not_for_the_bundled_prompt(monkeypatch):
+    monkeypatch.setattr("tuner.confirm.confirmation.LONG_SECONDS", math.inf)
+    noisy = made.landscape(
+        {("flash_attention", False): 1.1}, 0.2, {"flash_attention": [None, False]}
+    )
+    bundled = replace(noisy, record=replace(noisy.record, prompts=[Source(BUNDLED, "", 1)]))
+    own, made_up = (max(tuned(each, seed).rounds for seed in range(8)) for each in (noisy, bundled))
+    assert own > made_up == statistics.MANY_ROUNDS
 
 
 def test_rounds_on_a_busy_machine_confirm_nothing():

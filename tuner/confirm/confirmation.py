@@ -21,6 +21,7 @@ from tuner.core.requirement import breaches
 from tuner.measure.guard import Guard
 from tuner.study.costs import Costs
 from tuner.study.study import Study
+from tuner.workload.workload import BUNDLED
 
 Expect = Callable[[Config, Config], tuple[float, float]]
 
@@ -195,7 +196,10 @@ class Confirmation:
         """A gain that is still in doubt after many slow rounds isn't worth more of them."""
         spent = 2 * len(gains) * Costs.of(self._study).whole_sample
         weary = len(gains) >= 14 and len(gains) in statistics.LOOKS and spent > LONG_SECONDS
-        return weary or statistics.is_clear(gains)
+        # A made-up prompt doesn't earn a long wait.
+        made_up = any(prompt.source == BUNDLED for prompt in self._study.record.prompts)
+        enough = made_up and len(gains) >= statistics.MANY_ROUNDS
+        return weary or enough or statistics.is_clear(gains)
 
     def _modelfile_only(self, winner: Config, candidates: list[Config]) -> Config | None:
         """For users who can't change their server's settings."""
