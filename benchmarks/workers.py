@@ -1,10 +1,13 @@
 """One study by one worker and by eight, on real PostgreSQL with stand-in servers."""
 
+import os
 import socket
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as `tune` does, but here numpy is loaded before it
 
 import click
 
@@ -53,8 +56,8 @@ def study(folder: Path, url: str, workers: int, trials: int, speed: float) -> tu
 
 
 @click.command(help=__doc__)
-@click.option("--trials", default=400)
-@click.option("--speed", default=3.0, help="How much faster than real time the stand-ins run.")
+@click.option("--trials", default=128)
+@click.option("--speed", default=1.3, help="How much faster than real time the stand-ins run.")
 @click.option("--workers", "counts", default=[8, 1], multiple=True)
 def main(trials: int, speed: float, counts: list[int]) -> None:
     with tempfile.TemporaryDirectory() as name, postgres() as server:
