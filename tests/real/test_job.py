@@ -106,7 +106,8 @@ def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, model
     with real.users_server(store, tmp_path / "home", settings) as server:
         server.run("create", "tuned", "-f", out / "Modelfile")
         server.create("exported", cli("export", *study.storage).stdout)
-        assert server.post("/api/generate", model="tuned", prompt="Hi", stream=False)["done"]
+        call = {"prompt": "Hi", "stream": False, "options": {"num_predict": 4}}
+        assert server.post("/api/generate", model="tuned", **call)["done"]
         assert "BatchSize:64 FlashAttention:Disabled" in server.server.log()
     own, tuned, exported = map(Store(store).find, ("slow", "tuned", "exported"))
     assert tuned.digest == exported.digest
