@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -18,6 +20,7 @@ from tests.support import real
 from tests.support.forked import Run, left_running
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
+from tuner.core.processes import guarded
 from tuner.measure.traffic import Traffic
 from tuner.ollama import watchdog
 from tuner.study.storage import Storage
@@ -140,6 +143,16 @@ def test_a_check_does_not_outlive_a_killed_tuner(scene):
     run.until(Path("checking").exists)
     run.send(signal.SIGKILL)
     scene.require_unharmed(run.ended(-signal.SIGKILL))
+
+
+def test_a_command_does_not_outlive_a_killed_guardian(tmp_path):
+    program = "import time; print(flush=True); time.sleep(60)"
+    with guarded(
+        [sys.executable, "-c", program, str(tmp_path)], stdout=subprocess.PIPE
+    ) as guardian:
+        guardian.stdout.readline()
+        guardian.kill()
+    assert left_running(tmp_path) == []
 
 
 def test_the_timeout_holds_while_a_build_hangs(scene):

@@ -32,6 +32,7 @@ def main(fed: int, command: list[str]) -> int:
         shell=shell,
         stdin=subprocess.PIPE,
         start_new_session=True,
+        preexec_fn=_end_with_guardian if sys.platform == "linux" else None,
         pass_fds=[held] if shell and sys.platform != "win32" else [],
     )
     os.close(held)
@@ -58,6 +59,13 @@ def main(fed: int, command: list[str]) -> int:
     child.communicate(text)
     end_all()
     return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def _end_with_guardian() -> None:
+    """In case that is itself killed. On SIGTERM, Ollama ends its runners."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(1, signal.SIGTERM)  # PR_SET_PDEATHSIG
 
 
 def _end_children_with_us() -> None:
