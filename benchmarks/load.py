@@ -14,7 +14,7 @@ import ollama
 import tuner
 from benchmarks.demo.independent import serving
 
-CLIENTS, REQUESTS, ANSWER_TOKENS, ROUNDS = 4, 12, 32, 10
+CLIENTS, REQUESTS, ANSWER_TOKENS, ROUNDS = 4, 16, 32, 4
 TOPICS = ("a harbour", "an old bridge", "a night train", "the first snow", "a lost key", "a fair")
 PROMPTS = [f"{topic.capitalize()} is the subject. Write a long story about it." for topic in TOPICS]
 

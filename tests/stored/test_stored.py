@@ -5,20 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from tuner.cli import main
+from tests.support.real import cli, cli_json
 from tuner.cli.export import FORMATS
 from tuner.study.records import FORMAT
 
 HERE = Path(__file__).parent
 STUDIES = sorted(HERE.glob("format-*/*.json"))
-
-
-def tune(*arguments):
-    ended = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert ended.exit_code == 0, ended.output
-    return ended.stdout
 
 
 def known_then(now, then):
@@ -41,14 +34,14 @@ def test_each_format_has_a_study():
 
 
 def test_it_opens_whole(then):
-    assert known_then(json.loads(tune("show", then["study"], "--json")), then) == then
-    assert then["study"] in tune("list")
-    tune("report", then["study"], "-o", "report.html")
+    assert known_then(cli_json("show", then["study"]), then) == then
+    assert then["study"] in cli("list").stdout
+    cli("report", then["study"], "-o", "report.html")
     assert f"{then['speedup']['ratio']:.2f}×" in Path("report.html").read_text(encoding="utf-8")
 
 
 def test_its_winner_exports_in_every_form(then):
-    texts = {form: tune("export", then["study"], "--format", form) for form in FORMATS}
+    texts = {form: cli("export", then["study"], "--format", form).stdout for form in FORMATS}
     exported = json.loads(texts["json"])
     assert exported["config"] == then["winner"]["config"]
     assert exported["parameters"] or exported["variables"]
