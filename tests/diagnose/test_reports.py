@@ -104,6 +104,13 @@ def test_11949_and_8335_settings_that_may_be_slow_are_left_to_a_study(settings, 
     assert [text[: len(hint)] for text in diagnosis.worth_trying] == [hint]
 
 
+@pytest.mark.parametrize(("batch", "hints"), [(1, 1), (64, 0)])
+def test_a_tiny_batch_is_left_to_a_study(batch, hints):
+    case = Case(parameters={"num_batch": batch})
+    found = Diagnosis("", case, [], [], "tune").worth_trying
+    assert [f"num_batch than {batch}" in hint for hint in found] == [True] * hints
+
+
 def test_17916_threads_exceed_a_containers_quota():
     log = Log(version="0.32.15", **DOCKER).load(1.9, 0.4, layers=(0, 29), threads=8)
     findings = found(log, quota=4.0, affinity=8)

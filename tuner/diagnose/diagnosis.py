@@ -35,6 +35,7 @@ RULES: Sequence[Rule] = (
 )
 # They cost the answer itself, which no number of seconds outweighs.
 _GRAVEST = ("prompt-truncated", "out-of-memory")
+SMALL_BATCH = 32
 
 
 def findings_of(case: Case, rules: Sequence[Rule] = RULES) -> list[Finding]:
@@ -68,6 +69,9 @@ class Diagnosis:
             hints.append("an f16 cache, as a quantized one is several times slower on some models")
         if self.case.gpu_share and effective.get("flash_attention") is False:
             hints.append("flash attention, which is off")
+        batch = effective.get("num_batch") or self.case.options.get("num_batch")
+        if isinstance(batch, int) and 0 < batch < SMALL_BATCH:
+            hints.append(f"a larger num_batch than {batch}, which is slow to read a prompt")
         return hints
 
     def seconds(self) -> dict[str, float | None]:
