@@ -169,3 +169,16 @@ def test_under_load_answers_that_end_early_gain_nothing_in_the_queue_either():
 
     assert queued(21).seconds == pytest.approx(queued(101).seconds)
     assert queued(21).throughput == pytest.approx(101 / 11)
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ("2GiB", "3 GiB misses memory <= 2 GiB"),
+        ("1.3GiB", "3 GiB misses memory <= 1.3 GiB"),
+        ("512MiB", "3072 MiB misses memory <= 512 MiB"),
+        ("1.1GB", "3.2 GB misses memory <= 1.1 GB"),
+    ],
+)
+def test_a_memory_limit_is_told_in_the_units_that_it_was_given_in(limit, words):
+    assert Requirement.parse(f"memory<={limit}").breach(3 * 2**30) == words
