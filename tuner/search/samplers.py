@@ -97,7 +97,7 @@ class GuidedSampler(FrontierSampler):
         admitted = study.admitted()
         if study.strain(admitted[0]) <= 1:
             surrogate = surrogate_for(study, self.priors)
-            costs = surrogate.predict([trial.config for trial in admitted]).cost
+            costs = surrogate.costs(admitted)
             predicted = surrogate.predict(candidates, admitted[costs.argmin()].config)
             promise = _expected_improvement(np.log(costs.min() / predicted.cost), predicted.spread)
         for requirement in study.evidence.limits.requirements:

@@ -114,7 +114,7 @@ class Search:
         return float(np.log(predicted.cost[0] / predicted.cost[1])), predicted.spread[0]
 
     def _predict(self, trials: list[Trial]) -> Array:
-        return surrogate_for(self.study, self.priors).predict([t.config for t in trials]).cost
+        return surrogate_for(self.study, self.priors).costs(trials)
 
     def _own_trials(self) -> list[Trial]:
         return [trial for trial in self.study.trials if trial.seat == self.study.seat]
@@ -132,7 +132,7 @@ class Search:
         if not study.only_speed_counts:
             return None
         model, best = surrogate_for(study, self.priors, LATENCY), self.ranked()[0]
-        expected = model.predict([best.config]).cost[0] * model.pace(study.seat)
+        expected = model.costs([best])[0] * model.pace(study.seat)
         seen = study.cost(best, LATENCY) * study.pace(study.seat)
         return max(float(HOPELESS * max(expected, seen) * (1 + 2 * model.noise)), LEAST_PATIENCE)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tuner.core.config import Config
 from tuner.core.knobs import knob
 from tuner.core.metrics import FIRST_TOKEN, Metric
-from tuner.core.outcome import Sample, Status
+from tuner.core.outcome import Sample, Status, Trial
 from tuner.search.priors import Priors
 from tuner.study.costs import Costs
 from tuner.study.study import Study
@@ -79,6 +79,7 @@ class Surrogate:
         self._names = list(self._values)
         self._similarity = [self._similarities(name) for name in self._names]
         self._now = study.trials[-1].number + 1
+        self._costs: dict[int, float] = {}
         seen = _most_telling(study, metric)
         self._fit(seen)
         if guesses := self._guesses(study):
@@ -99,6 +100,15 @@ class Surrogate:
             variances.append(np.maximum(2 * (with_first[0] - with_first[1:]) - explained, 1e-8))
         variance = times[0] ** 2 * variances[0] + times[1] ** 2 * variances[1]
         return Prediction(times[0], times[1], np.sqrt(variance) / (times[0] + times[1]))
+
+    def costs(self, trials: Sequence[Trial]) -> Array:
+        if new := [trial for trial in trials if trial.number not in self._costs]:
+            configs = [trial.config for trial in new]
+            encoded, logs = self._encode(configs), self._expected(configs) + self._level
+            for phase, weights in enumerate(self._weights.reshape(2, -1)):
+                logs[:, phase] += self._kernel(encoded, self._known, phase) @ weights
+            self._costs |= zip((t.number for t in new), np.exp(logs).sum(1), strict=True)
+        return np.array([self._costs[trial.number] for trial in trials])
 
     def pace(self, seat: str, when: float | None = None) -> float:
         """How many times slower than usual a seat was at a trial's number, or is now."""
@@ -133,8 +143,7 @@ class Surrogate:
             return np.array(effects + noises + levels[2] ** 2 * wanders)
 
         def misfit(levels: list[float]) -> float:
-            matrix = covariance(levels)
-            fit = surprise @ np.linalg.solve(matrix, surprise) + np.linalg.slogdet(matrix)[1]
+            fit = _deviance(covariance(levels), surprise)
             apart = np.log(levels[0] / levels[1]) ** 2
             return float(fit + apart + np.sum(np.log(np.divide(levels, USUAL_LEVEL)) ** 2) / 2)
 
@@ -203,6 +212,12 @@ class Surrogate:
             same = same * (row[:, None] == column)
         pairs = (singles**2 - squares) / 2
         return 0.1 + singles + PAIR_EFFECT**2 * pairs + OWN_EFFECT**2 * same
+
+
+def _deviance(covariance: Array, values: Array) -> float:
+    """Minus twice the log likelihood. With the values as a border, one factoring gives it all."""
+    factor = np.linalg.cholesky(np.block([[covariance, values[:, None]], [values, 1 / _NIL**2]]))
+    return float(np.sum(factor[-1, :-1] ** 2) + 2 * np.log(factor.diagonal()[:-1]).sum())
 
 
 _latest: WeakKeyDictionary[Study, tuple[object, dict[str, Surrogate]]] = WeakKeyDictionary()
