@@ -30,7 +30,7 @@ from tuner.space.spec import load_spec
 from tuner.workload.reading import load_workload
 
 ANSWER_TOKENS = 32
-ROUNDS, T_FOR_ROUNDS = 6, 2.571
+ROUNDS, T_FOR_ROUNDS = 12, 2.201
 ADVICE = {
     "flash_attention": True,
     "kv_cache_type": "q8_0",
@@ -68,7 +68,7 @@ def optimus(program: str, llama_bin: str, weights: Path, seconds: float) -> dict
 @click.option("--ollama")
 @click.option("--optimus", "optimus_program", required=True, help="The path of llama-optimus.")
 @click.option("--llama-bin", required=True, help="The folder with llama-bench.")
-@click.option("--seconds", default=75)
+@click.option("--seconds", default=240)
 def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds: int) -> None:
     took, started = {}, time.monotonic()
     with tempfile.TemporaryDirectory() as folder:

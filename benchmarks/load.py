@@ -1,26 +1,31 @@
 """Tune for four clients on real Ollama, then load the exported files without the tuner's code."""
 
 import itertools
+import math
 import random
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, stdev
 
 import click
 import ollama
 
 import tuner
-from benchmarks.demo.independent import serving
+from benchmarks.demo.independent import serving, unload
 
-CLIENTS, REQUESTS, ANSWER_TOKENS, ROUNDS = 4, 16, 32, 4
+CLIENTS, REQUESTS, ANSWER_TOKENS = 4, 16, 32
+ROUNDS, T_FOR_ROUNDS = 12, 2.201
 TOPICS = ("a harbour", "an old bridge", "a night train", "the first snow", "a lost key", "a fair")
 PROMPTS = [f"{topic.capitalize()} is the subject. Write a long story about it." for topic in TOPICS]
 
 
 def tokens_a_second(client: ollama.Client) -> float:
-    """Counted: all tokens, over the time from the first request to the last answer."""
+    """Counted: all tokens, over the time from the first request to the last answer.
+
+    The model is loaded for each count, as one load can be lastingly slower than the next.
+    """
 
     def tokens(prompt: str) -> int:
         text = f"{random.randrange(10**8, 10**9)}\n{prompt}"
@@ -30,7 +35,9 @@ def tokens_a_second(client: ollama.Client) -> float:
     started = time.perf_counter()
     with ThreadPoolExecutor(CLIENTS) as pool:
         total = sum(pool.map(tokens, itertools.islice(itertools.cycle(PROMPTS), REQUESTS)))
-    return total / (time.perf_counter() - started)
+    seconds = time.perf_counter() - started
+    unload(client)
+    return total / seconds
 
 
 @click.command(help=__doc__)
@@ -69,6 +76,9 @@ def main(model: str, program: Path) -> None:
     reported = [side.metrics.throughput for side in (result.baseline, result.winner)]
     for source, (old, new) in {"tune": reported, "counted": counted}.items():
         click.echo(f"{source}: {old:.1f} to {new:.1f} tokens/s, {new / old:.2f}×")
+    gains = [math.log(rates[after] / rates[before]) for rates in rounds]
+    ratio, margin = counted[1] / counted[0], math.exp(T_FOR_ROUNDS * stdev(gains) / ROUNDS**0.5)
+    click.echo(f"The counted gain's 95% interval is {ratio / margin:.2f}–{ratio * margin:.2f}.")
 
 
 if __name__ == "__main__":

@@ -36,14 +36,19 @@ def serving(program: Path, modelfile: Path, settings: dict, home: Path) -> Itera
             server.terminate()
 
 
+def unload(client: ollama.Client) -> None:
+    """This also empties the prefix cache."""
+    client.generate("model", keep_alive=0)
+    while client.ps().models:
+        time.sleep(0.05)
+
+
 def call_seconds(client: ollama.Client, prompt: str, tokens: int) -> float:
     client.generate("model", "Hello", options={"num_predict": 1})
     started = time.perf_counter()
     reply = client.generate("model", prompt, options={"num_predict": tokens, "temperature": 0})
     seconds = time.perf_counter() - started
-    client.generate("model", keep_alive=0)  # which also empties the prefix cache
-    while client.ps().models:
-        time.sleep(0.05)
+    unload(client)
     return seconds + (tokens - reply.eval_count) * reply.eval_duration / reply.eval_count / 1e9
 
 
