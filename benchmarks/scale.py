@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+from threadpoolctl import threadpool_limits
 
 from benchmarks.gpu.virtual import Scenario, simulated
 from benchmarks.search.replay import Replay, Tuner
@@ -63,7 +63,7 @@ def log(size: int) -> None:
 
 
 def measured(work, size: int) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):  # as in `tune`
         os.chdir(folder)
         started = time.perf_counter()
         work(size)

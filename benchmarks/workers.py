@@ -1,13 +1,10 @@
 """One study by one worker and by eight, on real PostgreSQL with stand-in servers."""
 
-import os
 import socket
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
-
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as `tune` does, but here numpy is loaded before it
 
 import click
 

@@ -26,7 +26,7 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    """Without --every-fault, each fault meets every third stage, and each stage some fault."""
+    """Without --every-fault, each fault meets every third stage."""
     if mark := metafunc.definition.get_closest_marker("faults"):
         (faults, stages), step = mark.args, 1 if metafunc.config.option.every_fault else 3
         pairs = [(f, s) for n, f in enumerate(faults) for s in list(stages)[n % step :: step]]

@@ -83,8 +83,6 @@ def main() -> None:
       tune --model llama3.1:8b --prompt-file call.txt --trials 50
     """
     treat_all_as_ctrl_c()
-    # numpy's threads gain nothing on small matrices, and spin on the cores that are being timed.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe lacks most characters
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import BadInput, TunerError, did_you_mean
 from tuner.core.progress import Progress
@@ -71,6 +73,8 @@ def _opening(
         require_ours(options.folder(""))
     try:
         with (
+            # numpy's threads gain nothing on small matrices, and spin on the cores being timed.
+            threadpool_limits(1),
             Storage(options.storage).opened(writing=True, progress=progress) as storage,
             ollama_for(options, workload, progress, deadline, place) as setup,
         ):
