@@ -61,7 +61,7 @@ def main(trials: int, speed: float, counts: list[int]) -> None:
         folder = Path(name)
         standin.stock(folder / "store", MODEL, "q4_K_M")
         (folder / "space.yaml").write_text(
-            "num_batch: {min: 16, max: 1024, step: 4}\nnum_thread: [null, 4]\n"
+            "num_batch: {min: 16, max: 1024, step: 4}\nnum_thread: [null, 2, 3, 4, 5, 6]\n"
         )
         Run("--version").ended()  # so that no study pays for starting the fork server
         times = [study(folder, server.url, count, trials, speed) for count in counts]

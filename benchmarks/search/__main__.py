@@ -86,14 +86,12 @@ def races(pool: Executor, names: list[str], runners: list[str], seeds: int) -> d
 def claims(pool: Executor, names: list[str], runs: int) -> None:
     heading("Truth", "Runs", "Said faster", "Interval covers the truth", "Rounds (mean)")
     noises = [names[seed % len(names)] for seed in range(runs)]
-    for truth in verdicts.TRUTHS:
+    for name, truth in verdicts.TRUTHS.items():
         made = list(pool.map(verdicts.claim, noises, repeat(truth), range(runs), chunksize=10))
         faster = [claim for claim in made if claim.faster]
-        covered = (
-            f"{fmean(c.covers for c in faster):.1%}" if faster and verdicts.TRUTHS[truth][0] else ""
-        )
+        covered = f"{fmean(c.covers for c in faster):.1%}" if faster and truth.gain > 1 else ""
         row(
-            truth,
+            name,
             runs,
             f"{len(faster) / runs:.1%}",
             covered,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import optuna
 
 from benchmarks.search.landscape import Landscape
-from tuner.confirm.confirmation import Confirmation
+from tuner.confirm.confirmation import Confirmation, time_to_keep
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.deadline import Deadline
@@ -32,6 +32,7 @@ class Replay:
         self._variables: dict[str, str] | None = {}
         self._to_build = dict(landscape.builds)
         self._drift_seconds = {}
+        self.deadline = Deadline()
 
     def __call__(
         self,
@@ -41,6 +42,13 @@ class Replay:
         give_up_after: float | None = None,
         known: dict[str, int] | None = None,
         reload: bool = True,
+    ) -> Outcome:
+        outcome = self._play(config, whole_answer, give_up_after, reload)
+        self.deadline.cap()
+        return outcome
+
+    def _play(
+        self, config: Config, whole_answer: bool, give_up_after: float | None, reload: bool
     ) -> Outcome:
         space = self.landscape.record.space
         runs_as = config if space.can_run(config) else config | {"kv_cache_type": None}
@@ -104,6 +112,7 @@ class Tuner:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         record, progress = replay.landscape.record, progress or Progress()
         baseline, deadline = record.space.baseline, Deadline(seconds, lambda: replay.now)
+        replay.deadline = deadline
         storage = storage or optuna.storages.InMemoryStorage()
         self.study = study = Study.create(storage, "replay", record, replay(baseline))
         study.resume(Limits(), "")
@@ -112,6 +121,8 @@ class Tuner:
         )
         priors = InformedPriors(record) if informed else Priors()
         self.search = Search(study, replay, self.guard, priors, deadline, progress)
+        if seconds:
+            self.search.reserve = lambda: (time_to_keep(study, seconds), 0)
 
     def decide(self, seed: int = 0) -> None:
         search = self.search

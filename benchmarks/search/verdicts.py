@@ -4,14 +4,25 @@ from dataclasses import dataclass, replace
 
 from benchmarks.search.race import read
 from benchmarks.search.replay import Replay, Tuner
+from tuner.core.deadline import OutOfTime
 from tuner.core.decision import Verdict
 
-TRIALS = 12
-# The gain from changing a knob, and the size to which the noise is scaled, if it is.
+TRIALS, TRIALS_IN_A_TIMEOUT = 12, 50
+
+
+@dataclass(frozen=True)
+class Truth:
+    gain: float = 1.0  # from changing one knob
+    noise: float | None = None  # the size to which the noise is scaled
+    seconds: float | None = None  # --timeout
+
+
 TRUTHS = {
-    "no gain": ({}, None),
-    "10% gain": ({"flash_attention": 1.1}, None),
-    "10% gain, noise scaled to 6%": ({"flash_attention": 1.1}, 0.06),
+    "no gain": Truth(),
+    "10% gain": Truth(1.1),
+    "10% gain, noise scaled to 6%": Truth(1.1, noise=0.06),
+    "no gain, in 4 min": Truth(seconds=240),
+    "30% gain, in 4 min": Truth(1.3, seconds=240),
 }
 
 
@@ -22,15 +33,17 @@ class Claim:
     rounds: int
 
 
-def claim(name: str, truth: str, seed: int) -> Claim:
-    gains, size = TRUTHS[truth]
-    landscape = read(name).flattened(gains)
-    if size:
-        scale = size / landscape.noise_size
+def claim(name: str, truth: Truth, seed: int) -> Claim:
+    landscape = read(name).flattened({"flash_attention": truth.gain})
+    if truth.noise:
+        scale = truth.noise / landscape.noise_size
         landscape = replace(landscape, noise=[(a * scale, b * scale) for a, b in landscape.noise])
-    tuner = Tuner(Replay(landscape, seed))
-    tuner.search.run(TRIALS, seed=seed)
-    tuner.decide(seed)
+    tuner = Tuner(Replay(landscape, seed), seconds=truth.seconds)
+    tuner.search.run(TRIALS_IN_A_TIMEOUT if truth.seconds else TRIALS, seed=seed)
+    try:
+        tuner.decide(seed)
+    except OutOfTime:
+        return Claim(False, False, 0)
     study = tuner.study
     decision = study.decision
     winner = study.trial(decision.winner).config

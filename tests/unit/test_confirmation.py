@@ -7,7 +7,6 @@ import pytest
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tuner.confirm import statistics
-from tuner.confirm.confirmation import time_needed
 from tuner.core.deadline import OutOfTime
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
 from tuner.study.result import result_of
@@ -90,7 +89,6 @@ def test_a_finalist_that_crashes_when_run_again_gives_way_to_the_next():
 def test_the_timeout_includes_confirmation():
     replay = Replay(made.landscape(), 0)
     tuner = Tuner(replay, seconds=320)
-    tuner.search.reserve = lambda: time_needed(tuner.study)
     tuner.search.run(50)
     tuner.decide()
     assert replay.now <= 320
@@ -124,6 +122,41 @@ def test_stopping_early_does_not_raise_the_rate_of_false_wins(spread):
             gains.append(draws.gauss(math.log(statistics.SMALLEST_GAIN), spread))
         wins += statistics.is_faster(statistics.speedup_at_last_look(gains))
     assert 0 < wins / 2000 <= 0.03
+
+
+@pytest.mark.parametrize("affordable", [3, 4, 7, 13, 30])
+def test_nor_does_a_last_look_when_time_is_up(affordable):
+    draws, wins = random.Random(1), 0
+    for _ in range(3000):
+        gains = []
+        while not (clear := statistics.is_clear(gains)) and len(gains) < affordable:
+            gains.append(draws.gauss(math.log(statistics.SMALLEST_GAIN), 0.15))
+        look = statistics.speedup_at_last_look if clear else statistics.speedup_when_time_is_up
+        wins += statistics.is_faster(look(gains))
+    assert 0 < wins / 3000 <= 0.03
+
+
+def test_all_rounds_count_when_time_runs_out_between_two_looks():
+    two = {"quantization": ["f16", "q8_0"]}
+    tuner = Tuner(replay := Replay(made.landscape({("quantization", "q8_0"): 1.3}, 0, two), 0))
+    tuner.search.run(2)
+    paces = [1, 1.2, 0.85, 1.15, 0.87, 1.1, 0.9]
+
+    def measure(config, whole_answer=False):
+        outcome = replay(config, whole_answer=whole_answer)
+        if config["quantization"] == "f16" or not whole_answer:
+            return outcome
+        if not paces:
+            raise OutOfTime
+        (timing,), pace = outcome.sample.timings, paces.pop(0)
+        first, total = timing.first_token_seconds * pace, timing.total_seconds * pace
+        slowed = replace(timing, first_token_seconds=first, total_seconds=total)
+        return replace(outcome, sample=replace(outcome.sample, timings=[slowed]))
+
+    tuner.search.measure = measure
+    tuner.decide()
+    decision = tuner.study.decision
+    assert (decision.verdict, len(decision.rounds)) == ("faster", 7)
 
 
 def answering(tokens):

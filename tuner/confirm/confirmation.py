@@ -32,13 +32,17 @@ ATTEMPTS = 3
 LONG_SECONDS = 1800
 MODELFILE_ONLY_ROUNDS = 5
 NEEDED_ROUNDS = 5  # of the last step; the steps before it give way when time is short
+UNSTEADY = 1.12  # between two timings of the baseline; such a machine needs more rounds
 _TIMED = (Status.MEASURED, Status.OVER_LIMIT)
 
 
 def time_needed(study: Study) -> tuple[float, float]:
     """The seconds that confirmation can't do without, and those that it usually takes."""
     costs = Costs.of(study)
-    least = 2 * NEEDED_ROUNDS * costs.whole_sample + 3 * costs.trial
+    own = [[sample.seconds for sample in seat] for seat in study.baseline_samples().values()]
+    unsteady = any(max(times) > UNSTEADY * min(times) for times in own)
+    rounds = statistics.ENOUGH_ROUNDS if unsteady else NEEDED_ROUNDS
+    least = 2 * rounds * costs.whole_sample + 3 * costs.trial
     return least, least + 3 * costs.whole_sample + 20 * costs.trial
 
 
@@ -176,10 +180,12 @@ class Confirmation:
                 rounds.append((samples[0], samples[1]))
                 gains.append(gain(samples[0], samples[1], self._objective))
                 alone_samples += samples[2:]
-                if len(gains) in statistics.LOOKS and (missed := self._missed(rounds, 1)):
-                    raise RivalFailed(winner, Status.OVER_LIMIT, missed)
+                if len(gains) in statistics.LOOKS:
+                    self._require_limits_kept(winner, rounds)
         if not gains:
             raise OutOfTime
+        if len(gains) >= min(statistics.LOOKS):
+            self._require_limits_kept(winner, rounds)
         decision = self._verdict(winner, rounds, gains)
         if decision.verdict is Verdict.FASTER and alone:
             pairs = zip((own for own, _ in rounds), alone_samples, strict=False)
@@ -187,6 +193,10 @@ class Confirmation:
             if statistics.is_faster(speedup) and not breaches(self._requirements, alone_samples):
                 return replace(decision, modelfile_only=(self._trial(alone).number, speedup))
         return decision
+
+    def _require_limits_kept(self, winner: Config, rounds: list[tuple[Sample, Sample]]) -> None:
+        if missed := self._missed(rounds, 1):
+            raise RivalFailed(winner, Status.OVER_LIMIT, missed)
 
     def _missed(self, rounds: list[tuple[Sample, Sample]], side: int) -> str:
         """The requirements that the baseline (0) or the challenger (1) misses, over all rounds."""
@@ -217,13 +227,9 @@ class Confirmation:
     def _verdict(
         self, winner: Config, rounds: list[tuple[Sample, Sample]], gains: list[float]
     ) -> Decision:
-        # Only planned looks count, so that running out of time can't be a lucky stop.
-        count = max((look for look in statistics.LOOKS if look <= len(gains)), default=0)
-        if count:
-            rounds, gains = rounds[:count], gains[:count]
-        speedup = (
-            statistics.speedup_at_last_look(gains) if count else Speedup(math.exp(fmean(gains)))
-        )
+        decided = self._is_decided(gains)
+        look = statistics.speedup_at_last_look if decided else statistics.speedup_when_time_is_up
+        speedup = look(gains)
         verdict, note = Verdict.FASTER, ""
         if mostly_noisy(rounds):
             verdict = Verdict.UNCONFIRMED
@@ -231,7 +237,7 @@ class Confirmation:
                 "Other programs kept the machine busy, and what is fastest then may not be "
                 "otherwise. Run the same command again when it is quiet."
             )
-        elif not statistics.is_faster(speedup) and self._is_decided(gains):
+        elif not statistics.is_faster(speedup) and decided:
             if missed := self._missed(rounds, 0):
                 note = f"With your own settings, {missed}."
                 number = self._trial(winner).number

@@ -12,6 +12,8 @@ SMALLEST_GAIN = 1.02
 # error: 1% for the last, 0.75% for the second and third, and 0.5% for the others. As the parts
 # sum to 5%, the interval holds wherever one stops.
 LOOKS = {3: 14.089, 5: 4.998, 8: 3.716, 14: 3.372, 24: 3.104, 40: 2.976, 70: 2.9, 120: 2.618}
+# Where time runs out after one of these, a last look has all the error that later ones would have.
+_AFTER_LOOK = {3: 4.554, 5: 3.065, 8: 2.715, 14: 2.533, 24: 2.5, 40: 2.545, 70: 2.649}
 # Student's t for one look at 95%, by the number of rounds.
 _ONE_LOOK = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 ENOUGH_ROUNDS = 8
@@ -38,6 +40,12 @@ def speedup_at_one_look(gains: Sequence[float]) -> Speedup:
 def speedup_at_last_look(gains: Sequence[float]) -> Speedup:
     """For a number of rounds that is in LOOKS."""
     return _interval(gains, LOOKS[len(gains)])
+
+
+def speedup_when_time_is_up(gains: Sequence[float]) -> Speedup:
+    """Only for a number of rounds that the clock chose, and not the gains."""
+    passed = [t for look, t in _AFTER_LOOK.items() if look <= len(gains)]
+    return _interval(gains, passed[-1]) if passed else Speedup(math.exp(fmean(gains)))
 
 
 def is_faster(speedup: Speedup) -> bool:
