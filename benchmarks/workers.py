@@ -53,7 +53,7 @@ def study(folder: Path, url: str, workers: int, trials: int, speed: float) -> tu
 
 
 @click.command(help=__doc__)
-@click.option("--trials", default=128)
+@click.option("--trials", default=256)
 @click.option("--speed", default=1.3, help="How much faster than real time the stand-ins run.")
 @click.option("--workers", "counts", default=[8, 1], multiple=True)
 def main(trials: int, speed: float, counts: list[int]) -> None:
