@@ -194,4 +194,5 @@ def test_workers_divide_the_gpus_of_one_machine(tmp_path):
     Run(*arguments(program, "--workers", 2, "--trials", budget)).ended()
     study = read("studies.db", None)
     assert (study.searched, len(study.record.machine.gpus)) == (budget, 2)
+    assert "share of the GPUs" in study.record.caveats[0]
     assert left_running(tmp_path, 0) == []

@@ -42,7 +42,7 @@ class Requirement:
         return cls(name, bound)
 
     def __str__(self) -> str:
-        return f"{self.name} {'>=' if self.metric.rising else '<='} {self._show(self.bound)}"
+        return f"{self.name} {'>=' if self.metric.rising else '<='} {self.show(self.bound)}"
 
     @property
     def metric(self) -> Metric:
@@ -54,10 +54,10 @@ class Requirement:
 
     def breach(self, cost: float) -> str:
         """In words, or nothing where the bound is kept."""
-        figure = self._show(self.metric.flip(cost))
+        figure = self.show(self.metric.flip(cost))
         return f"{figure} misses {self}" if self.strain(cost) > 1 else ""
 
-    def _show(self, figure: float) -> str:
+    def show(self, figure: float) -> str:
         """A bound that is no round number of bytes was given in binary units."""
         if self.metric is not MEMORY or not round(self.bound) % 10**5:
             return self.metric.show(figure)

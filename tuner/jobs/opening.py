@@ -28,6 +28,9 @@ _UNREADABLE = (
     "The log of Ollama {} can't be read, so settings are unverified. The context and the answers "
     "are still checked through its API."
 )
+_SHARE_OF_GPUS = (
+    "With --workers, all figures are for one worker's share of the GPUs. ollama.env names those."
+)
 
 
 class Opening:
@@ -96,7 +99,8 @@ class Opening:
         spec = searchable(self._spec, setup)
         own = rig.own_config([*spec, *ALWAYS_KNOWN])
         check_first(setup, own, progress)
-        for caveat in (left_alone := caveats(self._spec, setup)):
+        left_alone = caveats(self._spec, setup) + [_SHARE_OF_GPUS] * (options.workers > 1)
+        for caveat in left_alone:
             progress.note(caveat)
         found = survey(rig, own, options.min_context, progress)
         if options.host is None and "num_parallel" not in found.loaded.effective:

@@ -88,7 +88,8 @@ def private_ollama(
             devices = _start(server, installation)
             if share[1] > 1:
                 settings = installation.settings | _share_of(devices, *share)
-                installation = replace(installation, settings=settings)
+                source = f"{installation.settings_from} and --workers"
+                installation = replace(installation, settings=settings, settings_from=source)
                 devices = _start(server, installation)
             machine = _machine(installation, devices, progress)
             # A server notes the free memory as it starts, so it starts anew after a wait.

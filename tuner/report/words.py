@@ -95,6 +95,8 @@ def change_rows(study: Study, result: Result) -> Iterator[ChangeRow]:
         if change.before is None and change.knob in study.space.defaults:
             before += f" ({configs.show_value(study.space.defaults[change.knob])})"
         share = "not measured" if change.share is None else f"{change.share:.0%}"
+        if result.verdict is Verdict.WITHIN_LIMITS:
+            share = "none shown"
         yield ChangeRow(
             change.knob.removeprefix(ENV_PREFIX),
             before,
@@ -133,7 +135,7 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
         over = f" over {winner.metrics.requests} requests" if limit.metric.timed else ""
         who = "It" if result.changes else "Yours"
         kept = f"{who} {'keeps' if stands.met else 'misses'} {limit}"
-        yield f"{kept}: {limit.metric.show(stands.value)}{over}."
+        yield f"{kept}: {limit.show(stands.value)}{over}."
     if winner.context:
         before = result.baseline.context
         lowered = f", down from {before}" if before and before > winner.context else ""
