@@ -103,11 +103,8 @@ class Surrogate:
 
     def costs(self, trials: Sequence[Trial]) -> Array:
         if new := [trial for trial in trials if trial.number not in self._costs]:
-            configs = [trial.config for trial in new]
-            encoded, logs = self._encode(configs), self._expected(configs) + self._level
-            for phase, weights in enumerate(self._weights.reshape(2, -1)):
-                logs[:, phase] += self._kernel(encoded, self._known, phase) @ weights
-            self._costs |= zip((t.number for t in new), np.exp(logs).sum(1), strict=True)
+            costs = self.predict([trial.config for trial in new]).cost
+            self._costs |= zip((trial.number for trial in new), costs, strict=True)
         return np.array([self._costs[trial.number] for trial in trials])
 
     def pace(self, seat: str, when: float | None = None) -> float:
