@@ -21,7 +21,8 @@ from tuner.confirm.statistics import mean_and_error
 from tuner.core import config as configs
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
-from tuner.jobs.setup import ALWAYS_KNOWN, derive_space, private_ollama
+from tuner.jobs.search_space import derive_space
+from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
 from tuner.measure.bench import Bench
 from tuner.measure.drift import DriftMeter
 from tuner.measure.survey import survey

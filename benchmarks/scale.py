@@ -16,7 +16,7 @@ from tests.support import made
 from tuner.core.progress import Progress
 from tuner.jobs.options import Options
 from tuner.jobs.tune import run
-from tuner.ollama.history import read_history
+from tuner.ollama.log.history import read_history
 from tuner.ollama.service import log_ends
 from tuner.report.page import page
 from tuner.study.storage import Storage

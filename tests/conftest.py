@@ -1,3 +1,4 @@
+import functools
 import multiprocessing
 import os
 import socket
@@ -18,6 +19,7 @@ SIDE_BY_SIDE = (
     *("diagnose/test_reports", "diagnose/test_rules", "host/test_access"),
     *("gpu/test_plan", "gpu/test_estimates", "gpu/test_knobs", "gpu/test_virtual"),
     *("handover/test_modelfile_text", "handover/test_pages", "real/test_variants"),
+    *("real/test_store", "host/test_fallback", "gpu/test_allocation"),
 )
 
 
@@ -34,10 +36,15 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if real.CHOSEN:  # these are about other programs, which may be unable to read its store
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("older")])
+        items[:] = [item for item in items if not item.get_closest_marker("older")]
     for item in items:
         if not item.nodeid.removeprefix("tests/").startswith(SIDE_BY_SIDE):
             item.add_marker("quiet")
+        if {"ollama", "stocked_store"} & set(item.fixturenames):
+            item.add_marker("real")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -75,11 +82,22 @@ def thin_weights(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stocked_store(tmp_path_factory, ollama, thin_weights):
+def thin_gguf(thin_weights):
+    """Gives the file, at a quantization if one is named."""
+
+    @functools.cache
+    def made(kind=None):
+        return real.gguf(thin_weights, thin_weights.with_name(f"{kind or 'f16'}.gguf"), kind)
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def stocked_store(tmp_path_factory, ollama, thin_gguf):
     """A user's store with `smol:f16`. Tests that change a store take `real.copy_store` of it."""
     store = tmp_path_factory.mktemp("store")
     with real.users_server(store, tmp_path_factory.mktemp("home")) as server:
-        server.create("smol:f16", f'FROM "{thin_weights}"')
+        server.create("smol:f16", f'FROM "{thin_gguf()}"')
     return store
 
 

@@ -182,7 +182,9 @@ def test_a_worker_stays_on_its_own_gpus_and_waits_for_one_that_is_taken(tmp_path
 
 def test_workers_divide_the_gpus_of_one_machine(tmp_path):
     program = standin.install("standin", "4xh100", speed=2).absolute()
-    assert "needs an NVIDIA or AMD GPU" in Run(*arguments(program, "--workers", 5)).ended(2).said
+    assert (
+        "needs a CUDA, ROCm or Vulkan GPU" in Run(*arguments(program, "--workers", 5)).ended(2).said
+    )
     pair = standin.install("pair", "pair").absolute()
     assert "like GPUs" in Run(*arguments(pair, "--workers", 2)).ended(2).said
 

@@ -16,7 +16,8 @@ from tuner.core.outcome import Outcome
 from tuner.core.sizing import DRIVER_BYTES, GIB
 from tuner.estimate.fit import Fit
 from tuner.estimate.speed import Host, speed
-from tuner.jobs.setup import ALWAYS_KNOWN, derive_space, private_ollama
+from tuner.jobs.search_space import derive_space
+from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
 from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
 from tuner.report.console import ConsoleProgress

@@ -7,7 +7,8 @@ from benchmarks.gpu.virtual import Scenario, World
 from tests.standin import NEW, OLD
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
-from tuner.jobs.setup import ALWAYS_KNOWN, derive_space, gather_variants, private_ollama
+from tuner.jobs.search_space import derive_space, gather_variants
+from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
 from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
 from tuner.space.space import Space

@@ -11,13 +11,14 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from tests import standin
+from tests.standin.library import Refused
 from tests.standin.machines import MACHINES
-from tests.standin.ollama import NOISE, Ollama, Refused
+from tests.standin.ollama import NOISE, Ollama
 from tuner.core.outcome import Status, TrialFailed
 from tuner.hardware.machine import Machine
 from tuner.ollama import client
+from tuner.ollama.failures import classify
 from tuner.ollama.installation import Installation
-from tuner.ollama.logs import classify
 from tuner.ollama.server import Server
 
 RESTART_SECONDS = 1.5
@@ -58,7 +59,7 @@ class VirtualServer(Server):
     def start(self, settings):
         if self.runs_with(settings):
             return
-        world, self._settings, self._text = self.world, dict(settings), []
+        world, self._settings, self._text, self._devices = self.world, dict(settings), [], None
         world.now, world.starts = world.now + RESTART_SECONDS, world.starts + 1
         self.version, variables = world.scenario.version, {"OLLAMA_MODELS": str(self.store)}
         self.ollama = Ollama(
@@ -82,7 +83,7 @@ class VirtualServer(Server):
     def log(self, since=0):
         return "".join(self._text[since:])
 
-    log_start = log
+    _log_start = log
 
 
 class VirtualClient(client.Client):

@@ -21,7 +21,8 @@ from tuner.core.config import Config
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
-from tuner.jobs.setup import ALWAYS_KNOWN, Setup, derive_space, gather_variants, private_ollama
+from tuner.jobs.search_space import derive_space, gather_variants
+from tuner.jobs.setup import ALWAYS_KNOWN, Setup, private_ollama
 from tuner.measure.bench import Bench
 from tuner.measure.drift import DriftMeter
 from tuner.measure.survey import Survey, survey

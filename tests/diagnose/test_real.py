@@ -27,7 +27,7 @@ def serving(store, tmp_path, monkeypatch, tools):
     """`launcher` is shell text that goes before `ollama serve`."""
 
     @contextmanager
-    def serve(launcher="exec", version=real.NEWEST, redirect=""):
+    def serve(launcher="exec", version=None, redirect=""):
         program = tools.script("launch", f'{launcher} "{real.program(version)}" serve {redirect}')
         with Server(program, store, tmp_path / "home", Deadline()) as server:
             server.start({})
@@ -49,7 +49,7 @@ def load(server, **options):
     server.post("/api/generate", model="smol:f16", prompt="Hi", stream=False, options=options)
 
 
-@pytest.mark.parametrize("version", ["0.5.12", "0.12.11", real.NEWEST])
+@pytest.mark.parametrize("version", real.RELEASES)
 def test_a_healthy_server_is_told_so_and_a_cut_prompt_is_found(serving, store, tmp_path, version):
     before = real.snapshot(store)
     with serving(version=version) as server:
@@ -95,9 +95,9 @@ def test_clients_that_disagree_are_found_without_one_more_reload(serving):
     with serving() as server:
         for context in (512, 1024, 512, 1024):
             load(server, num_ctx=context)
-        loads = server.server.log().count("Operation:commit")
+        loads = len(server.server.history().loads)
         screen = real.cli("diagnose", "--answer-tokens", 4).stdout
-        assert server.server.log().count("Operation:commit") == loads
+        assert len(server.server.history().loads) == loads
     assert "reloading" in screen
     assert "num_ctx 512 or 1024" in " ".join(screen.split())
 

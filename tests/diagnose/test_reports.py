@@ -5,7 +5,7 @@ import pytest
 from tests.diagnose.logs import DOCKER, MAC, WINDOWS, Log
 from tuner.diagnose.case import Card, Case
 from tuner.diagnose.diagnosis import Diagnosis, findings_of
-from tuner.ollama.history import read_history
+from tuner.ollama.log.history import read_history
 
 BREW = "/opt/homebrew/Cellar/ollama/0.24.0/bin/ollama"
 

@@ -14,7 +14,7 @@ from tuner.diagnose.case import Card, Case, Limit
 from tuner.diagnose.diagnosis import findings_of, unseen
 from tuner.diagnose.fixes import set_option, set_variables
 from tuner.measure.probe import Call
-from tuner.ollama.history import read_history
+from tuner.ollama.log.history import read_history
 from tuner.ollama.service import Kind, running_service
 
 GIB = 2**30

@@ -185,9 +185,9 @@ def deny(*kinds):
         setattr(Path, kind, refuse)
 
 
-def test_hard_links_stand_in_for_symbolic_ones_and_then_the_running_server(scene):
+def test_hard_links_stand_in_for_symbolic_ones(scene):
     refused = scene.run(prepare=partial(deny, "symlink_to", "hardlink_to")).ended(1)
-    assert re.search(r"tune --host http://127.0.0.1:\d+ --model tiny:1b", refused.said)
+    assert "Set TUNER_CACHE to a folder on the same drive" in refused.said
     scene.require_unharmed(scene.run(prepare=partial(deny, "symlink_to")).ended())
 
 

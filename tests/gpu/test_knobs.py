@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.gpu.scenarios import SCENARIOS, bench_for
 from benchmarks.gpu.virtual import Scenario, simulated
-from tests.standin import NEW, OLD
+from tests.standin import LISTS, NEW, OLD
 from tests.standin.runner import Runner
 from tuner.core.errors import BadInput
 from tuner.core.outcome import Status
@@ -42,13 +42,14 @@ def cards_used(outcome):
 def test_each_way_of_choosing_cards_shows_in_the_log():
     with trials(PAIR, "extends: multi-gpu") as (trial, space):
         assert cards_used(trial()) == ["4090"]
-        assert cards_used(trial(main_gpu=0)) == ["3060"]
-        assert cards_used(trial(gpus=space.sizing.cards[0].id)) == ["3060"]
-        assert cards_used(trial(sched_spread=True)) == ["3060", "4090"]
-        for mode in ("row", "tensor"):
-            outcome = trial(split_mode=mode)
-            assert (len(cards_used(outcome)), outcome.effective["split_mode"]) == (2, mode)
-        slow, fast = trial(tensor_split="1,7").memory.shares
+        assert cards_used(trial(main_gpu=1)) == ["3060"]
+        assert cards_used(trial(gpus=space.sizing.cards[1].id)) == ["3060"]
+        assert cards_used(trial(sched_spread=True)) == ["4090", "3060"]
+        outcome = trial(split_mode="tensor")
+        assert (len(cards_used(outcome)), outcome.effective["split_mode"]) == (2, "tensor")
+        assert "row" not in space.choices["split_mode"]
+        assert "does not support split buffers" in trial(split_mode="row").reason
+        fast, slow = trial(tensor_split="9,1").memory.shares
         assert fast.weight_bytes > 5 * slow.weight_bytes
 
 
@@ -80,20 +81,87 @@ def test_every_preset_has_something_to_try(preset):
 
 def test_named_gpus_stay_inside_the_allocation():
     allotted = replace(
-        SCENARIOS["8xh100"], model="llama3.1:8b", settings={"CUDA_VISIBLE_DEVICES": "5,6"}
+        SCENARIOS["8xh100"],
+        version=NEW,
+        model="llama3.1:8b",
+        settings={"CUDA_VISIBLE_DEVICES": "5,6"},
     )
     with trials(allotted, 'gpus: [1, "0,1"]') as (trial, space):
         first, second = (card.id for card in space.sizing.cards)
         assert space.choices["gpus"] == [second, f"{first},{second}"]
+        assert (first, second) == ("5", "6")
         assert trial(gpus=second).effective["gpus"] == second
+        assert [device.index for device in trial.bench.rig.server.ollama.runner.devices] == [6]
     for text, message in (("gpus: [0, 2]", "may use 0"), ("tensor_split: [3, 1]", "in quotes")):
         with pytest.raises(BadInput, match=message), trials(allotted, text):
             pass
 
 
+def test_no_variable_of_a_space_reaches_a_card_outside_the_allocation():
+    allotted = replace(PAIR, machine="amd-pair", settings={"HIP_VISIBLE_DEVICES": "1"})
+    with trials(allotted, "env: {HIP_VISIBLE_DEVICES: [0]}") as (trial, _):
+        outcome = trial(**{"env.HIP_VISIBLE_DEVICES": "0"})
+    assert (outcome.status, "outside your allocation" in outcome.reason) == (
+        Status.UNAVAILABLE,
+        True,
+    )
+
+
+def test_cards_that_vulkan_finds_again_are_kept_out():
+    allotted = replace(PAIR, machine="4xh100-vulkan", settings={"CUDA_VISIBLE_DEVICES": "2,3"})
+    with trials(allotted) as (trial, _):
+        rig = trial.bench.rig
+        assert rig.settings == allotted.settings | {"OLLAMA_VULKAN": "0"}
+        assert [(d.library, d.id) for d in rig.loaded.devices] == [("cuda", "2"), ("cuda", "3")]
+
+
+def test_a_tensor_split_takes_a_quantized_cache():
+    with trials(PAIR) as (trial, space):
+        both = {"split_mode": "tensor", "kv_cache_type": "q8_0"}
+        assert space.can_run(space.complete(both))
+        assert trial(**both).effective.items() >= both.items()
+
+
+def test_the_cpu_is_tried_only_beside_a_gpu_that_is_slower():
+    small = replace(PAIR, model="tiny:1b")
+    with trials(replace(small, machine="emulated")) as (trial, space):
+        assert (space.slow_gpu, space.choices["num_gpu"]) == (True, [None, 0])
+        assert len(space.choices["num_thread"]) > 1
+        assert trial(num_gpu=0).seconds < trial().seconds / 3
+    for scenario in (small, EDGE, SCENARIOS["8gb-experts"]):
+        with trials(scenario) as (_, space):
+            assert 0 not in space.choices["num_gpu"]
+
+
+def test_a_batch_that_is_left_to_ollama_grows_with_the_slots():
+    with trials(replace(PAIR, machine="cpu"), "num_parallel: [1, 4]\nnum_batch: auto") as (
+        trial,
+        space,
+    ):
+        assert trial(num_parallel=4).effective["num_batch"] == 1024
+        assert trial(num_parallel=4, num_batch=512).effective["num_batch"] == 512
+
+
+def test_saving_the_last_prompt_is_part_of_the_wait():
+    with trials(replace(PAIR, prompt_tokens=3000)) as (trial, _):
+        (timing,) = trial().sample.timings
+        saving = trial.bench.rig.server.ollama.runner.saving_seconds(timing.prompt_tokens)
+    outside = timing.first_token_seconds - timing.server_prompt_seconds
+    assert outside == pytest.approx(saving, rel=0.1)
+
+
+def test_a_call_that_ollama_says_it_served_from_its_cache_does_not_count():
+    with trials(replace(PAIR, version=LISTS)) as (trial, _):
+        assert trial().status is Status.MEASURED
+        traffic = trial.bench.traffic
+        with patch.object(traffic, "nonce", return_value=""), patch.object(traffic, "_fewest", 2):
+            assert trial().status is Status.CACHED
+
+
 def test_experts_on_the_cpu_are_counted_from_the_buffers():
     with trials(SCENARIOS["8gb-experts"]) as (trial, _):
         automatic = trial().effective["cpu_moe_layers"]
+        assert trial().memory.spilled_experts == automatic
         assert trial(cpu_moe_layers=44).effective["cpu_moe_layers"] == 44 > automatic > 20
         assert trial(cpu_moe_layers=5).status is Status.OUT_OF_MEMORY
 

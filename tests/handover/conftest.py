@@ -50,11 +50,11 @@ def conda_prefix():
 
 
 @pytest.fixture(scope="package")
-def server(stocked_store, tmp_path_factory):
+def server(stocked_store, thin_gguf, tmp_path_factory):
     """The user's running server, with smol:f16 and a q8_0 variant of it."""
     store = real.copy_store(stocked_store, tmp_path_factory.mktemp("served") / "models")
     with real.users_server(store, tmp_path_factory.mktemp("home")) as running:
-        running.create("smol:q8_0", "FROM smol:f16", "--quantize", "q8_0")
+        running.create("smol:q8_0", f"FROM {thin_gguf('q8_0')}")
         yield running
 
 

@@ -51,7 +51,7 @@ def test_the_model_that_was_tuned_is_kept_when_it_is_replaced(tune, read, server
     assert "is taken" in tune("apply", "--name", "app", "--force", status=2).stderr
 
 
-@pytest.mark.parametrize("version", [real.NEWEST, "0.5.12"])
+@pytest.mark.parametrize("version", [None, real.RELEASES[0]])
 def test_a_server_without_the_model_is_sent_it_exactly(tune, read, version, tmp_path):
     """With text that no Modelfile can hold, and no stop strings."""
     model = read("smol:q8_0")

@@ -25,12 +25,12 @@ OWN = {"quantization": "f16", "num_thread": None, "num_batch": None}
 
 
 @pytest.fixture(scope="module")
-def server(stocked_store, tmp_path_factory):
+def server(stocked_store, thin_gguf, tmp_path_factory):
     folder = tmp_path_factory.mktemp("host")
     store = real.copy_store(stocked_store, folder / "store")
     with real.users_server(store, folder / "home") as server:
-        server.create("smol:q8_0", "FROM smol:f16", "--quantize", "q8_0")
-        server.create("smol:q4_K_M", "FROM smol:f16\nSYSTEM Be a pirate.", "--quantize", "q4_K_M")
+        server.create("smol:q8_0", f"FROM {thin_gguf('q8_0')}")
+        server.create("smol:q4_K_M", f"FROM {thin_gguf('q4_K_M')}\nSYSTEM Be a pirate.")
         yield server
 
 
@@ -149,7 +149,9 @@ def test_a_local_server_is_inspected_and_never_sent_too_many_threads(server):
         spec = searchable({"num_thread": "auto", "flash_attention": "auto"}, setup)
     assert (outcome.effective["num_batch"], outcome.unverified) == (64, [])
     assert refused.status is Status.TOO_SLOW
-    assert f"NumThreads:{8 * os.cpu_count()}" not in server.server.log()
+    assert (
+        max(load.settings["num_thread"] for load in server.server.history().loads) <= os.cpu_count()
+    )
     assert list(spec) == ["num_thread"]
 
 

@@ -14,6 +14,7 @@ from tuner.measure.survey import survey
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 
+WHOLE_FILE = "whole.gguf"
 KNOBS = ["num_ctx", "num_batch", "num_thread", "flash_attention", "kv_cache_type"]
 MODELS = {
     "cramped": "PARAMETER num_ctx 64",
@@ -26,6 +27,8 @@ MODELS = {
     '{{ end }}<|im_start|>assistant\n{{ if .Think }}<think>{{ end }}"""',
 }
 WHOLE_MODELS = {
+    # Its thoughts end with their first sentence.
+    "pondering": MODELS["thinking"].replace("</think>", ".") + "\nPARAMETER temperature 0",
     "terse": 'TEMPLATE "{{ .Prompt }}'
     + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4
     + '<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello"\nPARAMETER temperature 0',
@@ -37,7 +40,9 @@ def models(stocked_store, tmp_path_factory):
     """The user's store: the thinned `smol:f16`, `whole:f16`, and the models made from each."""
     store = real.copy_store(stocked_store, tmp_path_factory.mktemp("models") / "store")
     with real.users_server(store, tmp_path_factory.mktemp("home")) as server:
-        server.create("whole:f16", f'FROM "{real.safetensors()}"')
+        server.create(
+            "whole:f16", f'FROM "{real.gguf(real.safetensors(), store.with_name(WHOLE_FILE))}"'
+        )
         for parent, made in {"smol:f16": MODELS, "whole:f16": WHOLE_MODELS}.items():
             for name, instructions in made.items():
                 server.create(name, f"FROM {parent}\n{instructions}\n")
@@ -49,7 +54,7 @@ def models(stocked_store, tmp_path_factory):
 @pytest.fixture
 def bench_for(models):
     @contextmanager
-    def opened(model="smol:f16", version=real.NEWEST, prompts=(real.PROMPT,), given=(), **fields):
+    def opened(model="smol:f16", version=None, prompts=(real.PROMPT,), given=(), **fields):
         requests = given or [Request(prompt, "test") for prompt in prompts]
         workload = Workload(requests, **{"answer_tokens": 16} | fields)
         program = real.program(version)

@@ -28,7 +28,8 @@ def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
 
 
 @pytest.mark.parametrize(
-    ("model", "version", "think"), [("briefed", "0.12.11", None), ("thinking", real.NEWEST, True)]
+    ("model", "version", "think"),
+    [pytest.param("briefed", "0.12.11", None, marks=pytest.mark.older), ("thinking", None, True)],
 )
 def test_drift_with_system_text_and_messages_and_with_thinking(bench_for, model, version, think):
     with bench_for(model, version, think=think) as bench:
@@ -39,7 +40,7 @@ def test_drift_with_system_text_and_messages_and_with_thinking(bench_for, model,
     assert lossy.mean_kl > 0.01
 
 
-def faster_but_lossy(version=real.NEWEST):
+def faster_but_lossy(version=None):
     """The baseline reads its prompt one token at a time, so the one trial is surely faster."""
     Path("space.yaml").write_text("num_batch: 64\nquantization: q4_K_M\n")
     return [
@@ -66,6 +67,7 @@ def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
     assert "can't run" in cli(*faster_but_lossy(), *check, "no-such-check", status=2).stderr
 
 
+@pytest.mark.older
 def test_an_ollama_without_log_probabilities_lets_no_lossy_change_win(models):
     Path("space.yaml").write_text("num_batch: 64\nquantization: q8_0\n")
     result = tuner.tune(

@@ -108,7 +108,8 @@ def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, model
         server.create("exported", cli("export", *study.storage).stdout)
         call = {"prompt": "Hi", "stream": False, "options": {"num_predict": 4}}
         assert server.post("/api/generate", model="tuned", **call)["done"]
-        assert "BatchSize:64 FlashAttention:Disabled" in server.server.log()
+        ran = server.server.history().last_load.settings
+        assert (ran["num_batch"], ran["flash_attention"]) == (64, False)
     own, tuned, exported = map(Store(store).find, ("slow", "tuned", "exported"))
     assert tuned.digest == exported.digest
     assert tuned.weights.digest[7:19] in (out / "Modelfile").read_text()

@@ -1,10 +1,10 @@
 """Workloads of several requests, and several clients, on real Ollama."""
 
-import re
 from statistics import fmean
 
 from tests.support import real
 from tuner.core.outcome import Status
+from tuner.core.sizing import LLAMA_SERVER
 from tuner.workload.request import Request
 
 BRIEF = "You review code for a large bank, and explain every line with care. " * 4
@@ -14,8 +14,9 @@ def reused_and_read(bench):
     """For each timed call, the tokens that came from the cache and those of the whole prompt."""
     bench.rig.settings = bench.rig.settings | {"OLLAMA_DEBUG": "1"}
     count = len(bench(bench.baseline).sample.timings)
-    found = re.findall(r"loading cache slot.* prompt=(\d+) used=(\d+)", bench.rig.server.log())
-    return [(int(used), int(whole)) for whole, used in found[-count:]]
+    calls = real.tokens_read(bench.rig.server.log())
+    after = bench.rig.loaded.engine == LLAMA_SERVER  # a short call, which times the cache's saving
+    return calls[-count - after :][:count]
 
 
 def test_only_a_start_that_all_requests_share_is_served_from_the_cache(bench_for):

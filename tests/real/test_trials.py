@@ -1,19 +1,30 @@
 """What makes a trial count, on real Ollama."""
 
-import re
 import threading
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from tests.support import real
+from tests.support import derived, real
 from tuner.core.config import key
+from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status
+from tuner.core.progress import Progress
+from tuner.core.sizing import LLAMA_SERVER
 from tuner.hardware import cpu
+from tuner.jobs.search_space import derive_space
+from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
+from tuner.measure.survey import survey
 from tuner.measure.traffic import Traffic
+from tuner.ollama.abilities import usual_engine
+from tuner.ollama.model import Layer, Model, Name
+from tuner.ollama.store import Store
+from tuner.workload.reading import load_workload
+from tuner.workload.request import Request
 
 
-@pytest.mark.parametrize("version", ["0.5.12", "0.12.11", real.NEWEST])
+@pytest.mark.parametrize("version", real.RELEASES)
 def test_settings_are_read_back_and_neither_a_cut_prompt_nor_an_ignored_one_counts(
     bench_for, version
 ):
@@ -28,7 +39,13 @@ def test_settings_are_read_back_and_neither_a_cut_prompt_nor_an_ignored_one_coun
         cut = bench(bench.baseline | {"num_ctx": 64})
         assert (cut.status, cut.seconds) == (Status.TRUNCATED, None)
         ignored = bench(bench.baseline | {"kv_cache_type": "q8_0", "flash_attention": False})
-        assert (ignored.status, ignored.ignored) == (Status.IGNORED, ["kv_cache_type"])
+        if usual_engine(bench.rig.server.version) == LLAMA_SERVER:
+            assert (ignored.status, "requires flash_attn" in ignored.reason) == (
+                Status.CRASHED,
+                True,
+            )
+        else:
+            assert (ignored.status, ignored.ignored) == (Status.IGNORED, ["kv_cache_type"])
         twin = bench(bench.baseline | asked, known={key(outcome.effective): 1})
         assert twin.status in (Status.DUPLICATE, Status.MEASURED if version == "0.5.12" else None)
 
@@ -40,7 +57,7 @@ def test_a_repeated_prompt_is_not_served_from_the_cache(bench_for):
         rig.settings = rig.settings | {"OLLAMA_DEBUG": "1"}
 
         def reused():
-            return list(map(int, re.findall(r"loading cache slot.* used=(\d+)", rig.server.log())))
+            return [cached for cached, _ in real.tokens_read(rig.server.log())]
 
         assert bench(bench.baseline).status is Status.MEASURED
         assert len(reused()) >= 3
@@ -86,12 +103,59 @@ def test_a_baseline_that_cuts_the_prompt_gets_enough_context(bench_for):
         assert bench.baseline["num_ctx"] > 1.5 * bench.job.prompt_tokens[0] > 1.5 * 64
 
 
-def test_the_private_server_gets_no_stray_variable(bench_for, monkeypatch):
-    monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "2")
-    monkeypatch.setenv("LLAMA_ARG_THREADS", "1")
+def test_the_private_server_gets_the_users_environment_less_what_must_differ(
+    bench_for, monkeypatch
+):
+    kept = dict.fromkeys(["OMP_WAIT_POLICY", "VK_LOADER_DEBUG", "NCCL_DEBUG", "OLLAMA_LATER"], "x")
+    settings = {"OLLAMA_NUM_PARALLEL": "2", "LLAMA_ARG_CACHE_RAM": "64", "JETSON_JETPACK": "6"}
+    settings |= {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "HSA_OVERRIDE_GFX_VERSION_0": "11.0.0"}
+    withheld = {"OLLAMA_DEBUG": "1", "OLLAMA_DEBUG_LOG_REQUESTS": "1", "OLLAMA_API_KEY": "key"}
+    for name, value in (kept | settings | withheld).items():
+        monkeypatch.setenv(name, value)
     with bench_for() as bench:
         variables = bench.rig.server.processes()[0].environ()
-        assert bench.rig.loaded.effective["num_parallel"] == 2
+        assert (bench.rig.loaded.effective["num_parallel"], bench.rig.settings) == (2, settings)
         blobs = (bench.rig.server.store / "blobs").iterdir()
         assert sum(blob.lstat().st_size for blob in blobs) < 1e5
-    assert "LLAMA_ARG_THREADS" not in variables
+        scratch = bench.rig.server.home.parent
+    assert variables.items() >= (kept | settings).items()
+    assert not variables.keys() & withheld.keys()
+    assert Path(variables["HOME"]).is_relative_to(scratch)
+    for cache in ("CUDA_CACHE_PATH", "XDG_CACHE_HOME"):
+        assert not Path(variables[cache]).is_relative_to(scratch)
+
+
+def test_hopeless_threads_are_cut_short_though_they_stall_the_load(bench_for):
+    with bench_for("whole:f16") as bench:
+        assert bench(bench.baseline).status is Status.MEASURED
+        outcome = bench(bench.baseline | {"num_thread": 32 * cpu.threads()}, give_up_after=1)
+        engine = usual_engine(bench.rig.server.version)
+    assert (outcome.status, outcome.gave_up_after) == (Status.TOO_SLOW, 1)
+    assert ("no first token" in outcome.reason) == (engine == LLAMA_SERVER)
+
+
+def test_a_thinking_model_with_a_format_counts_its_prompt_and_its_thoughts(bench_for):
+    schema = {"format": {"type": "array", "items": {"type": "integer"}, "maxItems": 3}}
+    given = [Request("Why is the sky blue?", "test", chat=True, fields=schema)]
+    with bench_for("pondering", given=given, think=True, answer_tokens=None) as bench:
+        body = bench.rig.request(bench.rig.loaded, given[0], num_predict=200)
+        reply = bench.rig.server.client.generate(body, 60)
+        assert reply.asked_twice
+        assert reply.last["prompt_eval_count"] > bench.job.prompt_tokens[0] + 8
+        assert bench.job.answer_tokens > reply.last["eval_count"] + 8
+        for whole in (False, True):
+            assert bench(bench.baseline, whole_answer=whole).status is Status.MEASURED
+
+
+def test_a_vision_model_is_offered_no_context_that_ollama_would_raise(
+    ollama, thin_gguf, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
+    weights = Layer.of_file("model", derived.claiming_vision(thin_gguf(), tmp_path / "seeing.gguf"))
+    Store(tmp_path / "store").link(Name.parse("seeing"), Model("", {}, [weights]))
+    workload = load_workload(real.PROMPT, [], {}, None, 8)
+    with private_ollama(ollama, "seeing", workload, Progress(), Deadline()) as setup:
+        found = survey(setup.rig, setup.rig.own_config([*ALWAYS_KNOWN]), 0, Progress())
+        space, _ = derive_space(setup, {"num_ctx": "auto"}, found, True)
+        with setup.rig.running(found.baseline | {"num_ctx": 1024}) as loaded:
+            assert space.choices["num_ctx"] == [None, loaded.context] == [None, 2048]

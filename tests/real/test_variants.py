@@ -40,7 +40,7 @@ def workshop(ollama, tmp_path):
 @pytest.fixture
 def smol(models, workshop):
     f16 = Store(models).find("smol:f16")
-    variants = Variants(f16, Store(models), workshop, buildable_types(real.NEWEST))
+    variants = Variants(f16, Store(models), workshop, buildable_types(real.PACKAGED))
     return {kind: variants.get(kind) for kind in ("f16", "q8_0", "q4_K_M")}
 
 
@@ -48,7 +48,7 @@ def variants_in(stock, name, workshop):
     for label, model in stock.items():
         Store(Path("store")).link(Name.parse(label), model)
     store = Store(Path("store"), users=True)
-    return Variants(store.find(name), store, workshop, buildable_types(real.NEWEST))
+    return Variants(store.find(name), store, workshop, buildable_types(real.PACKAGED))
 
 
 def with_weights(model, path):

@@ -28,6 +28,7 @@ def inputs():
     Path("space.yaml").write_text("num_batch: [1, 64]\n")
 
 
+@pytest.mark.older
 @pytest.mark.parametrize("version", OLDER)
 def test_an_older_release_from_end_to_end(models, version, tmp_path):
     program = real.program(version)

@@ -11,11 +11,12 @@ import sys
 from pathlib import Path
 
 from tests.standin.machines import MACHINES
-from tests.standin.models import stock
+from tests.standin.store import combine, stock
 
-__all__ = ["NEW", "OLD", "UNKNOWN", "install", "stock"]
+__all__ = ["LISTS", "NEW", "OLD", "UNKNOWN", "combine", "install", "stock"]
 
 OLD, NEW = "0.24.0", "0.32.15"
+LISTS = "0.40.0"  # with the newer layout of the store, and a model for each runner
 UNKNOWN = "0.99.0"  # whose log says nothing that the tuner knows
 
 

@@ -5,7 +5,7 @@ import signal
 import threading
 from pathlib import Path
 
-from tests.standin.ollama import Refused
+from tests.standin.library import Refused
 
 
 class Cut(Exception):

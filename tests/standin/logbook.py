@@ -1,4 +1,4 @@
-"""The stand-in's log lines. tests/standin/recorded has the real ones that they follow."""
+"""The stand-in's log lines. tests/recorded has the real ones that they follow."""
 
 import time
 
@@ -15,16 +15,23 @@ def _size(size):
     return f'"{size / 2**30:.1f} GiB"' if size >= 2**30 else f'"{size / MIB:.1f} MiB"'
 
 
-def startup(version, address, variables, machine, devices, context):
-    settings = " ".join(f"{k}:{v}" for k, v in sorted(variables.items()) if "OLLAMA_" in k)
+def _ids(device):
+    """From 0.30 the id is only the card's place among the visible ones."""
+    return f"id={device.label.removeprefix(device.card.library)} filter_id={device.selector}"
+
+
+def startup(ollama, address, devices):
+    machine, context = ollama.machine, ollama.context
+    settings = " ".join(f"{k}:{v}" for k, v in sorted(ollama.variables.items()) if "OLLAMA_" in k)
     yield slog("routes.go:1802", "server config", f'env="map[{settings}]"')
-    yield slog("routes.go:1864", f"Listening on {address} (version {version})")
+    yield slog("routes.go:1864", f"Listening on {address} (version {ollama.version})")
     for device in sorted(devices, key=lambda device: -device.free):
         card = device.card
+        ids = _ids(device) if ollama.new else f'id={card.uuid} filter_id=""'
         yield slog(
             "types.go:42",
             "inference compute",
-            f'id={card.uuid} filter_id="" library={card.library} compute=8.9 name={device.label} '
+            f"{ids} library={card.library} compute=8.9 name={device.label} "
             f'description="{card.name}" libdirs=ollama driver=13.0 '
             f"pci_id=0000:{device.index + 1:02x}:00.0 type=discrete "
             f"total={_size(card.mib * MIB)} available={_size(device.free)}",
@@ -42,8 +49,11 @@ def startup(version, address, variables, machine, devices, context):
     yield slog("routes.go:1914", "vram-based default context", rest)
 
 
-def launch(runner, blob):
-    return _launch_new(runner, blob) if runner.new else _launch_old(runner, blob)
+def launch(runner, stored):
+    if stored.runner == "mlx":
+        rest = f"model={stored.name} port=41201"
+        return [slog("client.go:389", "starting mlx runner subprocess", rest)]
+    return (_launch_new if runner.new else _launch_old)(runner, stored.blob)
 
 
 def _launch_old(runner, blob):
@@ -74,12 +84,16 @@ def _launch_old(runner, blob):
 def _launch_new(runner, blob):
     options = runner.options
     if runner.alone:
-        card, chosen = runner.devices[0].card, options.get("main_gpu")
+        device, chosen = runner.devices[0], options.get("main_gpu")
+        card = device.card
         which = "" if chosen is None else f"requested_main_gpu={chosen} "
         yield slog(
             "sched.go:995",
             f"selecting {'requested ' * bool(which)}single GPU for llama-server model",
-            f'{which}main_gpu=0 id={card.uuid} library={card.library} description="{card.name}"',
+            f"{which}main_gpu=0 {_ids(device)} library={card.library} name={device.label} "
+            f'description="{card.name}" integrated=false '
+            + (f"predicted={_size(runner.predicted())} " * (not which))
+            + f"available={_size(device.free)}",
         )
     flags = [
         f"--model {blob} --port 41201 --host 127.0.0.1 --no-webui --offline",
@@ -98,12 +112,24 @@ def _launch_new(runner, blob):
     command = f'cmd="llama-server {" ".join(filter(None, flags))}"'
     yield slog("llama_server.go:433", "starting llama-server", command)
     threads, cores = options.get("num_thread") or runner.machine.cores, runner.machine.cores
-    yield f"system_info: n_threads = {threads} (n_threads_batch = {threads}) / {cores} | CPU :"
-    yield "common_init_result: fitting params to device memory ..."
-    yield from _llama_cpp(runner, trial=True)
+    counts = f"n_threads = {threads} (n_threads_batch = {threads}) / {cores}"
+    yield f"cmn  common_param: system_info: {counts} | CPU :"
+    for name, device in _renumbered(runner) * (runner.cpu_experts and not runner.experts_by_hand):
+        overflowing, used = (
+            sum(n < runner.cpu_experts for n in device.layers),
+            runner.buffers(device),
+        )
+        yield (
+            f"common_params_fit_impl:   - {name} ({device.card.name}): {len(device.layers):2} layers "
+            f"({overflowing:2} overflowing), {used // MIB:6} MiB used, "
+            f"{(device.free - used) // MIB:6} MiB free"
+        )
 
 
-def loaded(runner, seconds):
+def loaded(runner, stored, seconds):
+    if stored.runner == "mlx":
+        yield slog("client.go:106", "mlx runner is ready", "port=41201")
+        return
     if runner.own_engine:
         sizes = {"model weights": runner.weights, "kv cache": runner.cache}
         for what, size in (sizes | {"compute graph": runner.compute}).items():
@@ -119,31 +145,34 @@ def loaded(runner, seconds):
     else:
         yield from _llama_cpp(runner)
     if runner.new and (kind := "draft-mtp" if runner.drafted else runner.ngram) != "none":
-        yield f"common_speculative_init: adding speculative implementation '{kind}'"
+        yield f"spec common_specu: adding speculative implementation '{kind}'"
     elif runner.new:
-        yield "common_speculative_init: no implementations specified for speculative decoding"
+        yield "spec common_specu: no implementations specified for speculative decoding"
     what = "llama-server" if runner.new else "llama runner"
     yield slog("server.go:1432", f"{what} started in {seconds:.2f} seconds")
 
 
-def _llama_cpp(runner, trial=False):
-    """llama-server first loads in pretence, to see what fits."""
-    model, real = runner.model, not trial
-    # A runner sees only the devices that it is given, and numbers them anew.
-    named = [(f"{d.label.rstrip('0123456789')}{n}", d) for n, d in enumerate(runner.devices)]
-    for name, device in named:
+def _renumbered(runner):
+    """A runner sees only the devices that it is given, and numbers them anew."""
+    return [(f"{device.card.library}{n}", device) for n, device in enumerate(runner.devices)]
+
+
+def _llama_cpp(runner):
+    model, named = runner.model, _renumbered(runner)
+    who = "llama_prepare_model_devices" if runner.new else "llama_model_load_from_file_impl"
+    if runner.split == "tensor":
+        yield f"{who}: creating a Meta device for tensor parallelism from {len(named)} devices:"
+        free = sum(device.free for device in runner.devices) // MIB
+        yield f"{who}: using device Meta() (Meta()) (unknown id) - {free} MiB free"
+        named = [("Meta()", named[0][1])]
+    for name, device in named * (runner.split != "tensor"):
         yield (
-            f"llama_model_load_from_file_impl: using device {name} ({device.card.name}) "
+            f"{who}: using device {name} ({device.card.name}) "
             f"(0000:{device.index + 1:02x}:00.0) - {device.free // MIB} MiB free"
         )
-    if runner.split == "tensor":
-        yield (
-            "llama_prepare_model_devices: creating a Meta device for tensor parallelism from "
-            f"{len(named)} devices:"
-        )
-        named = [("Meta()", named[0][1])]
-    mapped = str(runner.mmap and real).lower() + ", direct_io = false" * runner.new
-    yield f"load_tensors: loading model tensors, this can take a while... (mmap = {mapped})"
+    mode = f"mmap = {str(runner.mmap).lower()}"
+    mode = f"load_mode = {'mmap' if runner.mmap else 'none'}" if runner.new else mode
+    yield f"load_tensors: loading model tensors, this can take a while... ({mode})"
     if named:
         yield f"load_tensors: offloaded {runner.offloaded}/{model.blocks + 1} layers to GPU"
 
@@ -151,19 +180,19 @@ def _llama_cpp(runner, trial=False):
         width = 12 if what == "model" else 10
         return f"{who}: {name:>{width}} {what} buffer size = {size / MIB:8.2f} MiB"
 
-    host = "CPU_Mapped" if runner.mmap and real else "CPU"
-    yield buffer("load_tensors", host, "model", runner.host_weights() * real)
+    host = "CPU_Mapped" if runner.mmap else "CPU"
+    yield buffer("load_tensors", host, "model", runner.host_weights())
     for name, device in named:
-        suffix = "_Split" * (runner.split == "row")
-        yield buffer("load_tensors", name + suffix, "model", runner.weights(device) * real)
-    yield f"llama_context: n_ctx         = {runner.cells}"
-    yield f"llama_context: n_batch       = {runner.batch}"
+        yield buffer("load_tensors", name, "model", runner.weights(device))
+    width = 21 if runner.new else 13
+    yield f"llama_context: {'n_ctx':{width}} = {runner.cells}"
+    yield f"llama_context: {'n_batch':{width}} = {runner.batch}"
     flash = {None: "auto", True: "enabled", False: "disabled"}[runner.flash_asked]
-    yield f"llama_context: flash_attn    = {flash}"
+    yield f"llama_context: {'flash_attn':{width}} = {flash}"
     if runner.host_cache() > MIB:
-        yield buffer("llama_kv_cache", "CPU", "KV", runner.host_cache() * real)
+        yield buffer("llama_kv_cache", "CPU", "KV", runner.host_cache())
     for name, device in named:
-        yield buffer("llama_kv_cache", name, "KV", runner.cache(device) * real)
+        yield buffer("llama_kv_cache", name, "KV", runner.cache(device))
     size, kind, slots = runner.layer_cache() * model.blocks / MIB, runner.cache_type, runner.slots
     half = f"({kind}): {size / 2:7.2f} MiB"
     yield (
@@ -171,7 +200,9 @@ def _llama_cpp(runner, trial=False):
         f"{model.blocks:3} layers, {slots:2}/{slots} seqs), K {half}, V {half}"
     )
     who = "sched_reserve" if runner.new else "llama_context"
-    if runner.flash_asked is None:
+    if runner.flash_asked is None and runner.new:
+        yield "resolve_fused_ops: Flash Attention enabled"
+    elif runner.flash_asked is None:
         yield f"{who}: Flash Attention was auto, set to enabled"
     for name, device in named or [("CPU", None)]:
         yield buffer(who, name, "compute", runner.compute(device))

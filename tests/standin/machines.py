@@ -26,6 +26,7 @@ class Machine:
     bus_gb_s: float = 17
     load_gb_s: float = 2.5
     exchange_seconds: float = 260e-6  # for each layer, where cards work on it together
+    has_vulkan: bool = False
 
 
 def _cards(*cards):
@@ -52,6 +53,8 @@ MACHINES = {
     "pair": Machine(_cards(_RTX_3060, _RTX_4090), bus_gb_s=7),
     "4xh100": Machine(_cards(*[_H100] * 4), **_SERVER, exchange_seconds=150e-6),
     "8xh100": Machine(_cards(*[_H100] * 8), **_SERVER, exchange_seconds=190e-6),
+    "4xh100-vulkan": Machine(_cards(*[_H100] * 4), **_SERVER, has_vulkan=True),
+    "emulated": Machine(_cards(replace(_RTX_3070, name="Emulated", gb_s=2, tflops=0.03))),
     "amd-pair": Machine(_cards(_RADEON, _RADEON)),
     "apple": Machine(_cards(_APPLE), memory_gib=32, memory_gb_s=110, bus_gb_s=200),
 }

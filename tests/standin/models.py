@@ -1,12 +1,9 @@
 """The stand-in's models: GGUF files with a true header and no weights."""
 
-import hashlib
-import json
 import math
 import struct
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 HEAD = 128
 # ggml's number for a type, the weights in a block, and the block's bytes.
@@ -111,7 +108,7 @@ def metadata(model, quantization):
     }
 
 
-def _gguf(model, quantization):
+def gguf_of(model, quantization):
     def text(value):
         return struct.pack("<Q", len(value)) + value.encode()
 
@@ -126,31 +123,3 @@ def _gguf(model, quantization):
         count = len(dimensions)
         data += text(name) + struct.pack(f"<I{count}QIQ", count, *dimensions, TYPES[kind][0], 0)
     return data + bytes(32 + 4 * model.width)  # every tensor points at this one row
-
-
-def manifest_path(store, name):
-    name = name if "/" in name else f"library/{name}"
-    return store / "manifests/registry.ollama.ai" / name.replace(":", "/")
-
-
-def stock(store, name, *quantizations, called=None, **parameters):
-    """Put a model in a store: the first quantization as NAME, the others as NAME-TYPE."""
-    store, model = Path(store), MODELS[name]
-
-    def layer(kind, data):
-        digest = hashlib.sha256(data).hexdigest()
-        (store / "blobs").mkdir(parents=True, exist_ok=True)
-        (store / "blobs" / f"sha256-{digest}").write_bytes(data)
-        kind = f"application/vnd.ollama.image.{kind}"
-        return {"mediaType": kind, "digest": f"sha256:{digest}", "size": len(data)}
-
-    for index, quantization in enumerate(quantizations):
-        config = {"model_family": model.family, "file_type": quantization.upper(), "plays": name}
-        layers = [layer("model", _gguf(model, quantization))]
-        layers += [layer("params", json.dumps(parameters).encode())] if parameters else []
-        manifest = {"config": layer("config", json.dumps(config).encode()), "layers": layers}
-        tag = f"{name}-{quantization}" if index else name
-        path = manifest_path(store, called or tag)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"schemaVersion": 2, **manifest}))
-    return store

@@ -76,6 +76,19 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **out) {
     return BAD_ARGUMENT;
 }
 
+/* The first card is at 0000:01:00.0, and so on. */
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, Card **out) {
+    unsigned number;
+    if (sscanf(bus, "%*x:%x", &number) != 1) return BAD_ARGUMENT;
+    return nvmlDeviceGetHandleByIndex_v2(number - 1, out) ? NOT_FOUND : OK;
+}
+
+int nvmlDeviceGetIndex(Card *card, unsigned *out) {
+    *out = 0;
+    for (Card *c = cards; c < card; c++) *out += !(c->flags & IS_SLICE);
+    return OK;
+}
+
 int nvmlDeviceGetMigMode(Card *card, unsigned *now, unsigned *pending) {
     *now = *pending = 1;
     return card->flags & HAS_MIG ? OK : UNSUPPORTED;

@@ -1,16 +1,18 @@
 """The stand-in's API, in simulated seconds. program.py puts it on a port and makes them pass."""
 
-import json
 import math
 import random
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 from tests.standin import logbook
+from tests.standin.library import Library, Refused
 from tests.standin.machines import MACHINES
-from tests.standin.models import FILES, MODELS, manifest_path, metadata, stock
+from tests.standin.models import MODELS
 from tests.standin.runner import MIB, Device, LoadFailed, Runner
+from tests.standin.store import stock
 
 NOISE = 0.015
 SHARED_STEP = 0.2  # what each further answer in a batch adds to a token's time
@@ -24,10 +26,6 @@ _WORDS = [f" {word}" for word in ("a", "b", "c", "d", "e", "f", "g", "h", "i", "
 _WORDS += [word + "s" for word in _WORDS]
 
 
-class Refused(Exception):
-    """An HTTP status and Ollama's words."""
-
-
 def tokenize(text):
     return re.findall(r" ?[A-Za-z]{1,8}|\s{2,}|[^A-Za-z]", text)
 
@@ -38,15 +36,15 @@ class Ollama:
         self.machine, self.version, self.variables = MACHINES[machine], version, variables
         self.new, self.log, self.others = int(version.split(".")[1]) >= 30, log, others
         self.store, self.random = Path(variables["OLLAMA_MODELS"]), random.Random(seed)
-        self.runner, self.name, self.key, self.noise = None, "", None, NOISE
+        self.has_lists = int(version.split(".")[1]) >= 40
+        self.library = Library(self.store, self.has_lists, on_a_mac=machine == "apple")
+        self.runner, self.stored, self.key, self.noise = None, None, None, NOISE
         self.deepest, self.busy, self.answering = 0, [], 1
         total = sum(device.card.mib for device in self.devices()) / 1024
         tier = 262144 if total >= 47 else 32768 if total >= 23 else 4096
         self.context = int(variables.get("OLLAMA_CONTEXT_LENGTH") or tier)
         address = variables.get("OLLAMA_HOST", "")
-        self._write(
-            logbook.startup(version, address, variables, self.machine, self.devices(), self.context)
-        )
+        self._write(logbook.startup(self, address, [*self.devices(), *self._through_vulkan()]))
 
     def answer(self, path, body):
         """Everything but /api/generate."""
@@ -55,16 +53,9 @@ class Ollama:
         if path == "/api/ps":
             return {"models": [self._running()] if self.runner else []}
         if path == "/api/tags":
-            paths = (self.store / "manifests").glob("*/*/*/*")
-            return {"models": [self._listed(f"{p.parent.name}:{p.name}") for p in paths]}
+            return {"models": self.library.tags()}
         if path == "/api/show":
-            model, quantization, parameters, _ = self._find(body["model"])
-            return {
-                "details": self._listed(body["model"])["details"],
-                "model_info": metadata(model, quantization),
-                "parameters": "\n".join(f"{k:30} {json.dumps(v)}" for k, v in parameters.items()),
-                "capabilities": ["completion"],
-            }
+            return self.library.show(body["model"], body.get("runner"))
         if path == "/api/create":
             return self._quantize(body["from"], body["model"], body["quantize"])
         raise Refused(404, "404 page not found")
@@ -73,16 +64,18 @@ class Ollama:
         """Yields seconds that pass, and chunks."""
         turns = [body.get("system"), *(turn["content"] for turn in body.get("messages", []))]
         body = body | {"prompt": "\n".join(filter(None, [*turns, body.get("prompt")]))}
-        name = body["model"] if ":" in body["model"] else f"{body['model']}:latest"
-        model, quantization, parameters, blob = self._find(name)
+        stored = self.library.find(body["model"], body.get("runner"))
         last = {"model": body["model"], "response": "", "done": True}
         if not body.get("prompt") and body.get("keep_alive") == 0:
-            self.runner = None
+            self.runner = None if self.stored and stored.blob == self.stored.blob else self.runner
             yield last | {"done_reason": "unload"}
             return
-        options = {"num_ctx": self.context} | parameters | (body.get("options") or {})
+        options = {"num_ctx": self.context} | stored.parameters | (body.get("options") or {})
+        if stored.runner == "mlx":
+            options = {k: v for k, v in options.items() if k not in (*_LOAD_OPTIONS, "num_gpu")}
+            options["num_ctx"] = self.context
         waited = 0.002
-        for seconds in self._load(name, model, quantization, blob, options):
+        for seconds in self._load(stored, options):
             waited += seconds
             yield seconds
         if not (prompt := body.get("prompt")):
@@ -95,7 +88,8 @@ class Ollama:
         yield from self._complete(body, options, text, last | {"load_duration": int(waited * 1e9)})
 
     def _quantize(self, source, name, quantization):
-        plays = next(plays for plays, model in MODELS.items() if model == self._find(source)[0])
+        made_from = self.library.find(source).model
+        plays = next(plays for plays, model in MODELS.items() if model == made_from)
         stock(self.store, plays, quantization, called=name)
         return {"status": "success"}
 
@@ -104,13 +98,16 @@ class Ollama:
         tokens = self._fitted(whole, body.get("truncate", True))
         same = (a == b for a, b in zip(tokens[:-1], self.cached, strict=False))
         fresh = len(tokens) - next((n for n, equal in enumerate([*same, False]) if not equal))
+        # llama-server saves a prompt that is about to be lost, outside all the durations.
+        lost = self.new and len(tokens) - fresh < len(self.cached) / 2
+        saving = runner.saving_seconds(len(self.cached)) if lost else 0.0
         self.cached, self.deepest = tokens, max(self.deepest, len(tokens))
         if runner.overflowing(self.deepest):
             self.runner = None
             self._write(["CUDA error: out of memory"])
             raise Refused(500, "an error was encountered while running the model: CUDA error")
         reading = self._work(*runner.prompt_seconds(fresh, len(tokens)))
-        yield reading
+        yield saving + reading
         count = min(n if (n := options.get("num_predict", 0)) > 0 else ANSWER_TOKENS, ANSWER_TOKENS)
         pace = self._work(*runner.token_seconds(len(tokens) + count / 2)) / self._drafting(tokens)
         for number in range(count):
@@ -126,8 +123,9 @@ class Ollama:
         yield last | {
             "done_reason": "stop" if count == ANSWER_TOKENS else "length",
             **({} if body.get("raw") else {"context": [1] * (len(whole) + count)}),
-            "total_duration": last["load_duration"] + int((reading + answering) * 1e9),
+            "total_duration": last["load_duration"] + int((saving + reading + answering) * 1e9),
             "prompt_eval_count": len(tokens),
+            **({"prompt_eval_cached_count": len(tokens) - fresh} if self.has_lists else {}),
             "prompt_eval_duration": int(reading * 1e9),
             "eval_count": count,
             "eval_duration": int(answering * 1e9),
@@ -172,15 +170,15 @@ class Ollama:
             for logit, word in sorted(zip(logits, _WORDS, strict=True), reverse=True)
         ]
 
-    def _load(self, name, model, quantization, blob, options):
-        key = [blob, *(options.get(option) for option in _LOAD_OPTIONS)]
+    def _load(self, stored, options):
+        key = [stored.blob, *(options.get(option) for option in _LOAD_OPTIONS)]
         layers = options.get("num_gpu", -1)
         if self.runner and key == self.key and layers in (-1, self.runner.options.get("num_gpu")):
             return
         self.runner, self.cached, self.remembered, self.deepest, self.busy = None, [], set(), 0, []
         settings = options, self.variables, self.new
-        runner = Runner(self.machine, self.devices(), model, quantization, *settings)
-        self._write(logbook.launch(runner, blob))
+        runner = Runner(self.machine, self.devices(), stored.model, stored.quantization, *settings)
+        self._write(logbook.launch(runner, stored))
         yield runner.load_seconds()
         try:
             runner.check()
@@ -190,59 +188,60 @@ class Ollama:
             what = "llama-server" if self.new else "llama runner"
             cause = "cudaMalloc failed: out of memory" if memory else "exit status 1"
             raise Refused(500, f"{what} process has terminated: {cause}") from None
-        self.runner, self.name, self.key = runner, name, key
-        self._write(logbook.loaded(runner, runner.load_seconds()))
+        self.runner, self.stored, self.key = runner, stored, key
+        self._write(logbook.loaded(runner, stored, runner.load_seconds()))
 
     def devices(self):
+        """CUDA numbers the fastest card first, unless it is told to go by the bus as NVML does."""
         cards = list(enumerate(self.machine.cards))
+        if self.variables.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+            cards.sort(key=lambda pair: -pair[1].tflops)
+        chosen = [(str(number), *pair) for number, pair in enumerate(cards)]
         names = {"CUDA": "CUDA_VISIBLE_DEVICES", "ROCm": "ROCR_VISIBLE_DEVICES"}
         wanted = self.variables.get(names.get(cards[0][1].library)) if cards else None
+        if wanted is None and cards and cards[0][1].library == "ROCm":
+            wanted = self.variables.get("HIP_VISIBLE_DEVICES")
         if wanted is not None:
-            words = filter(None, wanted.split(","))
-            cards = [(n, c) for w in words for n, c in cards if w == str(n) or c.uuid.startswith(w)]
+            chosen = [
+                (word, index, card)
+                for word in filter(None, wanted.split(","))
+                for number, index, card in chosen
+                if word == number or card.uuid.startswith(word)
+            ]
         return [
-            Device(
-                card, n, f"{card.library}{k}", (card.mib - card.taken_mib) * MIB - self.others(n)
-            )
-            for k, (n, card) in enumerate(cards)
+            Device(card, index, f"{card.library}{place}", self._free(index), word)
+            for place, (word, index, card) in enumerate(chosen)
         ]
 
-    def _find(self, name):
-        def blob(entry):
-            return self.store / "blobs" / entry["digest"].replace(":", "-")
+    def _free(self, index):
+        card = self.machine.cards[index]
+        return (card.mib - card.taken_mib) * MIB - self.others(index)
 
-        path = manifest_path(self.store, name)
-        if not path.is_file():
-            raise Refused(404, f"model '{name.removesuffix(':latest')}' not found")
-        manifest = json.loads(path.read_text())
-        config = json.loads(blob(manifest["config"]).read_text())
-        layers = {
-            entry["mediaType"].rpartition(".")[2]: blob(entry) for entry in manifest["layers"]
-        }
-        quantization = next(kind for kind in FILES if kind.upper() == config["file_type"])
-        parameters = json.loads(layers["params"].read_text()) if "params" in layers else {}
-        return MODELS[config["plays"]], quantization, parameters, layers["model"].name
-
-    def _listed(self, name):
-        model, quantization, _, blob = self._find(name)
-        runner = Runner(self.machine, [], model, quantization, {"num_ctx": 256}, {}, self.new)
-        details = {
-            "format": "gguf",
-            "family": model.family,
-            "quantization_level": quantization.upper(),
-        }
-        size = runner.host_weights()
-        return {"name": name, "model": name, "size": size, "digest": blob[7:], "details": details}
+    def _through_vulkan(self):
+        """The cards that are hidden from their own library. They are only listed here."""
+        if not (self.new and self.machine.has_vulkan) or self.variables.get("OLLAMA_VULKAN") == "0":
+            return []
+        seen = {device.index for device in self.devices()}
+        return [
+            Device(replace(card, library="Vulkan"), n, f"Vulkan{n}", self._free(n), str(n))
+            for n, card in enumerate(self.machine.cards)
+            if n not in seen
+        ]
 
     def _running(self):
         runner = self.runner
         on_gpu = sum(map(runner.buffers, runner.devices))
         host = runner.host_weights() + runner.host_cache() - runner.embedding * bool(on_gpu)
-        return self._listed(self.name) | {
-            "size": on_gpu + host * (host > MIB),
+        unseen = runner.experts_by_hand and runner.offloaded > runner.model.blocks
+        named = "mlx" if self.stored.runner == "mlx" else "llamacpp"
+        row = self.library.row(self.stored)
+        row["details"].pop("runner", None)
+        return row | {
+            "size": on_gpu + host * (host > MIB and not unseen),
             "expires_at": "2318-01-01T00:00:00Z",
             "size_vram": on_gpu,
             "context_length": runner.context,
+            **({"runner": named} if self.has_lists else {}),
         }
 
     def _write(self, lines):

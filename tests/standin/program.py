@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tests.standin import UNKNOWN
 from tests.standin.faults import Cut, Faults
-from tests.standin.ollama import Ollama, Refused
+from tests.standin.library import Refused
+from tests.standin.ollama import Ollama
 from tests.standin.runner import MIB
 
 

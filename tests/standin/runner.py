@@ -23,6 +23,7 @@ class Device:
     index: int  # on the machine
     label: str
     free: int
+    selector: str  # as the user named it, or its number in its library
     layers: list[int] = field(default_factory=list)
     part: float = 1.0  # of each of these layers
 
@@ -60,6 +61,7 @@ class Runner:
         self.split = passed.get("SPLIT_MODE", "layer")
         self.proportions = [float(n) for n in passed.get("TENSOR_SPLIT", "").split(",") if n]
         self.cpu_experts = int(passed.get("N_CPU_MOE", 0)) if model.experts else 0
+        self.experts_by_hand = bool(self.cpu_experts)
         self.drafted = options.get("draft_num_predict", 0) if new and model.drafts else 0
         self.ngram = passed.get("SPEC_TYPE", "none") if not self.drafted else "none"
         self.sizes, self.expert_sizes, self.embedding, self.parameters = _sizes(model, quantization)
@@ -81,15 +83,15 @@ class Runner:
         return round((sum(self.sizes[n] for n in device.layers) - out) * device.part)
 
     def cache(self, device):
-        part = 1 / len(self.devices) if self.split == "row" and device.part < 1 else device.part
-        return round(self.layer_cache() * sum(n < self.model.blocks for n in device.layers) * part)
+        layers = sum(n < self.model.blocks for n in device.layers)
+        return round(self.layer_cache() * layers * device.part)
 
     def compute(self, device=None):
         model = self.model
         scores = self.cells * (5 if self.flash else 4.2 * model.heads)
         token = scores + 15 * model.hidden * (model.active or 1) + 20 * model.width
         last = device is None or model.blocks in device.layers or device is self.devices[-1]
-        if last and not self.own_engine:
+        if last and not self.own_engine and not self.new:
             token = max(token, 4.4 * model.words + 9 * model.width)
         return round(self.batch * (token + 9 * self.cells * (len(self.devices) > 1)))
 
@@ -114,15 +116,14 @@ class Runner:
 
     def check(self):
         if self.new and self.cache_type != "f16" and not self.flash:
-            raise LoadFailed(
-                "llama_init_from_model: V cache quantization requires flash_attn", False
-            )
-        if self.split == "tensor" and (self.cache_type != "f16" or not self.flash):
-            words = "SPLIT_MODE_TENSOR requires flash_attn to be enabled"
-            if self.flash:
-                words = "simultaneous use of SPLIT_MODE_TENSOR and KV cache quantization"
-                words += " not implemented"
+            words = "quantized V cache requires flash_attn to be enabled"
             raise LoadFailed(f"llama_init_from_model: {words}", False)
+        if self.split == "tensor" and not self.flash:
+            words = "SPLIT_MODE_TENSOR requires flash_attn to be enabled"
+            raise LoadFailed(f"llama_init_from_model: {words}", False)
+        if self.split == "row" and self.devices:
+            words = f"device {self.devices[0].label} does not support split buffers"
+            raise LoadFailed(f"llama_model_load: error loading model: {words}", False)
         if device := self.overflowing(0):
             raise LoadFailed(
                 f"ggml_backend_cuda_buffer_type_alloc_buffer: allocating "
@@ -222,6 +223,10 @@ class Runner:
         size = sum(self.sizes) + self.embedding
         return 0.9 + size / (self.machine.load_gb_s * 1e9) * (1 if self.mmap else 1.15)
 
+    def saving_seconds(self, tokens):
+        size = self.layer_cache() * self.model.blocks * tokens / self.cells
+        return size / (self.machine.bus_gb_s * 1e9)
+
     def drafting(self):
         """How many times faster speculation makes an answer that is new to this load."""
         if self.drafted:
@@ -264,9 +269,7 @@ class Runner:
         seconds = self._together(busy) + 2e-4 * len(self.devices)
         seconds += host / (self.machine.memory_gb_s * 1e9 * self._threads() ** 0.5)
         if self.split != "layer":
-            seconds += (
-                self.machine.exchange_seconds * len(on_gpu) * (5 if self.split == "row" else 1)
-            )
+            seconds += self.machine.exchange_seconds * len(on_gpu)
         return seconds * self._quirk("answer"), busy
 
     def prompt_seconds(self, tokens, depth):
@@ -282,7 +285,7 @@ class Runner:
         busy[0] += layer * (model.blocks + 1 - self.offloaded) / self.devices[0].card.tflops
         seconds, sent = self._together(busy), self.host_weights() - self.embedding
         if self.split != "layer":
-            exchanged = tokens * model.width * model.blocks * (30 if self.split == "row" else 5)
+            exchanged = tokens * model.width * model.blocks * 5
             seconds += exchanged / (self.machine.bus_gb_s * 1e9)
         elif sent < MIB and not self.own_engine:
             seconds -= 0.55 * (seconds - max(busy)) * (1 - 1 / batches)

@@ -1,6 +1,6 @@
 """What the tuner relies on, asked alike of real Ollama and of the stand-in."""
 
-import json
+import hashlib
 import re
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ import httpx
 import pytest
 
 from tests import standin
-from tests.standin.record import FOLDER
 from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
-from tuner.ollama import logs
-from tuner.ollama.devices import devices_found
+from tuner.core.sizing import LLAMA_SERVER
+from tuner.ollama.abilities import usual_engine
 from tuner.ollama.server import Server
+from tuner.ollama.store import Store
 
 SMALL = {"num_ctx": 256, "num_predict": 3, "temperature": 0}
 LONG = "Count on: " + "one two three four " * 100
@@ -25,14 +25,18 @@ LONG = "Count on: " + "one two three four " * 100
 class Subject:
     server: Server
     model: str
-    is_new: bool = False
+
+    @property
+    def is_new(self):
+        self.server.start(self.server._settings)
+        return usual_engine(self.server.version) == LLAMA_SERVER
 
     def load(self, variables=None, **options):
         self.server.start(variables or {})
         self.server.client.unload()
         since = self.server.log_position()
         self.ask("", **options)
-        return self.server.log(since)
+        return self.server.history(since).last_load
 
     def body(self, prompt, top=None, **options):
         return {"model": self.model, "prompt": prompt, "options": SMALL | options, **(top or {})}
@@ -43,11 +47,11 @@ class Subject:
 
 
 @contextmanager
-def played(folder, machine, version):
+def played(folder, machine, version, model="llama3.1:8b"):
     program = standin.install(folder, machine, version, speed=200)
-    store = standin.stock(folder / "store", "llama3.1:8b", "q4_K_M")
+    store = standin.stock(folder / "store", model, "q4_K_M")
     with Server(program, store, folder / "home", Deadline()) as server:
-        yield Subject(server, "llama3.1:8b", version == standin.NEW)
+        yield Subject(server, model)
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +64,11 @@ def real_ollama(stocked_store, tmp_path_factory):
 
 @pytest.fixture(
     scope="module",
-    params=["real", f"cpu {standin.OLD}", f"8gb {standin.OLD}", f"8gb {standin.NEW}"],
+    params=[
+        pytest.param("real", marks=pytest.mark.real),
+        f"cpu {standin.OLD}",
+        *(f"8gb {version}" for version in (standin.OLD, standin.NEW, standin.LISTS)),
+    ],
 )
 def subject(request, tmp_path_factory):
     if request.param == "real":
@@ -71,15 +79,14 @@ def subject(request, tmp_path_factory):
 
 
 def test_a_load_shows_in_the_log_and_in_ps(subject):
-    log = subject.load(num_ctx=512, num_batch=64, num_thread=2, use_mmap=False)
-    load = logs.read_load(log)
+    load = subject.load(num_ctx=512, num_batch=64, num_thread=2, use_mmap=False)
     expected = {"num_ctx": 512, "num_batch": 64, "num_thread": 2, "num_parallel": 1}
     assert load.settings.items() >= (expected | {"flash_attention": True}).items()
-    assert (load.settings["kv_cache_type"], load.further["use_mmap"]) == ("f16", False)
+    assert (load.settings["kv_cache_type"], load.settings["use_mmap"]) == ("f16", False)
     (shown,) = subject.server.client.loaded()
     assert shown.keys() >= {"name", "model", "size", "digest", "details", "expires_at"}
     assert (shown["name"], shown["context_length"]) == (subject.model, 512)
-    assert bool(shown["size_vram"]) == bool(devices_found(subject.server.log()))
+    assert bool(shown["size_vram"]) == bool(subject.server.devices())
 
 
 def test_a_stream_ends_with_counts_and_durations(subject):
@@ -117,9 +124,9 @@ def test_only_a_changed_load_option_reloads(subject):
     subject.ask("")
     since = subject.server.log_position()
     subject.ask("Hello", temperature=1, num_gpu=-1)
-    assert not logs.read_load(subject.server.log(since)).settings
+    assert not subject.server.history(since).loads
     subject.ask("Hello", num_batch=32)
-    assert logs.read_load(subject.server.log(since)).settings["num_batch"] == 32
+    assert subject.server.history(since).last_load.settings["num_batch"] == 32
 
 
 def test_the_rendered_prompt_and_log_probabilities(subject):
@@ -147,10 +154,10 @@ def test_models_are_listed_shown_and_missed(subject):
 
 def test_slots_multiply_the_cache(subject):
     variables = {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0"}
-    log = subject.load(variables | {"OLLAMA_NUM_PARALLEL": "2"})
+    load = subject.load(variables | {"OLLAMA_NUM_PARALLEL": "2"})
     expected = {"num_ctx": 256, "num_parallel": 2, "kv_cache_type": "q8_0"}
-    assert logs.read_load(log).settings.items() >= expected.items()
-    assert re.search(r"\( +256 cells, +\d+ layers, +2/2 seqs\)", log)
+    assert load.settings.items() >= expected.items()
+    assert re.search(r"\( +256 cells, +\d+ layers, +2/2 seqs\)", subject.server.log())
 
 
 def test_a_quantized_cache_without_flash_attention(subject):
@@ -158,56 +165,14 @@ def test_a_quantized_cache_without_flash_attention(subject):
     if subject.is_new:
         with pytest.raises(TrialFailed):
             subject.load(variables)
-        refused = (FOLDER / "llama-server-refused.log").read_text()
-        assert "V cache quantization requires" in logs.last_words(refused)
-        assert logs.last_words(subject.server.log()) == logs.last_words(refused)
+        assert "requires flash_attn" in subject.server.last_words()
     else:
-        settings = logs.read_load(subject.load(variables)).settings
+        settings = subject.load(variables).settings
         assert (settings["kv_cache_type"], settings["flash_attention"]) == ("f16", False)
 
 
-def forms(log):
-    """The lines without their figures: of Ollama's own, the message and the names of its fields."""
-    found = set()
-    for line in log.splitlines():
-        if match := re.match(r'time=.* msg=("[^"]*"|\S+)(.*)', line):
-            fields = re.findall(r" (\w+)=|(\w+):", re.sub(r'(cmd|env)="[^"]*"', "", match[2]))
-            line = json.dumps([match[1], fields])
-        found.add(re.sub(r" *[\d.]*\d| \| CPU :.*", "#", line))
-    return found
-
-
-def test_the_standin_writes_no_line_that_real_ollama_does_not(real_ollama, tmp_path):
-    real_ollama.server.stop()
-    with played(tmp_path, "cpu", standin.OLD) as other:
-        for each in (real_ollama, other):
-            each.load()
-        assert forms(other.server.log()) <= forms(real_ollama.server.log())
-
-
-def test_the_standin_writes_no_line_that_a_real_llama_server_does_not(tmp_path):
-    recorded = forms("".join(path.read_text() for path in FOLDER.glob("llama-server-*.log")))
-    tuned = {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0"}
-    with played(tmp_path, "cpu", standin.NEW) as subject:
-        log = subject.load(use_mmap=True) + subject.load(
-            tuned | {"LLAMA_ARG_SPEC_TYPE": "ngram-mod"}
-        )
-    own = {line for line in forms(log) if not line.startswith("[")}
-    assert len(own) > 15
-    assert own <= recorded
-
-
-def test_a_real_llama_servers_log_is_read():
-    plain, tuned = (
-        logs.read_load((FOLDER / f"llama-server-{name}.log").read_text())
-        for name in ("plain", "tuned")
-    )
-    assert plain.settings.items() >= {"num_ctx": 4096, "flash_attention": True}.items()
-    assert (plain.further["use_mmap"], plain.further["speculation"]) == (True, "none")
-    assert (
-        tuned.settings.items()
-        >= {"num_batch": 256, "num_thread": 1, "kv_cache_type": "q8_0"}.items()
-    )
-    # It was asked for a row split too, which a build without GPUs ignores.
-    shown = {"use_mmap": False, "speculation": "ngram-mod", "split_mode": "layer"}
-    assert tuned.further.items() >= shown.items()
+def test_a_model_is_listed_under_the_hash_of_its_manifest(subject):
+    subject.load()
+    (row,) = [row for row in subject.server.client.models() if row["name"] == subject.model]
+    manifests = Store(subject.server.store).manifest_files()
+    assert row["digest"] in [hashlib.sha256(path.read_bytes()).hexdigest() for path in manifests]

@@ -2,24 +2,32 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 import httpx
 import platformdirs
+import pytest
 
 from tests.support.forked import Run
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
+from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama import conda, starter
+from tuner.ollama.abilities import usual_engine
 from tuner.ollama.server import Server
+from tuner.ollama.store import Store
 
 DOWNLOADS = platformdirs.user_cache_path("ollama-tuner-tests")
-NEWEST = "0.24.0"
+PACKAGED = "0.24.0"  # conda-forge's newest
+CHOSEN = os.environ.get("TUNER_TEST_OLLAMA")  # any `ollama` program, in its place
+RELEASES = [*(pytest.param(v, marks=pytest.mark.older) for v in ("0.5.12", "0.12.11")), None]
 PROMPT = "Explain the following code:\n\n" + "".join(
     f"def scale_{n}(values):\n    return [value * {n} for value in values]\n\n" for n in range(6)
 )
@@ -32,7 +40,12 @@ def long_call(model, tokens):
     return {"model": model, "prompt": "Hi", "format": endless, "options": {"num_predict": tokens}}
 
 
-def program(version=NEWEST):
+def program(version=None):
+    """The Ollama under test, unless a release is named."""
+    if CHOSEN and not version:
+        assert Path(CHOSEN).is_absolute(), "TUNER_TEST_OLLAMA must be a program's whole path"
+        return Path(CHOSEN)
+    version = version or PACKAGED
     DOWNLOADS.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(DOWNLOADS / "lock"):
         return conda.install(f"ollama =={version} cpu*", DOWNLOADS / version, Progress())
@@ -51,6 +64,23 @@ def safetensors():
             return (DOWNLOADS / "partial").rename(folder)
         assert folder.exists(), f"no model could be fetched: {failures}"
     return folder
+
+
+def gguf(weights, target, kind=None):
+    """By conda-forge's Ollama, since the newest neither converts to GGUF nor quantizes it."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        users_server(Path(folder, "store"), Path(folder, "home"), version=PACKAGED) as server,
+    ):
+        server.create("made", f'FROM "{weights}"', *(["--quantize", kind] if kind else []))
+        return Path(shutil.move(Store(server.store).find("made").weights.path, target))
+
+
+def tokens_read(log):
+    """For each call, the prompt's tokens from the cache and in all. Before 0.30 it takes debugging."""
+    older = re.findall(r"loading cache slot.* prompt=(\d+) used=(\d+)", log)
+    newer = re.findall(r"task.n_tokens = (\d+)\n(?:.*\n)*?.*cached n_tokens = (\d+)", log)
+    return [(int(cached), int(whole)) for whole, cached in older or newer]
 
 
 class UsersServer:
@@ -72,12 +102,16 @@ class UsersServer:
         path.write_text(modelfile, encoding="utf-8")
         self.run("create", name, "-f", path, *flags)
 
+    @property
+    def runs_llama_server(self):
+        return usual_engine(self.server.version) == LLAMA_SERVER
+
     def post(self, path, **body):
         return self.http.post(path, json=body).raise_for_status().json()
 
 
 @contextmanager
-def users_server(store, home, settings=None, version=NEWEST):
+def users_server(store, home, settings=None, version=None):
     with Server(program(version), store, home, Deadline()) as server:
         server.start(settings or {})
         users = UsersServer(server)

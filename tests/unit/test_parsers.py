@@ -9,25 +9,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.standin.models import MODELS
-from tests.standin.models import _gguf as gguf_of
+from tests import recorded
+from tests.standin.models import MODELS, gguf_of
 from tests.support.forked import Run
 from tuner.core.errors import BadInput
 from tuner.core.files import decode
 from tuner.core.requirement import Requirement
 from tuner.core.units import parse_count, parse_duration
 from tuner.estimate.cards import described
-from tuner.ollama import gguf, logs, modelfile
+from tuner.ollama import gguf, modelfile
 from tuner.ollama.address import Address
-from tuner.ollama.devices import devices_found, shares
-from tuner.ollama.history import read_history
 from tuner.ollama.instructions import PARAMETER_TYPES, parameter_value, shown_parameters
+from tuner.ollama.log.history import read_history
 from tuner.ollama.model import Name
 from tuner.space.spec import load_spec
 from tuner.study.storage import Storage
 
-LOG = (Path(__file__).parents[1] / "standin/recorded/llama-server-tuned.log").read_text()
-LOG += 'msg="inference compute" id=0 library=CUDA name=CUDA0 total="8.0 GiB" available="7.1 GiB"\n'
+LOG = recorded.log("0.32.15/two-devices")
 
 
 def made_of(*words):
@@ -93,9 +91,10 @@ def test_a_damaged_log_gives_what_can_be_read(damage):
     log = LOG
     for word, other in damage:
         log = log.replace(word, other) if any(map(str.isdigit, word)) else log
-    assert logs.read_load(log).runner in ("ggml", "mlx")
-    assert all(share.bytes >= 0 for share in shares(log, devices_found(log)))
-    assert len(read_history(log).loads) <= 1
+    history = read_history(log)
+    (load,) = history.loads
+    assert load.settings.get("flash_attention", False) is False
+    assert all(share.bytes >= share.weight_bytes for share in load.shares(history.gpus or []))
 
 
 @given(st.lists(st.tuples(st.integers(4, 900), st.integers(0, 255)), min_size=1, max_size=3))

@@ -53,6 +53,16 @@ def server_variables(config: Config) -> dict[str, str]:
     }
 
 
+def variant(config: Config) -> str:
+    """Stands for the weights that a configuration runs."""
+    return f"runner {config['runner']}" if config.get("runner") else str(config["quantization"])
+
+
+def names_gpu(word: str, gpu_id: str) -> bool:
+    """The start of a UUID stands for the whole. That of a number doesn't."""
+    return word == gpu_id or (word.startswith(("GPU-", "MIG-")) and gpu_id.startswith(word))
+
+
 def chosen_gpus(config: Config) -> list[str]:
     """Empty where all may be used."""
     listed = str(config.get("gpus") or config.get("rocm_gpus") or "")

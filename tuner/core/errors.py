@@ -16,6 +16,18 @@ class BadInput(TunerError):
     exit_status = 2
 
 
+class NoPrivateServer(TunerError):
+    """A private server can't do the job, though the user's running one might."""
+
+    def __init__(self, why: str, fix: str) -> None:
+        super().__init__(f"{why}\n{fix}")
+        self.why = why
+
+
+class UnknownModel(NoPrivateServer, BadInput):
+    pass
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no known word is close."""
     close = difflib.get_close_matches(word, list(known), n=1)

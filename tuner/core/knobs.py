@@ -44,6 +44,7 @@ KNOBS = {
         Knob("num_gpu", int, Place.REQUEST, Cost.RELOAD, needs="gpu", minimum=-1),
         Knob("num_thread", int, Place.REQUEST, Cost.RELOAD, needs="load options"),
         Knob("quantization", str, Place.MODEL, Cost.BUILD, changes_answers=True),
+        Knob("runner", str, Place.MODEL, Cost.RELOAD, needs="runners", changes_answers=True),
         Knob(
             "flash_attention",
             bool,

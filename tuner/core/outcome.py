@@ -23,6 +23,7 @@ class Status(StrEnum):
     OVER_LIMIT = "over-limit"
     # Not timed in full.
     TRUNCATED = "truncated"
+    CACHED = "cached"
     IGNORED = "ignored"
     DUPLICATE = "duplicate"
     STOPPED_EARLY = "stopped-early"
@@ -59,6 +60,14 @@ class Timing:
 
     def has_pace(self, asked: int) -> bool:
         return self.answer_tokens >= min(asked // 2, FEWEST_ANSWER_TOKENS)
+
+    def delayed(self, seconds: float) -> "Timing":
+        return replace(
+            self,
+            first_token_seconds=self.first_token_seconds + seconds,
+            total_seconds=self.total_seconds + seconds,
+            marks=[round(mark + seconds, 4) for mark in self.marks],
+        )
 
     @property
     def seconds_per_token(self) -> float:
@@ -186,12 +195,13 @@ class GpuShare:
 
 @dataclass(frozen=True)
 class Memory:
-    """Ollama's own figures for the loaded model, and the server's resident size."""
+    """Ollama's figures for the loaded model, and the server's resident size."""
 
     model_bytes: int | None = None
     gpu_bytes: int | None = None
     resident_bytes: int | None = None
     shares: tuple[GpuShare, ...] = ()
+    spilled_experts: int | None = None  # layers that count as on a GPU, with experts on the CPU
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,10 @@ FILE_TYPES = {
     32: ("bf16", 16.0),
     38: ("mxfp4", 4.3),
 }
-_BITS = dict(FILE_TYPES.values())
-_SPELLINGS = {name.lower(): name for name in _BITS} | {"fp16": "f16", "fp32": "f32"}
+_MLX_TYPES = {"nvfp4": 4.5, "int4": 4.5, "mxfp8": 8.25, "int8": 8.5}
+_BITS = dict(FILE_TYPES.values()) | _MLX_TYPES
+_SPELLINGS = {name.lower(): name for name in _BITS}
+_SPELLINGS |= {"fp16": "f16", "fp32": "f32", "bfloat16": "bf16"}
 _IN_A_NAME = re.compile(
     rf"(?<![a-z0-9])({'|'.join(sorted(_SPELLINGS, key=len, reverse=True))}|q\d)(?![a-z0-9])",
     re.IGNORECASE,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 MIB, GIB = 2**20, 2**30
 # The programs that run a GGUF: the first two up to Ollama 0.24, the third from 0.30.
 LLAMA_RUNNER, OLLAMA_ENGINE, LLAMA_SERVER = "llama runner", "Ollama engine", "llama-server"
+MLX = "MLX"  # runs safetensors, and takes no load option
 # What a runner takes on a GPU beyond the buffers that it logs, where NVML can't tell.
 DRIVER_BYTES = 300 * MIB
 # What a pinned placement must leave free, as Ollama no longer adapts it to other programs.

@@ -7,8 +7,10 @@ from typing import Any
 from tuner.core.config import Config
 from tuner.measure.probe import Call
 from tuner.ollama.devices import Device
-from tuner.ollama.history import History, PastLoad
-from tuner.ollama.logs import read_load
+from tuner.ollama.log.events import WEIGHTS
+from tuner.ollama.log.history import History
+from tuner.ollama.log.load import Load
+from tuner.ollama.log.wording import launch_of
 from tuner.ollama.service import Kind
 
 NEAR_LIMIT = 1.3  # the estimate itself can be off by about this much
@@ -72,21 +74,21 @@ class Case:
     cards: Sequence[Card] | None = None
 
     @property
-    def loads(self) -> list[PastLoad]:
+    def loads(self) -> list[Load]:
         """Of this model; in a log alone, of the one that was loaded last."""
         loads = self.history.loads
         weights = self.weights or (loads[-1].weights if loads else "")
-        return [load for load in loads if load.weights in (weights, "")]
+        return [load for load in loads if load.weights in (weights, None) or not weights]
 
     @property
-    def load(self) -> PastLoad | None:
+    def load(self) -> Load | None:
         return self.loads[-1] if self.loads else None
 
     @property
     def effective(self) -> Config:
         if self.load:
             return self.load.settings
-        return read_load(f'msg="starting llama server" cmd="{self.runner_command}"').settings
+        return launch_of(self.runner_command).settings
 
     @property
     def options(self) -> dict[str, Any]:
@@ -111,7 +113,7 @@ class Case:
     def gpu_share(self) -> float | None:
         """How much of the model is on GPUs. The log outranks /api/ps, which has been wrong."""
         load = self.load
-        if load and load.size("model") and not load.size("model", on_gpu=True):
+        if load and load.settings.get("num_gpu") == 0:
             return 0.0
         if load and load.layers and load.layers[1]:
             return min(load.layers[0] / load.layers[1], 1.0)
@@ -120,14 +122,29 @@ class Case:
         return None
 
     @property
+    def gpus_used(self) -> int:
+        """0 where unknown."""
+        return len(self.load.held or {}) if self.load else 0
+
+    @property
+    def spilled_experts(self) -> int:
+        return (self.load and self.load.spilled_experts) or 0
+
+    @property
+    def is_whole_on_gpu(self) -> bool:
+        return self.gpu_share == 1 and not self.spilled_experts
+
+    @property
     def cache_bytes(self) -> int:
-        if self.load and self.load.size("KV"):
-            return self.load.size("KV")
+        if self.load and self.load.cache_bytes:
+            return self.load.cache_bytes
         return max(int(self.listed.get("size", 0)) - self.weights_bytes, 0)
 
     @property
     def model_bytes(self) -> int:
-        return (self.load and self.load.size("model")) or self.weights_bytes
+        """A mapped file is logged with all of its span, some of which may be on a GPU too."""
+        logged = self.load.at_least(WEIGHTS) if self.load else 0
+        return min(filter(None, (logged, self.weights_bytes)), default=0)
 
     @property
     def lost_seconds(self) -> float | None:
@@ -145,7 +162,7 @@ class Case:
 
     def free_bytes(self, gpu: Device) -> int:
         """Just before the model was loaded."""
-        return (self.load and self.load.free_bytes.get(gpu.id)) or gpu.free_bytes
+        return (self.load and self.load.free_bytes(gpu)) or gpu.free_bytes
 
     def variable(self, name: str) -> str:
         """Beware that a log gives a default where nothing was set."""

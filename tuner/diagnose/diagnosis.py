@@ -111,7 +111,7 @@ def unseen(case: Case) -> list[str]:
     gaps = []
     if not case.call:
         gaps.append("how a call's wait divides, and the server's processors: a log shows neither")
-    if not case.history.text:
+    if case.call and not case.history.events:
         gaps.append(
             "the server's log, and so its layers, threads, cache type and earlier requests; "
             "save it and give it to --log"

@@ -14,8 +14,8 @@ from tuner.core.files import decode
 from tuner.diagnose.case import Card, Case
 from tuner.hardware import cpu, gpu
 from tuner.hardware.watch import Watch
-from tuner.ollama.history import read_history
 from tuner.ollama.installation import Installation
+from tuner.ollama.log.history import History, read_history
 from tuner.ollama.model import Model
 from tuner.ollama.service import Kind, Service, log_ends
 from tuner.workload.workload import Workload
@@ -29,9 +29,9 @@ def saved_log(path: str) -> Case:
     if not data.startswith((b"\xff\xfe", b"\xfe\xff")):
         # A runner can print half a character, and a rotated file can start with zeros.
         data = data.decode(errors="replace").replace("\0", "").encode()
-    history = read_history(decode(data, f"The log {path}"))
+    history = read_history(text := decode(data, f"The log {path}"))
     telling = history.variables or history.loads or history.requests or history.gpus is not None
-    if not telling and "level=" not in history.text:
+    if not telling and "level=" not in text:
         raise BadInput(
             f"{path} is not the log of an Ollama server. Save one with `journalctl -u ollama`, "
             "`docker logs NAME 2>&1`, or take the app's server.log."
@@ -66,13 +66,13 @@ def with_service(case: Case, service: Service) -> Case:
 
 
 def with_private_server(
-    case: Case, installation: Installation, log: str, processes: Sequence[psutil.Process]
+    case: Case, installation: Installation, history: History, processes: Sequence[psutil.Process]
 ) -> Case:
     """It runs with the user's settings, so a fault of it is theirs, and so is the fix."""
     service = installation.service
     case = replace(
         case,
-        history=read_history(log),
+        history=history,
         kind=service.kind if service else Kind.SHELL,
         variables={**(service.variables if service else os.environ), **installation.settings},
         shell=dict(os.environ),

@@ -1,22 +1,16 @@
 """Rules about which GPUs work, and how freely."""
 
-import re
 from collections.abc import Iterator
 
 from tuner.core.units import show_bytes
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import restart, set_variables
+from tuner.ollama.devices import SELECTING, selecting_variable
+from tuner.ollama.log.events import DiscoveryFailed, GpuLost
 from tuner.ollama.service import Kind
 
 SHARED_LOAD = 0.2  # a desktop's compositor stays under this
 SHARED_MEMORY = 0.2
-_DISCOVERY_FAILED = re.compile(
-    r"(?:NVIDIA|AMD) driver (?:is )?too old|CUDA GPU is too old|dropping ROCm device"
-    r"|skipping CUDA device|amdgpu is not supported|no compatible rocm library"
-    r"|cuda driver library init failure: \d+|GPU discovery watchdog timed out"
-    r"|failure during (?:llama-server )?GPU discovery"
-)
-_LOST = re.compile(r"failed to initialize (?:CUDA|ROCm)[^\n\"]*")
 _GUIDE = "Update the GPU's driver, and install Ollama from https://ollama.com/download."
 
 
@@ -32,17 +26,17 @@ def why_no_gpu(case: Case) -> tuple[str, str] | None:
         return None
     card = [*(gpu.name for gpu in case.gpus), *(card.name for card in case.cards or []), ""][0]
     on_cpu = f"The model runs on the CPU{f', beside your {card}' if card else ''}"
-    forced = load and re.search(r"requested=0\b", load.text[:4000]) and not case.call
+    forced = load and load.layers_requested == 0 and not case.call
     if card and (case.options.get("num_gpu") == 0 or forced):
         return f"{on_cpu}: num_gpu is 0.", "Take num_gpu out of the request or the Modelfile."
     if case.gpus:
-        if not (load and (lost := _LOST.search(load.text))):
+        if not (load and (lost := load.events.last(GpuLost))):
             return None  # it doesn't fit
         fix = restart(case)
         if case.kind is Kind.DOCKER:
             fix += ' To stop it recurring, add "exec-opts": ["native.cgroupdriver=cgroupfs"] to'
             fix += " /etc/docker/daemon.json."
-        return f"{on_cpu}, whatever `ollama ps` says. The log has: {lost[0]}.", fix
+        return f"{on_cpu}, whatever `ollama ps` says. The log has: {lost.words}.", fix
     if case.kind is Kind.DOCKER and case.system == "darwin":
         return f"{on_cpu}: containers on a Mac can't use its GPU.", "Run Ollama outside Docker."
     cuda, rocm = map(case.variable, ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"))
@@ -55,8 +49,8 @@ def why_no_gpu(case: Case) -> tuple[str, str] | None:
     if card and case.variable("OLLAMA_LLM_LIBRARY").startswith("cpu"):
         fix = set_variables(case, {"OLLAMA_LLM_LIBRARY": None})
         return f"{on_cpu}: OLLAMA_LLM_LIBRARY asks for that.", fix
-    if failed := _DISCOVERY_FAILED.search(case.history.text):
-        return f"{on_cpu}. The log has: {failed[0]}.", _GUIDE
+    if failed := case.history.events.of(DiscoveryFailed):
+        return f"{on_cpu}. The log has: {failed[0].words}.", _GUIDE
     if card and case.kind is Kind.DOCKER:
         return f"{on_cpu}.", "Install NVIDIA's container toolkit, and start it with `--gpus all`."
     if card:
@@ -71,19 +65,21 @@ def fits_one_gpu(case: Case, size: int) -> bool:
 
 def needless_split(case: Case) -> Iterator[Finding]:
     load = case.load
-    if not load or load.gpus_used < 2 or not fits_one_gpu(case, load.size()):
+    if not load or case.gpus_used < 2 or not fits_one_gpu(case, load.at_least()):
         return
     best = max(case.gpus, key=case.free_bytes)
     if case.variable("OLLAMA_SCHED_SPREAD").lower() not in ("", "0", "f", "false"):
         changes: dict[str, str | None] = {"OLLAMA_SCHED_SPREAD": None}
+    elif best.library in SELECTING:
+        variables = {name: case.variable(name) for name in SELECTING[best.library]}
+        changes = {selecting_variable(best.library, variables): best.id}
     else:
-        maker = {"rocm": "ROCR", "vulkan": "GGML_VK"}.get(best.library, "CUDA")
-        changes = {f"{maker}_VISIBLE_DEVICES": best.id}
+        return
     yield Finding(
         "needless-split",
-        f"The model's {show_bytes(load.size())} are split over {load.gpus_used} GPUs, though the "
-        f"{best.name} had {show_bytes(case.free_bytes(best))} free. Each token then waits for "
-        "the slower cards, and for the copies between them.",
+        f"The model's {show_bytes(load.at_least())} are split over {case.gpus_used} GPUs, though "
+        f"the {best.name} had {show_bytes(case.free_bytes(best))} free. Each token then waits "
+        "for the slower cards, and for the copies between them.",
         set_variables(case, changes),
         case.lost_seconds,
     )
@@ -91,7 +87,7 @@ def needless_split(case: Case) -> Iterator[Finding]:
 
 def gpus_take_turns(case: Case) -> Iterator[Finding]:
     rates = [card.utilisation for card in case.cards or [] if (card.utilisation or 0) > 0.03]
-    count = case.load.gpus_used if case.load else len(rates) * bool(case.gpu_share)
+    count = case.gpus_used if case.load else len(rates) * bool(case.gpu_share)
     if count < 2 or any(needless_split(case)):
         return
     seen = f" They showed {', '.join(f'{rate:.0%}' for rate in rates)}." if rates else ""
@@ -107,7 +103,7 @@ def gpus_take_turns(case: Case) -> Iterator[Finding]:
 
 def gpu_shared(case: Case) -> Iterator[Finding]:
     """Memory that others hold matters only where the model is short of it."""
-    short = case.gpu_share is not None and case.gpu_share < 1 and not why_no_gpu(case)
+    short = case.gpu_share is not None and not case.is_whole_on_gpu and not why_no_gpu(case)
     held = [(c.name, c.others_bytes or 0, c.memory_bytes or 0) for c in case.cards or []]
     if all(card.others_bytes is None for card in case.cards or []):
         held = [(g.name, g.total_bytes - case.free_bytes(g), g.total_bytes) for g in case.gpus]

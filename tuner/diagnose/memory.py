@@ -1,6 +1,5 @@
 """Rules about the context, and about what doesn't fit."""
 
-import re
 from collections.abc import Iterator
 
 from tuner.core.outcome import Status
@@ -8,7 +7,9 @@ from tuner.core.units import show_bytes
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_option, set_variables
 from tuner.diagnose.gpus import fits_one_gpu, why_no_gpu
-from tuner.ollama.logs import classify, last_words
+from tuner.ollama.failures import classify
+from tuner.ollama.log.events import Events, KilledForMemory, PromptCut, Served
+from tuner.ollama.log.history import last_words
 from tuner.ollama.service import Kind
 from tuner.space.candidates import roomy_context
 
@@ -28,11 +29,9 @@ def prompt_truncated(case: Case) -> Iterator[Finding]:
     if cut and (case.context or sent > 1.05 * read):
         evidence = f"Your prompt has {'about ' * guessed}{sent} tokens, and the model gets {read}."
     else:
-        pattern = r'"truncating input prompt" limit=\d+ prompt=(\d+) keep=\d+ new=(\d+)'
-        text = "".join(load.text for load in case.loads or []) or (
-            "" if case.history.loads else case.history.text
-        )
-        cuts = [(int(a), int(b)) for a, b in re.findall(pattern, text) if int(a) > case.context]
+        logs = [load.events for load in case.loads] if case.history.loads else [case.history.events]
+        logged = (cut for events in logs for cut in events.of(PromptCut))
+        cuts = [(cut.sent, cut.kept) for cut in logged if cut.sent > case.context]
         if not cuts:
             return
         sent, read = max(cuts)
@@ -52,9 +51,9 @@ def context_oversized(case: Case) -> Iterator[Finding]:
     """Only where it does harm: a large context that fits costs next to nothing."""
     cache, weights = case.cache_bytes, case.model_bytes
     crowded = bool(_spill(case) or _memory_failure(case))
-    splits = bool(case.load and case.load.gpus_used > 1) and fits_one_gpu(case, weights)
+    splits = case.gpus_used > 1 and fits_one_gpu(case, weights)
     splits = (
-        splits and case.load is not None and not fits_one_gpu(case, case.load.size(on_gpu=True))
+        splits and case.load is not None and not fits_one_gpu(case, case.load.at_least(on_gpu=True))
     )
     hoards = not case.gpu_share and (
         cache > max(4 * weights, 2**30) or cache > (case.memory_bytes or 2**60) / 2
@@ -85,12 +84,12 @@ def cpu_spill(case: Case) -> Iterator[Finding]:
     if not (evidence := _spill(case)):
         return
     load, free = case.load, sum(map(case.free_bytes, case.gpus))
-    need = (load.size() if load else 0) or case.model_bytes + case.cache_bytes
+    need = (load.at_least() if load else 0) or case.model_bytes + case.cache_bytes
     if free and need:
         evidence += f" It needs {show_bytes(need)}, and {show_bytes(free)} was free there."
     forced = case.options.get("num_gpu", -1)
-    if load and (asked := re.findall(r"requested=(\d+)", load.lead[-2000:] + load.text[:4000])):
-        forced = int(asked[-1]) if not case.call else forced
+    if load and not case.call and load.layers_requested is not None:
+        forced = load.layers_requested
     others = [e["name"] for e in (case.call.during if case.call else []) if e != case.listed]
     if forced > 0:
         fix = f"num_gpu is fixed at {forced}. Take it out, so that Ollama places the layers."
@@ -127,9 +126,11 @@ def _spill(case: Case) -> str:
     if share is None or why_no_gpu(case):
         return ""
     total = sum(gpu.total_bytes for gpu in case.gpus)
-    if load and case.kind is Kind.WINDOWS and 0 < total < load.size(on_gpu=True):
-        excess = show_bytes(load.size(on_gpu=True) - total)
+    if load and case.kind is Kind.WINDOWS and 0 < total < load.at_least(on_gpu=True):
+        excess = show_bytes(load.at_least(on_gpu=True) - total)
         return f"{excess} more is placed on the GPU than it has, so Windows lends it main memory."
+    if case.spilled_experts:
+        return f"The experts of {case.spilled_experts} layers run on the CPU."
     if share > 0.995 or not (share or case.gpus):
         return ""
     if load and load.layers:
@@ -145,9 +146,10 @@ def _memory_failure(case: Case) -> str:
             return ""
         if failure.status is Status.OUT_OF_MEMORY:
             return str(failure)
-    text = case.load.text if case.load else case.history.text
-    words = last_words(re.split(r'\| 200 \|.* POST +"/\S*(?:generate|chat|completions)"', text)[-1])
-    killed = re.search(r"killed by the OOM killer|result 'oom-kill'", text)
+    events = case.load.events if case.load else case.history.events
+    answered = (n for n, e in enumerate(events) if isinstance(e, Served) and e.status == 200)
+    words = last_words(Events(events[max(answered, default=0) :]))
+    killed = events.last(KilledForMemory)
     if killed and not case.call:
         return "the kernel ended it for lack of memory"
     return words if classify(words) is Status.OUT_OF_MEMORY else ""

@@ -9,8 +9,15 @@ from tuner.core.config import from_user
 from tuner.core.knobs import KNOBS
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import restart, set_option, set_variables
-from tuner.ollama.history import duration
-from tuner.ollama.installation import SPEED_VARIABLES
+from tuner.ollama.log.events import (
+    FlashRefused,
+    InvalidOption,
+    InvalidVariable,
+    OneSlotOnly,
+    Threads,
+)
+from tuner.ollama.log.wording import duration
+from tuner.ollama.variables import SPEED_VARIABLES
 
 PREFIX = "OLLAMA_"
 _SCHEDULING = tuple(PREFIX + name for name in ("KEEP_ALIVE", "MAX_LOADED_MODELS", "MAX_QUEUE"))
@@ -35,15 +42,14 @@ FLASH, CACHE = KNOBS["flash_attention"].variable, KNOBS["kv_cache_type"].variabl
 
 
 def too_many_threads(case: Case) -> Iterator[Finding]:
-    text = case.load.text if case.load else ""
-    reported = [int(n) for n in re.findall(r"system_info: n_threads = \d+ .*?/ (\d+)", text)]
+    reported = case.load.events.last(Threads) if case.load else None
     limits = [(case.quota, "its CPU quota allows"), (case.affinity, "it may use")]
-    limits += [(count, "its machine has") for count in reported[-1:]]
+    limits += [(reported.processors, "its machine has")] if reported else []
     known = [(limit, why) for limit, why in limits if limit]
     threads = case.effective.get("num_thread") or case.options.get("num_thread")
     if not threads and case.cores and case.affinity and not case.quota:
         threads = case.cores  # every release's default ignores affinity
-    if not known or not threads or case.gpu_share == 1:
+    if not known or not threads or case.is_whole_on_gpu:
         return
     allowed, why = min(known)
     if int(threads) > math.ceil(allowed):
@@ -86,9 +92,9 @@ def _flash_ignored(case: Case) -> Iterator[tuple[str, str]]:
         fix = set_variables(case, {FLASH: None if asked.lower() == "auto" else "0"})
         yield f"Ollama reads {FLASH}={asked} as on, like all that isn't 0 or false.", fix
     elif asked and case.load and case.effective.get("flash_attention") is False:
-        refusal = re.search(r"flash attention enabled but not supported by (\w+)", case.load.lead)
+        refusal = case.load.events.last(FlashRefused)
         if refusal and from_user("flash_attention", {}, {FLASH: asked}):
-            subject = "model" if refusal[1] == "model" else "device"
+            subject = "model" if refusal.by_model else "device"
             evidence = f"{FLASH} is set, but this Ollama has no flash attention for this {subject}."
             yield evidence, "It does no harm. A newer Ollama may have it."
 
@@ -104,9 +110,8 @@ def _context_ignored(case: Case) -> Iterator[tuple[str, str]]:
 
 
 def _refused(case: Case) -> Iterator[tuple[str, str]]:
-    text, load = case.history.text, case.load
-    invalid = r'invalid environment variable, using default" key=(\w+) value=(\S+)'
-    values = dict(re.findall(invalid, text))
+    events, load = case.history.events, case.load
+    values = {invalid.name: invalid.value for invalid in events.of(InvalidVariable)}
     for name in ("OLLAMA_CONTEXT_LENGTH", "OLLAMA_NUM_PARALLEL", "OLLAMA_GPU_OVERHEAD"):
         if (value := case.variable(name)) and not value.isdecimal():
             values[name] = value
@@ -115,10 +120,10 @@ def _refused(case: Case) -> Iterator[tuple[str, str]]:
             f"{name}={value} is no whole number, so Ollama uses its default.",
             "Write it in digits.",
         )
-    if load and "does not currently support parallel requests" in load.lead:
+    if load and load.events.last(OneSlotOnly):
         evidence = "OLLAMA_NUM_PARALLEL is set, but this architecture serves one request at a time."
         yield evidence, "For more at once, run one server for each GPU, or use another model."
-    for option in dict.fromkeys(re.findall(r'invalid option provided" option=(\w+)', text)):
+    for option in dict.fromkeys(invalid.name for invalid in events.of(InvalidOption)):
         if (name := _meant(option.upper())).startswith(PREFIX) and "CONTEXT" not in name:
             yield (
                 f"A client sends {option}, which no request can set.",

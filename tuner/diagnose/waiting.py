@@ -9,7 +9,8 @@ from tuner.core.units import show_seconds
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_variables
 from tuner.diagnose.settings import too_many_threads
-from tuner.ollama.history import duration
+from tuner.ollama.log.events import LoadStalled, RunnersCounted
+from tuner.ollama.log.wording import duration, events_in
 from tuner.ollama.remote import entry_for
 
 QUEUE_SECONDS = 1.0  # less can be the server's own bookkeeping
@@ -30,6 +31,8 @@ def queued(case: Case) -> Iterator[Finding]:
         seconds = call.queue
     elif call and call.queue > max(QUEUE_SECONDS, call.total / 20):
         evidence = f"The call waited {show_seconds(call.queue)} for other requests to end."
+        if not case.history.events:
+            evidence += " Or the server was saving a long prompt's cache, which only its log shows."
         seconds = call.queue
     elif call or not (evidence := _queue_in_log(case)):
         return
@@ -42,7 +45,7 @@ def _queue_in_log(case: Case) -> str:
     recent = case.history.requests[-RECENT_REQUESTS:]
     if refused := sum(request.status == 503 for request in recent):
         return f"{refused} of the last {len(recent)} requests were refused as the queue was full."
-    if not case.load or re.search(r'"loaded runners" count=[2-9]', case.load.text):
+    if not case.load or any(line.count > 1 for line in case.load.events.of(RunnersCounted)):
         return ""
     recent = case.load.requests[-RECENT_REQUESTS:]
     # A request can't start before the one that held its slot ends. The log counts whole seconds.
@@ -104,8 +107,8 @@ def reloading(case: Case) -> Iterator[Finding]:
 
 def slow_load(case: Case) -> Iterator[Finding]:
     call = case.call
-    text = str(call.failure or "") if call else case.load.text if case.load else ""
-    if re.search(r"timed out waiting for llama[ -](runner|server) to start", text):
+    logged = case.history.last_load.events
+    if (events_in(str(call.failure or "")) if call else logged).last(LoadStalled):
         evidence = "Ollama gave up on a load that stalled."
         longer = max(round(duration(case.variable("OLLAMA_LOAD_TIMEOUT")) / 30), 30)
         fix = set_variables(case, {"OLLAMA_LOAD_TIMEOUT": f"{longer}m"})

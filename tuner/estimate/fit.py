@@ -78,7 +78,8 @@ class Fit:
     def observe(self, config: Config, outcome: Outcome) -> None:
         if (shares := outcome.memory.shares) and outcome.status is not Status.OUT_OF_MEMORY:
             # The log gives a card's whole id, and a configuration only its start.
-            used = (c for c in self.sizing.cards if any(s.id.startswith(c.id) for s in shares))
+            cards = self.sizing.cards
+            used = (c for c in cards if any(configs.names_gpu(c.id, s.id) for s in shares))
             ids = ",".join(card.id for card in used)
             as_run: Config = config | outcome.effective | {"gpus": ids, "sched_spread": True}
             placement = self.placement(as_run | {"main_gpu": None})
@@ -123,9 +124,10 @@ class Fit:
 
     def _cards(self, config: Config) -> tuple[Card, ...]:
         cards, main = self.sizing.cards, config.get("main_gpu")
-        if wanted := tuple(configs.chosen_gpus(config)):
+        if wanted := configs.chosen_gpus(config):
             # The user's own setting may number them instead, and then all here are meant.
-            cards = tuple(card for card in cards if card.id.startswith(wanted)) or cards
+            named = (c for c in cards if any(configs.names_gpu(word, c.id) for word in wanted))
+            cards = tuple(named) or cards
         return cards[main : main + 1] or cards if isinstance(main, int) else cards
 
 

@@ -55,7 +55,9 @@ def compute_bytes(shape: Shape, settings: Settings, cards: int = 1, output: bool
     # Flash attention never holds the scores, only the mask and a half-size copy of it.
     attention = cells * (1.5 if settings.flash_attention else shape.heads + 1) + 4 * width
     widest = max(shape.feed_forward, shape.expert_feed_forward * shape.experts_used)
-    logits = (shape.vocabulary + width) * (output and settings.engine != OLLAMA_ENGINE)
+    # The other engines keep logits for a batch's last token alone.
+    whole_batch = output and settings.engine not in (OLLAMA_ENGINE, LLAMA_SERVER)
+    logits = shape.vocabulary + width if whole_batch else 0
     numbers = max(attention, 3 * widest + 2 * width, logits)
     if cards > 1 and settings.engine != OLLAMA_ENGINE:
         numbers += (_PIPELINE_COPIES - 1) * cells + _PIPELINE_COPIES * width

@@ -77,6 +77,12 @@ def speed(
     return Speed(_prompt(placement, prompt_tokens, host, constants), token + spill, spill)
 
 
+def cpu_token_seconds(weight_bytes: int, layers: int) -> float:
+    """On a usual desktop, if each token reads all the weights."""
+    reading = _MAIN_MEMORY_COST * weight_bytes / (MAIN_MEMORY_GB_S * 1e9)
+    return reading + Constants().layer_seconds * layers
+
+
 def answer_limit(placement: Placement, context: float) -> float | None:
     """Tokens a second at nominal bandwidth, which only speculation can beat. None on a spill."""
     if not placement.whole or not all(share.card.bandwidth for share in placement.shares):

@@ -32,7 +32,7 @@ class Handover:
         trial = next((trial for trial in study.trials if trial.number == number), None)
         if trial is None:
             raise BadInput(f"{study.name} has no trial {number}. `tune show --trials` lists them.")
-        recipe = study.recipe(str(trial.config["quantization"]))
+        recipe = study.recipe(configs.variant(trial.config))
         if not trial.outcome.sample or not recipe:
             raise BadInput(
                 f"Trial {number} was not measured ({trial.outcome.status}: "
@@ -81,7 +81,7 @@ class Handover:
 
     @property
     def has_own_weights(self) -> bool:
-        return self.trial.config["quantization"] == self.study.record.own["quantization"]
+        return configs.variant(self.trial.config) == configs.variant(self.study.record.own)
 
     @property
     def new_variables(self) -> dict[str, str]:

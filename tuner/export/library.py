@@ -8,11 +8,13 @@ from typing import Any
 
 from tuner.core.errors import TunerError
 from tuner.core.outcome import Status, TrialFailed
+from tuner.core.quantization import canonical
 from tuner.export.handover import Handover, copy_name
 from tuner.ollama.client import LOAD_SECONDS
 from tuner.ollama.instructions import IN_CONFIG, PARAMETER_TYPES, shown_parameters
-from tuner.ollama.model import Name
+from tuner.ollama.model import Name, digest_name
 from tuner.ollama.remote import RemoteClient, entry_for
+from tuner.ollama.served import chosen_digest
 
 _FILE_FIELDS = {"FROM": "files", "ADAPTER": "adapters", "DRAFT": "draft_files"}
 _BLOB = re.compile(r"^(?:FROM|ADAPTER|DRAFT) .*sha256[-:]([0-9a-f]{64})$", re.MULTILINE)
@@ -26,13 +28,16 @@ class Shown:
 
     name: str
     answer: dict[str, Any]
+    digest: str = ""  # of its manifest, which is all that identifies MLX weights
 
     @property
     def quantization(self) -> str:
-        return str(self.answer.get("details", {}).get("quantization_level", ""))
+        stated = str(self.answer.get("details", {}).get("quantization_level", ""))
+        return canonical(stated) or stated
 
     def has_files_of(self, handover: Handover) -> bool:
         has = {f"sha256:{digest}" for digest in _BLOB.findall(self.answer.get("modelfile", ""))}
+        has = has or {f"sha256:{self.digest}"}
         wanted = {file.digest for file in handover.recipe.files}
         return has >= wanted if handover.host else has == wanted
 
@@ -58,8 +63,15 @@ class Library(RemoteClient):
         return entry_for(str(Name.parse(name) or name), self.models()).get("name")
 
     def read(self, name: str | None) -> Shown | None:
-        found = self.find(name) if name else None
-        return Shown(found, self.show(found)) if found else None
+        entries = self.models()
+        for row in entries:
+            if name and name == digest_name(row["digest"]):
+                return Shown(name, self.show(name), row["digest"])
+        entry = entry_for(str(Name.parse(name) or name), entries) if name else {}
+        if not entry:
+            return None
+        answer = self.show(entry["name"])
+        return Shown(entry["name"], answer, chosen_digest(answer, entry))
 
     def holder_of(self, handover: Handover) -> Shown | None:
         """The newest model that is this trial, whatever the user called it."""

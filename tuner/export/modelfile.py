@@ -170,10 +170,11 @@ class _Writer:
         if self._handover.host:
             return
         try:
-            model = Store(Path(self._handover.study.record.store)).find(tag)
+            store = Store(Path(self._handover.study.record.store))
+            models = store.meanings(name) if (name := store.name_for(tag)) else []
         except TunerError:
             return
-        if model and model.digest != digest:
+        if models and digest not in [model.digest for model in models]:
             self._progress.warn(
                 f"{tag} has changed since the study. Tune it again for figures that hold."
             )

@@ -53,6 +53,19 @@ def _cards() -> list[dict[str, Any]]:
     return cards
 
 
+def uuid_of(selector: str, bus: str) -> str | None:
+    """For a card as CUDA knows it. CUDA and NVML number cards in different orders."""
+    if not selector.isdecimal():
+        return next((card.uuid for card in visible_gpus(selector)), None)
+    cards = _cards()
+    if len(cards) > 1:
+        at_bus = _optional(pynvml.nvmlDeviceGetHandleByPciBusId, bus) if bus else None
+        index = _optional(pynvml.nvmlDeviceGetIndex, at_bus) if at_bus else None
+        cards = [] if index is None else cards[index : index + 1]
+    uuids = [uuid for card in cards for uuid in card]
+    return uuids[0] if len(uuids) == 1 else None  # MIG slices share a bus
+
+
 def _handle(gpu: Gpu) -> Any:
     return next((card[gpu.uuid] for card in _cards() if gpu.uuid in card), None)
 

@@ -25,8 +25,8 @@ def check_first(setup: Setup, own: Config, progress: Progress) -> None:
     with suppress(TrialFailed), rig.running(own, fresh=False):
         case = replace(case, listed=next(iter(server.client.loaded()), {}))
         if not isinstance(server, SharedServer):
-            log, processes = server.log(), server.processes()
-            case = gather.with_private_server(case, setup.installation, log, processes)
+            history, processes = server.history(), server.processes()
+            case = gather.with_private_server(case, setup.installation, history, processes)
         elif server.service:
             case = gather.with_service(case, server.service)
     findings = findings_of(case, CHEAP_RULES)

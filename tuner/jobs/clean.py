@@ -13,6 +13,8 @@ from tuner.ollama.workshop import cache_store
 _FOLDERS = {
     "ollama": "conda-forge's Ollama",
     "ollama-packages": "an unfinished download of Ollama",
+    "converter": "the Ollama that converted the demo's model",
+    "converter-packages": "an unfinished download of Ollama",
     "scratch": "files of a run that was killed",
     "models": "unfinished builds and downloads",
 }

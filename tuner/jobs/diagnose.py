@@ -17,18 +17,19 @@ from tuner.diagnose.case import Case
 from tuner.diagnose.diagnosis import Diagnosis, findings_of, unseen
 from tuner.diagnose.limit import limit_of
 from tuner.hardware.watch import Watch
-from tuner.jobs.hosting import ollama_for
+from tuner.jobs.hosting import private
 from tuner.jobs.options import Options
 from tuner.measure.probe import Probe
 from tuner.ollama.address import Address
 from tuner.ollama.client import Client
 from tuner.ollama.gguf import Header
-from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
+from tuner.ollama.log.events import PromptSaved
+from tuner.ollama.log.history import read_history
+from tuner.ollama.model import Model
 from tuner.ollama.remote import RemoteClient, Unreachable, entry_for
 from tuner.ollama.served import choose_served
 from tuner.ollama.server import Server
 from tuner.ollama.service import Kind, Service, running_service
-from tuner.ollama.store import Store
 from tuner.workload.workload import Workload
 
 DEFAULT_SECONDS = 90
@@ -102,28 +103,33 @@ def _as_loaded(workload: Workload, model: Model, client: Client) -> Workload:
 def _on_private(
     options: Options, workload: Workload, seconds: float, progress: Progress
 ) -> Diagnosis:
-    with ollama_for(options, workload, progress, Deadline()) as setup:
+    with private(options, workload, progress, Deadline()) as setup:
         server, model = setup.rig.server, setup.rig.variants.model
-        name = Name(DEFAULT_REGISTRY, "library", "diagnosis", "latest")
-        Store(server.store).link(name, model)
-        probe = Probe(server.client, str(name), model, workload, progress)
+        probe = Probe(server.client, setup.rig.offer(model), model, workload, progress)
         case = _called(gather.of_call(model, workload), probe, seconds, server)
         case = gather.with_private_server(
-            case, setup.installation, server.log(), server.processes()
+            case, setup.installation, server.history(), server.processes()
         )
         where = ["--ollama", str(options.ollama)] if options.ollama else []
         return _conclude(f"a private Ollama {server.version}", case, model.header, options, where)
 
 
 def _called(case: Case, probe: Probe, seconds: float, local: Service | Server | None) -> Case:
-    budget, cards = Deadline(seconds), None
+    budget, cards, saved_before = Deadline(seconds), None, _saves(local)
     if probe.load(budget):
         gpus = gather.all_gpus() if local else []
         with Watch(local.processes() if local else [], gpus) as watch:
             probe.generate(budget)
         probe.linger()
         cards = gather.cards_seen(watch, gpus) if local else None
+    probe.call.count_saving(sum(_saves(local)[len(saved_before) :]))
     return replace(case, call=probe.call, listed=probe.listed, cards=cards)
+
+
+def _saves(local: Service | Server | None) -> list[float]:
+    """The seconds that each copy of a prompt's cache to main memory has taken."""
+    events = read_history(local.log()).events.of(PromptSaved) if local else []
+    return [event.seconds for event in events]
 
 
 def _conclude(

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.deadline import Deadline
-from tuner.core.errors import TunerError
+from tuner.core.errors import NoPrivateServer, TunerError
 from tuner.core.knobs import Place, knob
 from tuner.core.locks import PROCESSORS, alone_on
 from tuner.core.outcome import TrialFailed
@@ -24,10 +24,12 @@ from tuner.measure.host_rig import HostRig
 from tuner.ollama import launcher
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.address import Address
-from tuner.ollama.installation import Installation, speed_settings
+from tuner.ollama.installation import Installation, served_models
+from tuner.ollama.model import Name
 from tuner.ollama.served import choose_served
 from tuner.ollama.service import Service, running_service
 from tuner.ollama.shared import SharedClient, SharedServer
+from tuner.ollama.variables import speed_settings
 from tuner.ollama.variants import ServedVariants
 from tuner.space.spec import Spec
 from tuner.workload.workload import Workload
@@ -38,15 +40,46 @@ class _Elsewhere(Machine):
         return 2**62  # unknown; what doesn't load there fails by itself
 
 
+@contextmanager
 def ollama_for(
     options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
+) -> Iterator[Setup]:
+    """A private server if there can be one, and else the user's running server."""
+    with ExitStack() as stack:
+        host = options.host
+        if host is None:
+            try:
+                setup = stack.enter_context(private(options, workload, progress, deadline, place))
+            except NoPrivateServer as obstacle:
+                if not _running_server_will_do(options):
+                    raise
+                progress.warn(f"{obstacle.why} Going on with your running server.")
+                host = str(Address.of(None))
+        if host is not None:
+            running = running_ollama(host, options.model, workload, progress, deadline)
+            setup = stack.enter_context(running)
+        yield setup
+
+
+def private(
+    options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
 ) -> AbstractContextManager[Setup]:
-    if options.host is not None:
-        return running_ollama(options.host, options.model, workload, progress, deadline)
     program = launcher.saved(options.serve_command) if options.serve_command else options.ollama
     share = place, options.workers
     return private_ollama(
         program, options.model, workload, progress, deadline, options.unload, share
+    )
+
+
+def _running_server_will_do(options: Options) -> bool:
+    """Only one on this machine, which has the model. Workers can't share a server."""
+    if options.workers > 1 or options.serve_command:
+        return False
+    names = [name.lower() for name in served_models("tags")]
+    return (
+        bool(names)
+        if options.model is None
+        else str(Name.parse(str(options.model))).lower() in names
     )
 
 
@@ -72,9 +105,8 @@ def running_ollama(
         source = service.what if service else str(address)
         installation = Installation(Path(), Path(), settings, source, service)
         progress.note(f"Timing on {address}. Each sample reloads {model.label} for all its users.")
-        yield Setup(
-            installation, machine, HostRig(server, settings, variants, workload, machine.threads)
-        )
+        rig = HostRig(server, settings, variants, workload, machine.threads)
+        yield Setup(installation, machine, rig, host=str(address))
 
 
 def _machine(address: Address, service: Service | None) -> Machine:
@@ -98,6 +130,8 @@ def caveats(spec: Spec, setup: Setup) -> list[str]:
     if not isinstance(rig, HostRig):
         return []
     loaded = rig.loaded
+    if rig.variants.model.runs_on_mlx:
+        spec = {name: asked for name, asked in spec.items() if knob(name).place is Place.MODEL}
     names = [name for name in spec if knob(name).place is Place.SERVER]
     # Those of several cards are worth a word only where they could apply.
     names = [
@@ -108,7 +142,9 @@ def caveats(spec: Spec, setup: Setup) -> list[str]:
     risky = {n: why for n, why in _too_risky(spec, setup).items() if on_gpu or n != "num_gpu"}
     trusted = {
         "the server's settings": setup.installation.service is None,
-        "that options other than num_ctx took effect, as no log can be read": not rig.server.log(),
+        "that options other than num_ctx took effect, as no log can be read": (
+            not rig.server.history().events
+        ),
         "the load on its machine, beyond what the API shows": not setup.machine.threads,
         "that no one else used the server while requests were sent at once": (
             rig.workload.clients > 1
@@ -119,12 +155,13 @@ def caveats(spec: Spec, setup: Setup) -> list[str]:
         ),
     }
     unverified = "; ".join(what for what, applies in trusted.items() if applies)
-    return [
-        f"Server settings left as they are, since --host restarts nothing: {', '.join(left)}. "
-        "A study on its machine can search them, with --serve-command for a container.",
+    lines = [
+        f"Server settings left as they are, as this server is never restarted: {', '.join(left)}. "
+        "Only a study on a private server can search them.",
         *(f"{name} is left too, as {why}." for name, why in risky.items()),
         *([f"Not verified: {unverified}."] if unverified else []),
     ]
+    return lines[1:] if rig.variants.model.runs_on_mlx else lines  # none of them acts on MLX
 
 
 def _too_risky(spec: Spec, setup: Setup) -> dict[str, str]:
@@ -135,15 +172,15 @@ def _too_risky(spec: Spec, setup: Setup) -> dict[str, str]:
     return {name: why for name, why in reasons.items() if spec.get(name) == "auto"}
 
 
-def place_of(options: Options) -> dict[str, str]:
+def place_of(options: Options, setup: Setup) -> dict[str, str]:
     """The part of a study's identity that says where it ran."""
-    if options.host is not None:
-        return {"--host": str(Address.of(options.host))}
+    if setup.host:
+        return {"--host": setup.host}
     command = options.serve_command
     return {"--serve-command": launcher.saved(command).stem} if command else {}
 
 
-def seat_of(options: Options, setup: Setup) -> str:
+def seat_of(setup: Setup) -> str:
     """Tells apart the machines and GPUs of a study's workers, without naming them."""
     local = socket.gethostname(), str(setup.installation.program), setup.gpu_ids
-    return hashlib.sha256(repr(place_of(options).get("--host", local)).encode()).hexdigest()[:8]
+    return hashlib.sha256(repr(setup.host or local).encode()).hexdigest()[:8]

@@ -8,12 +8,14 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
 from tuner.core.requirement import requests_needed
+from tuner.core.sizing import LLAMA_SERVER
 from tuner.export.folder import require_ours
 from tuner.export.recipe import recipe_of
 from tuner.jobs.checks import check_first
 from tuner.jobs.hosting import caveats, place_of, searchable, seat_of
 from tuner.jobs.options import Options
-from tuner.jobs.setup import ALWAYS_KNOWN, Setup, derive_space, gather_variants
+from tuner.jobs.search_space import derive_space, gather_variants, with_runners
+from tuner.jobs.setup import ALWAYS_KNOWN, Setup
 from tuner.measure.bench import Bench
 from tuner.measure.survey import baseline_failed, survey
 from tuner.search.search import describe_trial
@@ -28,6 +30,10 @@ _UNREADABLE = (
     "The log of Ollama {} can't be read, so settings are unverified. The context and the answers "
     "are still checked through its API."
 )
+_PROMPT_CACHE = (
+    "Figures for memory leave out the earlier prompts that Ollama keeps in main memory: up to "
+    "8 GiB, or the MiB in LLAMA_ARG_CACHE_RAM."
+)
 _SHARE_OF_GPUS = (
     "With --workers, all figures are for one worker's share of the GPUs. ollama.env names those."
 )
@@ -38,9 +44,10 @@ class Opening:
         self, options: Options, setup: Setup, spec: Spec, storage: Storage, progress: Progress
     ) -> None:
         self.options, self.setup, self.storage, self.progress = options, setup, storage, progress
-        self._spec, rig = spec, setup.rig
+        rig = setup.rig
+        self._spec = spec = with_runners(spec, rig.variants)
         quantizations = gather_variants(rig.variants, spec, options.pull)
-        self._identity = place_of(options) | identity_of(
+        self._identity = place_of(options, setup) | identity_of(
             model_digest=rig.variants.model.digest,
             variants={choice: rig.variants.fingerprint(choice) for choice in quantizations},
             workload=rig.workload,
@@ -56,7 +63,7 @@ class Opening:
         require_ours(options.folder(self._name))
 
     def study(self) -> Study:
-        seat, baseline = seat_of(self.options, self.setup), None
+        seat, baseline = seat_of(self.setup), None
         if not (study := self.storage.find(self._name)):
             record, baseline = self._start()
             recipe = recipe_of(self.setup.rig.variants.model)
@@ -86,7 +93,7 @@ class Opening:
                 + "".join(f"  {difference}\n" for difference in changed)
                 + f"Give --study a new name. {fix}"
             )
-        if together and self.options.host is not None:
+        if together and self.setup.host:
             raise BadInput(
                 f"Another tuner is timing {study.name} on that server. Wait for its end."
             )
@@ -103,9 +110,12 @@ class Opening:
         for caveat in left_alone:
             progress.note(caveat)
         found = survey(rig, own, options.min_context, progress)
-        if options.host is None and "num_parallel" not in found.loaded.effective:
+        if not setup.host and "num_parallel" not in found.loaded.effective:
             left_alone.append(_UNREADABLE.format(rig.server.version))
             progress.warn(left_alone[-1])
+        if found.loaded.engine == LLAMA_SERVER and _minds_memory(options):
+            left_alone.append(_PROMPT_CACHE)
+            progress.note(_PROMPT_CACHE)
         if found.context_raised:
             progress.warn(found.context_raised)
         space, notes = derive_space(setup, spec, found, options.server_changes)
@@ -169,6 +179,11 @@ class Opening:
         if rig.settings:
             listed = " ".join(f"{variable}={value}" for variable, value in rig.settings.items())
             note(f"Server settings, from {self.setup.installation.settings_from}: {listed}")
+
+
+def _minds_memory(options: Options) -> bool:
+    metrics = [options.metric(), *(limit.metric for limit in options.limits().requirements)]
+    return not all(metric.timed for metric in metrics)
 
 
 def earlier_winner(study: Study, storage: Storage) -> list[Config]:

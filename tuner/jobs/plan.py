@@ -27,7 +27,7 @@ from tuner.estimate.speed import ANSWER_ERROR, MAIN_MEMORY_GB_S, PROMPT_ERROR, H
 from tuner.hardware import cpu, gpu
 from tuner.measure.placed import sized
 from tuner.ollama import gguf
-from tuner.ollama.devices import devices_found
+from tuner.ollama.devices import working_together
 from tuner.ollama.installation import APP_PROGRAMS, Installation, find_installation
 from tuner.ollama.server import Server
 from tuner.ollama.store import Store
@@ -135,9 +135,14 @@ def _find(name: str) -> _Model:
     stored = None
     with suppress(TunerError):  # the table needs no store
         stored = Store(_installation().store, users=True).find(name)
-    if stored:
+    if stored and not stored.runs_on_mlx:
         return _from_header(stored.label, stored.header)
-    if not (known := find_model(name)):
+    if not (known := find_model(name)) and stored:
+        raise BadInput(
+            f"{stored.label} runs on MLX, and there are estimates for GGUF models only. Name a "
+            "GGUF tag of it, or give a folder with its config.json."
+        )
+    if not known:
         raise BadInput(
             f"{name} is no file, no model in your Ollama and no well-known model."
             f"{did_you_mean(name, MODELS)} `tune plan --list` shows those; for any other, give "
@@ -182,8 +187,8 @@ def _own_cards(program: str | None) -> list[Card]:
                 server.start(settings)
             except TrialFailed as failure:
                 raise TunerError(f"{failure}\nDescribe your cards with --gpus.") from failure
-            devices = devices_found(server.log())
-        sizes = [(d.name, d.total_bytes) for d in devices if d.library == devices[0].library]
+            devices = server.devices()
+        sizes = [(d.name, d.total_bytes) for d in working_together(devices)]
     return [
         cards.identify(name, round(size * cards.USABLE), str(number))
         for number, (name, size) in enumerate(sizes)

@@ -18,7 +18,7 @@ from tuner.core.outcome import Outcome, Sample
 from tuner.core.progress import Progress
 from tuner.core.requirement import breaches, requests_needed
 from tuner.export.handover import Handover
-from tuner.jobs.hosting import ollama_for, running_ollama
+from tuner.jobs.hosting import private, running_ollama
 from tuner.jobs.inspection import Inspection, as_served, inspect
 from tuner.jobs.options import Options
 from tuner.jobs.recall import recall_workload
@@ -27,9 +27,9 @@ from tuner.measure.bench import Bench
 from tuner.measure.host_rig import HostRig
 from tuner.measure.rig import Rig
 from tuner.measure.survey import baseline_failed, survey
-from tuner.ollama.installation import DEVICE_VARIABLES
 from tuner.ollama.served import choose_served
 from tuner.ollama.sources import STARTER
+from tuner.ollama.variables import DEVICE_VARIABLES
 from tuner.ollama.variants import ServedVariants
 from tuner.study.result import Result, decision_of, result_of, show_speedup
 from tuner.study.study import Study
@@ -111,7 +111,7 @@ def _in_private(
         and Path(record.program).is_file()
     ):
         options = replace(options, ollama=record.program)
-    with ollama_for(options, workload, progress, Deadline()) as setup:
+    with private(options, workload, progress, Deadline()) as setup:
         rig, weights = setup.rig, str(handover.trial.config["quantization"])
         if rig.variants.own != baseline["quantization"]:
             raise TunerError(
@@ -127,6 +127,8 @@ def _in_private(
         # The user's server may have the winner's settings by now, which the baseline must not get.
         allotted = {n: text for n, text in rig.settings.items() if _is_allotted(n)}
         rig.settings = record.settings | allotted
+        if allotted:
+            setup.take_up_gpus_of(record)
         where = f"a private Ollama {rig.server.version}"
         yield _Rivals(setup, dict(baseline), rig, handover.trial.config, where)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tuner.confirm.confirmation import Confirmation, time_needed, time_to_keep
-from tuner.core.config import Config
+from tuner.core.config import Config, variant
 from tuner.core.outcome import Outcome, TrialFailed
 from tuner.core.requirement import requests_needed
 from tuner.core.units import show_seconds
@@ -73,8 +73,9 @@ class Worker:
         if not self._concluded and not last_one:
             self._progress.note("The winner's files are left to another worker.")
             return result_of(study)
-        winner = str(study.trial(decision_of(study).winner).config["quantization"])
-        study.save_recipe(winner, recipe_of(self._rig.variants.get(winner)))  # builds it if cleaned
+        winner = study.trial(decision_of(study).winner).config
+        model = self._rig.variants.model_for(winner)  # builds it if cleaned
+        study.save_recipe(variant(winner), recipe_of(model))
         write_folder(Handover.of(study), out, self._progress)
         study.out = str(out)
         result = result_of(study)
@@ -106,9 +107,9 @@ class Worker:
 
     def _measure(self, config: Config, **limits: Any) -> Outcome:
         """Notes how each variant is made as it is timed, so that any trial can be exported."""
-        outcome, kind = self._bench(config, **limits), str(config["quantization"])
+        outcome = self._bench(config, **limits)
         if outcome.sample and self._rig.loaded:
-            self._study.save_recipe(kind, recipe_of(self._rig.loaded.model))
+            self._study.save_recipe(variant(config), recipe_of(self._rig.loaded.model))
         return outcome
 
     @cached_property

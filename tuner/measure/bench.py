@@ -1,5 +1,6 @@
 """One trial: load, check that it is what it claims, and time the whole job on a quiet machine."""
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,13 +15,16 @@ from tuner.core.outcome import GpuUse, Outcome, Sample, Status, Timing, TrialFai
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
 from tuner.measure.headroom import Headroom
+from tuner.measure.loaded import Loaded, ignored_knobs
 from tuner.measure.placed import limit_of
-from tuner.measure.rig import Loaded, Rig, ignored_knobs
+from tuner.measure.rig import Rig
 from tuner.measure.traffic import Call, Traffic
+from tuner.measure.warm_up import SlowWarmUp
 
 RETAKES = 2
 DEADLINE_CALLS = 3.5  # no call runs longer than this many of the baseline's
 SHORTEST_DEADLINE = 2.0
+COMPILE_SECONDS = 30  # for a GPU's driver, which compiles kernels as they are first needed
 
 
 class Bench:
@@ -31,7 +35,7 @@ class Bench:
     ) -> None:
         self.rig, self.job, self.baseline, self.gpus = rig, job, baseline, gpus
         self.traffic = Traffic(rig, job, fewest_requests)
-        self._longest_warm_up = 0.0
+        self._longest_warm_up = self._load_allowance = 0.0
         self._headroom = Headroom(rig, job, baseline, gpus)
         self._phases: dict[str, list[tuple[float, float]]] = {}
 
@@ -55,8 +59,10 @@ class Bench:
                 with ExitStack() as stack:
                     # A speculating runner remembers the answer that is to be timed again.
                     fresh = not attempts or self._speculates(config)
+                    patience = self._patience_with_load(config, deadline)
+                    running = self.rig.running(config, fresh=fresh, warm_up_seconds=patience)
                     with Watch([], self.gpus) as loading:
-                        loaded = stack.enter_context(self.rig.running(config, fresh=fresh))
+                        loaded = stack.enter_context(running)
                     outcome = self._as_loaded(outcome, loaded)
                     self._require_valid(loaded, outcome.ignored, known or {})
                     with (watch := self.rig.watch(self.gpus)):
@@ -88,6 +94,7 @@ class Bench:
                 if self._displaced():
                     continue
                 late = failure.status is Status.TIMED_OUT and watch is not None
+                late |= isinstance(failure, SlowWarmUp)
                 excused = (
                     watch and late and (watch.slept or self._sample([], watch, loaded, []).noisy)
                 )
@@ -149,6 +156,15 @@ class Bench:
         # Past this, even the call with the least weight lifts the mean too far by itself.
         return min(longest, give_up_after / min(weight for _, weight in calls))
 
+    def _patience_with_load(self, config: Config, deadline: float) -> float:
+        """How long the load's own warm-up may take. Nothing is known before a first load."""
+        if (last := self.rig.loaded) and (last.config == self.baseline or not self._load_allowance):
+            allowance = 3 * last.seconds + (COMPILE_SECONDS if last.devices else 0)
+            self._load_allowance = max(self._load_allowance, allowance)
+        if config == self.baseline or not self._load_allowance:
+            return math.inf
+        return deadline + self._load_allowance
+
     def _warm_up(self, loaded: Loaded, deadline: float) -> None:
         # Long system text is read here, and can take longer than the timed call itself.
         allowed = 3 * self._longest_warm_up or self._deadline(loaded.config)
@@ -163,8 +179,10 @@ class Bench:
             timings = self.traffic.under_load(loaded, calls, deadline)
         else:
             timings = [self._call(loaded, call, tokens, deadline) for call in calls]
+            timings[0] = timings[0].delayed(self.traffic.saving_seconds(loaded, deadline))
         # Another engine may split the same text into fewer tokens; the drift guard judges that.
-        same_engine = configs.changes(loaded.config, self.baseline).keys() <= KNOBS.keys()
+        changed = configs.changes(loaded.config, self.baseline).keys()
+        same_engine = changed <= KNOBS.keys() - {"runner"}
         for (place, _), timing in zip(calls, timings, strict=True):
             read, length = timing.prompt_tokens, self.job.prompt_tokens[place]
             filled = loaded.context is not None and read >= loaded.context - 1
@@ -189,7 +207,8 @@ class Bench:
 
     def _interference(self, watch: Watch, loaded: Loaded) -> float:
         memory = loaded.memory
-        on_gpu = bool(memory.gpu_bytes) and memory.gpu_bytes == memory.model_bytes
+        cpu_experts = memory.spilled_experts or loaded.effective.get("cpu_moe_layers")
+        on_gpu = loaded.listed_as_on_gpu and not cpu_experts
         # A model that is wholly on a GPU needs little of the CPU, and minds its load far less.
         cpu_matters = watch.other_cpu_load / (3 if on_gpu else 1)
         return max(cpu_matters, watch.other_gpu_load or 0, float(watch.shared))

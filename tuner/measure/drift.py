@@ -14,7 +14,8 @@ from statistics import fmean
 from tuner.core.config import Config, key
 from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Drift, Status, TrialFailed
-from tuner.measure.rig import Loaded, Rig
+from tuner.measure.loaded import Loaded
+from tuner.measure.rig import Rig
 from tuner.ollama.client import BrokeOff
 from tuner.workload.request import Request
 

@@ -10,8 +10,9 @@ from tuner.core.outcome import Fill, GpuShare, Memory, Status, TrialFailed
 from tuner.core.sizing import SPARE_BYTES
 from tuner.core.units import show_bytes
 from tuner.hardware.gpu import Gpu
+from tuner.measure.loaded import Loaded
 from tuner.measure.placed import unlogged_bytes, with_spare
-from tuner.measure.rig import Loaded, Rig
+from tuner.measure.rig import Rig
 
 _FILLER = " the"
 _ANSWER_TOKENS = 4

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from tuner.core import config as configs
 from tuner.core.config import Config
@@ -11,8 +12,9 @@ from tuner.core.outcome import Status, TrialFailed
 from tuner.core.units import show_seconds
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
+from tuner.measure.loaded import Loaded
 from tuner.measure.pace import SLOW_TOKEN_SECONDS, Pace, feel_prompt, pilot
-from tuner.measure.rig import Loaded, Rig
+from tuner.measure.rig import Rig
 from tuner.ollama.model import Model
 from tuner.ollama.shared import SharedServer
 from tuner.ollama.variants import Variants
@@ -58,15 +60,20 @@ class HostRig(Rig):
     def watch(self, gpus: Sequence[Gpu]) -> Watch:
         return _TrafficWatch(self.server, gpus)
 
-    def _offer(self, model: Model) -> str:
+    def offer(self, model: Model) -> str:
         self.server.client.ours.add(model.label)
         return model.label
 
-    def _load(self, config: Config) -> Loaded:
+    def _naming(self, name: str, config: Config) -> dict[str, Any]:
+        return {"model": name} | ({"runner": config["runner"]} if config.get("runner") else {})
+
+    def _load(self, config: Config, warm_up_seconds: float = math.inf) -> Loaded:
+        """Here a load is never cut short. Hopeless settings are kept from the server instead."""
         threads = int(config.get("num_thread") or 0)
         if threads != (self.own_config(["num_thread"])["num_thread"] or 0):
             self._approach(config, threads)
         loaded = super()._load(config)
+        self._require_runner(loaded)
         pace = self._pilot(loaded, _SLOWER * self._own_token_seconds)
         if configs.changes(config, self.own_config(list(config))).keys() <= {"num_ctx"}:
             self._own_token_seconds = min(self._own_token_seconds, pace.token_seconds)
@@ -77,6 +84,12 @@ class HostRig(Rig):
         if self.server.processes():
             return loaded
         return replace(loaded, memory=replace(loaded.memory, resident_bytes=None))
+
+    def _require_runner(self, loaded: Loaded) -> None:
+        """By the digest, as /api/ps has one word for both of the runners of GGUF files."""
+        ran = next(iter(self.server.client.loaded()), {}).get("digest")
+        if (asked := loaded.config.get("runner")) and ran != loaded.model.digest:
+            raise TrialFailed(Status.IGNORED, f"asked for runner {asked}, but Ollama ran another")
 
     def _approach(self, config: Config, threads: int) -> None:
         """Under far too many threads even one token takes minutes, so their number only doubles."""

@@ -15,7 +15,7 @@ from tuner.estimate.memory import scratch_bytes
 from tuner.estimate.placement import Request, place
 from tuner.estimate.speed import answer_limit
 from tuner.hardware import gpu
-from tuner.ollama.devices import Device
+from tuner.ollama.devices import Device, working_together
 from tuner.ollama.gguf import Header
 
 # Cards take whole layers, and the last one also the output layer.
@@ -30,13 +30,18 @@ def sized(header: Header) -> tuple[Shape, Weights] | None:
     return shape, weights.from_tensors(shape, header.sizes)
 
 
-def cards_of(devices: Sequence[Device]) -> tuple[Card, ...]:
-    """Ollama keeps a model within one library, and may list a card under two."""
-    return tuple(
-        identify(device.name, device.free_bytes, device.short_id)
+def identified(devices: Sequence[Device]) -> list[Device]:
+    """NVIDIA's cards by their UUIDs, which CUDA_VISIBLE_DEVICES and NVML both know."""
+    return [
+        replace(device, selector=gpu.uuid_of(device.selector, device.bus) or device.selector)
+        if device.library == "cuda"
+        else device
         for device in devices
-        if device.library == devices[0].library
-    )
+    ]
+
+
+def cards_of(devices: Sequence[Device]) -> tuple[Card, ...]:
+    return tuple(identify(d.name, d.free_bytes, d.short_id) for d in working_together(devices))
 
 
 def placement_settings(
@@ -47,8 +52,9 @@ def placement_settings(
         return {}
     held = {share.id: share.weight_bytes for share in shares}
     used = ",".join(device.short_id for device in devices if device.id in held)
+    devices = working_together(devices)
     settings: Config = {"gpus": used, "rocm_gpus": used}
-    settings["sched_spread"] = len(shares) == len(cards_of(devices)) > 1
+    settings["sched_spread"] = len(shares) == len(devices) > 1
     asked = [*configs.proportions(config), *[0.0] * len(devices)][: len(devices)]
     taken = sum(asked) > 0 and all(
         abs(held.get(device.id, 0) / sum(held.values()) - part / sum(asked)) < _SPLIT_TOLERANCE
@@ -71,10 +77,10 @@ def with_spare(
     shares: Sequence[GpuShare], gpus: Sequence[gpu.Gpu], still_to_come: float
 ) -> tuple[GpuShare, ...]:
     """By NVML where it can tell, else by the log."""
-    free = {card.uuid[4:]: gpu.free_bytes(card) for card in gpus}
+    free = {card.uuid: gpu.free_bytes(card) for card in gpus}
 
     def spare(share: GpuShare) -> int:
-        read = free.get(share.id[4:])
+        read = free.get(share.id)
         return share.free_bytes - share.bytes - DRIVER_BYTES if read is None else read
 
     return tuple(replace(s, spare_bytes=round(spare(s) - still_to_come)) for s in shares)

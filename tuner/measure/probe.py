@@ -41,6 +41,12 @@ class Call:
     before: list[dict[str, Any]] = field(default_factory=list)  # what was loaded
     during: list[dict[str, Any]] = field(default_factory=list)
 
+    def count_saving(self, seconds: float) -> None:
+        """Saving the last prompt's cache looks like a queue, but is part of reading the next."""
+        if self.prompt is not None:
+            saving = min(seconds, self.queue)
+            self.queue, self.prompt = self.queue - saving, self.prompt + saving
+
     @property
     def work(self) -> float:
         return (self.prompt or 0) + (self.answer or 0) + self.thinking

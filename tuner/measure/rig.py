@@ -1,52 +1,34 @@
 """Puts a configuration on the private server, and reads back what really runs."""
 
+import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.errors import TunerError
-from tuner.core.knobs import KNOBS, knob, setting
 from tuner.core.outcome import Memory, Status, TrialFailed
+from tuner.core.sizing import MLX
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
+from tuner.measure.loaded import Loaded, effective_settings, model_bytes
 from tuner.measure.neighbour import Neighbour
-from tuner.measure.placed import placement_settings
-from tuner.ollama import logs
-from tuner.ollama.abilities import abilities
-from tuner.ollama.address import server_url
-from tuner.ollama.devices import Device, devices_found, shares
+from tuner.measure.placed import identified
+from tuner.measure.warm_up import limited_warm_up
+from tuner.ollama.abilities import abilities, usual_engine
+from tuner.ollama.devices import SELECTING, selecting_variable
+from tuner.ollama.failures import classify
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.server import Server
-from tuner.ollama.store import CannotLink, Store
+from tuner.ollama.store import Store
+from tuner.ollama.variables import SELECTING_VARIABLES
 from tuner.ollama.variants import Variants
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 
 SEED = 1
-_ONLY_ON_GPUS = ("gpus", "rocm_gpus", "sched_spread", "tensor_split", "cpu_moe_layers")
-
-
-@dataclass(frozen=True)
-class Loaded:
-    config: Config
-    model: Model
-    name: str
-    effective: Config  # lacks what couldn't be read back
-    memory: Memory
-    seconds: float
-    restart_seconds: float | None  # None where the server was running as needed
-    abilities: frozenset[str]
-    engine: str = ""
-    devices: tuple[Device, ...] = ()
-
-    @property
-    def context(self) -> int | None:
-        size = self.effective.get("num_ctx", self.config.get("num_ctx"))
-        return int(size) if size else None
 
 
 class Rig:
@@ -60,6 +42,7 @@ class Rig:
         self.loaded: Loaded | None = None
         self.neighbour: Neighbour | None = None
         self.own_gpus: dict[str, str] = {}  # by the names that they have in the study
+        self.allotted: list[str] = []  # the ids of the GPUs that may be used
         self._log_position = 0
 
     def own_config(self, names: list[str]) -> Config:
@@ -73,26 +56,30 @@ class Rig:
     def variables(self, config: Config) -> dict[str, str]:
         here = _renamed(config, self.own_gpus)
         changed = configs.changes(here, self.own_config(list(config)))
-        return self.settings | configs.server_variables(changed)
+        variables = configs.server_variables(changed)
+        self._require_allotted(variables)
+        return self.settings | variables
 
     @contextmanager
-    def running(self, config: Config, *, fresh: bool = True) -> Iterator[Loaded]:
+    def running(
+        self, config: Config, *, fresh: bool = True, warm_up_seconds: float = math.inf
+    ) -> Iterator[Loaded]:
         """Load a configuration. A failure in the block ends the server: it may be stuck."""
         try:
             if fresh or self.loaded is None or self.loaded.config != config:
                 self.loaded = None
-                self.loaded = self._load(config)
+                self.loaded = self._load(config, warm_up_seconds)
             with self.server.at_work():
                 yield self.loaded
         except TrialFailed as failure:
             if failure.status not in (Status.TIMED_OUT, Status.CRASHED, Status.OUT_OF_MEMORY):
                 raise
-            words = logs.last_words(self.server.log(self._log_position))
+            words = self.server.last_words(self._log_position)
             self.release()
             if failure.status is Status.TIMED_OUT or not words or words in str(failure):
                 raise
             told = f"{failure} (the log says: {words})"
-            raise TrialFailed(logs.classify(told), told) from failure
+            raise TrialFailed(classify(told), told) from failure
 
     def request(self, loaded: Loaded, what: Request | str, **options: Any) -> dict[str, Any]:
         """A call as the user's client makes it, except that a long prompt is refused, not cut."""
@@ -105,7 +92,12 @@ class Rig:
             **options,
         }
         think = {} if self.workload.think is None else {"think": self.workload.think}
-        return think | body | {"model": loaded.name, "options": options, "truncate": False}
+        return (
+            think
+            | body
+            | self._naming(loaded.name, loaded.config)
+            | {"options": options, "truncate": False}
+        )
 
     def release(self) -> None:
         """Give the memory back, for a wait."""
@@ -115,12 +107,22 @@ class Rig:
     def watch(self, gpus: Sequence[Gpu]) -> Watch:
         return Watch(self.server.processes(), gpus)
 
-    def _load(self, config: Config) -> Loaded:
+    def offer(self, model: Model) -> str:
+        """The name under which the server has the model."""
+        name = Name(DEFAULT_REGISTRY, "library", "trial", model.weights.short_digest)
+        Store(self.server.store).link(name, model)
+        return str(name)
+
+    def _naming(self, name: str, config: Config) -> dict[str, Any]:
+        """The fields of a request that choose the model."""
+        return {"model": name}
+
+    def _load(self, config: Config, warm_up_seconds: float = math.inf) -> Loaded:
         try:
-            model = self.variants.get(str(config["quantization"]))
+            model = self.variants.model_for(config)
         except TunerError as error:
             raise TrialFailed(Status.UNAVAILABLE, str(error)) from error
-        name = self._offer(model)
+        name = self.offer(model)
         if self.neighbour:
             self.neighbour.give_way(self.server)
         self._log_position = 0
@@ -128,56 +130,59 @@ class Rig:
         self._log_position = self.server.log_position()
         started = time.perf_counter()
         options = self.workload.client_options | configs.request_options(config)
-        with self.server.at_work():
-            self.server.client.ask({"model": str(name), "options": options})
-        seconds = time.perf_counter() - started
+        limit = limited_warm_up(self.server, self._log_position, warm_up_seconds)
+        with self.server.at_work(), limit if warm_up_seconds < math.inf else nullcontext():
+            self.server.client.ask(self._naming(name, config) | {"options": options})
+        return self._read_back(config, model, name, time.perf_counter() - started, restart_seconds)
 
-        log = self.server.log(self._log_position)
-        load, devices = logs.read_load(log), tuple(devices_found(self.server.log_start()))
-        shown = next(iter(self.server.client.loaded()), {})
-        effective = load.settings | {"quantization": config["quantization"]}
-        if shown.get("context_length"):
-            effective.setdefault("num_ctx", shown["context_length"])
-        has_gpu = bool(devices or shown.get("size_vram"))
-        if not has_gpu:
-            effective["num_gpu"] = 0
-        held, header = shares(log, devices), model.header
-        asked = {setting(name): value for name, value in config.items()}
-        further = load.further | placement_settings(asked | effective, header, devices, held)
-        effective |= {n: further[setting(n)] for n in config if setting(n) in further}
-        effective = _renamed(effective, {own: name for name, own in self.own_gpus.items() if own})
-        # No log confirms an arbitrary variable, but two values of it are two configurations.
-        unread = {name: value for name, value in config.items() if name not in effective}
-        effective |= {
-            name: value
-            for name, value in unread.items()
-            if name not in KNOBS or (value is None and name in _ONLY_ON_GPUS)
-        }
-        resident = self.server.resident_bytes()
-        memory = Memory(shown.get("size"), shown.get("size_vram"), resident, held)
-        able = abilities(
-            self.server.version,
-            gpu=has_gpu,
-            runner=load.runner,
-            engine=load.engine,
-            libraries=[device.library for device in devices],
-            experts=bool(header.number("expert_count")),
-            drafts=bool(header.number("nextn_predict_layers") or model.of_kind("draft")),
+    def _read_back(
+        self, config: Config, model: Model, name: str, seconds: float, restart_seconds: float | None
+    ) -> Loaded:
+        server, header = self.server, model.header
+        load, devices = server.history(self._log_position).last_load, identified(server.devices())
+        listed, shares = next(iter(server.client.loaded()), {}), load.shares(devices)
+        effective = effective_settings(config, model, load, listed, devices, shares)
+        in_study = {own: name for name, own in self.own_gpus.items() if own}
+        engine = MLX if model.runs_on_mlx else load.engine or usual_engine(server.version)
+        return Loaded(
+            config=config,
+            model=model,
+            name=name,
+            effective=_renamed(effective, in_study),
+            memory=Memory(
+                model_bytes=model_bytes(model, load, listed),
+                gpu_bytes=listed.get("size_vram"),
+                resident_bytes=server.resident_bytes(),
+                shares=shares,
+                spilled_experts=load.spilled_experts,
+            ),
+            seconds=seconds,
+            restart_seconds=restart_seconds,
+            abilities=abilities(
+                server.version,
+                gpu=bool(devices or listed.get("size_vram")),
+                engine=engine,
+                libraries=[device.library for device in devices],
+                amd_by_number=selecting_variable("rocm", self.settings) != SELECTING["rocm"][0],
+                experts=bool(header.number("expert_count")),
+                drafts=bool(header.number("nextn_predict_layers") or model.of_kind("draft")),
+                runners=bool(self.variants.runners),
+            ),
+            engine=engine,
+            devices=tuple(devices),
+            listed_as_on_gpu=0 < listed.get("size_vram", 0) == listed.get("size"),
         )
-        loaded = config, model, str(name), effective, memory, seconds, restart_seconds, able
-        return Loaded(*loaded, load.engine, devices)
 
-    def _offer(self, model: Model) -> str:
-        """The name under which the server has the model."""
-        name = Name(DEFAULT_REGISTRY, "library", "trial", model.weights.short_digest)
-        try:
-            Store(self.server.store).link(name, model)
-        except CannotLink as error:
-            raise TunerError(
-                f"{error} Set TUNER_CACHE to a folder on the store's drive, or time your running "
-                f"server instead:\n  tune --host {server_url()} --model {self.variants.model.label}"
-            ) from error
-        return str(name)
+    def _require_allotted(self, variables: Mapping[str, str]) -> None:
+        """Whatever a space or an earlier study names, no server gets a card beyond the user's."""
+        if not any(name in self.settings for name in SELECTING_VARIABLES):
+            return
+        for name in variables.keys() & SELECTING_VARIABLES:
+            own = [*self.allotted, *self.settings.get(name, "").replace(" ", "").split(",")]
+            for word in set(variables[name].replace(" ", "").split(",")) - {"", "-1"}:
+                if not any(configs.names_gpu(word, i) or configs.names_gpu(i, word) for i in own):
+                    reason = f"{name}={variables[name]} names a GPU outside your allocation"
+                    raise TrialFailed(Status.UNAVAILABLE, reason)
 
     def _serve_empty(self, variables: dict[str, str]) -> float | None:
         """The seconds that a restart took, if one was needed."""
@@ -200,25 +205,3 @@ def _renamed(config: Config, names: dict[str, str]) -> Config:
             each = ",".join(names.get(word, word) for word in configs.chosen_gpus({name: listed}))
             renamed[name] = names.get(str(listed), each) or None
     return renamed
-
-
-def ignored_knobs(loaded: Loaded, baseline: Config) -> list[str]:
-    """The changes from the baseline that the server didn't make."""
-    ceilings = {
-        "num_batch": loaded.context,
-        "num_gpu": loaded.model.header.number("block_count") + 1,
-    }
-    ignored = []
-    for name, asked in configs.changes(loaded.config, baseline).items():
-        ran = loaded.effective.get(name, asked)
-        automatic = asked is None or (knob(name).type is int and int(asked) < 0)
-        # These two leave Ollama a choice: of fewer GPUs than it sees, or of all that it needs.
-        if name in ("gpus", "rocm_gpus"):
-            automatic |= {*configs.chosen_gpus({name: ran})} <= {
-                *configs.chosen_gpus({name: asked})
-            }
-        automatic |= name == "sched_spread" and not asked
-        capped = ran == ceilings.get(name) and name in ceilings and int(asked or 0) > int(ran or 0)
-        if ran != asked and not automatic and not capped:
-            ignored.append(name)
-    return ignored

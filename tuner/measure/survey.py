@@ -1,6 +1,6 @@
 """One plain call with the user's own settings, to learn what the job is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core.config import Config
@@ -8,7 +8,8 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Status, Timing, TrialFailed
 from tuner.core.progress import Progress
-from tuner.measure.rig import Loaded, Rig
+from tuner.measure.loaded import Loaded
+from tuner.measure.rig import Rig
 from tuner.ollama.abilities import refuses_long_prompts
 from tuner.space.candidates import roomy_context
 from tuner.workload.request import Request
@@ -32,6 +33,7 @@ class Survey:
     baseline: Config
     loaded: Loaded
     context_raised: str  # why the baseline has more context than the user's own settings
+    token_seconds: float  # of the fastest answer
 
 
 def baseline_failed(status: Status, reason: str) -> TunerError:
@@ -100,7 +102,7 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
         )
     lengths = answers if len(set(answers)) > 1 else []
     job = Job(prompts, answer, floor, seconds, lengths, workload.clients)
-    return Survey(job, config, loaded, raised)
+    return Survey(job, config, loaded, raised, min(t.seconds_per_token for t in timings))
 
 
 def _plain_call(rig: Rig, loaded: Loaded, request: Request) -> Timing | None:
@@ -112,7 +114,11 @@ def _plain_call(rig: Rig, loaded: Loaded, request: Request) -> Timing | None:
         cap = min(cap, 8)  # the length is known, so only the pace is of interest
     body = rig.request(loaded, request, num_predict=min(limit, cap) if limit > 0 else cap)
     try:
-        timing = rig.server.client.generate(body, FIRST_CALL_SECONDS).timing
+        reply = rig.server.client.generate(body, FIRST_CALL_SECONDS)
+        timing = reply.timing
+        if reply.asked_twice:  # one token is thinking, so it takes one request and counts exactly
+            once = rig.server.client.ask(rig.request(loaded, request, num_predict=1))
+            timing = replace(timing, prompt_tokens=once["prompt_eval_count"])
     except TrialFailed as failure:
         if failure.status is not Status.TRUNCATED:
             raise

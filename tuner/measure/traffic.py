@@ -9,8 +9,10 @@ from dataclasses import replace
 
 from tuner.core.job import Job
 from tuner.core.outcome import Status, Timing, TrialFailed
-from tuner.measure.rig import Loaded, Rig
-from tuner.ollama.client import Client
+from tuner.core.sizing import LLAMA_SERVER
+from tuner.measure.loaded import Loaded
+from tuner.measure.rig import Rig
+from tuner.ollama.client import Client, Reply
 
 FEWEST_UNDER_LOAD = 4
 
@@ -23,6 +25,8 @@ class Traffic:
         under_load = max(job.clients, FEWEST_UNDER_LOAD) if job.clients > 1 else 1
         self._fewest = max(fewest_requests, under_load)
         self._numbers = itertools.count(random.randrange(10**5))
+        self._cacheable = 0  # the warm-up's tokens: no timed call may get more from the cache
+        self._replies: list[Reply] = []  # since the warm-up
 
     def nonce(self) -> str:
         """Lone digits take the same tokens whatever they are; the first is never the last one's."""
@@ -39,10 +43,21 @@ class Traffic:
 
     def warm_up(self, loaded: Loaded, seconds: float) -> Timing:
         """After this the cache holds what all requests begin with, as it does in production."""
-        workload = self._rig.workload
-        request = workload.longest.opening(workload.shared_until, self.nonce() + "Hello")
-        body = self._rig.request(loaded, request, num_predict=2, stop=[])
-        return self._rig.server.client.generate(body, seconds).timing
+        timing = self._short_call(loaded, 2, seconds).timing
+        self._cacheable, self._replies = timing.prompt_tokens, []
+        return timing
+
+    def saving_seconds(self, loaded: Loaded, seconds: float) -> float:
+        """What the first call would have waited after a whole prompt, as in production.
+
+        llama-server copies the last prompt's cache to main memory before it starts on the next.
+        The first call follows only the warm-up, so a short call after the last makes up for it.
+        """
+        first = self._replies[0]
+        if loaded.engine != LLAMA_SERVER or first.asked_twice:
+            return 0.0
+        after = self._short_call(loaded, 1, seconds)
+        return max(after.unaccounted_seconds - first.unaccounted_seconds, 0.0)
 
     def call(self, loaded: Loaded, call: Call, most_tokens: int, seconds: float) -> Timing:
         (place, weight), workload, client = call, self._rig.workload, self._rig.server.client
@@ -50,7 +65,11 @@ class Traffic:
         request = workload.requests[place].marked(workload.shared_until, self.nonce())
         body = self._rig.request(loaded, request, num_predict=min(length, most_tokens), stop=[])
         send = client.generate if self._job.clients == 1 else client.generate_once
-        return replace(send(body, seconds).timing, weight=weight, answer_length=length)
+        self._replies.append(reply := send(body, seconds))
+        if (cached := reply.cached_tokens or 0) > self._cacheable:
+            told = f"{cached} of its {reply.timing.prompt_tokens} prompt tokens came from the cache"
+            raise TrialFailed(Status.CACHED, told)
+        return replace(reply.timing, weight=weight, answer_length=length)
 
     def under_load(self, loaded: Loaded, calls: Sequence[Call], seconds: float) -> list[Timing]:
         longest = max(self._job.answer_length(place) for place, _ in calls)
@@ -59,6 +78,12 @@ class Traffic:
             return self.call(loaded, calls[number % len(calls)], longest, seconds)
 
         return _closed_loop(send, self._job.clients, len(calls), self._rig.server.client)
+
+    def _short_call(self, loaded: Loaded, tokens: int, seconds: float) -> Reply:
+        workload = self._rig.workload
+        request = workload.longest.opening(workload.shared_until, self.nonce() + "Hello")
+        body = self._rig.request(loaded, request, num_predict=tokens, stop=[])
+        return self._rig.server.client.generate(body, seconds)
 
 
 def _closed_loop(

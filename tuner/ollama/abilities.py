@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tuner.core.errors import TunerError
-from tuner.core.sizing import OLLAMA_ENGINE
+from tuner.core.sizing import LLAMA_SERVER, MLX, OLLAMA_ENGINE
 
 OLDEST = (0, 5, 12)
 
@@ -22,32 +22,41 @@ def require_supported(version: str) -> None:
         )
 
 
+def usual_engine(version: str) -> str:
+    """For GGUF weights, where no log tells. Up to 0.24 it depends on the model."""
+    return LLAMA_SERVER if _numbers(version) >= (0, 30) else ""
+
+
 def abilities(
     version: str,
     *,
     gpu: bool,
-    runner: str,
-    engine: str = "",
+    engine: str,
     libraries: Sequence[str] = (),
+    amd_by_number: bool = False,
     experts: bool = False,
     drafts: bool = False,
+    runners: bool = False,
 ) -> frozenset[str]:
-    """`libraries` has each GPU's. The last two say what the model has."""
-    release = _numbers(version)
-    llama_server = release >= (0, 30) and runner != "mlx"
+    """`libraries` has each GPU's. The last three say what the model has."""
+    if engine == MLX:
+        return frozenset(["runners"] if runners else [])
+    llama_server = engine == LLAMA_SERVER
     several = len(libraries) > len(set(libraries))
     has = {
-        "load options": runner != "mlx",
-        "gpu": gpu and runner != "mlx",
-        "flash attention": runner != "mlx" and (gpu or release >= (0, 11, 5)),
-        "memory mapping": runner != "mlx" and engine != OLLAMA_ENGINE,
+        "load options": True,
+        "gpu": gpu,
+        "flash attention": gpu or _numbers(version) >= (0, 11, 5),
+        "memory mapping": engine != OLLAMA_ENGINE,
         "cards": several,
         "NVIDIA cards": libraries.count("cuda") > 1,
-        "AMD cards": libraries.count("rocm") > 1,
+        # Hiding a card would change which ones the user's numbers mean.
+        "AMD cards": libraries.count("rocm") > 1 and not amd_by_number,
         "splits": llama_server and several,
         "experts": llama_server and gpu and experts,
         "drafts": llama_server and drafts,
         "speculation": llama_server,
+        "runners": runners,
     }
     return frozenset(name for name, present in has.items() if present)
 

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import ollama
 
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import TOKENS_PER_MARK, Status, Timing, TrialFailed
-from tuner.ollama.logs import classify
+from tuner.ollama.failures import classify
 
 SHORT_SECONDS = 30
 LOAD_SECONDS = 3600  # Ollama gives up on a load that stalls; this is for one that doesn't answer
@@ -26,6 +26,19 @@ class Reply:
     timing: Timing
     pieces: list[str] = field(repr=False)
     last: dict[str, Any] = field(repr=False)
+    # To give a thinking model a `format`, Ollama stops it and asks again with the thoughts added.
+    asked_twice: bool = False
+
+    @property
+    def cached_tokens(self) -> int | None:
+        """Ollama tells from 0.33.3."""
+        return None if self.asked_twice else self.last.get("prompt_eval_cached_count")
+
+    @property
+    def unaccounted_seconds(self) -> float:
+        """What the server spent neither loading, reading nor answering, as in a queue."""
+        parts = sum(self.last.get(f"{p}_duration", 0) for p in ("load", "prompt_eval", "eval"))
+        return 0.0 if self.asked_twice else (self.last.get("total_duration", 0) - parts) / 1e9
 
 
 class BrokeOff(TrialFailed):
@@ -67,12 +80,17 @@ class Client:
     def loaded(self) -> list[dict[str, Any]]:
         return list(self._json("GET", "/api/ps")["models"] or [])
 
-    def models(self) -> list[dict[str, Any]]:
-        """Newest first."""
-        return list(self._json("GET", "/api/tags")["models"] or [])
+    def models(self, seconds: float = SHORT_SECONDS) -> list[dict[str, Any]]:
+        """Newest first. A name has a row for each runner that it has a model for."""
+        return list(self._json("GET", "/api/tags", None, seconds)["models"] or [])
 
-    def show(self, name: str) -> dict[str, Any]:
-        return self._json("POST", "/api/show", {"model": name})
+    def show(self, name: str, runner: str = "") -> dict[str, Any]:
+        chosen = {"runner": runner} if runner else {}
+        return self._json("POST", "/api/show", {"model": name} | chosen)
+
+    def naming(self, loaded: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of a request for the model in this row of /api/ps."""
+        return {"model": loaded["name"]}
 
     def ask(self, body: Mapping[str, Any], seconds: float = LOAD_SECONDS) -> dict[str, Any]:
         """An untimed call."""
@@ -81,7 +99,7 @@ class Client:
     def unload(self) -> None:
         deadline = time.monotonic() + SHORT_SECONDS
         for model in self.loaded():
-            self.ask({"model": model["name"], "keep_alive": 0}, SHORT_SECONDS)
+            self.ask(self.naming(model) | {"keep_alive": 0}, SHORT_SECONDS)
         while self.loaded():
             if time.monotonic() > deadline:
                 raise TrialFailed(Status.TIMED_OUT, "the model didn't unload")
@@ -95,12 +113,27 @@ class Client:
         """Never tried again, and fit for several threads at once."""
         pieces: list[str] = []
         arrivals: list[float] = []
-        for at, chunk in self.stream(body, seconds):
+        thoughts, last = 0, dict[str, Any]()
+        # Read to its end, or the connection couldn't serve the next call.
+        for at, last in self.stream(body, seconds):
+            message = last.get("message", {})
             arrivals.append(at)
-            pieces.append(chunk.get("response") or chunk.get("message", {}).get("content", ""))
-            if chunk.get("done"):
-                return Reply(_timing(chunk, arrivals), pieces, chunk)
-        raise BrokeOff(pieces)
+            pieces.append(last.get("response") or message.get("content", ""))
+            thoughts += bool(message.get("thinking"))
+        if not last.get("done"):
+            raise BrokeOff(pieces)
+        timing = _timing(last, arrivals)
+        if not (body.get("format") and thoughts and len(pieces) - 1 > timing.answer_tokens):
+            return Reply(timing, pieces, last)
+        # The counts are those of the second request, whose prompt holds the thoughts.
+        whole = replace(
+            timing,
+            prompt_tokens=timing.prompt_tokens - thoughts,
+            answer_tokens=timing.answer_tokens + thoughts,
+            server_prompt_seconds=timing.first_token_seconds,
+            server_answer_seconds=timing.total_seconds - timing.first_token_seconds,
+        )
+        return Reply(whole, pieces, last, asked_twice=True)
 
     def stream(
         self, body: Mapping[str, Any], seconds: float
@@ -114,7 +147,7 @@ class Client:
                 "POST", _path_for(body), json=body, timeout=wait, extensions=self._traced
             ) as response,
         ):
-            for line in response.iter_lines():
+            for line in _lines(response.iter_bytes()):
                 at = time.perf_counter() - started
                 yield at, (chunk := _checked(json.loads(line)))
                 if at > wait and not chunk.get("done"):
@@ -165,8 +198,18 @@ class Client:
             raise TrialFailed(Status.TIMED_OUT, f"no answer within {seconds:.1f} s") from error
         except ollama.ResponseError as error:
             raise TrialFailed(classify(error.error), error.error) from error
-        except (httpx.HTTPError, ConnectionError, json.JSONDecodeError) as error:
+        except (httpx.HTTPError, ConnectionError, json.JSONDecodeError, UnicodeError) as error:
             raise TrialFailed(Status.CRASHED, f"the server went away ({error})") from error
+
+
+def _lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """httpx would also split at characters that JSON leaves as they are, such as U+0085."""
+    rest = b""
+    for block in blocks:
+        *lines, rest = (rest + block).split(b"\n")
+        yield from lines
+    if rest:
+        yield rest
 
 
 def _path_for(body: Mapping[str, Any]) -> str:

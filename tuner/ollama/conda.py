@@ -26,6 +26,11 @@ def own_ollama(progress: Progress) -> Path:
     return program
 
 
+def converter(progress: Progress) -> Path:
+    """An Ollama that converts safetensors to GGUF. Call it while changing the cache."""
+    return install("ollama <0.30 cpu*", cache_dir() / "converter", progress)
+
+
 def install(spec: str, prefix: Path, progress: Progress) -> Path:
     finished = prefix / "installed"
     if not finished.exists():

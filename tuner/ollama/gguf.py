@@ -33,6 +33,7 @@ class Header:
     # Of the normalisation weights, which training changes and quantization leaves alone.
     fingerprint: str
     sizes: dict[str, int] = field(default_factory=dict)  # bytes, of the tensors of known types
+    stated_type: str = ""  # of safetensors, which have no number for it
 
     @property
     def architecture(self) -> str:
@@ -44,7 +45,7 @@ class Header:
     @property
     def quantization(self) -> str:
         kind = self.metadata.get("general.file_type", -1)
-        return FILE_TYPES[kind][0] if kind in FILE_TYPES else f"type{kind}"
+        return FILE_TYPES[kind][0] if kind in FILE_TYPES else self.stated_type or f"type{kind}"
 
     @property
     def generates_text(self) -> bool:

@@ -2,49 +2,20 @@
 
 import os
 import shutil
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import httpx
 
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, NoPrivateServer, TunerError
 from tuner.core.progress import Progress
 from tuner.ollama import conda, launcher
 from tuner.ollama.address import is_loopback, server_url
 from tuner.ollama.service import Service, running_service, systemd_unit
+from tuner.ollama.variables import DEVICE_VARIABLES, PRIVATE_MARK, inherited, speed_settings
 
-PRIVATE_MARK = "TUNER_PRIVATE_SERVER"
-CHOOSING_DEVICES = (
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "GGML_VK_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-)
-DEVICE_VARIABLES = (*CHOOSING_DEVICES, "HSA_OVERRIDE_GFX_VERSION")
-# The only `OLLAMA_` variables that bear on speed. The rest are addresses, keys and logging.
-SPEED_VARIABLES = tuple(
-    f"OLLAMA_{name}"
-    for name in (
-        "CONTEXT_LENGTH",
-        "FLASH_ATTENTION",
-        "GO_TEMPLATE",
-        "GPU_OVERHEAD",
-        "IGPU_ENABLE",
-        "INTEL_GPU",
-        "KV_CACHE_TYPE",
-        "LLM_LIBRARY",
-        "LOAD_TIMEOUT",
-        "MAX_QUEUE",
-        "MULTIUSER_CACHE",
-        "NEW_ENGINE",
-        "NUM_PARALLEL",
-        "SCHED_SPREAD",
-        "VULKAN",
-    )
-)
 APP_PROGRAMS = (
     "/usr/local/bin/ollama",
     "/Applications/Ollama.app/Contents/Resources/ollama",
@@ -59,6 +30,13 @@ class Installation:
     settings: dict[str, str]
     settings_from: str
     service: Service | None = None
+    environment: dict[str, str] = field(default_factory=dict, repr=False)  # bar the settings
+
+    @property
+    def is_snap(self) -> bool:
+        """Its wrapper overwrites OLLAMA_HOST and OLLAMA_MODELS with the user's own."""
+        program = self.program.resolve()
+        return program.name == "snap" or program.parts[1:2] == ("snap",)
 
 
 def find_installation(program: str | Path | None, progress: Progress) -> Installation:
@@ -67,7 +45,7 @@ def find_installation(program: str | Path | None, progress: Progress) -> Install
     if not service or PRIVATE_MARK in service.variables:
         service = systemd_unit()
     variables = service.variables if service else os.environ
-    settings = speed_settings(variables, inherited=service is not None)
+    settings = speed_settings(variables)
     # A scheduler's allocation binds us whatever the service may use.
     settings |= {name: os.environ[name] for name in DEVICE_VARIABLES if name in os.environ}
     store = os.environ.get("OLLAMA_MODELS") or variables.get("OLLAMA_MODELS")
@@ -78,24 +56,16 @@ def find_installation(program: str | Path | None, progress: Progress) -> Install
         settings=settings,
         settings_from=service.what if service else "your shell",
         service=service,
+        environment=inherited(variables),
     )
 
 
-def speed_settings(variables: Mapping[str, str], *, inherited: bool = True) -> dict[str, str]:
-    """`inherited` adds what the server passes on to llama.cpp."""
-    passed_on = [
-        name for name in variables if inherited and name.startswith(("LLAMA_ARG_", "GGML_"))
-    ]
-    names = sorted({*SPEED_VARIABLES, *DEVICE_VARIABLES, *passed_on})
-    return {name: variables[name] for name in names if name in variables}
-
-
-def loaded_models() -> list[str]:
-    """What the user's local server has in memory. Asking changes nothing there."""
+def served_models(listing: Literal["ps", "tags"]) -> list[str]:
+    """What the user's local server has loaded, or has at all. Asking changes nothing there."""
     url = server_url()
     if is_loopback(url.host):
         with suppress(httpx.HTTPError, ValueError, KeyError, TypeError):
-            answer = httpx.get(url.join("/api/ps"), timeout=2, trust_env=False).json()
+            answer = httpx.get(url.join(f"/api/{listing}"), timeout=2, trust_env=False).json()
             return [model["name"] for model in answer["models"]]
     return []
 
@@ -111,4 +81,7 @@ def _program(given: str | Path | None, service: Service | None, progress: Progre
     for candidate in (service and service.program, "ollama", *APP_PROGRAMS):
         if candidate and (found := shutil.which(str(Path(candidate).expanduser()))):
             return Path(found).absolute()
-    return conda.own_ollama(progress)
+    try:
+        return conda.own_ollama(progress)
+    except TunerError as error:
+        raise NoPrivateServer("No `ollama` program was found.", str(error)) from error

@@ -14,6 +14,7 @@ from pathlib import Path
 from tuner.core.cache import cache_dir
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.files import replacing, require_writable
+from tuner.ollama.variables import speed_settings
 
 PLACEHOLDERS = ("port", "env_file", "cache")
 _PLACEHOLDER = re.compile(r"(?<![$\{])\{([a-z_-]+)\}")  # not ${NAME}, and not a Go template
@@ -51,7 +52,10 @@ def prepare(launcher: Path, variables: Mapping[str, str], home: Path) -> tuple[s
     port = variables["OLLAMA_HOST"].rpartition(":")[2]
     values = dict(zip(PLACEHOLDERS, (port, str(env_file), str(cache_dir())), strict=True))
     # Docker and its like need the user's own environment, but Ollama must get only ours.
-    theirs = {n: v for n, v in os.environ.items() if not n.startswith(("OLLAMA_", "LLAMA_ARG_"))}
+    settings = speed_settings(os.environ)
+    theirs = {
+        n: v for n, v in os.environ.items() if not n.startswith("OLLAMA_") and n not in settings
+    }
     return _PLACEHOLDER.sub(lambda match: _quoted(values[match[1]]), command), {
         **theirs,
         **variables,

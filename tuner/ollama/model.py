@@ -38,6 +38,11 @@ class Name:
         return short.removeprefix("library/")
 
 
+def digest_name(digest: str) -> str:
+    """The name of one runner's model, among those that share a name."""
+    return f"sha256-{digest.removeprefix('sha256:')}"
+
+
 @dataclass(frozen=True)
 class Layer:
     kind: str
@@ -92,11 +97,15 @@ class Model:
         return [layer for layer in self.layers if layer.kind in kinds]
 
     @property
+    def runs_on_mlx(self) -> bool:
+        return self.config.get("model_format") == "safetensors"
+
+    @property
     def weights(self) -> Layer:
         if not self.of_kind("model"):
             raise BadInput(
-                f"{self.label} has no GGUF weights on this machine, as with cloud and MLX "
-                "models. Name another with --model."
+                f"{self.label} has no weights on this machine, as with cloud models. Name "
+                "another with --model."
             )
         return self.of_kind("model")[0]
 

@@ -17,30 +17,36 @@ from tuner.core.outcome import Status, TrialFailed
 from tuner.core.processes import guarded, is_running
 from tuner.ollama import launcher
 from tuner.ollama.client import Client
-from tuner.ollama.installation import PRIVATE_MARK
-from tuner.ollama.logs import last_words
+from tuner.ollama.devices import Device
+from tuner.ollama.log.events import Listening
+from tuner.ollama.log.history import History, last_words, read_history
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.service import log_ends
 from tuner.ollama.store import Store
+from tuner.ollama.variables import PRIVATE_MARK, inherited
 from tuner.ollama.watchdog import STILL_SECONDS, Watchdog
 
 START_SECONDS = 120  # finding several GPUs can take a minute
 LOG_START_BYTES = 2_000_000
 LINGER_SECONDS = 20  # for a container to close its port once its command has ended
-# What any program needs to run and to reach a registry. Nothing else is inherited.
-SYSTEM_VARIABLES = {
-    *("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "USER", "SSL_CERT_FILE"),
-    *("SSL_CERT_DIR", "HTTPS_PROXY", "NO_PROXY", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR"),
-    *("PATHEXT", "LOCALAPPDATA", "PROGRAMFILES", "CUDA_PATH", "HIP_PATH", "ROCM_PATH"),
-}
 _PORT_TAKEN = "(?i)address already in use|port is already allocated|one usage of each socket"
 
 
 class Server:
     _watchdog: Watchdog | None = None
     _working = False
+    _devices: list[Device] | None = None
 
-    def __init__(self, program: Path, store: Path, home: Path, deadline: Deadline) -> None:
+    def __init__(
+        self,
+        program: Path,
+        store: Path,
+        home: Path,
+        deadline: Deadline,
+        users_environment: Mapping[str, str] | None = None,
+    ) -> None:
+        """The user's environment is our own, unless one is given."""
+        self._inherited = inherited(users_environment or os.environ)
         self.program, self.store, self.home, self.deadline = program, store, home, deadline
         self.client = Client("http://127.0.0.1:0", deadline)
         self.version = ""
@@ -75,7 +81,7 @@ class Server:
         if launcher.is_launcher(self.program):
             self._explain_command()
         hung = self.runs_with(settings)
-        words = last_words(self.log()) or ("it gave no answer" if hung else "it said nothing")
+        words = self.last_words() or ("it gave no answer" if hung else "it said nothing")
         self.stop()
         raise TrialFailed(Status.CRASHED, f"`{self.program} serve` didn't start: {words}")
 
@@ -143,15 +149,26 @@ class Server:
     def log(self, since: int = 0) -> str:
         return log_ends(self._log, since).decode(errors="replace")
 
-    def log_start(self) -> str:
-        """Where it names its devices."""
+    def history(self, since: int = 0) -> History:
+        return read_history(self.log(since))
+
+    def last_words(self, since: int = 0) -> str:
+        return last_words(self.history(since).events)
+
+    def devices(self) -> list[Device]:
+        """The GPUs that it found as it started."""
+        if self._devices is None:
+            self._devices = read_history(self._log_start()).gpus or []
+        return self._devices
+
+    def _log_start(self) -> str:
         with self._log.open("rb") as file:
             return file.read(LOG_START_BYTES).decode(errors="replace")
 
     def _launch(self, settings: Mapping[str, str]) -> None:
         address = f"127.0.0.1:{free_port()}"
         self.home.mkdir(parents=True, exist_ok=True)
-        self._settings = dict(settings)
+        self._settings, self._devices = dict(settings), None
         ours = {
             **settings,
             "OLLAMA_HOST": address,
@@ -170,7 +187,7 @@ class Server:
         else:
             command = [str(self.program), "serve"]
             self.environment = {
-                **{n: text for n, text in os.environ.items() if n.upper() in SYSTEM_VARIABLES},
+                **self._inherited,
                 **ours,
                 **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP"), str(self.home)),
             }
@@ -195,12 +212,13 @@ class Server:
     def _has_port(self) -> bool:
         """Another program may have taken it first, and must get none of our requests."""
         address = self.environment["OLLAMA_HOST"]
-        if launcher.is_launcher(self.program) or f"Listening on {address}" in self.log_start():
+        listening = read_history(self._log_start()).events.last(Listening)
+        if launcher.is_launcher(self.program) or (listening and listening.address == address):
             return True
         for process in self._family():
             try:
-                listening = (c for c in process.net_connections("tcp4") if not c.raddr)
-                if any(address.endswith(f":{connection.laddr.port}") for connection in listening):
+                open_ports = (c for c in process.net_connections("tcp4") if not c.raddr)
+                if any(address.endswith(f":{connection.laddr.port}") for connection in open_ports):
                     return True
             except psutil.Error as error:
                 return isinstance(error, psutil.AccessDenied)
@@ -222,7 +240,7 @@ class Server:
 
     def _explain_command(self) -> None:
         """A server that never worked is the command's fault; a later one, the settings'."""
-        words = last_words(log := self.log()) or log.strip()[-200:] or "it said nothing"
+        words = self.last_words() or self.log().strip()[-200:] or "it said nothing"
         self.stop()
         if self.version:
             raise TrialFailed(Status.CRASHED, f"--serve-command gave no server: {words}")

@@ -15,7 +15,7 @@ from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.ollama.address import Address
 from tuner.ollama.client import LOAD_SECONDS, Reply
-from tuner.ollama.history import read_history
+from tuner.ollama.devices import Device
 from tuner.ollama.remote import Hiccup, RemoteClient, entry_for
 from tuner.ollama.server import Server
 from tuner.ollama.service import Service
@@ -41,6 +41,13 @@ class SharedClient(RemoteClient):
 
     def loaded(self) -> list[dict[str, Any]]:
         return [entry for entry in self.everything_loaded() if entry["name"] in self.ours]
+
+    def naming(self, loaded: Mapping[str, Any]) -> dict[str, Any]:
+        """Where a name has a model for each runner, only the digest tells which one is loaded."""
+        rows = [row for row in self.models() if row["name"] == loaded["name"]]
+        same = [row for row in rows if row["digest"] == loaded.get("digest") and len(rows) > 1]
+        runner = {"runner": same[0]["details"]["runner"]} if same else {}
+        return super().naming(loaded) | runner
 
     def ask(self, body: Mapping[str, Any], seconds: float = LOAD_SECONDS) -> dict[str, Any]:
         self._expiry = None
@@ -72,7 +79,7 @@ class SharedClient(RemoteClient):
                 # The prompt may be in the cache by now, and would look several times faster.
                 self.disturbances += 1
                 self.unload()
-                self.ask({"model": name, "options": body["options"]})
+                self.ask({key: body[key] for key in ("model", "runner", "options") if key in body})
             return once(body, seconds)
 
         try:
@@ -128,9 +135,7 @@ class SharedClient(RemoteClient):
 
 
 def _queued(reply: Reply) -> bool:
-    timing, last = reply.timing, reply.last
-    accounted = sum(last.get(f"{part}_duration", 0) for part in ("load", "prompt_eval", "eval"))
-    by_server = (last.get("total_duration", 0) - accounted) / 1e9  # with sampling
+    timing, by_server = reply.timing, reply.unaccounted_seconds  # with sampling
     by_client = timing.first_token_seconds - timing.server_prompt_seconds  # with the network
     return min(by_server, by_client) > max(_QUEUE_SECONDS, _QUEUE_SHARE * timing.total_seconds)
 
@@ -178,7 +183,7 @@ class SharedServer(Server):
                     options = {"num_ctx": context} if context else {}
                     # A short stay would stick, and make it reload for every later caller.
                     stay = -1 if seconds > 1e9 else max(seconds, _USUAL_STAY_SECONDS)
-                    client.ask({"model": entry["name"], "options": options, "keep_alive": stay})
+                    client.ask(client.naming(entry) | {"options": options, "keep_alive": stay})
 
     def runs_with(self, settings: Mapping[str, str]) -> bool:
         return settings == self._settings
@@ -201,11 +206,11 @@ class SharedServer(Server):
     def log(self, since: int = 0) -> str:
         text = self._read_log()
         if not since:
-            return read_history(text).text
+            return text
         return text.rpartition(self._mark)[2] if self._mark and self._mark in text else ""
 
-    def log_start(self) -> str:
-        return self.log()
+    def devices(self) -> list[Device]:
+        return self.history().gpus or []
 
     def _read_log(self) -> str:
         return self.service.log() if self.service else ""

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.core.errors import BadInput, did_you_mean
+from tuner.core.errors import BadInput, NoPrivateServer, UnknownModel, did_you_mean
 from tuner.core.files import read_text
 from tuner.ollama import gguf, modelfile
-from tuner.ollama.installation import loaded_models
+from tuner.ollama.installation import served_models
 from tuner.ollama.instructions import apply_instructions
 from tuner.ollama.model import Layer, Model, Origin
 from tuner.ollama.starter import starter_model
@@ -22,6 +22,13 @@ def resolve_model(source: str | Path | None, store: Store, workshop: Workshop) -
     if source == STARTER:
         return _starter(workshop)
     model = _default(store, workshop) if source is None else _named(str(source), store, workshop)
+    if model.runs_on_mlx:
+        raise NoPrivateServer(
+            f"{model.label} runs on MLX, which the tuner can't set up on a private server.",
+            "Start your server, and run this again."
+            if model.tag
+            else "Make it a model with `ollama create NAME`, and give that name to --model.",
+        )
     if not model.header.generates_text:
         raise BadInput(f"{model.label} doesn't generate text. Name one that does with --model.")
     return model
@@ -52,8 +59,15 @@ def _named(source: str, store: Store, workshop: Workshop) -> Model:
 
 def _default(store: Store, workshop: Workshop) -> Model:
     for model, why in _candidates(store):
-        workshop.progress.note(f"Tuning {model.label}, {why}. Name another with --model.")
+        if not model.runs_on_mlx:
+            workshop.progress.note(f"Tuning {model.label}, {why}. Name another with --model.")
         return model
+    store.require_listed(None)
+    if not store.names() and (store.manifest_files() or served_models("tags")):
+        raise NoPrivateServer(
+            f"A private Ollama finds none of your models in {store.root}.",
+            "Set OLLAMA_MODELS to your store, or name the Ollama that you use with --ollama.",
+        )
     workshop.progress.note("Ollama has no text model here, so this tunes a small one.")
     return _starter(workshop)
 
@@ -65,11 +79,11 @@ def _starter(workshop: Workshop) -> Model:
 
 
 def _candidates(store: Store) -> Iterator[tuple[Model, str]]:
-    loaded = loaded_models()
+    loaded = served_models("ps")
     for name in sorted(store.names(), key=lambda name: str(name) not in loaded):
         try:
             model = store.read(name)
-            if model.header.generates_text:
+            if model.runs_on_mlx or model.header.generates_text:
                 is_loaded = str(name) in loaded
                 yield model, "which your server has loaded" if is_loaded else "your newest model"
         except BadInput:
@@ -77,11 +91,13 @@ def _candidates(store: Store) -> Iterator[tuple[Model, str]]:
 
 
 def _unknown(source: str, store: Store) -> Model:
+    store.require_listed(source)
     names = [str(name) for name in store.names()]
     have = f"It has {', '.join(names[:8])}{', …' * (len(names) > 8)}." if names else "It is empty."
-    raise BadInput(
-        f"{source} is neither a file nor a model in {store.root}.{did_you_mean(source, names)} "
-        f"{have} Get it with `ollama pull`, or set OLLAMA_MODELS if your store is elsewhere."
+    raise UnknownModel(
+        f"{source} is neither a file nor a model in {store.root}.",
+        f"{did_you_mean(source, names)} {have} Get it with `ollama pull`, or set OLLAMA_MODELS "
+        "if your store is elsewhere.".lstrip(),
     )
 
 
@@ -107,11 +123,14 @@ def _from_modelfile(path: Path, store: Store, workshop: Workshop) -> Model:
             files.append((keyword, file))
             stamps[value] = stamp(file)
         elif keyword != "FROM" or not (parent := store.find(value)):
+            store.require_listed(value)
             raise BadInput(
                 f"{path}, line {item.line}: {value!r} is neither a file nor a model in "
                 f"{store.root}. Correct the path, or get the model with `ollama pull`."
             )
     base = _attach(parent, files, path) if parent else _imported(files, workshop)
+    if base.runs_on_mlx:
+        return replace(base, label=str(path), tag=None)
     model = apply_instructions(base, text, located, str(path), workshop.progress)
     origin = Origin(path.absolute(), text, stamps, model.weights.digest, parent)
     return replace(model, origin=origin)

@@ -8,8 +8,9 @@ import httpx
 from tuner.core.errors import TunerError, extra_needed
 from tuner.core.files import require_disk
 from tuner.core.progress import Progress
+from tuner.ollama import conda
 from tuner.ollama.address import BAD_PROXY
-from tuner.ollama.model import Model
+from tuner.ollama.model import Model, Name
 from tuner.ollama.workshop import Workshop, cached_name
 
 REPOSITORIES = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -22,14 +23,14 @@ FILES = (
 def starter_model(workshop: Workshop) -> Model:
     names = {repo: cached_name("starter", repo.split("/")[1], "f16") for repo in REPOSITORIES}
     for name in names.values():
-        if model := workshop.kept(name):
+        if (model := workshop.kept(name)) and not model.runs_on_mlx:
             return model
     failure = None
     for repository, name in names.items():
         folder = workshop.scratch / name.model
         try:
             download(repository, folder, workshop.progress)
-            return workshop.imported([("FROM", folder)], name)
+            return _converted(folder, name, workshop)
         except (OSError, httpx.HTTPError, *BAD_PROXY) as error:
             failure = error
         finally:
@@ -38,6 +39,15 @@ def starter_model(workshop: Workshop) -> Model:
         f"Ollama has no models here, and fetching one from Hugging Face failed: {failure}\n"
         "Get one with `ollama pull`, or give --model a GGUF file."
     )
+
+
+def _converted(folder: Path, name: Name, workshop: Workshop) -> Model:
+    """The newest Ollama imports safetensors for MLX alone, so an older one makes the GGUF."""
+    model = workshop.imported([("FROM", folder)], name)
+    if not model.runs_on_mlx:
+        return model
+    workshop.store.remove(name)
+    return workshop.using(conda.converter(workshop.progress)).imported([("FROM", folder)], name)
 
 
 def download(repository: str, folder: Path, progress: Progress) -> None:

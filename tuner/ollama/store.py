@@ -1,22 +1,28 @@
-"""A folder of manifests and blobs. The user's is only ever read."""
+"""A folder of manifests and blobs, read without a server. The user's is only ever read.
+
+Where there is a server, `catalog.py` asks it what a name means.
+"""
 
 import errno
 import json
 import os
-from dataclasses import astuple
+import re
+from contextlib import suppress
+from dataclasses import astuple, replace
 from pathlib import Path
+from typing import Any
 
-from tuner.core.errors import BadInput, TunerError
+from tuner.core.errors import BadInput, NoPrivateServer
 from tuner.core.files import write_bytes
-from tuner.ollama.model import Layer, Model, Name
+from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
 
 LAYER_TYPE = "application/vnd.ollama.image."
 MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
 CONFIG_TYPE = "application/vnd.docker.container.image.v1+json"
-
-
-class CannotLink(TunerError):
-    pass
+_LAYOUTS = ("manifests-v2", "manifests")  # Ollama 0.40 writes the first, and prefers it
+_GGUF_RUNNERS = ("llamacpp", "ggml")
+_NEW_HOSTS, _OLD_HOSTS = {DEFAULT_REGISTRY: "ollama.com"}, {"ollama.com": DEFAULT_REGISTRY}
+_DAMAGE = OSError, ValueError, KeyError, TypeError, AttributeError
 
 
 class Store:
@@ -25,28 +31,43 @@ class Store:
 
     def names(self) -> list[Name]:
         """Newest first."""
-        manifests = self.root / "manifests"
-        try:
-            os.listdir(manifests)  # noqa: PTH208 - glob would hide a refusal
-        except FileNotFoundError:
-            return []
-        except OSError as error:
-            raise TunerError(
-                f"Can't read Ollama's store {self.root}: {error.strerror}. Get read access "
-                "(for the Linux service, join the group `ollama`), or set OLLAMA_MODELS."
-            ) from error
-        paths = [path for path in manifests.glob("*/*/*/[!.]*") if path.is_file()]
-        paths.sort(key=lambda path: path.stat().st_mtime_ns, reverse=True)
-        return [Name(*path.parts[-4:]) for path in paths]
+        return list(dict.fromkeys(name for name, _ in self._entries()))
 
     def find(self, text: str) -> Model | None:
+        name = self.name_for(text)
+        return self.read(name) if name else None
+
+    def name_for(self, text: str) -> Name | None:
         """Like Ollama, this ignores letter case."""
         wanted = str(Name.parse(text)).lower()
-        return next((self.read(name) for name in self.names() if str(name).lower() == wanted), None)
+        return next((name for name in self.names() if str(name).lower() == wanted), None)
 
     def read(self, name: Name) -> Model:
+        return self.meanings(name)[0]
+
+    def meanings(self, name: Name) -> list[Model]:
+        """All that some Ollama may take a name for, the likeliest first. Never empty."""
+        newer = Path(_LAYOUTS[0], _NEW_HOSTS.get(name.host, name.host.replace(":", "%3A")))
+        paths = [self.root.joinpath(newer, *astuple(name)[1:]), self.manifest(name)]
+        paths = [path for path in paths if path.exists()] or paths[-1:]
         try:
-            manifest = json.loads(self.manifest(name).read_bytes())
+            manifests = [child for path in paths for child in self._children(path)]
+            if not manifests:
+                raise ValueError("none of its runners' models is here")
+        except _DAMAGE as error:
+            raise _damaged(name, error) from error
+        return [self.model_in(path, name) for path in manifests]
+
+    def other_runners(self, model: Model) -> dict[str, Model]:
+        """What the model's name means to each runner that Ollama doesn't choose by itself."""
+        return {}
+
+    def require_listed(self, text: str | None) -> None:
+        """Explain why a model that the store holds, or any of them, isn't among the names."""
+
+    def model_in(self, path: Path, name: Name) -> Model:
+        try:
+            manifest = json.loads(path.read_bytes())
             config = json.loads(self.blob(manifest["config"]["digest"]).read_bytes())
             layers = [
                 Layer(
@@ -57,9 +78,44 @@ class Store:
                 )
                 for entry in manifest["layers"] or []
             ]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise BadInput(f"The model {name} is damaged ({error}). Pull it again.") from error
+        except _DAMAGE as error:
+            raise _damaged(name, error) from error
         return Model(str(name), config, layers, tag=str(name) if self.users else None)
+
+    def manifest_files(self) -> list[Path]:
+        """Of every layout, known or not."""
+        try:
+            folders = [path for path in self.root.iterdir() if path.name.startswith("manifests")]
+            walks = [os.walk(folder, onerror=_raise, followlinks=True) for folder in folders]
+            paths = [Path(at, file) for walk in walks for at, _, files in walk for file in files]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise NoPrivateServer(
+                f"Can't read Ollama's store {self.root}: {error.strerror}.",
+                "Get read access (for the Linux service, join the group `ollama`), or set "
+                "OLLAMA_MODELS.",
+            ) from error
+        return [path for path in paths if path.is_file() and not path.name.startswith(".")]
+
+    def blobs_in_use(self) -> set[Path]:
+        """A manifest may itself be a blob, and may list others."""
+        waiting, used = self.manifest_files(), set[Path]()
+        used |= {self.blob(path.resolve().name) for path in waiting}
+        while waiting:
+            path, text = waiting.pop(), ""
+            with suppress(PermissionError, FileNotFoundError):
+                text = path.read_text(errors="replace")
+            named = set(map(self.blob, re.findall(r"sha256:\w{64}", text))) - used
+            used |= named
+            if '"manifests"' in text:
+                waiting += [blob for blob in named if blob.is_file() and blob != path]
+        return used
+
+    def remove(self, name: Name) -> None:
+        for found, path in self._entries():
+            if found == name:
+                path.unlink()
 
     def link(self, name: Name, model: Model) -> None:
         """Make a model available here without copying it.
@@ -70,7 +126,7 @@ class Store:
         assert not self.users
         config = Layer.holding("config", json.dumps(model.config).encode())
         for layer in (config, *model.layers):
-            self._link_blob(layer)
+            self.link_blob(layer.digest, layer.content)
 
         def entry(media_type: str, layer: Layer) -> dict[str, object]:
             return {"mediaType": media_type, "digest": layer.digest, "size": layer.size}
@@ -80,31 +136,64 @@ class Store:
             "mediaType": MANIFEST_TYPE,
             "config": entry(CONFIG_TYPE, config),
             "layers": [entry(LAYER_TYPE + layer.kind, layer) for layer in model.layers],
+            # Or Ollama may convert the weights in the background, and then switch to the copy.
+            "runner": _GGUF_RUNNERS[0],
+            "format": "gguf",
         }
         write_bytes(self.manifest(name), json.dumps(manifest).encode())
+
+    def link_blob(self, digest: str, content: Path | bytes) -> None:
+        blob = self.blob(digest)
+        if os.path.lexists(blob):
+            return
+        if isinstance(content, bytes):
+            write_bytes(blob, content)
+            return
+        blob.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            blob.symlink_to(content)
+        except OSError:  # Windows denies symbolic links to most accounts
+            try:
+                blob.hardlink_to(content)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise NoPrivateServer(
+                    f"No link to the files in {content.parent} can be made: {error.strerror}.",
+                    "Set TUNER_CACHE to a folder on the same drive.",
+                ) from error
 
     def blob(self, digest: str) -> Path:
         return self.root / "blobs" / digest.replace(":", "-")
 
     def manifest(self, name: Name) -> Path:
-        return self.root.joinpath("manifests", *astuple(name))
+        """In the older layout, which every release reads."""
+        return self.root.joinpath(_LAYOUTS[-1], *astuple(name))
 
-    def _link_blob(self, layer: Layer) -> None:
-        blob = self.blob(layer.digest)
-        if os.path.lexists(blob):
-            return
-        if isinstance(layer.content, bytes):
-            write_bytes(blob, layer.content)
-            return
-        blob.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            blob.symlink_to(layer.content)
-        except OSError:  # Windows denies symbolic links to most accounts
-            try:
-                blob.hardlink_to(layer.content)
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise
-                raise CannotLink(
-                    f"No link to {layer.content} can be made in {self.root}: {error.strerror}."
-                ) from error
+    def _entries(self) -> list[tuple[Name, Path]]:
+        entries = []
+        for path in sorted(self.manifest_files(), key=lambda path: -path.stat().st_mtime_ns):
+            layout, *parts = path.relative_to(self.root).parts
+            if layout in _LAYOUTS and len(parts) == 4:
+                name = Name(*parts)
+                host = _OLD_HOSTS.get(name.host, name.host.replace("%3A", ":"))
+                entries.append((replace(name, host=host) if layout == _LAYOUTS[0] else name, path))
+        return entries
+
+    def _children(self, path: Path) -> list[Path]:
+        """The manifest itself, or those that it lists and that are here."""
+        listed: list[dict[str, Any]] | None = json.loads(path.read_bytes()).get("manifests")
+        if listed is None:
+            return [path]
+        order = {runner: place for place, runner in enumerate(_GGUF_RUNNERS)}
+        listed.sort(key=lambda child: order.get(child.get("runner", ""), len(order)))
+        return [blob for child in listed if (blob := self.blob(child["digest"])).is_file()]
+
+
+def _damaged(name: Name, error: Exception) -> BadInput:
+    return BadInput(f"The model {name} is damaged ({error}). Pull it again.")
+
+
+def _raise(error: OSError) -> None:
+    if not isinstance(error, NotADirectoryError | FileNotFoundError):
+        raise error

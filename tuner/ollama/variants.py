@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tuner.core.config import Config
 from tuner.core.errors import BadInput, TunerError, did_you_mean
 from tuner.core.progress import Progress
-from tuner.core.quantization import bits, canonical, known_names, without_type
+from tuner.core.quantization import bits, canonical, known_names, type_in, without_type
 from tuner.core.units import show_bytes
 from tuner.ollama.model import Layer, Model, Name
 from tuner.ollama.registry import find_offers
@@ -54,11 +55,14 @@ def named_alike(one: Name, other: Name) -> bool:
 class Variants:
     """Keyed by what the `quantization` knob calls them: a type, a tag or a file."""
 
+    runners: Mapping[str, Model]  # what the name means to those that Ollama doesn't choose
+
     def __init__(
         self, model: Model, store: Store, workshop: Workshop, buildable: Sequence[str]
     ) -> None:
         self.model, self.own = model, model.header.quantization
         self._store, self._workshop, self._buildable = store, workshop, buildable
+        self.runners = store.other_runners(model)
         stored = list(_readable(store))
         self._names = [name for name, m in stored if m.weights.digest == model.weights.digest]
         by_model = defaultdict(list)
@@ -128,6 +132,12 @@ class Variants:
             )
         self._at_hand[choice] = self.model.with_weights_of(other)
 
+    def model_for(self, config: Config) -> Model:
+        runner = config.get("runner")
+        if runner and runner not in self.runners:
+            raise TunerError(f"The model for the runner {runner} is gone. Pull it again.")
+        return self.runners[str(runner)] if runner else self.get(str(config["quantization"]))
+
     def get(self, choice: str) -> Model:
         if choice in self._at_hand:
             return self._at_hand[choice]
@@ -167,10 +177,15 @@ class ServedVariants(Variants):
         self.model, self.own = model, model.header.quantization
         self._at_hand, self._buildable = {self.own: model}, ()
         self._client, self._entries = client, client.models()
+        self.runners = {}
+        for runner in model.other_runners:
+            with suppress(BadInput):  # a list may name one that was never pulled
+                entry = entry_for(model.label, self._entries)
+                self.runners[runner] = read_served(client, entry, runner)
         ours, ceiling = Name.parse(model.label), max(bits(self.own), bits("q8_0"))
         for entry in self._entries:
             name, kind = Name.parse(entry["name"]), _served_type(entry)
-            alike = ours and name and named_alike(name, ours)
+            alike = ours and name and name != ours and named_alike(name, ours)
             # Larger weights could crowd other people's models out, so they must be asked for.
             wanted = alike and kind not in self._at_hand and 0 < bits(kind) <= ceiling
             if wanted and (why := self._take(kind, entry)):
@@ -220,4 +235,5 @@ class ServedVariants(Variants):
 
 
 def _served_type(entry: Mapping[str, Any]) -> str:
-    return canonical((entry.get("details") or {}).get("quantization_level") or "") or ""
+    stated = (entry.get("details") or {}).get("quantization_level")
+    return (canonical(stated) if stated else type_in(entry["name"])) or ""

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.cache import cache_dir, changing_cache
@@ -21,8 +23,10 @@ from tuner.ollama import launcher
 from tuner.ollama.address import is_loopback
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
 from tuner.ollama.modelfile import Instruction, write
+from tuner.ollama.quantizer import find_quantizer, quantize
 from tuner.ollama.server import Server
 from tuner.ollama.store import Store
+from tuner.ollama.variables import DEVICE_VARIABLES
 
 
 def cache_store() -> Store:
@@ -32,6 +36,9 @@ def cache_store() -> Store:
 def cached_name(namespace: str, label: str, tag: str) -> Name:
     model = re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")[:40] or "model"
     return Name(DEFAULT_REGISTRY, namespace, model, tag)
+
+
+_SOURCE = cached_name("scratch", "source", "latest")
 
 
 def _uploads(files: Sequence[tuple[str, Path]], keyword: str) -> list[Path]:
@@ -45,11 +52,20 @@ class Workshop:
     """Its store holds no link to a user's file, because Ollama's `create` would touch it."""
 
     def __init__(
-        self, program: Path, scratch: Path, progress: Progress, deadline: Deadline
+        self,
+        program: Path,
+        scratch: Path,
+        progress: Progress,
+        deadline: Deadline,
+        environment: Mapping[str, str] = os.environ,
     ) -> None:
-        self._deadline = deadline
+        """`environment` is that of the user's server."""
+        self._deadline, self._environment = deadline, environment
         self.program, self.scratch, self.progress = program, scratch, progress
         self.store = cache_store()
+
+    def using(self, program: Path) -> "Workshop":
+        return Workshop(program, self.scratch, self.progress, self._deadline, self._environment)
 
     def imported(self, files: Sequence[tuple[str, Path]], name: Name | None = None) -> Model:
         """What Ollama makes of GGUF files or safetensors folders, each with its keyword."""
@@ -72,7 +88,8 @@ class Workshop:
 
     def _import(self, files: Sequence[tuple[str, Path]], name: Name, size: int) -> None:
         first = files[0][1]
-        require_disk(self.store.root, size * (3 if first.is_dir() else 1), f"Importing {first}")
+        # Ollama keeps what it is sent, converts or rewrites that, and then stores the result.
+        require_disk(self.store.root, 3 * size, f"Importing {first}")
         self.progress.stage(f"Importing {first.name}")
         with self._server() as server:
             if launcher.is_launcher(self.program):  # there is no `ollama create` to run
@@ -106,24 +123,43 @@ class Workshop:
             return self.built(source, kind) or self._build(source, kind)
 
     def _build(self, source: Model, kind: str) -> Model:
+        name = self._built_name(source, kind)
+        size = source.weights.size * bits(kind) / bits(source.header.quantization)
+        if quantizer := find_quantizer(self.program):
+            self._build_directly(quantizer, source, kind, size)
+        else:
+            self._build_on_server(source, kind, size)
+        if not self.kept(name):
+            raise TunerError(f"Ollama broke off while it built {kind}. Run this again.")
+        return self.store.read(name)
+
+    def _build_directly(self, quantizer: Path, source: Model, kind: str, size: float) -> None:
+        require_disk(self.store.root, size, f"Building {kind}")
+        self.progress.stage(f"Building {kind}")
+        file = self.store.blob("unfinished")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            quantize(quantizer, source.weights.path, file, kind, self._environment, self._deadline)
+            weights = Layer.of_file("model", file)
+            weights = replace(weights, content=file.replace(self.store.blob(weights.digest)))
+        finally:
+            file.unlink(missing_ok=True)
+        self.store.link(self._built_name(source, kind), Model("", source.config, [weights]))
+
+    def _build_on_server(self, source: Model, kind: str, size: float) -> None:
         weights = source.weights
         copy = self.store.blob(weights.digest)
-        result = weights.size * bits(kind) / bits(source.header.quantization)
         # Ollama writes the result twice before it drops one copy.
-        need = 2 * result + (0 if copy.exists() else weights.size)
+        need = 2 * size + (0 if copy.exists() else weights.size)
         require_disk(self.store.root, need, f"Building {kind}")
         self.progress.stage(f"Building {kind}")
-        name, bare = self._built_name(source, kind), cached_name("scratch", "source", "latest")
         with self._server() as server:
             if not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(weights.path, copy)
             only_weights = [Layer("model", weights.digest, weights.size, copy)]
-            self.store.link(bare, Model("", source.config, only_weights))
-            server.client.quantize(str(bare), str(name), kind)
-        if not self.kept(name):
-            raise TunerError(f"Ollama broke off while it built {kind}. Run this again.")
-        return self.store.read(name)
+            self.store.link(_SOURCE, Model("", source.config, only_weights))
+            server.client.quantize(str(_SOURCE), str(self._built_name(source, kind)), kind)
 
     def pull(self, name: Name, size: int) -> Model:
         require_disk(self.store.root, size, f"Pulling {name}")
@@ -151,10 +187,10 @@ class Workshop:
     def _server(self) -> Iterator[Server]:
         self._sweep()  # a killed tuner may have left half a copy
         try:
-            with Server(
-                self.program, self.store.root, self.scratch / "workshop", self._deadline
-            ) as server:
-                server.start({})
+            places = self.program, self.store.root, self.scratch / "workshop"
+            with Server(*places, self._deadline, self._environment) as server:
+                # Even a server that loads nothing starts each GPU that it can see.
+                server.start({n: v for n, v in self._environment.items() if n in DEVICE_VARIABLES})
                 with server.at_work():
                     yield server
         except TrialFailed as failure:
@@ -164,8 +200,7 @@ class Workshop:
 
     def _sweep(self) -> None:
         """Drop the blobs that no model uses, but not downloads that can be resumed."""
-        shutil.rmtree(self.store.root / "manifests" / DEFAULT_REGISTRY / "scratch", True)
-        used = "".join(self.store.manifest(name).read_text() for name in self.store.names())
-        for blob in (self.store.root / "blobs").glob("*"):
-            if blob.name.replace("-", ":") not in used and "-partial" not in blob.name:
+        self.store.remove(_SOURCE)
+        for blob in {*self.store.root.glob("blobs/*")} - self.store.blobs_in_use():
+            if "-partial" not in blob.name:
                 blob.unlink()

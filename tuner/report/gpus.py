@@ -10,15 +10,19 @@ from tuner.study.study import Study
 
 
 def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
-    """Nothing for a winner that uses no GPU."""
+    """Nothing where no GPU is or was in use."""
     trial, layers = study.trial(result.winner.trial), study.record.layers
     outcome, shares = trial.outcome, trial.outcome.memory.shares
     placed, before = outcome.effective.get("num_gpu"), study.space.placed
+    if placed == 0 and before:
+        yield f"No layer is on the GPU (before: {before})."
     if not placed or not outcome.sample:
         return
     cards = f"{len(shares)} GPUs" if len(shares) > 1 else "the GPU"
     earlier = f" (before: {before})" if before not in (None, placed) else ""
     yield f"{placed} of {layers} layers are on {cards}{earlier}."
+    if spilled := outcome.memory.spilled_experts:
+        yield f"The experts of {spilled} of those layers didn't fit, and run on the CPU."
     if configs.pins_placement(configs.changes(trial.config, study.space.baseline)):
         yield "That placement is fixed, and holds for this context and free memory only."
     rounds = study.decision.rounds if study.decision and result.changes else []

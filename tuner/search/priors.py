@@ -22,6 +22,7 @@ _SPREADS = {
     "num_gpu": (0.2, 0.3),
     "num_thread": (0.12, 0.15),
     "quantization": (0.25, 0.15),  # it hangs on which instructions the processor has
+    "runner": (0.4, 0.4),
     "flash_attention": (0.15, 0.08),
     "kv_cache_type": (0.08, 0.04),
     "use_mmap": (0.05, 0.02),
@@ -37,6 +38,8 @@ _ESTIMATED = dict.fromkeys(
 ) | {"num_ctx": (0.06, 0.06)}
 _USUAL_GB_S, _USUAL_TFLOPS = 500.0, 60.0  # for a card that isn't in the table
 _CPU_LAYER_COST = 8  # a layer on the CPU, in layers on a GPU: about the ratio of their bandwidths
+# Where the GPU has proved slower than a CPU should be, little more than the direction is known.
+_CPU_LAYER_COST_BESIDE_SLOW_GPU, _SLOW_GPU_SPREAD = 0.5, (1.0, 1.0)
 
 
 class Priors:
@@ -79,7 +82,10 @@ class InformedPriors(Priors):
     def spread(self, name: str) -> tuple[float, float]:
         if name == "num_parallel" and self.record.job.clients > 1:
             return 0.25, 0.3
-        if name == "num_thread" and self._on_gpu(self.record.space.defaults) == 1:
+        space = self.record.space
+        if name == "num_gpu" and space.slow_gpu:
+            return _SLOW_GPU_SPREAD
+        if name == "num_thread" and self._on_gpu(space.defaults) == 1 and not space.slow_gpu:
             return 0.02, 0.02
         return (_SPREADS | _ESTIMATED if self._fit else _SPREADS).get(name, _UNKNOWN)
 
@@ -89,7 +95,9 @@ class InformedPriors(Priors):
             prompt, answer = math.log(estimate.prompt_seconds), math.log(estimate.token_seconds)
             on_cpu = (0.0, estimate.spill_seconds / estimate.token_seconds)
         else:
-            prompt = answer = math.log(on_gpu + (1 - on_gpu) * _CPU_LAYER_COST)
+            slow_gpu = self.record.space.slow_gpu
+            on_cpu_cost = _CPU_LAYER_COST_BESIDE_SLOW_GPU if slow_gpu else _CPU_LAYER_COST
+            prompt = answer = math.log(on_gpu + (1 - on_gpu) * on_cpu_cost)
             # Each token of the answer reads all weights, but fewer bits also take unpacking.
             own = bits(str(self.record.own["quantization"]))
             answer += 0.25 * math.log(bits(str(config["quantization"])) or own or 16)
@@ -116,7 +124,7 @@ class InformedPriors(Priors):
     @cached_property
     def _fit(self) -> Fit | None:
         space = self.record.space
-        if not (sizing := space.sizing):
+        if not (sizing := space.sizing) or space.slow_gpu:
             return None
         cards = tuple(
             replace(c, bandwidth=c.bandwidth or _USUAL_GB_S, tflops=c.tflops or _USUAL_TFLOPS)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tuner.core.config import Value
+from tuner.core.config import Value, names_gpu
 from tuner.core.errors import BadInput
 
 
@@ -16,7 +16,7 @@ def named_gpus(value: Value, ids: Sequence[str]) -> Value:
         if word.isdecimal():
             found = list(ids[int(word) :][:1])
         else:
-            found = [id for id in ids if word and (id.startswith(word) or word.startswith(id))]
+            found = [id for id in ids if names_gpu(word, id) or names_gpu(id, word)]
         if len(found) != 1:
             listed = ", ".join(f"{number} ({id})" for number, id in enumerate(ids))
             raise BadInput(

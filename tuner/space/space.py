@@ -17,6 +17,7 @@ class Space:
     defaults: Config  # what the baseline turned out to run with, where that holds for others too
     sizing: Sizing | None = None  # None without a GPU, and for an unknown architecture
     placed: int | None = None  # the baseline's layers on GPUs
+    slow_gpu: bool = False  # the baseline answered more slowly there than a CPU is expected to
 
     @property
     def size(self) -> int:
@@ -25,9 +26,11 @@ class Space:
     def parameters(self) -> dict[str, list[Value]]:
         """Every value that a knob can have in a trial, for the knobs that vary."""
         extra: dict[str, list[Value]] = {name: [value] for name, value in self.fixed.items()}
-        if "kv_cache_type" in self.choices | self.fixed:
+        named = self.choices | self.fixed
+        flash_is_off = self.defaults.get("flash_attention") is False
+        if "kv_cache_type" in named or ("split_mode" in named and flash_is_off):
             extra.setdefault("flash_attention", [True])
-        if {"split_mode", "tensor_split"} & (self.choices | self.fixed).keys():
+        if {"split_mode", "tensor_split"} & named.keys():
             extra.setdefault("sched_spread", [True])
         values = {
             name: list(dict.fromkeys([own, *self.choices.get(name, []), *extra.get(name, [])]))
@@ -57,7 +60,8 @@ class Space:
             # A layer count that automatic placement reaches today still pins it tomorrow.
             if name != "num_gpu" and chosen[name] == self.defaults.get(name):
                 config[name] = self.baseline[name]
-        if self._quantizes_cache(config) and chosen.get("flash_attention", True) is not False:
+        needs_flash = self._quantizes_cache(config) or self._needs_flash_to_split(config)
+        if needs_flash and chosen.get("flash_attention", True) is not False:
             config["flash_attention"] = self.fixed.get("flash_attention", True)
         if self._splits(config) and chosen.get("sched_spread", True) is not False:
             config["sched_spread"] = self.fixed.get("sched_spread", True)
@@ -68,11 +72,10 @@ class Space:
         if self._quantizes_cache(config) and config.get("flash_attention") is not True:
             return False
         changed = changes(config, self.baseline)
-        if changed.get("split_mode") == "tensor" and (
-            config.get("flash_attention") is False
-            or config.get("kv_cache_type") not in (None, "f16")
-        ):
+        if changed.get("split_mode") == "tensor" and config.get("flash_attention") is False:
             return False
+        if changed.get("runner") and "quantization" in changed:
+            return False  # a runner has one model under a name
         if changed.get("tensor_split") and config.get("split_mode") == "tensor":
             return False  # the log then shows one card's share only, so it can't be confirmed
         # Left to itself Ollama may pick one GPU, and then overrules any split.
@@ -94,6 +97,11 @@ class Space:
     def _splits(self, config: Config) -> bool:
         changed = changes(config, self.baseline)
         return changed.get("split_mode") in PARALLEL_SPLITS or bool(changed.get("tensor_split"))
+
+    def _needs_flash_to_split(self, config: Config) -> bool:
+        """Ollama leaves flash attention off on some devices, unless it is told otherwise."""
+        is_tensor = changes(config, self.baseline).get("split_mode") == "tensor"
+        return is_tensor and self.defaults.get("flash_attention") is False
 
     def _quantizes_cache(self, config: Config) -> bool:
         asked = config.get("kv_cache_type")

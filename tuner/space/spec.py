@@ -11,7 +11,7 @@ import yaml
 from tuner.core.config import Value
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.files import read_text
-from tuner.core.knobs import ENV_PREFIX, KNOBS, Knob, Place, knob, setting
+from tuner.core.knobs import ENV_PREFIX, KNOBS, Knob, knob, setting
 from tuner.core.quantization import canonical
 from tuner.core.units import parse_count, parse_switch
 
@@ -22,8 +22,11 @@ MAX_CHARACTERS = 100_000
 MAX_KNOBS = 64
 MAX_NESTING = MAX_EXTENDS = 16
 MAX_ALIASES = 100
-# The private server depends on these; the last one would write prompts to disk.
-RESERVED = {"HOME", "OLLAMA_HOST", "OLLAMA_MODELS", "OLLAMA_NOPRUNE", "OLLAMA_DEBUG_LOG_REQUESTS"}
+RESERVED = {
+    *("HOME", "OLLAMA_HOST", "OLLAMA_MODELS", "OLLAMA_NOPRUNE"),  # the private server's own
+    "OLLAMA_DEBUG_LOG_REQUESTS",  # it would write prompts to disk
+    "CUDA_DEVICE_ORDER",  # an allocation's numbers would mean other cards
+}
 _BY_VARIABLE = {row.variable: row.name for row in KNOBS.values() if row.variable}
 
 
@@ -182,7 +185,7 @@ class _Reader:
             return canonical(text) or text.lower()
         if not text.isprintable() or not text:
             raise self.error(node, f"a value of {row.name} must be one line of text.")
-        if row.place is Place.MODEL:
+        if row.name == "quantization":
             file = self.path.parent / os.path.expanduser(text)  # noqa: PTH111
             return canonical(text) or (str(file.absolute()) if os.path.isfile(file) else text)  # noqa: PTH113
         # Ollama reads every word it doesn't know as true, a bare `off` included.

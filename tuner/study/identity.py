@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from tuner.hardware.machine import Machine
-from tuner.ollama.installation import CHOOSING_DEVICES
+from tuner.ollama.variables import CHOOSING_DEVICES
 from tuner.space.spec import Spec
 from tuner.workload.workload import Workload
 

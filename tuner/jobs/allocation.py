@@ -1,0 +1,82 @@
+"""Starting the private server on the user's own GPUs, and on no others."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tuner.core.errors import BadInput, NoPrivateServer
+from tuner.core.outcome import TrialFailed
+from tuner.core.progress import Progress
+from tuner.hardware import gpu
+from tuner.measure.placed import identified
+from tuner.ollama.abilities import require_supported
+from tuner.ollama.devices import SELECTING, Device, selecting_variable, working_together
+from tuner.ollama.installation import Installation
+from tuner.ollama.server import Server
+
+_MAKERS = {"cuda": ("nvidia",), "rocm": ("amd", "radeon")}
+
+
+def start_on_allocation(
+    server: Server, installation: Installation, share: tuple[int, int], progress: Progress
+) -> tuple[Installation, list[Device]]:
+    """`share` is this worker's place among those that divide the GPUs, and their number."""
+    if (allocated := gpu.allocation(os.environ)) is not None:
+        installation = _with(installation, {"CUDA_VISIBLE_DEVICES": allocated})
+    devices = _start(server, installation)
+    if share[1] > 1:
+        installation = _with(installation, _share_of(devices, installation.settings, *share))
+        source = f"{installation.settings_from} and --workers"
+        installation = replace(installation, settings_from=source)
+        devices = _start(server, installation)
+    if strays := _rediscovered(devices, installation.settings):
+        progress.note(
+            f"Through Vulkan, Ollama reaches a {strays[0].name} that isn't among your GPUs, so "
+            "this runs with OLLAMA_VULKAN=0."
+        )
+        installation = _with(installation, {"OLLAMA_VULKAN": "0"})
+        devices = _start(server, installation)
+    return installation, devices
+
+
+def _with(installation: Installation, variables: Mapping[str, str]) -> Installation:
+    return replace(installation, settings={**installation.settings, **variables})
+
+
+def _start(server: Server, installation: Installation) -> list[Device]:
+    try:
+        server.start(installation.settings)
+    except TrialFailed as failure:
+        raise NoPrivateServer(f"{failure}.", "Name a working Ollama with --ollama.") from failure
+    require_supported(server.version)
+    return identified(server.devices())
+
+
+def _rediscovered(devices: list[Device], settings: Mapping[str, str]) -> list[Device]:
+    """The cards that are hidden from their maker's library, and that Vulkan lists all the same."""
+    libraries = {device.library for device in devices} & _MAKERS.keys()
+    limited = [name for name in libraries if selecting_variable(name, settings) in settings]
+    words = [word for library in limited for word in _MAKERS[library]]
+    if SELECTING["vulkan"][0] in settings:
+        return []  # the user has chosen among those too
+    return [d for d in devices if d.library == "vulkan" and any(w in d.name.lower() for w in words)]
+
+
+def _share_of(
+    devices: list[Device], settings: Mapping[str, str], place: int, workers: int
+) -> dict[str, str]:
+    """The variable that gives a worker its part of the GPUs."""
+    devices = [device for device in working_together(devices) if device.library in SELECTING]
+    if not (each := len(devices) // workers):
+        raise BadInput(
+            f"--workers {workers} needs a CUDA, ROCm or Vulkan GPU for each, and Ollama may use "
+            f"{len(devices)}. Lower it; on other machines, run the same command with one --storage."
+        )
+    variable = selecting_variable(devices[0].library, settings)
+    parts = [devices[start : start + each] for start in range(0, each * workers, each)]
+    if len(kinds := {" + ".join(device.name for device in part) for part in parts}) > 1:
+        raise BadInput(
+            f"Workers must have like GPUs, and these would get {' and '.join(sorted(kinds))}. "
+            f"Name like ones in {variable}, or drop --workers."
+        )
+    return {variable: ",".join(device.id for device in parts[place])}

@@ -1,0 +1,107 @@
+"""What a server has been through since it last started."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tuner.ollama.devices import Device
+from tuner.ollama.failures import OUT_OF_MEMORY
+from tuner.ollama.log import events as e
+from tuner.ollama.log.load import Load
+from tuner.ollama.log.wording import events_in
+from tuner.ollama.service import Kind
+
+# Where the signs disagree, the first of these holds.
+_KINDS = (Kind.WINDOWS, Kind.HOMEBREW, Kind.MAC_APP, Kind.SYSTEMD, Kind.DOCKER)
+
+
+@dataclass(frozen=True)
+class History:
+    events: e.Events = field(default_factory=e.Events, repr=False)
+
+    @property
+    def version(self) -> str:
+        listening = self.events.last(e.Listening)
+        return listening.version if listening else ""
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """As the server understood them."""
+        configured = self.events.last(e.Configured)
+        return configured.variables if configured else {}
+
+    @cached_property
+    def gpus(self) -> list[Device] | None:
+        """In the order in which the server numbers them. None where the log's start is missing."""
+        if not (found := self.events.of(e.DeviceFound)):
+            return None
+        devices = [line.device for line in found if line.device]
+        return sorted(devices, key=lambda d: (d.library, len(d.label), d.label))
+
+    @property
+    def kind(self) -> Kind:
+        signs = {sign.kind for sign in self.events.of(e.Installed)}
+        return next((kind for kind in _KINDS if kind in signs), Kind.UNKNOWN)
+
+    @property
+    def requests(self) -> list[e.Served]:
+        return self.events.of(e.Served)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        """A load that Ollama tried again at once counts as its last attempt."""
+        attempts = [Load(events) for events in _attempts(self.events)]
+        return [
+            load
+            for load, following in zip(attempts, [*attempts[1:], None], strict=False)
+            if not (following and _is_retried(load, following))
+        ]
+
+    @property
+    def last_load(self) -> Load:
+        """One of which nothing is known, if there is none."""
+        return self.loads[-1] if self.loads else Load(e.Events())
+
+
+def read_history(log: str) -> History:
+    events = events_in(log)
+    starts = [place for place, event in enumerate(events) if isinstance(event, e.Configured)]
+    return History(e.Events(events[starts[-1] if starts else 0 :]))
+
+
+def last_words(events: e.Events) -> str:
+    """The line that best explains a failure."""
+    lines = [complaint.words for complaint in events.of(e.Complaint)]
+    return next(filter(OUT_OF_MEMORY.search, lines), lines[0] if lines else "")
+
+
+def _attempts(events: e.Events) -> list[e.Events]:
+    """Where a launch's line is missing, the lines that only a load writes begin the next."""
+    attempts: list[e.Events] = []
+    decisions: list[e.Event] = []
+    loading = has_threads = False
+    for event in events:
+        if isinstance(event, e.Decision):
+            decisions.append(event)
+            continue
+        repeats = has_threads and isinstance(event, e.Threads)
+        if isinstance(event, e.Launched) or repeats or (_opens_a_load(event) and not loading):
+            attempts.append(e.Events(decisions))
+            decisions, loading, has_threads = [], True, False
+        if attempts and (loading or not isinstance(event, e.FreeMemory)):
+            attempts[-1].append(event)
+        has_threads |= isinstance(event, e.Threads)
+        loading &= not isinstance(event, e.Ready)
+    return attempts
+
+
+def _opens_a_load(event: e.Event) -> bool:
+    if isinstance(event, e.Buffer):
+        return event.part == e.WEIGHTS
+    # The scheduler notes the free memory before some runners' launches, and after others'.
+    early = e.Loading | e.UsingDevice | e.ReadingTensors | e.Offloaded
+    return isinstance(event, early) and not isinstance(event, e.FreeMemory)
+
+
+def _is_retried(load: Load, following: Load) -> bool:
+    failed = load.events.last(e.Complaint) and not load.events.last(e.Ready)
+    return bool(failed) and not load.requests and following.weights in (load.weights, None)

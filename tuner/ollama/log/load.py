@@ -1,0 +1,210 @@
+"""One load of a model, and what followed it. None, or a missing key, stands for unknown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tuner.core.config import Config
+from tuner.core.outcome import GpuShare
+from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MLX, OLLAMA_ENGINE
+from tuner.ollama.devices import Device, working_together
+from tuner.ollama.log import events as e
+from tuner.ollama.log.allocation import ALL_AS_ONE, Allocation, Held, allocations, held, is_host
+
+# Few searches name these, and a trial stores them only where it does.
+RARE_SETTINGS = ("use_mmap", "main_gpu", "split_mode", "speculation", "draft_num_predict")
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    events: e.Events
+
+    @property
+    def engine(self) -> str | None:
+        return self._launch.engine if self._launch else None
+
+    @property
+    def weights(self) -> str | None:
+        return self._launch.weights if self._launch else None
+
+    @property
+    def requests(self) -> list[e.Served]:
+        return self.events.of(e.Served)
+
+    @property
+    def seconds(self) -> float | None:
+        """A runner that is counted once it has loaded is called ready twice, the second late."""
+        counted = False
+        for event in self.events:
+            if isinstance(event, e.Ready):
+                return None if counted and self.engine != OLLAMA_ENGINE else event.seconds
+            if isinstance(event, e.RunnersCounted | e.Buffer):
+                counted = isinstance(event, e.RunnersCounted)
+        return None
+
+    @cached_property
+    def settings(self) -> Config:
+        """The runner's own report outranks what it was asked for."""
+        settings = dict(self._launch.settings) if self._launch else {}
+        if committed := self.events.last(e.Committed):
+            settings |= committed.settings
+        if threads := self.events.last(e.Threads):
+            settings["num_thread"] = threads.used
+        model = self._model
+        if flash := model.last(e.Flash):
+            settings["flash_attention"] = flash.on
+        if types := [cache.type for cache in model.of(e.CacheMade) if cache.type]:
+            settings["kv_cache_type"] = types[0]
+        if reading := model.last(e.ReadingTensors):
+            settings["use_mmap"] = reading.mapped
+        if offloaded := model.last(e.Offloaded):
+            settings["num_gpu"] = offloaded.placed
+        if model.is_on_cpu:
+            settings["num_gpu"] = 0
+        return settings | self._split() | self._drafting()
+
+    @property
+    def layers(self) -> tuple[int, int] | None:
+        """On the GPUs, and in all."""
+        planned = self.events.last(e.LayersPlanned)
+        counted = self._model.last(e.Offloaded) or planned or self.events.last(e.LayersAsked)
+        placed = self.settings.get("num_gpu", planned.placed if planned else None)
+        return (placed, counted.total) if counted and isinstance(placed, int) else None
+
+    @property
+    def layers_requested(self) -> int | None:
+        """The request's num_gpu, which is -1 where that was left to Ollama."""
+        asked = self.events.last(e.LayersAsked) or self.events.last(e.LayersPlanned)
+        return asked.requested if asked else None
+
+    @property
+    def spilled_experts(self) -> int | None:
+        """The layers that count as offloaded, though fitting left their experts on the CPU."""
+        fitted = self.events.of(e.Fitted)
+        if not fitted or self.held is None or len(fitted) < len(self.held):
+            return None
+        # A device's first such layer overflows to the next device.
+        return (
+            sum(max(device.overflowing - 1, 0) for device in fitted[:-1]) + fitted[-1].overflowing
+        )
+
+    @property
+    def cache_bytes(self) -> int | None:
+        if self.engine == OLLAMA_ENGINE:
+            return self.at_least(e.CACHE) or None
+        proven = self._model.caches is not None
+        return sum(cache.bytes for cache in self._model.of(e.CacheMade)) if proven else None
+
+    @cached_property
+    def held(self) -> dict[str, Held] | None:
+        """By the runner's name for each GPU that has weights."""
+        if self._model.is_real or self.engine == LLAMA_SERVER:
+            return held(self._models)
+        sizes = {key: size for key, size in self._reserved.items() if not is_host(key[1])}
+        return {
+            label: Held(size, sum(n for (_, other), n in sizes.items() if other == label))
+            for (part, label), size in sizes.items()
+            if part == e.WEIGHTS
+        } or None
+
+    def at_least(self, *parts: str, on_gpu: bool = False) -> int:
+        """The bytes that lines show. Nothing can prove that none is missing for main memory."""
+        sizes = [(*key, size) for key, size in self._reserved.items()]
+        if self._model.is_real:
+            sizes = [
+                (part, buffer.name, buffer.bytes)
+                for model in self._models
+                for part in (e.WEIGHTS, e.CACHE, e.COMPUTE)
+                for buffer in model.buffers(part)
+            ]
+        return sum(
+            size
+            for part, name, size in sizes
+            if (part in parts or not parts) and not (on_gpu and is_host(name))
+        )
+
+    def free_bytes(self, device: Device) -> int | None:
+        """Just before the load."""
+        for free in self.events.of(e.FreeMemory):
+            if free.id == device.number and free.library in ("", device.backend):
+                return free.bytes
+        return None
+
+    def shares(self, devices: Sequence[Device]) -> tuple[GpuShare, ...]:
+        """Empty unless every size is known, and the device that it belongs to."""
+        found = {}
+        for buffer, sizes in (self.held or {}).items():
+            holders = self._holders(buffer, devices)
+            if not holders or sizes.total is None:
+                return ()
+            for device in holders:
+                found[device] = GpuShare(
+                    device.id, device.name, sizes.weights, sizes.total, device.free_bytes
+                )
+        return tuple(found[device] for device in devices if device in found)
+
+    @property
+    def _launch(self) -> e.Launched | None:
+        return self.events.last(e.Launched)
+
+    @cached_property
+    def _models(self) -> list[Allocation]:
+        return allocations(self.events)
+
+    @property
+    def _model(self) -> Allocation:
+        return self._models[0] if self._models else Allocation()
+
+    @property
+    def _reserved(self) -> dict[tuple[str, str], int]:
+        return {(line.part, line.label): line.bytes for line in self.events.of(e.Reserved)}
+
+    def _split(self) -> Config:
+        found: Config = {}
+        if chosen := self.events.last(e.OneGpuChosen):
+            found["main_gpu"] = chosen.requested
+        elif self._launch and self.engine != MLX and not self._launch.on_one_gpu:
+            found["main_gpu"] = None
+        names = [buffer.name for buffer in self._model.of(e.Buffer)]
+        if ALL_AS_ONE in names:
+            found["split_mode"] = "tensor"
+        elif any(name.endswith("_Split") for name in names):
+            found["split_mode"] = "row"
+        elif self.held is not None or self.engine in (LLAMA_RUNNER, OLLAMA_ENGINE):
+            found["split_mode"] = "layer"
+        return found
+
+    def _drafting(self) -> Config:
+        if self.engine in (LLAMA_RUNNER, OLLAMA_ENGINE):
+            return {"speculation": "none", "draft_num_predict": 0}
+        kinds, found = [drafter.kind for drafter in self.events.of(e.Drafter)], Config()
+        if kinds:
+            found["speculation"] = next((k for k in kinds if k.startswith("ngram")), "none")
+        if self._launch and self.engine == LLAMA_SERVER:
+            if not self._launch.draft_tokens or any(k.startswith("draft") for k in kinds):
+                found["draft_num_predict"] = self._launch.draft_tokens
+            elif kinds:
+                found["draft_num_predict"] = 0
+        return found
+
+    def _holders(self, buffer: str, devices: Sequence[Device]) -> Sequence[Device]:
+        """A runner that is given some of the devices numbers them anew."""
+        if buffer == ALL_AS_ONE:
+            split, together = self.events.last(e.TensorSplit), working_together(devices)
+            return together if split and split.devices == len(together) else []
+        label, _, address = buffer.removesuffix("]").partition("[")
+        if address:  # of an RPC server
+            return [device for device in devices if device.name == address][:1]
+        using = next((u for u in self._model.of(e.UsingDevice) if u.label == label), None)
+        if using and using.bus and any(device.bus for device in devices):
+            devices = [device for device in devices if device.bus.lower() == using.bus.lower()]
+        elif using and using.name:
+            devices = [device for device in devices if device.name == using.name] or devices
+        if len(devices) == 1:
+            return devices
+        devices = [device for device in devices if label.lower().startswith(device.library)]
+        chosen = self.events.last(e.OneGpuChosen)
+        if chosen and chosen.id is not None:
+            return [device for device in devices if device.number == chosen.id][:1]
+        sees_all = self.engine == OLLAMA_ENGINE or len(self.held or {}) == len(devices)
+        return [device for device in devices if device.label == label and sees_all][:1]

@@ -1,0 +1,252 @@
+"""The wording of every supported release. A new one is a row here, and a recorded log.
+
+Lines are searched, not matched, so the prefixes of journalctl and Compose do no harm.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+from tuner.core.config import Config
+from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MIB, MLX, OLLAMA_ENGINE
+from tuner.ollama.devices import Device
+from tuner.ollama.failures import OUT_OF_MEMORY
+from tuner.ollama.log import events as e
+from tuner.ollama.service import Kind
+
+Match = re.Match[str]
+
+_N, _DECIMAL = r"(\d{1,15})", r"(\d{1,15}(?:\.\d+)?)"
+_UNITS = {"": 1, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3}
+_PARTS = {
+    **dict.fromkeys(("model", "model weights"), e.WEIGHTS),
+    **dict.fromkeys(("KV", "RS", "kv cache"), e.CACHE),
+    **dict.fromkeys(("compute", "compute graph"), e.COMPUTE),
+}
+_FLAGS = {
+    "num_ctx": "-c|--ctx-size",
+    "num_batch": "-b|--batch-size",
+    "num_thread": "-t|--threads",
+    "num_parallel": "-np|--parallel",
+    "num_gpu": "--n-gpu-layers",  # llama-server's -ngl is only a wish
+}
+_REQUEST_FIELDS = {
+    "num_ctx": "KvSize",
+    "num_batch": "BatchSize",
+    "num_thread": "NumThreads",
+    "num_parallel": "Parallel",
+    "num_gpu": "GPULayers",
+}
+_COMPLAINT = re.compile(r"level=ERROR|Error:|panic:|\berror\b|failed|requires flash_attn")
+
+
+def duration(text: str) -> float:
+    """The seconds in one of Go's durations."""
+    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|h|m|s)", text)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def launch_of(command: str, engine: str = "") -> e.Launched:
+    """What a runner's command line says."""
+    weights = re.search(r" (?:--model|-m) (.*?)(?: -|\"|$)", command)
+    path = weights[1] if weights else ""
+    digest = re.search(r"sha256[-:](\w+)", path)
+    drafted = re.search(rf" --spec-draft-n-max {_N}", command)
+    return e.Launched(
+        engine or (OLLAMA_ENGINE if "--ollama-engine" in command else LLAMA_RUNNER),
+        f"sha256:{digest[1]}" if digest else path,
+        _numbers(command, {name: rf" (?:{flags}) " for name, flags in _FLAGS.items()}),
+        draft_tokens=int(drafted[1]) if drafted else 0,
+        on_one_gpu=" --main-gpu " in command,
+    )
+
+
+def _numbers(text: str, labels: dict[str, str]) -> Config:
+    matches = {name: re.search(label + _N, text) for name, label in labels.items()}
+    numbers = {name: int(match[1]) for name, match in matches.items() if match}
+    if "num_ctx" in numbers:  # it is given for all slots together
+        numbers["num_ctx"] //= numbers.get("num_parallel") or 1
+    return dict(numbers)
+
+
+def _committed(match: Match) -> e.Committed:
+    request = match[1]
+    settings = _numbers(request, {name: rf"\b{f}:" for name, f in _REQUEST_FIELDS.items()})
+    if "GPULayers:[]" in request:
+        settings["num_gpu"] = 0
+    if cache := re.search(r"KvCacheType:(\w*)", request):
+        settings["kv_cache_type"] = cache[1] or "f16"
+    if flash := re.search(r"FlashAttention:(true|Enabled|false|Disabled)", request):
+        settings["flash_attention"] = flash[1] in ("true", "Enabled")
+    if mapped := re.search(r"UseMmap:(true|false)", request):
+        settings["use_mmap"] = mapped[1] == "true"
+    return e.Committed(settings)
+
+
+def _fields(match: Match) -> defaultdict[str, str]:
+    pairs = re.findall(r'([\w.]+)=("[^"]*"|\S*)', match[0])
+    return defaultdict(str, {name: text.strip('"') for name, text in pairs})
+
+
+def _bytes(text: str) -> int:
+    match = re.match(rf"{_DECIMAL} ?([KMGT]i|)B", text)
+    return round(float(match[1]) * _UNITS[match[2]]) if match else 0
+
+
+def _mib(text: str) -> int:
+    return round(float(text) * MIB)
+
+
+def _device(match: Match) -> e.DeviceFound | None:
+    fields = _fields(match)
+    if fields["library"].lower() in ("", "cpu"):
+        return e.DeviceFound(None) if fields["library"] else None
+    return e.DeviceFound(
+        Device(
+            number=fields["id"],
+            selector=fields["filter_id"] or fields["id"],
+            name=fields["description"] or fields["name"] or fields["library"],
+            backend=fields["library"],
+            label=fields["name"] if fields["description"] else "",
+            bus=fields["pci_id"],
+            total_bytes=_bytes(fields["total"]),
+            free_bytes=_bytes(fields["available"]),
+        )
+    )
+
+
+def _one_gpu(match: Match) -> e.OneGpuChosen:
+    fields = _fields(match)
+    requested = fields["requested_main_gpu"]
+    return e.OneGpuChosen(fields["id"], int(requested) if requested.isdecimal() else None)
+
+
+def _free_memory(match: Match) -> e.FreeMemory:
+    fields = _fields(match)
+    return e.FreeMemory(fields["id"], fields["library"], _bytes(fields["free"]))
+
+
+def _buffer(match: Match) -> e.Buffer | None:
+    name = _line_before(match).split()[-1:]
+    return e.Buffer(_PARTS[match[1]], name[0], _mib(match[2])) if name else None
+
+
+def _served(match: Match) -> e.Served | None:
+    with suppress(ValueError):
+        ended = datetime.strptime(f"{match[1]} Z", "%Y/%m/%d - %H:%M:%S %z")
+        return e.Served(ended.timestamp(), duration(match[3]), int(match[2]))
+    return None
+
+
+def _configured(match: Match) -> e.Configured:
+    return e.Configured(dict(re.findall(r"(\w+):(.*?)(?= [A-Za-z_]+:(?!//)|$)", match[1])))
+
+
+def _line_before(match: Match) -> str:
+    return match.string[match.string.rfind("\n", 0, match.start()) + 1 : match.start()]
+
+
+# Each starts with plain text where it can, which makes the search of a long log fast.
+_WORDING: dict[str, Callable[[Match], e.Event | None]] = {
+    r'server config"? env="map\[(.*)\]"': _configured,
+    r"Listening on (\S+) \(version ([\w.+-]+)\)": lambda m: e.Listening(m[1], m[2]),
+    r"OLLAMA_MODELS:[A-Z]:\\": lambda m: e.Installed(Kind.WINDOWS),
+    r'cmd="\S*/Cellar/': lambda m: e.Installed(Kind.HOMEBREW),
+    r"OLLAMA_MODELS:/Users/": lambda m: e.Installed(Kind.MAC_APP),
+    r"/Ollama\.app/": lambda m: e.Installed(Kind.MAC_APP),
+    r" ollama\[\d+\]: time=": lambda m: e.Installed(Kind.SYSTEMD),
+    r"OLLAMA_MODELS:/usr/share/ollama/": lambda m: e.Installed(Kind.SYSTEMD),
+    r"OLLAMA_HOST:http://0\.0\.0\.0:11434 .*OLLAMA_MODELS:/root/\.ollama/": (
+        lambda m: e.Installed(Kind.DOCKER)
+    ),
+    r'msg="inference compute".*': _device,
+    r"(?:NVIDIA|AMD) driver (?:is )?too old|CUDA GPU is too old|dropping ROCm device"
+    r"|skipping CUDA device|amdgpu is not supported|no compatible rocm library"
+    r"|cuda driver library init failure: \d+|GPU discovery watchdog timed out"
+    r"|failure during (?:llama-server )?GPU discovery": lambda m: e.DiscoveryFailed(m[0]),
+    r'invalid environment variable, using default" key=(\w+) value=(\S+)': (
+        lambda m: e.InvalidVariable(m[1], m[2])
+    ),
+    r'single GPU for llama-server model".*': _one_gpu,
+    rf'passing value through to llama-server" main_gpu={_N}': (
+        lambda m: e.OneGpuChosen(None, int(m[1]))
+    ),
+    rf"layers\.requested=(-?\d{{1,9}}) layers\.model={_N} layers\.offload={_N}": (
+        lambda m: e.LayersPlanned(int(m[1]), int(m[2]), int(m[3]))
+    ),
+    r"flash attention enabled but not supported by (\w+)": (
+        lambda m: e.FlashRefused(m[1] == "model")
+    ),
+    r"does not currently support parallel requests": lambda m: e.OneSlotOnly(),
+    r'msg="starting llama-server" cmd="(.*)': lambda m: launch_of(m[1], LLAMA_SERVER),
+    r'msg="starting (?:runner|llama server)" cmd="(.* (?:--model|-m) .*)': (
+        lambda m: launch_of(m[1])
+    ),
+    r'msg="starting mlx runner subprocess"(?: model=(\S+))?': (
+        lambda m: e.Launched(MLX, m[1] or "", {})
+    ),
+    rf'"model layers"={_N} requested=(-?\d{{1,9}})': lambda m: e.LayersAsked(int(m[2]), int(m[1])),
+    r'request="\{Operation:commit (.*)\}"': _committed,
+    r'msg="gpu memory".*': _free_memory,
+    rf"system_info: n_threads = {_N}(?: .*?/ {_N})?": (
+        lambda m: e.Threads(int(m[1]), int(m[2]) if m[2] else None)
+    ),
+    rf"_fit_impl: +- (\S+) .* layers \( *{_N} overflowing\)": lambda m: e.Fitted(m[1], int(m[2])),
+    rf"Meta device for tensor parallelism from {_N} devices": lambda m: e.TensorSplit(int(m[1])),
+    r'msg="(model weights|kv cache|compute graph)" device=(\S+) size="(.*?)"': (
+        lambda m: e.Reserved(_PARTS[m[1]], m[2], _bytes(m[3]))
+    ),
+    r"using device (\S+) \((.*?)\)(?: \((?:unknown id|([\w:.]+))\))? - ": (
+        lambda m: e.UsingDevice(m[1], m[2], m[3] or "")
+    ),
+    r"loading model tensors.*\((?:mmap = (true|false)|load_mode = ([\w+]+))": (
+        lambda m: e.ReadingTensors(m[1] == "true" or "mmap" in (m[2] or ""))
+    ),
+    rf"offloaded {_N}/{_N} layers to GPU": lambda m: e.Offloaded(int(m[1]), int(m[2])),
+    r": n_ctx += \d": lambda m: e.ContextMade(),
+    rf" (model|KV|RS|compute) buffer size = +{_DECIMAL} MiB": _buffer,
+    rf"llama_kv_cache\w*: +size = +{_DECIMAL} MiB.*K \((\w+)\)": (
+        lambda m: e.CacheMade(_mib(m[1]), m[2])
+    ),
+    rf"KV self size += +{_DECIMAL} MiB.*K \((\w+)\)": lambda m: e.CacheMade(_mib(m[1]), m[2]),
+    rf"llama_memory_recurrent: +size = +{_DECIMAL} MiB": lambda m: e.CacheMade(_mib(m[1]), None),
+    r"flash_attn += (enabled|disabled|1|0)\b": lambda m: e.Flash(m[1] in ("enabled", "1")),
+    r"Flash Attention (?:was auto, set to |not supported, set to )?(enabled|disabled)": (
+        lambda m: e.Flash(m[1] == "enabled")
+    ),
+    r"warming up the model with an empty run": lambda m: e.WarmingUp(),
+    r"adding speculative implementation '([\w-]+)'": lambda m: e.Drafter(m[1]),
+    r"no implementations specified for speculative decoding": lambda m: e.Drafter("none"),
+    rf" started in {_DECIMAL} seconds": lambda m: e.Ready(float(m[1])),
+    r"mlx runner is ready": lambda m: e.Ready(None),
+    rf'"loaded runners" count={_N}': lambda m: e.RunnersCounted(int(m[1])),
+    r"\[GIN\] (\d{4}/\d\d/\d\d - \d\d:\d\d:\d\d) \| *(\d{3}) *\| *(\S+) *\|.*POST +"
+    r'"/(?:api/(?:generate|chat)|v1/(?:chat/)?completions|v1/messages|v1/responses)["?]': _served,
+    rf'"truncating input prompt" limit=\d+ prompt={_N} keep=\d+ new={_N}': (
+        lambda m: e.PromptCut(int(m[1]), int(m[2]))
+    ),
+    rf"prompt cache update took {_DECIMAL} ms": lambda m: e.PromptSaved(float(m[1]) / 1000),
+    r'invalid option provided" option=(\w+)': lambda m: e.InvalidOption(m[1]),
+    r'failed to initialize (?:CUDA|ROCm)[^\n"]*': lambda m: e.GpuLost(m[0]),
+    r"timed out waiting for llama[ -](?:runner|server) to start": lambda m: e.LoadStalled(),
+    r"killed by the OOM killer": lambda m: e.KilledForMemory(),
+    r"result 'oom-kill'": lambda m: e.KilledForMemory(),
+}
+_COMPILED = [(re.compile(pattern), make) for pattern, make in _WORDING.items()]
+
+
+def events_in(log: str) -> e.Events:
+    """In the order of their lines. Debug lines are never read: they may hold prompts."""
+    lines = re.sub(r"\x1b\[[\d;]*m|\r", "", log).split("\n")
+    lines = [line for line in lines if "level=DEBUG" not in line and "level=TRACE" not in line]
+    text, found, place = "\n".join(lines), list[tuple[int, e.Event]](), 0
+    for pattern, make in _COMPILED:
+        found += [(m.start(), event) for m in pattern.finditer(text) if (event := make(m))]
+    for line in lines:
+        if "level=INFO" not in line and (_COMPLAINT.search(line) or OUT_OF_MEMORY.search(line)):
+            found.append((place, e.Complaint(re.sub(r"^time=.*? msg=", "", line).strip()[:300])))
+        place += len(line) + 1
+    return e.Events(event for _, event in sorted(found, key=lambda pair: pair[0]))

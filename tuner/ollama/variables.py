@@ -1,0 +1,66 @@
+"""The variables of a server: those that are its settings, and those that it merely inherits."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from tuner.ollama.devices import SELECTING
+
+PRIVATE_MARK = "TUNER_PRIVATE_SERVER"
+SELECTING_VARIABLES = tuple(dict.fromkeys(name for names in SELECTING.values() for name in names))
+# The order says which card a number means.
+CHOOSING_DEVICES = (*SELECTING_VARIABLES, "CUDA_DEVICE_ORDER")
+DEVICE_VARIABLES = (*CHOOSING_DEVICES, "HSA_OVERRIDE_GFX_VERSION", "JETSON_JETPACK")
+# The `OLLAMA_` variables that are known to bear on speed.
+SPEED_VARIABLES = tuple(
+    f"OLLAMA_{name}"
+    for name in (
+        "CONTEXT_LENGTH",
+        "FLASH_ATTENTION",
+        "GO_TEMPLATE",
+        "GPU_OVERHEAD",
+        "IGPU_ENABLE",
+        "INTEL_GPU",
+        "KV_CACHE_TYPE",
+        "LLM_LIBRARY",
+        "LOAD_TIMEOUT",
+        "MAX_QUEUE",
+        "MULTIUSER_CACHE",
+        "NEW_ENGINE",
+        "NUM_PARALLEL",
+        "SCHED_SPREAD",
+        "VULKAN",
+    )
+)
+_FOR_THE_RUNNER = ("LLAMA_ARG_", "GGML_", "HSA_OVERRIDE_GFX_VERSION_")
+# The first two would write prompts to disk, and the rest are credentials or ask for them.
+_WITHHELD = (
+    *("OLLAMA_DEBUG", "OLLAMA_DEBUG_LOG_REQUESTS"),
+    *("OLLAMA_AUTH", "OLLAMA_API_KEY", "TUNER_HEADERS"),
+)
+# What any program needs to run and to reach a registry. A systemd unit doesn't list these.
+_BASICS = {
+    *("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "USER", "SSL_CERT_FILE"),
+    *("SSL_CERT_DIR", "HTTPS_PROXY", "NO_PROXY", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR"),
+    *("PATHEXT", "APPDATA", "LOCALAPPDATA", "PROGRAMFILES", "CUDA_PATH", "HIP_PATH", "ROCM_PATH"),
+}
+# Where drivers keep compiled kernels and shaders, under the home folder unless told otherwise.
+_COMPILE_CACHES = {"CUDA_CACHE_PATH": ".nv/ComputeCache", "XDG_CACHE_HOME": ".cache"}
+
+
+def speed_settings(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that a study stores and exports."""
+    return {name: variables[name] for name in sorted(variables) if _is_setting(name)}
+
+
+def inherited(variables: Mapping[str, str]) -> dict[str, str]:
+    """What a private server takes from the user's environment, beside each trial's settings."""
+    basics = {name: text for name, text in os.environ.items() if name.upper() in _BASICS}
+    theirs = {n: text for n, text in variables.items() if not _is_setting(n) and n not in _WITHHELD}
+    # This account's, as a service's own may not be ours to write in.
+    caches = {n: os.environ.get(n) or str(Path.home() / at) for n, at in _COMPILE_CACHES.items()}
+    return basics | theirs | caches
+
+
+def _is_setting(name: str) -> bool:
+    return name in (*SPEED_VARIABLES, *DEVICE_VARIABLES) or name.startswith(_FOR_THE_RUNNER)
