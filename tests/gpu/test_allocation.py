@@ -23,8 +23,8 @@ from tuner.workload.reading import load_workload
 
 locked, alone_on = [], jobs.alone_on
 jobs.alone_on = lambda devices, *rest: locked.extend(devices) or alone_on(devices, *rest)
-workload, share = load_workload("Hi", [], {}, None, 8), tuple(map(int, sys.argv[2:]))
-with jobs.private_ollama(sys.argv[1], "tiny:1b", workload, Progress(), Deadline(), share=share) as s:
+inputs = sys.argv[1], "tiny:1b", load_workload("Hi", [], {}, None, 8), Progress(), Deadline()
+with jobs.private_ollama(*inputs, share=tuple(map(int, sys.argv[2:]))) as s:
     with s.rig.running(s.rig.own_config(["num_ctx"])) as loaded:
         (share,) = with_spare(loaded.memory.shares, s.machine.gpus, 0)
         free = {card.uuid: jobs.gpu.free_bytes(card) for card in s.machine.gpus}

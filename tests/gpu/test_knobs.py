@@ -136,7 +136,7 @@ def test_the_cpu_is_tried_only_beside_a_gpu_that_is_slower():
 def test_a_batch_that_is_left_to_ollama_grows_with_the_slots():
     with trials(replace(PAIR, machine="cpu"), "num_parallel: [1, 4]\nnum_batch: auto") as (
         trial,
-        space,
+        _,
     ):
         assert trial(num_parallel=4).effective["num_batch"] == 1024
         assert trial(num_parallel=4, num_batch=512).effective["num_batch"] == 512

@@ -120,8 +120,8 @@ def _launch_new(runner, blob):
             runner.buffers(device),
         )
         yield (
-            f"common_params_fit_impl:   - {name} ({device.card.name}): {len(device.layers):2} layers "
-            f"({overflowing:2} overflowing), {used // MIB:6} MiB used, "
+            f"common_params_fit_impl:   - {name} ({device.card.name}): {len(device.layers):2} "
+            f"layers ({overflowing:2} overflowing), {used // MIB:6} MiB used, "
             f"{(device.free - used) // MIB:6} MiB free"
         )
 

@@ -77,7 +77,7 @@ def gguf(weights, target, kind=None):
 
 
 def tokens_read(log):
-    """For each call, the prompt's tokens from the cache and in all. Before 0.30 it takes debugging."""
+    """For each call, its prompt's tokens from the cache and in all. 0.24 needs OLLAMA_DEBUG."""
     older = re.findall(r"loading cache slot.* prompt=(\d+) used=(\d+)", log)
     newer = re.findall(r"task.n_tokens = (\d+)\n(?:.*\n)*?.*cached n_tokens = (\d+)", log)
     return [(int(cached), int(whole)) for whole, cached in older or newer]

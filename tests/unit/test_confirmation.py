@@ -7,9 +7,11 @@ import pytest
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tuner.confirm import statistics
+from tuner.confirm.confirmation import Confirmation
 from tuner.core.deadline import OutOfTime
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
-from tuner.study.result import result_of
+from tuner.core.progress import Progress
+from tuner.study.result import result_of, show_speedup
 from tuner.workload.workload import BUNDLED, Source
 
 
@@ -170,3 +172,37 @@ def test_an_answer_that_ends_early_gains_nothing():
     assert short.seconds > short.timings[0].total_seconds * 2
     short, long = equally_long([short, long])
     assert short.seconds == pytest.approx(long.seconds)
+
+
+def against_a_crawl(seconds_left):
+    """The baseline's call takes 10 s, and the best one's 0.2 s."""
+    choices = {"num_thread": [None, 2], "num_batch": [None, 64]}
+    replay = Replay(made.landscape({("num_thread", 2): 50}, 0.03, choices), 0)
+    tuner, spent = Tuner(replay), []
+    tuner.search.run(4)
+
+    def measure(config, **limits):
+        outcome = replay(config, **limits)
+        spent.append(1.5 + (outcome.gave_up_after or outcome.seconds))
+        return outcome
+
+    clock = type("Clock", (), {"left": property(lambda _: seconds_left - sum(spent))})()
+    search = tuner.search
+    confirmation = Confirmation(tuner.study, measure, search.guard, clock, Progress())
+    decision = confirmation.decide([t.config for t in search.ranked()], search.expected_gain)
+    return result_of(tuner.study, decision), sum(spent)
+
+
+def test_a_baseline_too_slow_for_the_time_left_gives_a_least_gain():
+    result, spent = against_a_crawl(48)
+    assert (result.verdict, result.speedup.high, result.rounds) == ("faster", None, 3)
+    assert 3 < result.speedup.low < result.speedup.ratio < 50
+    assert [change.knob for change in result.changes] == ["num_thread"]
+    assert show_speedup(result.speedup).startswith("at least")
+    assert result.baseline.seconds == pytest.approx(10, rel=0.1)
+    assert spent < 48
+
+
+def test_with_time_enough_the_same_baseline_is_timed_whole():
+    speedup = against_a_crawl(math.inf)[0].speedup
+    assert speedup.low < 50 < speedup.high

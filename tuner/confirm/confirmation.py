@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from tuner.confirm import statistics
+from tuner.confirm.bound import Race, bound_for, bounded_seconds
 from tuner.confirm.reversion import Case
 from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
 from tuner.core import config as configs
@@ -18,6 +19,7 @@ from tuner.core.knobs import Place, knob
 from tuner.core.outcome import Measure, Sample, Status, Trial
 from tuner.core.progress import Progress
 from tuner.core.requirement import breaches
+from tuner.core.units import show_seconds
 from tuner.measure.guard import Guard
 from tuner.study.costs import Costs
 from tuner.study.study import Study
@@ -43,12 +45,17 @@ def time_needed(study: Study) -> tuple[float, float]:
     unsteady = any(max(times) > UNSTEADY * min(times) for times in own)
     rounds = statistics.ENOUGH_ROUNDS if unsteady else NEEDED_ROUNDS
     least = 2 * rounds * costs.whole_sample + 3 * costs.trial
-    return least, least + 3 * costs.whole_sample + 20 * costs.trial
+    usual = least + 3 * costs.whole_sample + 20 * costs.trial
+    if costs.is_baseline_far_slower:
+        least = min(least, bounded_seconds(costs) + 3 * costs.trial)
+    return least, usual
 
 
 def time_to_keep(study: Study, seconds: float) -> float:
     """Of a run that may take so long. A search that is starved leaves nothing to confirm."""
     least, usual = time_needed(study)
+    if Costs.of(study).is_baseline_far_slower:
+        return min(usual, seconds * 2 / 3)  # beside that gain, more search adds little
     return min(usual, max(seconds / 3, min(least, seconds / 2)))
 
 
@@ -134,8 +141,10 @@ class Confirmation:
             if without == self._baseline and promising and not same:
                 continue  # the last step times just this pair, and with more rounds
             self._stage(f"Checking what {name} adds", number, len(order), 0.7)
+            far_slower = Costs.of(self._study).is_baseline_far_slower
+            pair = 1 + math.exp(max(case.from_search[0], 0) if far_slower else 0)  # in trials
             try:
-                while not same and not case.is_settled and self._has_time_for(2):
+                while not same and not case.is_settled and self._has_time_for(pair):
                     lesser, whole = self._rounds.play([without, config])
                     case.gains.append(gain(lesser, whole, self._objective))
                     lessers.append(lesser)
@@ -161,6 +170,8 @@ class Confirmation:
         return self._guard.examine(config, exactly=True) and self._guard.passes_check(config)
 
     def _confirm(self, winner: Config, candidates: list[Config]) -> Decision:
+        if bound := bound_for(Costs.of(self._study), self._deadline.left):
+            return self._confirm_a_least_gain(winner, bound)
         alone = self._modelfile_only(winner, candidates)
         rounds: list[tuple[Sample, Sample]] = []
         gains: list[float] = []
@@ -193,6 +204,22 @@ class Confirmation:
             if statistics.is_faster(speedup) and not breaches(self._requirements, alone_samples):
                 return replace(decision, modelfile_only=(self._trial(alone).number, speedup))
         return decision
+
+    def _confirm_a_least_gain(self, winner: Config, bound: float) -> Decision:
+        def tell(done: int) -> None:
+            look = next(count for count in statistics.LOOKS if count > done)
+            self._stage("Confirming against your settings", done, look, 1)
+
+        race = Race(bound)
+        race.run(self._rounds, (self._baseline, winner), tell)
+        note = (
+            f"To fit --timeout, your settings were stopped after {show_seconds(bound)} in each "
+            "round, so the gain is larger than this. Their time below is from one earlier call."
+        )
+        if not race.is_won:
+            note += " Run the same command again to confirm the gain."
+        verdict = Verdict.FASTER if race.is_won else Verdict.UNCONFIRMED
+        return Decision(verdict, self._trial(winner).number, race.speedup, note, raced=race.samples)
 
     def _require_limits_kept(self, winner: Config, rounds: list[tuple[Sample, Sample]]) -> None:
         if missed := self._missed(rounds, 1):
@@ -270,7 +297,7 @@ class Confirmation:
                 return trial
         return self._study.append(config, self._rounds.outcomes[key(config)])
 
-    def _has_time_for(self, samples: int) -> bool:
+    def _has_time_for(self, samples: float) -> bool:
         needed = time_needed(self._study)[0] + samples * Costs.of(self._study).trial
         return self._deadline.left > needed
 

@@ -25,11 +25,23 @@ class Rounds:
         samples = {}
         for index in self._random.sample(range(len(rivals)), len(rivals)):
             outcome = self._measure(rivals[index], whole_answer=whole_answer)
-            if outcome.status is not Status.MEASURED or not outcome.sample:
-                raise RivalFailed(rivals[index], outcome.status, outcome.reason)
-            self.outcomes.setdefault(key(rivals[index]), outcome)
-            samples[index] = outcome.sample
+            samples[index] = self._sample(rivals[index], outcome)
         return equally_long([samples[index] for index in range(len(rivals))])
+
+    def race(self, slow: Config, fast: Config, bound: float) -> tuple[float, Sample]:
+        """The least that the first takes, which is stopped at the bound, and the other's sample."""
+        outcomes = {}
+        for config, limit in self._random.sample([(slow, bound), (fast, None)], 2):
+            outcomes[key(config)] = self._measure(config, whole_answer=True, give_up_after=limit)
+        before = outcomes[key(slow)]
+        at_least = before.gave_up_after or self._sample(slow, before).seconds
+        return at_least, self._sample(fast, outcomes[key(fast)])
+
+    def _sample(self, config: Config, outcome: Outcome) -> Sample:
+        if outcome.status is not Status.MEASURED or not outcome.sample:
+            raise RivalFailed(config, outcome.status, outcome.reason)
+        self.outcomes.setdefault(key(config), outcome)
+        return outcome.sample
 
 
 def gain(before: Sample, after: Sample, metric: Metric = LATENCY) -> float:

@@ -17,7 +17,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Speedup:
-    """How many times faster, with a 95% interval where there were paired rounds."""
+    """How many times faster, with a 95% interval where there were paired rounds.
+
+    With a low end and no high one, the ratio is the least that the gain can be.
+    """
 
     ratio: float
     low: float | None = None
@@ -34,3 +37,6 @@ class Decision:
     # For each change, the winner against itself without it; None where it can't be left out.
     worth: dict[str, Speedup | None] = field(default_factory=dict)
     modelfile_only: tuple[int, Speedup] | None = None
+    raced: list[Sample] = field(
+        default_factory=list
+    )  # the winner's, where the baseline was stopped

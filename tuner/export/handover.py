@@ -110,8 +110,11 @@ class Handover:
             return f"Trial {self.trial.number}, which is not the winner.{refused}"
         speedup = decision.speedup
         if decision.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS):
-            interval = f"95% interval {speedup.low:.2f} to {speedup.high:.2f}"
             gain = f"{speedup.ratio:.2f} times {self.study.objective.gain_words}"
+            if speedup.high is None:
+                gain, interval = f"at least {gain}", f"95% interval from {speedup.low:.2f}"
+            else:
+                interval = f"95% interval {speedup.low:.2f} to {speedup.high:.2f}"
             clients = self.study.record.job.clients
             load = f", with {clients} clients" if clients > 1 else ""
             return f"Measured {gain} as before{load} ({interval})."

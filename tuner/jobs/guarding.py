@@ -10,6 +10,7 @@ from tuner.measure.answers import run_check
 from tuner.measure.drift import DriftMeter
 from tuner.measure.guard import Guard, blind_warning
 from tuner.ollama.abilities import why_no_drift
+from tuner.space.space import Space
 from tuner.study.study import Study
 
 
@@ -22,7 +23,7 @@ def guard_for(study: Study, setup: Setup, options: Options, progress: Progress) 
     guard = Guard(
         study.evidence,
         study.save_evidence,
-        _references(study.space.baseline, setup),
+        _references(study.space, setup),
         lambda reference: DriftMeter(rig, reference, job),
         progress,
         functools.partial(run_check, options.check, rig, job) if options.check else None,
@@ -33,13 +34,14 @@ def guard_for(study: Study, setup: Setup, options: Options, progress: Progress) 
     return guard
 
 
-def _references(baseline: Config, setup: Setup) -> list[Config]:
+def _references(space: Space, setup: Setup) -> list[Config]:
     """Most precise first, with a full-precision cache where that loads."""
-    precise = dict(baseline)
+    baseline = space.baseline
+    precise = baseline | ({"num_gpu": 0} if space.slow_gpu and "num_gpu" in baseline else {})
     if setup.rig.settings.get("OLLAMA_KV_CACHE_TYPE", "f16").lower() != "f16":
         precise["kv_cache_type"] = "f16"
     # Larger weights need a placement of their own.
-    placement: Config = {"num_gpu": -1} if baseline.get("num_gpu") else {}
+    placement: Config = {"num_gpu": -1} if precise.get("num_gpu") else {}
     *better, _ = setup.rig.variants.most_precise_first()
     fitting = [name for name, model in better if model.weights.size < setup.machine.free_bytes()]
     references = [precise | placement | {"quantization": name} for name in fitting]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from tuner.core.config import Config, describe, key
+from tuner.core.config import Config, answer_changing, describe, key
 from tuner.core.evidence import Evidence
 from tuner.core.outcome import Drift, TrialFailed
 from tuner.core.progress import Progress
@@ -76,7 +76,9 @@ class Guard:
             return
         try:
             own = evidence.drifts.get(key(baseline))
-            if evidence.reference != baseline and (not own or len(own.divergences) < positions):
+            # A reference that is only placed otherwise is no better than the baseline.
+            is_better = answer_changing(evidence.reference or {}) != answer_changing(baseline)
+            if is_better and (not own or len(own.divergences) < positions):
                 evidence.drifts[key(baseline)] = meter.measure(baseline, positions)
             evidence.drifts[key(config)] = meter.measure(config, positions)
         except TrialFailed as failure:

@@ -56,6 +56,8 @@ def effective_settings(
     asked = {setting(name): value for name, value in config.items()}
     rare = {name: value for name, value in load.settings.items() if name in RARE_SETTINGS}
     rare |= placement_settings(asked | effective, model.header, devices, shares)
+    if load.held == {}:  # the model is on the CPU, so no placement took effect
+        rare |= dict.fromkeys(("main_gpu", *_ONLY_ON_GPUS))
     effective |= {name: rare[setting(name)] for name in config if setting(name) in rare}
     # No log confirms an arbitrary variable, but two values of it are two configurations.
     return effective | {
@@ -87,9 +89,8 @@ def ignored_knobs(loaded: Loaded, baseline: Config) -> list[str]:
         automatic = asked is None or (knob(name).type is int and int(asked) < 0)
         # These two leave Ollama a choice: of fewer GPUs than it sees, or of all that it needs.
         if name in ("gpus", "rocm_gpus"):
-            automatic |= {*configs.chosen_gpus({name: ran})} <= {
-                *configs.chosen_gpus({name: asked})
-            }
+            used, allowed = ({*configs.chosen_gpus({name: value})} for value in (ran, asked))
+            automatic |= bool(used) and used <= allowed
         automatic |= name == "sched_spread" and not asked
         capped = ran == ceilings.get(name) and name in ceilings and int(asked or 0) > int(ran or 0)
         if ran != asked and not automatic and not capped:

@@ -60,14 +60,15 @@ class Search:
             return
         while may_go_on():
             costs, (reserved, afterwards) = Costs.of(study), self.reserve()
-            if self.deadline.left < reserved + costs.trial:
+            # Without one trial there would be nothing to keep the time for.
+            if study.searched > 1 and self.deadline.left < reserved + costs.trial:
                 self.progress.note("The search ends here, to leave time for confirmation.")
                 return
             to_go = min(trials - study.searched, len(frontier.open) + len(study.running))
             searching = costs.search(to_go) / (1 + len(study.running))
             left = min(searching + afterwards, self.deadline.left)
             self.progress.stage(self._headline(), study.searched, study.searched + to_go, left)
-            if pace_unknown or self._pace_is_in_doubt():
+            if pace_unknown or (self._pace_is_in_doubt() and not costs.is_baseline_far_slower):
                 pace_unknown = False
                 self._time_again(study.trials[0])
             if leader := self._leader_in_doubt():

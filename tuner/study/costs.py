@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from tuner.core.job import SHORT_ANSWER_TOKENS
+from tuner.core.outcome import Status
 from tuner.study.standing import Standing
+
+FAR = 5  # times the leader's time: a baseline this slow says nothing of what other trials cost
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Costs:
     short_share: float  # of the answer, that a trial decodes
     baseline_prompt: float
     baseline_answer: float
+    leader_share: float  # of the baseline's time, where that is far slower, and else 1
 
     @classmethod
     def of(cls, study: Standing) -> "Costs":
@@ -26,6 +30,8 @@ class Costs:
         counts = count, max(count, len(job.prompt_tokens) - count)
         short_share = min((SHORT_ANSWER_TOKENS - 1) / max(job.answer_tokens - 1, 1), 1)
         under_load = job.clients > 1  # where each client first sends a request that isn't timed
+        times = [o.seconds for o in outcomes if o.seconds and o.status is Status.MEASURED]
+        share = min(times, default=baseline.seconds) / baseline.seconds
         return cls(
             median([o.load_seconds for o in outcomes if o.load_seconds] or [0]),
             median(restarts or [0]),
@@ -34,11 +40,16 @@ class Costs:
             short_share=1 if under_load else short_share,
             baseline_prompt=fmean(timing.first_token_seconds for timing in baseline.timings),
             baseline_answer=baseline.answer_seconds,
+            leader_share=share if share < 1 / FAR and study.only_speed_counts else 1,
         )
 
     @property
+    def is_baseline_far_slower(self) -> bool:
+        return self.leader_share < 1
+
+    @property
     def trial(self) -> float:
-        return self._sample(self.calls, self.short_share)
+        return self._sample(self.calls * self.leader_share, self.short_share)
 
     def search(self, trials: int) -> float:
         """With what comes between trials: re-timing, builds and the guard."""
@@ -47,6 +58,10 @@ class Costs:
     @property
     def whole_sample(self) -> float:
         return self._sample(self.confirming_calls, 1)
+
+    def whole_sample_at(self, share: float) -> float:
+        """Of a configuration that takes this share of the baseline's time."""
+        return self._sample(self.confirming_calls * share, 1)
 
     def _sample(self, calls: float, share: float) -> float:
         call = self.baseline_prompt + self.baseline_answer * share

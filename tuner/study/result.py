@@ -117,6 +117,8 @@ class Result:
 def show_speedup(speedup: Speedup) -> str:
     if speedup.low is None:
         return f"{speedup.ratio:.2f}×"
+    if speedup.high is None:
+        return f"at least {speedup.ratio:.2f}× (95% interval from {speedup.low:.2f})"
     return f"{speedup.ratio:.2f}× (95% interval {speedup.low:.2f}–{speedup.high:.2f})"
 
 
@@ -136,9 +138,10 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
     baseline, winner = study.trials[0], study.trial(decision.winner)
     before = [pair[0] for pair in decision.rounds] or _own_samples(baseline)
     after = before if winner is baseline else [pair[1] for pair in decision.rounds]
-    after, offered = after or _own_samples(winner), study.with_same_answers()
+    after, offered = after or decision.raced or _own_samples(winner), study.with_same_answers()
     requests = sum(source.requests for source in study.record.prompts)
     unmet = decision.verdict is Verdict.UNMET
+    gain = study.cost(baseline) / study.cost(winner) if decision.raced else decision.speedup.ratio
     alone = None
     if decision.modelfile_only:
         number, speedup = decision.modelfile_only
@@ -152,10 +155,10 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         baseline=_timed(study, baseline, before),
         winner=_timed(study, winner, after),
         speedup=decision.speedup,
-        rounds=len(decision.rounds),
+        rounds=len(decision.rounds or decision.raced),
         changes=_changes(baseline, winner, decision),
         modelfile_only=alone,
-        refused=_refused(study, decision.speedup.ratio),
+        refused=_refused(study, gain),
         trials=[_row(study, trial) for trial in study.trials],
         out=Path(study.out) if study.out else None,
         objective=study.objective.name,
@@ -198,7 +201,9 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
 
 def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]:
     changed, worth = configs.changes(winner.config, baseline.config), decision.worth
-    if len(changed) == 1 and decision.rounds:  # the paired rounds timed just this, and longer
+    if len(changed) == 1 and (
+        decision.rounds or decision.raced
+    ):  # the paired rounds timed just this, and longer
         worth = dict.fromkeys(changed, decision.speedup)
     gains = {name: max(math.log(w.ratio), 0) for name, w in worth.items() if w}
     total = sum(gains.values())
