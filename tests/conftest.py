@@ -98,6 +98,7 @@ def stocked_store(tmp_path_factory, ollama, thin_gguf):
     store = tmp_path_factory.mktemp("store")
     with real.users_server(store, tmp_path_factory.mktemp("home")) as server:
         server.create("smol:f16", f'FROM "{thin_gguf()}"')
+        server.settle("smol:f16")
     return store
 
 

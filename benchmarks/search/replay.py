@@ -77,7 +77,7 @@ class Replay:
         seconds = prompt + token * (tokens - 1)
         longest = max(DEADLINE_CALLS * self.job.call_seconds, SHORTEST_DEADLINE)
         deadline = min(longest, give_up_after or longest)
-        if seconds > deadline and config != space.baseline:
+        if seconds > deadline and (give_up_after or config != space.baseline):
             self.now, self._variables = self.now + deadline, None
             self.crashes += point.status is Status.TIMED_OUT
             status = Status.TOO_SLOW if give_up_after else Status.TIMED_OUT

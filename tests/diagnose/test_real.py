@@ -79,7 +79,8 @@ def test_mistakes_in_the_environment(serving, monkeypatch, redirect):
         monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "2")
         result, faults = diagnose(*CALL)
     # With no log, only the runner shows the cache's type, and it is gone at once here.
-    logged = [] if redirect else ["setting-ignored"]
+    # llama-server heeds it.
+    logged = [] if redirect or real.runs_llama_server() else ["setting-ignored"]
     assert faults.keys() == {"unknown-variable", "reloading", "variable-not-applied", *logged}
     assert "OLLAMA_CONTEXT_LENGTH=8192 ollama serve" in faults["unknown-variable"]["fix"]
     assert any("server's log" in gap for gap in result["unseen"]) == bool(redirect)
@@ -141,10 +142,11 @@ def test_a_call_that_waits_behind_another(serving):
 
 
 def test_with_no_server_a_private_one_runs_with_the_users_settings(store, ollama, monkeypatch):
-    monkeypatch.setenv("OLLAMA_KV_CACHE_TYPE", "q8_0")
+    monkeypatch.setenv("OLLAMA_FLASH_ATTENTION", "off")
+    monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "64")
     result, faults = diagnose(*CALL, "--ollama", ollama)
     assert result["subject"].startswith("a private Ollama")
-    assert list(faults) == ["setting-ignored"]
+    assert list(faults) == ["prompt-truncated", "setting-ignored"]
 
 
 def test_a_named_host_that_is_down_is_an_error():

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import recorded
 from tests.diagnose.logs import DOCKER, MAC, WINDOWS, Log
 from tests.diagnose.test_reports import BREW, case_of, faults, found
 from tests.diagnose.tools import diagnose_json
@@ -250,3 +252,34 @@ def test_a_container_is_found_by_its_published_port(tools):
     assert (service.kind, service.cpu_limit, service.log()) == (Kind.DOCKER, 4, "its log")
     assert service.variables == {"OLLAMA_NUM_PARALLEL": "2"}
     assert running_service(2) is None
+
+
+@pytest.mark.parametrize("name", recorded.LOGS)
+def test_a_real_log_gets_its_causes(name):
+    causes = {
+        "vulkan-spilled": ["context-oversized", "cpu-spill"],
+        "vulkan-spilled-experts": ["cpu-spill"],
+        "vulkan-draft": ["cpu-spill"],
+        "vulkan-left": ["gpu-unused"],
+        "failed-memory": ["out-of-memory"],
+    }
+    findings = found(recorded.log(name))
+    expected = causes.get(name.partition("/")[2], [])
+    if "two-devices" in name and "needless-split" in findings:
+        assert "OLLAMA_SCHED_SPREAD" in findings.pop("needless-split").fix
+    assert faults(findings) == expected
+    if "spilled-experts" in name:
+        assert re.match(r"The experts of 1\d layers run on the CPU", findings["cpu-spill"].evidence)
+
+
+def test_a_split_is_cured_with_the_cards_selector_and_not_its_place():
+    log = Log([("RTX 3090", 24), ("H200", 140)], "0.32.15").load(12, 1, devices=2)
+    text = re.sub(r"id=GPU-(\d)", lambda m: f"id={m[1]} filter_id={int(m[1]) + 2}", str(log))
+    assert "CUDA_VISIBLE_DEVICES=3" in found(text)["needless-split"].fix
+
+
+def test_saving_the_last_prompts_cache_is_no_queue():
+    call = Call(queue=3.0, prompt=1.0, answer=1.0)
+    assert faults(found(on_a_card(), call=call)) == ["queued"]
+    call.count_saving(2.9)
+    assert (faults(found(on_a_card(), call=call)), call.total) == ([], 5.0)

@@ -33,6 +33,7 @@ def test_it_creates_the_winner_and_prints_what_remains(tune, read, host):
 def test_it_replaces_a_model_only_with_force(tune, read, server, host):
     server.create("Taken", "FROM smol:f16\nSYSTEM mine")
     invent(CHANGES, {"f16": recipe_of(read("smol:f16"))})
+    server.settle()
     before = real.snapshot(server.store)
     assert "--force" in tune("apply", "--name", "taken:LATEST", status=2).stderr
     assert real.snapshot(server.store) == before

@@ -1,4 +1,4 @@
-"""On real Ollama with a planted gain: a batch of one token reads a prompt many times slower."""
+"""On real Ollama with a planted gain: a batch of two tokens reads a prompt many times slower."""
 
 import itertools
 import json
@@ -44,6 +44,7 @@ def study(server, read, monkeypatch):
             "source": "mine:latest",
             "baseline": {"num_batch": batch},
             "program": str(server.server.program),
+            "ollama_version": real.release(),
             "machine": this_machine(),
             "prompts": prompts(None, "prompt.txt"),
             "job": Job([80], 8, 104, 1.0),
@@ -54,8 +55,9 @@ def study(server, read, monkeypatch):
 
 
 def test_the_applied_winner_is_found_and_timed_on_the_users_server(tune, study, server):
-    study(1, {"num_batch": 96})
+    study(2, {"num_batch": 96})
     tune("apply", "--name", "any-name", "--host", server.host)
+    server.settle("mine", "any-name")
     before = real.snapshot(server.store)
     found = json.loads(tune("verify", "--host", server.host, "--json").stdout)
     assert found["verdict"] == "faster" and found["speedup"]["low"] > 1.02
@@ -66,17 +68,18 @@ def test_the_applied_winner_is_found_and_timed_on_the_users_server(tune, study, 
 
 def test_a_gain_that_is_gone_fails_and_says_what_changed(tune, study, server):
     machine = replace(this_machine(), driver="550")
-    study(512, {"num_batch": 1}, ollama_version="0.12.11", machine=machine)
+    study(512, {"num_batch": 2}, ollama_version="0.12.11", machine=machine)
     server.create("mine", "FROM smol:f16\nPARAMETER temperature 0.1")
     said = tune("verify", status=1).stdout
-    assert "The gain is gone" in said and "Ollama was 0.12.11, and is 0.24.0" in said
+    assert "The gain is gone" in said and f"Ollama was 0.12.11, and is {real.release()}" in said
     assert "The driver was 550" in said and "mine:latest has another template" in said
 
 
 def test_a_server_without_the_winners_variables_fails_though_the_gain_holds(tune, study, server):
-    study(1, {"num_batch": 80, "flash_attention": False})
+    study(2, {"num_batch": 80, "flash_attention": False})
     found = json.loads(tune("verify", "--host", server.host, "--json", status=1).stdout)
-    assert found["verdict"] == "faster" and found["timed_on"] == "a private Ollama 0.24.0"
+    assert found["verdict"] == "faster"
+    assert found["timed_on"] == f"a private Ollama {real.release()}"
     assert found["server"]["as_options"]
     assert found["server"]["faults"] == [
         "OLLAMA_FLASH_ATTENTION is not set in your running server, and was timed at 0",
@@ -87,7 +90,7 @@ def test_a_server_without_the_winners_variables_fails_though_the_gain_holds(tune
 def test_a_server_with_the_winners_variables_passes_and_a_wrong_model_does_not(
     tune, study, server, tmp_path
 ):
-    made = study(1, {"num_batch": 72, "flash_attention": False})
+    made = study(2, {"num_batch": 72, "flash_attention": False})
     handover, workload = Handover.of(made), recall_workload(made, None, ())
     settings = {"OLLAMA_FLASH_ATTENTION": "false"}
     with real.users_server(server.store, tmp_path / "home", settings) as restarted:
@@ -97,7 +100,7 @@ def test_a_server_with_the_winners_variables_passes_and_a_wrong_model_does_not(
             for name in (None, "smol:q8_0")
         )
     assert (right.model, right.faults, right.unverified) == ("right:latest", [], [])
-    assert "smol:q8_0 has Q8_0 weights, not f16" in wrong.faults
+    assert "smol:q8_0 has q8_0 weights, not f16" in wrong.faults
     assert "smol:q8_0 runs with num_batch 512, and was timed with 72" in wrong.faults
 
 

@@ -31,6 +31,7 @@ def server(stocked_store, thin_gguf, tmp_path_factory):
     with real.users_server(store, folder / "home") as server:
         server.create("smol:q8_0", f"FROM {thin_gguf('q8_0')}")
         server.create("smol:q4_K_M", f"FROM {thin_gguf('q4_K_M')}\nSYSTEM Be a pirate.")
+        server.settle("smol:q8_0", "smol:q4_K_M")
         yield server
 
 

@@ -20,12 +20,12 @@ from tuner.jobs.options import Options
 from tuner.jobs.tune import run
 from tuner.ollama.store import Store
 
-SPACE = "num_batch: [1, 64]\nquantization: q8_0\nflash_attention: false\n"
+SPACE = "num_batch: [2, 64]\nquantization: q8_0\nflash_attention: false\n"
 
 
 @pytest.fixture(scope="module")
 def study(models, ollama, tmp_path_factory):
-    """A finished study of a model that reads its prompt one token at a time."""
+    """A finished study of a model that reads its prompt two tokens at a time."""
     folder = tmp_path_factory.mktemp("my études")
     (folder / "space.yaml").write_text(SPACE)
     (folder / "call.txt").write_text(real.PROMPT)
@@ -180,5 +180,6 @@ def test_an_unknown_model_and_an_overlong_prompt_are_refused(models, ollama):
 def test_a_baseline_that_cannot_run_stops_with_the_servers_words(models, ollama, monkeypatch):
     monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "100000")
     ended = cli("--model", "smol:f16", "--ollama", ollama, status=1)
-    assert "requires more system memory" in ended.stderr
-    assert "lower num_ctx" in ended.stderr
+    words = ["requires more system memory", "lower num_ctx"]
+    for expected in ["n_seq_max must be", "`ollama run`"] if real.runs_llama_server() else words:
+        assert expected in ended.stderr

@@ -11,8 +11,9 @@ import pytest
 
 from tests.support import real
 from tuner.core.deadline import Deadline
-from tuner.core.errors import BadInput, TunerError
+from tuner.core.errors import BadInput, NoPrivateServer, TunerError
 from tuner.core.progress import Progress
+from tuner.ollama import conda, starter
 from tuner.ollama.abilities import buildable_types
 from tuner.ollama.model import Layer, Name
 from tuner.ollama.sources import resolve_model
@@ -101,11 +102,25 @@ def test_a_model_can_be_a_modelfile_a_gguf_file_or_a_folder_of_links(
     Path("snapshot").mkdir()
     for file in thin_weights.iterdir():
         Path("snapshot", file.name).symlink_to(file)
-    sources = ("my weights.gguf", "Modelfile", "snapshot")
-    file, modelfile, folder = (resolve_model(s, Store(models), workshop) for s in sources)
+    sources = ("my weights.gguf", "Modelfile")
+    file, modelfile = (resolve_model(s, Store(models), workshop) for s in sources)
     assert file.weights.digest == modelfile.weights.digest == smol["q8_0"].weights.digest
     assert modelfile.parameters["num_ctx"] == 999
-    assert folder.header.fingerprint == smol["f16"].header.fingerprint
+    try:
+        folder = resolve_model("snapshot", Store(models), workshop)
+    except NoPrivateServer as refusal:  # the newest Ollama keeps safetensors as they are
+        assert real.runs_llama_server() and "runs on MLX" in str(refusal)
+    else:
+        assert folder.header.fingerprint == smol["f16"].header.fingerprint
+
+
+def test_the_starter_model_is_gguf_on_every_release(ollama, thin_weights, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(starter, "download", lambda _, to, __: shutil.copytree(thin_weights, to))
+    monkeypatch.setattr(conda, "converter", lambda _: real.program(real.PACKAGED))
+    workshop = Workshop(ollama, tmp_path, Screen(), Deadline())
+    assert starter.starter_model(workshop).header.quantization == "f16"
+    assert len(list(workshop.store.root.glob("blobs/*"))) < 10
 
 
 def test_a_build_is_kept_and_needs_room(smol, workshop, monkeypatch):

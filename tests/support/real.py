@@ -1,5 +1,6 @@
 """Real Ollama releases and a real model, fetched once and kept between test runs."""
 
+import functools
 import json
 import os
 import re
@@ -49,6 +50,17 @@ def program(version=None):
     DOWNLOADS.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(DOWNLOADS / "lock"):
         return conda.install(f"ollama =={version} cpu*", DOWNLOADS / version, Progress())
+
+
+@functools.cache
+def release():
+    """Of the Ollama under test. With no server to ask, it names its own."""
+    said = subprocess.run([program(), "--version"], capture_output=True, text=True).stdout
+    return said.split()[-1]
+
+
+def runs_llama_server():
+    return usual_engine(release()) == LLAMA_SERVER
 
 
 def safetensors():
@@ -102,9 +114,13 @@ class UsersServer:
         path.write_text(modelfile, encoding="utf-8")
         self.run("create", name, "-f", path, *flags)
 
-    @property
-    def runs_llama_server(self):
-        return usual_engine(self.server.version) == LLAMA_SERVER
+    def settle(self, *names):
+        """The newest Ollama itself writes in its store as it first lists or loads a model."""
+        if CHOSEN:
+            for name in names:
+                self.post("/api/generate", model=name)
+                self.post("/api/generate", model=name, keep_alive=0)
+            self.http.get("/api/tags")
 
     def post(self, path, **body):
         return self.http.post(path, json=body).raise_for_status().json()

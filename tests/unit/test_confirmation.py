@@ -174,10 +174,12 @@ def test_an_answer_that_ends_early_gains_nothing():
     assert short.seconds == pytest.approx(long.seconds)
 
 
-def against_a_crawl(seconds_left):
+def against_a_crawl(seconds_left, batch_gain=1):
     """The baseline's call takes 10 s, and the best one's 0.2 s."""
     choices = {"num_thread": [None, 2], "num_batch": [None, 64]}
-    replay = Replay(made.landscape({("num_thread", 2): 50}, 0.03, choices), 0)
+    replay = Replay(
+        made.landscape({("num_thread", 2): 50, ("num_batch", 64): batch_gain}, 0.03, choices), 0
+    )
     tuner, spent = Tuner(replay), []
     tuner.search.run(4)
 
@@ -201,6 +203,12 @@ def test_a_baseline_too_slow_for_the_time_left_gives_a_least_gain():
     assert show_speedup(result.speedup).startswith("at least")
     assert result.baseline.seconds == pytest.approx(10, rel=0.1)
     assert spent < 48
+
+
+def test_the_change_that_is_too_slow_to_take_back_still_gets_its_share():
+    first, second = against_a_crawl(40, batch_gain=1.3)[0].changes
+    assert (first.knob, second.knob) == ("num_thread", "num_batch")
+    assert first.share > 0.85
 
 
 def test_with_time_enough_the_same_baseline_is_timed_whole():

@@ -18,8 +18,8 @@ from tuner.core.outcome import Sample
 from tuner.study.costs import Costs
 
 USUAL_BOUND, LEAST_BOUND = 10, 3  # times the winner's time
-_FEWEST_ROUNDS = min(statistics.LOOKS)
-_PLANNED_ROUNDS = _FEWEST_ROUNDS + 1  # as a round can run over
+_LARGEST_SHARE = 0.75  # of the baseline's call, so that it is indeed stopped
+_PLANNED_ROUNDS = min(statistics.LOOKS) + 1  # as a round can run over
 
 
 def bounded_seconds(costs: Costs) -> float:
@@ -35,8 +35,9 @@ def bound_for(costs: Costs, seconds_left: float) -> float | None:
     if not costs.is_baseline_far_slower or room >= costs.whole_sample:
         return None
     bound = (room - costs.whole_sample_at(0)) / costs.confirming_calls
-    call = costs.leader_share * (costs.baseline_prompt + costs.baseline_answer)
-    return bound if bound >= LEAST_BOUND * call else None
+    call = costs.baseline_prompt + costs.baseline_answer
+    bound = min(bound, _LARGEST_SHARE * call)
+    return bound if bound >= LEAST_BOUND * costs.leader_share * call else None
 
 
 @dataclass

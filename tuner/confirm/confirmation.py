@@ -21,7 +21,7 @@ from tuner.core.progress import Progress
 from tuner.core.requirement import breaches
 from tuner.core.units import show_seconds
 from tuner.measure.guard import Guard
-from tuner.study.costs import Costs
+from tuner.study.costs import FAR, Costs
 from tuner.study.study import Study
 from tuner.workload.workload import BUNDLED
 
@@ -155,8 +155,11 @@ class Confirmation:
                 continue
             if same or not (case.is_worth_keeping or self._needs_change(without, lessers)):
                 config = without
+            elif case.gains:
+                worth[name] = statistics.speedup_at_one_look(case.gains)
             else:
-                worth[name] = statistics.speedup_at_one_look(case.gains) if case.gains else None
+                # Or the small changes would share out a gain that is nearly all this one's.
+                worth[name] = Speedup(math.exp(case.from_search[0])) if pair > FAR else None
         return config, worth
 
     def _needs_change(self, without: Config, samples: list[Sample]) -> bool:

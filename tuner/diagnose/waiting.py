@@ -9,7 +9,7 @@ from tuner.core.units import show_seconds
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_variables
 from tuner.diagnose.settings import too_many_threads
-from tuner.ollama.log.events import LoadStalled, RunnersCounted
+from tuner.ollama.log.events import LoadStalled, RunnersCounted, WarmingUp
 from tuner.ollama.log.wording import duration, events_in
 from tuner.ollama.remote import entry_for
 
@@ -113,6 +113,8 @@ def slow_load(case: Case) -> Iterator[Finding]:
         longer = max(round(duration(case.variable("OLLAMA_LOAD_TIMEOUT")) / 30), 30)
         fix = set_variables(case, {"OLLAMA_LOAD_TIMEOUT": f"{longer}m"})
     elif call and call.unfinished == "load" and call.load > call.queue:
+        if logged.last(WarmingUp) and any(too_many_threads(case)):
+            return  # the weights were read, and its first token is what takes so long
         evidence = f"The model was still loading after {show_seconds(call.load)}."
         fix = "To see the rest, give a longer --timeout. To pay this only once, keep it loaded. "
         fix += set_variables(case, {_KEEP_ALIVE: "-1"})

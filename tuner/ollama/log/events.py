@@ -99,6 +99,7 @@ class Launched(Event):
     settings: Config
     draft_tokens: int = 0
     on_one_gpu: bool = False
+    layers_requested: int | None = None
 
 
 class Loading(Event):

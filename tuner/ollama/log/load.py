@@ -73,9 +73,10 @@ class Load:
 
     @property
     def layers_requested(self) -> int | None:
-        """The request's num_gpu, which is -1 where that was left to Ollama."""
+        """The request's num_gpu. Releases up to 0.24 give -1 where it had none."""
         asked = self.events.last(e.LayersAsked) or self.events.last(e.LayersPlanned)
-        return asked.requested if asked else None
+        launched = self._launch.layers_requested if self._launch else None
+        return asked.requested if asked else launched
 
     @property
     def spilled_experts(self) -> int | None:

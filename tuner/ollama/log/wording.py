@@ -55,12 +55,14 @@ def launch_of(command: str, engine: str = "") -> e.Launched:
     path = weights[1] if weights else ""
     digest = re.search(r"sha256[-:](\w+)", path)
     drafted = re.search(rf" --spec-draft-n-max {_N}", command)
+    layers = re.search(rf" -ngl {_N}", command)
     return e.Launched(
         engine or (OLLAMA_ENGINE if "--ollama-engine" in command else LLAMA_RUNNER),
         f"sha256:{digest[1]}" if digest else path,
         _numbers(command, {name: rf" (?:{flags}) " for name, flags in _FLAGS.items()}),
         draft_tokens=int(drafted[1]) if drafted else 0,
         on_one_gpu=" --main-gpu " in command,
+        layers_requested=int(layers[1]) if layers else None,
     )
 
 
