@@ -115,6 +115,27 @@ def test_cards_that_vulkan_finds_again_are_kept_out():
         assert [(d.library, d.id) for d in rig.loaded.devices] == [("cuda", "2"), ("cuda", "3")]
 
 
+def test_vulkan_is_kept_from_all_cards_where_none_is_allotted(monkeypatch):
+    with simulated(replace(PAIR, machine="4xh100-vulkan")) as world:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        with bench_for(world, {"env.OLLAMA_VULKAN": ["1"]}) as (bench, space):
+            assert bench.rig.loaded.devices == ()
+            assert bench(space.complete({})).status is Status.UNAVAILABLE
+
+
+def test_a_race_stops_a_workload_of_several_prompts_at_its_bound():
+    with trials(replace(PAIR, machine="cpu")) as (trial, space):
+        bench, world = trial.bench, trial.bench.rig.server.world
+        bench.traffic._fewest, whole = 4, trial(whole_answer=True).seconds
+        started = world.now
+        outcome = bench(space.baseline, whole_answer=True, give_up_after=whole / 3)
+        assert (outcome.status, outcome.gave_up_after) == (
+            Status.TOO_SLOW,
+            pytest.approx(whole / 3),
+        )
+        assert world.now - started < 2 * whole
+
+
 def test_a_tensor_split_takes_a_quantized_cache():
     with trials(PAIR) as (trial, space):
         both = {"split_mode": "tensor", "kv_cache_type": "q8_0"}

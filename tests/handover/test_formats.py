@@ -168,3 +168,9 @@ def test_the_storage_is_never_the_output(tune):
     invent({"num_batch": 64})
     assert "holds the studies" in tune("export", "-o", "./studies.db", "--force", status=2).stderr
     assert "Faster" in tune("show").stdout
+
+
+def test_a_stored_study_that_names_a_card_by_its_place_exports_the_allotted_one(tune):
+    own = {"baseline": {"gpus": "2,3"}, "settings": {"CUDA_VISIBLE_DEVICES": "2,3"}}
+    invent({"gpus": "0"}, gpu_ids=["0", "1"], **own)
+    assert tune("export", "--format", "env").stdout == "CUDA_VISIBLE_DEVICES=2\n"

@@ -113,3 +113,10 @@ def test_without_a_running_server_mlx_gets_its_reason_and_the_fix(two_runners, t
     program = standin.install(tmp_path / "standin", "apple", standin.LISTS)
     run = tune(program, "--model", "both", OLLAMA_MODELS=str(tmp_path / "store")).ended(1)
     assert "runs on MLX" in run.said and "Start your server" in run.said
+
+
+def test_a_server_that_may_use_other_cards_than_the_allotted_is_only_suggested(running, tmp_path):
+    with running() as server:
+        places = {"OLLAMA_MODELS": str(tmp_path / "none"), "CUDA_VISIBLE_DEVICES": "2"}
+        run = tune(server.program, "--model", "tiny:1b", **places).ended(1)
+    assert "add --host http://127.0.0.1" in run.said

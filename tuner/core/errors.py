@@ -28,6 +28,10 @@ class UnknownModel(NoPrivateServer, BadInput):
     pass
 
 
+class WontStart(NoPrivateServer):
+    pass
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing when no known word is close."""
     close = difflib.get_close_matches(word, list(known), n=1)

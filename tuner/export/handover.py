@@ -85,7 +85,15 @@ class Handover:
 
     @property
     def new_variables(self) -> dict[str, str]:
-        return configs.server_variables(configs.changes(self.trial.config, self.study.record.own))
+        record = self.study.record
+        changed = configs.changes(self.trial.config, record.own)
+        for name in changed.keys() & {"gpus", "rocm_gpus"}:
+            # Some stored studies name a card by its place among the user's own.
+            own, chosen = (configs.chosen_gpus({name: c[name]}) for c in (record.own, changed))
+            places = [str(place) for place in range(len(own))]
+            if own and record.gpu_ids == places and not {*chosen} <= {*own}:
+                changed[name] = ",".join(own[int(place)] for place in chosen)
+        return configs.server_variables(changed)
 
     @property
     def variables(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tuner.core.errors import BadInput, NoPrivateServer
+from tuner.core.errors import BadInput, WontStart
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.hardware import gpu
@@ -29,7 +29,7 @@ def start_on_allocation(
         source = f"{installation.settings_from} and --workers"
         installation = replace(installation, settings_from=source)
         devices = _start(server, installation)
-    if strays := _rediscovered(devices, installation.settings):
+    if strays := _rediscovered(devices, installation):
         progress.note(
             f"Through Vulkan, Ollama reaches a {strays[0].name} that isn't among your GPUs, so "
             "this runs with OLLAMA_VULKAN=0."
@@ -40,23 +40,34 @@ def start_on_allocation(
 
 
 def _with(installation: Installation, variables: Mapping[str, str]) -> Installation:
-    return replace(installation, settings={**installation.settings, **variables})
+    settings, imposed = (
+        {**installation.settings, **variables},
+        {**installation.imposed, **variables},
+    )
+    return replace(installation, settings=settings, imposed=imposed)
 
 
 def _start(server: Server, installation: Installation) -> list[Device]:
     try:
         server.start(installation.settings)
     except TrialFailed as failure:
-        raise NoPrivateServer(f"{failure}.", "Name a working Ollama with --ollama.") from failure
+        raise WontStart(f"{failure}.", "Name a working Ollama with --ollama.") from failure
     require_supported(server.version)
     return identified(server.devices())
 
 
-def _rediscovered(devices: list[Device], settings: Mapping[str, str]) -> list[Device]:
+def _rediscovered(devices: list[Device], installation: Installation) -> list[Device]:
     """The cards that are hidden from their maker's library, and that Vulkan lists all the same."""
-    libraries = {device.library for device in devices} & _MAKERS.keys()
-    limited = [name for name in libraries if selecting_variable(name, settings) in settings]
-    words = [word for library in limited for word in _MAKERS[library]]
+    settings, libraries = installation.settings, {device.library for device in devices}
+    # With no card left to it, a user may have hidden them all in order to get Vulkan.
+    hiding_all = {} if "OLLAMA_VULKAN" in settings else installation.imposed
+    words = [
+        word
+        for library, makers in _MAKERS.items()
+        if (library in libraries and selecting_variable(library, settings) in settings)
+        or SELECTING[library][0] in hiding_all
+        for word in makers
+    ]
     if SELECTING["vulkan"][0] in settings:
         return []  # the user has chosen among those too
     return [d for d in devices if d.library == "vulkan" and any(w in d.name.lower() for w in words)]

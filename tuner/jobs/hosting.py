@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import socket
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -9,13 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.deadline import Deadline
-from tuner.core.errors import NoPrivateServer, TunerError
+from tuner.core.errors import NoPrivateServer, TunerError, WontStart
 from tuner.core.knobs import Place, knob
 from tuner.core.locks import PROCESSORS, alone_on
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.diagnose import gather
 from tuner.diagnose.case import Case
+from tuner.hardware import gpu
 from tuner.hardware.awake import awake
 from tuner.hardware.machine import Machine, this_machine
 from tuner.jobs.options import Options
@@ -51,8 +53,14 @@ def ollama_for(
             try:
                 setup = stack.enter_context(private(options, workload, progress, deadline, place))
             except NoPrivateServer as obstacle:
-                if not _running_server_will_do(options):
+                if options.serve_command or not _running_server_has(options.model):
                     raise
+                named_program = options.ollama and isinstance(obstacle, WontStart)
+                # That server is another program, or may run on other cards, or can't be shared.
+                if named_program or gpu.allocation(os.environ) is not None or options.workers > 1:
+                    raise TunerError(
+                        f"{obstacle}\nOr time your running server: add --host {Address.of(None)}"
+                    ) from obstacle
                 progress.warn(f"{obstacle.why} Going on with your running server.")
                 host = str(Address.of(None))
         if host is not None:
@@ -71,16 +79,10 @@ def private(
     )
 
 
-def _running_server_will_do(options: Options) -> bool:
-    """Only one on this machine, which has the model. Workers can't share a server."""
-    if options.workers > 1 or options.serve_command:
-        return False
+def _running_server_has(model: str | Path | None) -> bool:
+    """Only one on this machine counts."""
     names = [name.lower() for name in served_models("tags")]
-    return (
-        bool(names)
-        if options.model is None
-        else str(Name.parse(str(options.model))).lower() in names
-    )
+    return bool(names) if model is None else str(Name.parse(str(model))).lower() in names
 
 
 @contextmanager

@@ -58,7 +58,10 @@ def _find_model(found: Inspection, library: Library, handover: Handover, name: s
     if name and not shown:
         raise BadInput(f"{library.address} has no model {name}. `tune apply` creates it.")
     shown = shown or library.read(handover.model_name)
-    if not shown and (plain := library.read(handover.recipe.tag)) and plain.has_files_of(handover):
+    # Options can be sent to the plain model, but another runner's has no name that is listed.
+    runner = handover.trial.config.get("runner")
+    plain = None if shown or runner else library.read(handover.recipe.tag)
+    if plain and plain.has_files_of(handover):
         found.model, found.as_options = plain.name, True
     elif not shown:
         found.faults.append("it has no model that is the winner; `tune apply` creates one")
@@ -67,7 +70,11 @@ def _find_model(found: Inspection, library: Library, handover: Handover, name: s
         found.faults += [f"in {shown.name}, {words}" for words in shown.differences(handover)]
         if not shown.has_files_of(handover):
             wanted = str(handover.trial.config["quantization"])
-            if shown.quantization.lower() == wanted.lower():
+            if runner == "mlx" and shown.answer["details"].get("runner") == runner:
+                found.unverified.append("that its MLX weights are the same")
+            elif runner:
+                found.faults.append(f"{shown.name} doesn't have the weights of the runner {runner}")
+            elif shown.quantization.lower() == wanted.lower():
                 found.unverified.append(f"that its {wanted} weights, another file, are the same")
             else:
                 found.faults.append(f"{shown.name} has {shown.quantization} weights, not {wanted}")
@@ -98,7 +105,10 @@ def _check_load(found: Inspection, rig: Rig, handover: Handover) -> None:
     except TrialFailed as failure:
         found.faults.append(f"{found.model} fails there: {failure}")
         return
-    tuned = configs.changes(trial.config, handover.study.record.own).keys() - {"quantization"}
+    tuned = configs.changes(trial.config, handover.study.record.own).keys() - {
+        "quantization",
+        "runner",
+    }
     # A context from the server's own default can cut the prompt, so it counts tuned or not.
     for name in sorted(tuned | {"num_ctx"}):
         timed = trial.outcome.effective.get(name, trial.config[name])

@@ -1,9 +1,11 @@
 """From what a space asks for, and what the first call showed, to the space that is searched."""
 
+from contextlib import suppress
+
 import psutil
 
 from tuner.core.config import Config, Value
-from tuner.core.outcome import Outcome, Status
+from tuner.core.outcome import Outcome, Status, TrialFailed
 from tuner.core.quantization import bits
 from tuner.core.sizing import Sizing
 from tuner.estimate import weights
@@ -77,7 +79,10 @@ def derive_space(
 
 
 def _sees(setup: Setup, found: Survey) -> bool:
-    return "vision" in (setup.rig.server.client.show(found.loaded.name).get("capabilities") or [])
+    with suppress(TrialFailed):  # the baseline's timing reports a server that has failed
+        shown = setup.rig.server.client.show(found.loaded.name)
+        return "vision" in (shown.get("capabilities") or [])
+    return False
 
 
 def _gpu_is_slow(found: Survey) -> bool:

@@ -84,7 +84,7 @@ def private_ollama(
             resolved = resolve_model(model, store, workshop)
             variants = Variants(resolved, store, workshop, buildable_types(server.version))
             rig = Rig(server, installation.settings, variants, workload)
-            rig.allotted = [device.id for device in devices]
+            rig.allotted, rig.imposed = devices, installation.imposed
             _require_accepted(rig)
             with _neighbour(machine, devices, progress) as rig.neighbour:
                 if rig.neighbour and rig.neighbour.settle(unload):

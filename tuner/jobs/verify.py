@@ -1,6 +1,5 @@
 """Timing a study's winner against its baseline again, now. Nothing is stored."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +28,6 @@ from tuner.measure.rig import Rig
 from tuner.measure.survey import baseline_failed, survey
 from tuner.ollama.served import choose_served
 from tuner.ollama.sources import STARTER
-from tuner.ollama.variables import DEVICE_VARIABLES
 from tuner.ollama.variants import ServedVariants
 from tuner.study.result import Result, decision_of, result_of, show_speedup
 from tuner.study.study import Study
@@ -125,17 +123,12 @@ def _in_private(
                 f"The winner's {weights} weights are gone. Run the study's command again."
             ) from error
         # The user's server may have the winner's settings by now, which the baseline must not get.
-        allotted = {n: text for n, text in rig.settings.items() if _is_allotted(n)}
+        allotted = setup.installation.imposed  # a scheduler gives other cards to each job
         rig.settings = record.settings | allotted
         if allotted:
             setup.take_up_gpus_of(record)
         where = f"a private Ollama {rig.server.version}"
         yield _Rivals(setup, dict(baseline), rig, handover.trial.config, where)
-
-
-def _is_allotted(variable: str) -> bool:
-    """By a scheduler, which gives other cards to each job."""
-    return variable in DEVICE_VARIABLES and variable in os.environ
 
 
 @contextmanager

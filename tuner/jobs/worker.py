@@ -77,6 +77,12 @@ class Worker:
         model = self._rig.variants.model_for(winner)  # builds it if cleaned
         study.save_recipe(variant(winner), recipe_of(model))
         write_folder(Handover.of(study), out, self._progress)
+        began_on, setup = study.record.gpu_ids, self._opening.setup
+        if setup.installation.imposed and began_on != setup.gpu_ids and self._options.workers == 1:
+            self._progress.warn(
+                "ollama.env names the GPUs on which this study began, which aren't those that you "
+                "have now. Edit it before you use it here."
+            )
         study.out = str(out)
         result = result_of(study)
         write_note(study, result, (out / MODELFILE).read_text(encoding="utf-8"))

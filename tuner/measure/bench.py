@@ -51,6 +51,7 @@ class Bench:
         whole = whole_answer or self.job.clients > 1  # a short answer would hold no one up
         tokens = self.job.context_needed if whole else SHORT_ANSWER_TOKENS
         retaken: list[Sample] = []
+        limit = give_up_after if whole_answer else None  # on the mean of all calls
         attempts, deadline = 0, self._deadline(config, give_up_after, calls)
         while True:
             outcome = Outcome(Status.MEASURED, retaken=retaken)
@@ -75,7 +76,7 @@ class Bench:
                             loaded = stack.enter_context(self.rig.running(config))
                             self._warm_up(loaded, deadline)
                         with (watch := self.rig.watch(self.gpus)):
-                            timings += self._time_workload(loaded, tokens, deadline, part)
+                            timings += self._time_workload(loaded, tokens, deadline, part, limit)
                         watches.append(watch)
                     self._require_paces(timings, tokens)
                     watch = max(watches, key=lambda w: (w.slept, self._interference(w, loaded)))
@@ -173,12 +174,16 @@ class Bench:
             self._longest_warm_up = max(self._longest_warm_up, seconds)
 
     def _time_workload(
-        self, loaded: Loaded, tokens: int, deadline: float, calls: list[Call]
+        self, loaded: Loaded, tokens: int, deadline: float, calls: list[Call], limit: float | None
     ) -> list[Timing]:
         if self.job.clients > 1:
             timings = self.traffic.under_load(loaded, calls, deadline)
         else:
-            timings = [self._call(loaded, call, tokens, deadline) for call in calls]
+            timings = []
+            for call in calls:
+                left = (limit or math.inf) - sum(t.weight * t.total_seconds for t in timings)
+                seconds = min(deadline, max(left / call[1], SHORTEST_DEADLINE))
+                timings.append(self._call(loaded, call, tokens, seconds))
             timings[0] = timings[0].delayed(self.traffic.saving_seconds(loaded, deadline))
         # Another engine may split the same text into fewer tokens; the drift guard judges that.
         changed = configs.changes(loaded.config, self.baseline).keys()

@@ -18,7 +18,7 @@ from tuner.measure.neighbour import Neighbour
 from tuner.measure.placed import identified
 from tuner.measure.warm_up import limited_warm_up
 from tuner.ollama.abilities import abilities, usual_engine
-from tuner.ollama.devices import SELECTING, selecting_variable
+from tuner.ollama.devices import SELECTING, Device, selecting_variable
 from tuner.ollama.failures import classify
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.server import Server
@@ -42,7 +42,8 @@ class Rig:
         self.loaded: Loaded | None = None
         self.neighbour: Neighbour | None = None
         self.own_gpus: dict[str, str] = {}  # by the names that they have in the study
-        self.allotted: list[str] = []  # the ids of the GPUs that may be used
+        self.allotted: Sequence[Device] = ()
+        self.imposed: Mapping[str, str] = {}  # the settings that keep the server to those
         self._log_position = 0
 
     def own_config(self, names: list[str]) -> Config:
@@ -177,8 +178,11 @@ class Rig:
         """Whatever a space or an earlier study names, no server gets a card beyond the user's."""
         if not any(name in self.settings for name in SELECTING_VARIABLES):
             return
+        if "OLLAMA_VULKAN" in variables.keys() & self.imposed.keys():
+            raise TrialFailed(Status.UNAVAILABLE, "Vulkan would reach GPUs outside your allocation")
         for name in variables.keys() & SELECTING_VARIABLES:
-            own = [*self.allotted, *self.settings.get(name, "").replace(" ", "").split(",")]
+            ids = [d.id for d in self.allotted if name in SELECTING.get(d.library, ())]
+            own = [*ids, *self.settings.get(name, "").replace(" ", "").split(",")]
             for word in set(variables[name].replace(" ", "").split(",")) - {"", "-1"}:
                 if not any(configs.names_gpu(word, i) or configs.names_gpu(i, word) for i in own):
                     reason = f"{name}={variables[name]} names a GPU outside your allocation"

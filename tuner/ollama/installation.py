@@ -31,6 +31,7 @@ class Installation:
     settings_from: str
     service: Service | None = None
     environment: dict[str, str] = field(default_factory=dict, repr=False)  # bar the settings
+    imposed: dict[str, str] = field(default_factory=dict)  # the settings that keep an allocation
 
     @property
     def is_snap(self) -> bool:
@@ -45,18 +46,18 @@ def find_installation(program: str | Path | None, progress: Progress) -> Install
     if not service or PRIVATE_MARK in service.variables:
         service = systemd_unit()
     variables = service.variables if service else os.environ
-    settings = speed_settings(variables)
     # A scheduler's allocation binds us whatever the service may use.
-    settings |= {name: os.environ[name] for name in DEVICE_VARIABLES if name in os.environ}
+    imposed = {name: os.environ[name] for name in DEVICE_VARIABLES if name in os.environ}
     store = os.environ.get("OLLAMA_MODELS") or variables.get("OLLAMA_MODELS")
     home = service.home if service else Path.home()
     return Installation(
         program=_program(program, service, progress),
         store=Path(store).expanduser().absolute() if store else home / ".ollama" / "models",
-        settings=settings,
+        settings=speed_settings(variables) | imposed,
         settings_from=service.what if service else "your shell",
         service=service,
         environment=inherited(variables),
+        imposed=imposed,
     )
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from tuner.core.job import SHORT_ANSWER_TOKENS
-from tuner.core.outcome import Status
 from tuner.study.standing import Standing
 
 FAR = 5  # times the leader's time: a baseline this slow says nothing of what other trials cost
@@ -30,8 +29,7 @@ class Costs:
         counts = count, max(count, len(job.prompt_tokens) - count)
         short_share = min((SHORT_ANSWER_TOKENS - 1) / max(job.answer_tokens - 1, 1), 1)
         under_load = job.clients > 1  # where each client first sends a request that isn't timed
-        times = [o.seconds for o in outcomes if o.seconds and o.status is Status.MEASURED]
-        share = min(times, default=baseline.seconds) / baseline.seconds
+        share = study.admitted()[0].seconds / baseline.seconds
         return cls(
             median([o.load_seconds for o in outcomes if o.load_seconds] or [0]),
             median(restarts or [0]),
