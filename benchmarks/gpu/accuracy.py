@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tuner.core.quantization import canonical
-from tuner.core.sizing import GIB, LLAMA_SERVER, MIB, OLLAMA_ENGINE, Shape
+from tuner.core.sizing import GIB, LLAMA_RUNNER, MIB, OLLAMA_ENGINE, Shape
 from tuner.estimate import weights
 from tuner.estimate.cards import described
 from tuner.estimate.memory import Settings, cache_by_layer, compute_bytes
@@ -114,7 +114,7 @@ def memory_rows() -> list[tuple[dict[str, str], float, float, float]]:
     found = []
     for row in rows("memory"):
         shape, slots = _SHAPES[row["model"]], int(row["slots"])
-        engine = OLLAMA_ENGINE if shape.architecture in ("gptoss", "gemma3") else LLAMA_SERVER
+        engine = OLLAMA_ENGINE if shape.architecture in ("gptoss", "gemma3") else LLAMA_RUNNER
         context = int(row["cells"]) // slots
         settings = Settings(context, 512, slots, row["cache_type"], row["flash"] == "1", engine)
         size, unit = row["cache"].split()

@@ -9,6 +9,7 @@ from tests.support import made
 from tuner.confirm import statistics
 from tuner.confirm.confirmation import Confirmation
 from tuner.core.deadline import OutOfTime
+from tuner.core.decision import Speedup
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
 from tuner.core.progress import Progress
 from tuner.study.result import result_of, show_speedup
@@ -33,6 +34,18 @@ def test_the_winner_has_only_the_changes_that_add_something_each_with_its_share(
     )
     assert result.baseline.seconds / result.winner.seconds == pytest.approx(result.speedup.ratio)
     assert result.trials[result.winner.trial].config == result.winner.config
+
+
+def test_a_small_change_gets_no_share_of_one_that_cannot_be_timed_alone():
+    speedups = {("num_batch", 64): 1.1, ("num_thread", 2): 2}
+    choices = {"num_batch": [None, 64], "num_thread": [None, 2]}
+    tuner = Tuner(Replay(made.landscape(speedups, 0.01, choices), 0))
+    tuner.search.run(4)
+    tuner.decide(0)
+    decision = tuner.study.decision
+    decision = replace(decision, worth={"num_batch": Speedup(1.1), "num_thread": None})
+    shares = {change.knob: change.share for change in result_of(tuner.study, decision).changes}
+    assert shares == {"num_batch": pytest.approx(0.12, abs=0.02), "num_thread": None}
 
 
 def test_it_names_the_best_that_a_modelfile_alone_gives():

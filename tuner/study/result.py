@@ -207,6 +207,8 @@ def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]
         worth = dict.fromkeys(changed, decision.speedup)
     gains = {name: max(math.log(w.ratio), 0) for name, w in worth.items() if w}
     total = sum(gains.values())
+    if changed.keys() - gains.keys():  # those that couldn't be timed alone may have the rest
+        total = max(total, math.log(decision.speedup.ratio))
     changes = [
         Change(
             name,
