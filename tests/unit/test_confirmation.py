@@ -9,7 +9,7 @@ from tests.support import made
 from tuner.confirm import statistics
 from tuner.confirm.confirmation import Confirmation
 from tuner.core.deadline import OutOfTime
-from tuner.core.decision import Speedup
+from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
 from tuner.core.progress import Progress
 from tuner.study.result import result_of, show_speedup
@@ -41,9 +41,9 @@ def test_a_small_change_gets_no_share_of_one_that_cannot_be_timed_alone():
     choices = {"num_batch": [None, 64], "num_thread": [None, 2]}
     tuner = Tuner(Replay(made.landscape(speedups, 0.01, choices), 0))
     tuner.search.run(4)
-    tuner.decide(0)
-    decision = tuner.study.decision
-    decision = replace(decision, worth={"num_batch": Speedup(1.1), "num_thread": None})
+    both = next(t for t in tuner.study.trials if t.config["num_batch"] and t.config["num_thread"])
+    worth = {"num_batch": Speedup(1.1), "num_thread": None}
+    decision = Decision(Verdict.FASTER, both.number, Speedup(2.2, 2.1, 2.3), worth=worth)
     shares = {change.knob: change.share for change in result_of(tuner.study, decision).changes}
     assert shares == {"num_batch": pytest.approx(0.12, abs=0.02), "num_thread": None}
 

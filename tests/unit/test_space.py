@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.support.made import BASELINE, DEFAULTS
 from tuner.core.errors import BadInput
 from tuner.space.candidates import Facts, derive
+from tuner.space.space import Space
 from tuner.space.spec import load_spec, presets
 
 FACTS = Facts(
@@ -99,3 +100,17 @@ def test_what_the_client_sends_and_forbidden_server_changes_are_not_searched():
     searched = derive(load_spec("default"), facts)[0].choices.keys()
     assert "num_batch" in searched
     assert not {"num_ctx", "flash_attention", "kv_cache_type"} & searched
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"num_gpu": 0}, {"main_gpu": 1}),
+        ({"runner": "mlx"}, {"num_batch": 64}),
+        ({"runner": "llamacpp"}, {"quantization": "q8_0"}),
+    ],
+)
+def test_no_trial_pairs_a_knob_with_one_that_keeps_it_from_acting(one, other):
+    space = Space({}, {}, dict.fromkeys(one | other), {})
+    runs = [space.can_run(space.baseline | changes) for changes in (one, other, one | other)]
+    assert runs == [True, True, False]

@@ -5,8 +5,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tuner.core.config import PARALLEL_SPLITS, Config, Value, changes, chosen_gpus, key
+from tuner.core.config import PARALLEL_SPLITS, Config, Value, at, changes, chosen_gpus, key
+from tuner.core.knobs import Place
 from tuner.core.sizing import Sizing
+
+_AMONG_GPUS = {
+    *("gpus", "rocm_gpus", "sched_spread", "main_gpu"),
+    *("split_mode", "tensor_split", "cpu_moe_layers"),
+}
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,10 @@ class Space:
         changed = changes(config, self.baseline)
         if changed.get("split_mode") == "tensor" and config.get("flash_attention") is False:
             return False
+        if config.get("num_gpu") == 0 and changed.keys() & _AMONG_GPUS:
+            return False
+        if changed.get("runner") == "mlx" and at(Place.REQUEST, changed):
+            return False  # it takes no load options
         if changed.get("runner") and "quantization" in changed:
             return False  # a runner has one model under a name
         if changed.get("tensor_split") and config.get("split_mode") == "tensor":
