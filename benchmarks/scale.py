@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.gpu.virtual import Scenario, simulated
 from benchmarks.search.replay import Replay, Tuner
-from tests import standin
+from tests import recorded, standin
 from tests.support import made
 from tuner.core.progress import Progress
 from tuner.jobs.options import Options
@@ -21,7 +21,7 @@ from tuner.ollama.service import log_ends
 from tuner.report.page import page
 from tuner.study.storage import Storage
 
-LOG = Path(standin.__file__).with_name("recorded") / "llama-server-tuned.log"
+LOG = recorded.FOLDER / "0.32.15" / "cpu-tuned.log"
 SCENARIO = Scenario("8xh100", standin.NEW, "llama3.1:8b", ("q4_K_M",), 500, 32)
 
 
