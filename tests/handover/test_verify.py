@@ -1,4 +1,4 @@
-"""On real Ollama with a planted gain: a batch of two tokens reads a prompt many times slower."""
+"""On real Ollama with a planted gain: a tiny batch reads a prompt many times slower."""
 
 import itertools
 import json
@@ -55,7 +55,7 @@ def study(server, read, monkeypatch):
 
 
 def test_the_applied_winner_is_found_and_timed_on_the_users_server(tune, study, server):
-    study(2, {"num_batch": 96})
+    study(real.TINY_BATCH, {"num_batch": 96})
     tune("apply", "--name", "any-name", "--host", server.host)
     server.settle("mine", "any-name")
     before = real.snapshot(server.store)
@@ -68,7 +68,7 @@ def test_the_applied_winner_is_found_and_timed_on_the_users_server(tune, study, 
 
 def test_a_gain_that_is_gone_fails_and_says_what_changed(tune, study, server):
     machine = replace(this_machine(), driver="550")
-    study(512, {"num_batch": 2}, ollama_version="0.12.11", machine=machine)
+    study(512, {"num_batch": real.TINY_BATCH}, ollama_version="0.12.11", machine=machine)
     server.create("mine", "FROM smol:f16\nPARAMETER temperature 0.1")
     said = tune("verify", status=1).stdout
     assert "The gain is gone" in said and f"Ollama was 0.12.11, and is {real.release()}" in said
@@ -76,7 +76,7 @@ def test_a_gain_that_is_gone_fails_and_says_what_changed(tune, study, server):
 
 
 def test_a_server_without_the_winners_variables_fails_though_the_gain_holds(tune, study, server):
-    study(2, {"num_batch": 80, "flash_attention": False})
+    study(real.TINY_BATCH, {"num_batch": 80, "flash_attention": False})
     found = json.loads(tune("verify", "--host", server.host, "--json", status=1).stdout)
     assert found["verdict"] == "faster"
     assert found["timed_on"] == f"a private Ollama {real.release()}"
@@ -90,7 +90,7 @@ def test_a_server_without_the_winners_variables_fails_though_the_gain_holds(tune
 def test_a_server_with_the_winners_variables_passes_and_a_wrong_model_does_not(
     tune, study, server, tmp_path
 ):
-    made = study(2, {"num_batch": 72, "flash_attention": False})
+    made = study(real.TINY_BATCH, {"num_batch": 72, "flash_attention": False})
     handover, workload = Handover.of(made), recall_workload(made, None, ())
     settings = {"OLLAMA_FLASH_ATTENTION": "false"}
     with real.users_server(server.store, tmp_path / "home", settings) as restarted:

@@ -16,12 +16,11 @@ from tuner.workload.workload import Workload
 
 WHOLE_FILE = "whole.gguf"
 KNOBS = ["num_ctx", "num_batch", "num_thread", "flash_attention", "kv_cache_type"]
-# A batch of 1 would be slower still, but crashes llama-server.
 MODELS = {
     "cramped": "PARAMETER num_ctx 64",
-    "crawling": "PARAMETER num_batch 2\nPARAMETER num_ctx 64",
+    "crawling": f"PARAMETER num_batch {real.TINY_BATCH}\nPARAMETER num_ctx 64",
     "single": "PARAMETER num_thread 1",
-    "slow": 'PARAMETER num_batch 2\nSYSTEM """You review code.\nSay "fine" or $not."""',
+    "slow": f'PARAMETER num_batch {real.TINY_BATCH}\nSYSTEM """You review code.\nSay "fine" or $not."""',
     "briefed": "SYSTEM You review code.\nMESSAGE user Hello\nMESSAGE assistant Show me the code.",
     "thinking": 'TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}\n'
     "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>\n"

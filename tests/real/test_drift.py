@@ -43,7 +43,7 @@ def test_drift_with_system_text_and_messages_and_with_thinking(bench_for, model,
 
 
 def faster_but_lossy(version=None):
-    """The baseline reads its prompt two tokens at a time, so the one trial is surely faster."""
+    """The baseline reads its prompt in tiny batches, so the one trial is surely faster."""
     Path("space.yaml").write_text("num_batch: 64\nquantization: q4_K_M\n")
     return [
         *("--model", "slow", "--prompt", real.PROMPT, "--answer-tokens", 8),

@@ -20,12 +20,12 @@ from tuner.jobs.options import Options
 from tuner.jobs.tune import run
 from tuner.ollama.store import Store
 
-SPACE = "num_batch: [2, 64]\nquantization: q8_0\nflash_attention: false\n"
+SPACE = f"num_batch: [{real.TINY_BATCH}, 64]\nquantization: q8_0\nflash_attention: false\n"
 
 
 @pytest.fixture(scope="module")
 def study(models, ollama, tmp_path_factory):
-    """A finished study of a model that reads its prompt two tokens at a time."""
+    """A finished study of a model that reads its prompt in tiny batches."""
     folder = tmp_path_factory.mktemp("my études")
     (folder / "space.yaml").write_text(SPACE)
     (folder / "call.txt").write_text(real.PROMPT)

@@ -76,6 +76,7 @@ def test_an_answer_that_stops_at_once_is_not_a_fast_one(bench_for):
 def test_a_sample_on_a_busy_machine_is_retaken_and_then_marked(bench_for, busy_machine):
     with bench_for("single") as bench, busy_machine():
         outcome = bench(bench.baseline)
+    assert outcome.sample, outcome.reason
     assert outcome.sample.noisy
     assert len(outcome.retaken) == 2
 

@@ -25,7 +25,7 @@ def inputs():
     turns = [("user", real.PROMPT), ("assistant", "Yes?"), ("user", "Tell me at length.")]
     chat = {"messages": [{"role": role, "content": text} for role, text in turns]}
     Path("calls.jsonl").write_text(json.dumps(chat))
-    Path("space.yaml").write_text("num_batch: [2, 64]\n")
+    Path("space.yaml").write_text(f"num_batch: [{real.TINY_BATCH}, 64]\n")
 
 
 @pytest.mark.older

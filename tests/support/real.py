@@ -28,6 +28,7 @@ from tuner.ollama.store import Store
 DOWNLOADS = platformdirs.user_cache_path("ollama-tuner-tests")
 PACKAGED = "0.24.0"  # conda-forge's newest
 CHOSEN = os.environ.get("TUNER_TEST_OLLAMA")  # any `ollama` program, in its place
+TINY_BATCH = 2 if CHOSEN else 1  # which crashes llama-server
 RELEASES = [*(pytest.param(v, marks=pytest.mark.older) for v in ("0.5.12", "0.12.11")), None]
 PROMPT = "Explain the following code:\n\n" + "".join(
     f"def scale_{n}(values):\n    return [value * {n} for value in values]\n\n" for n in range(6)
