@@ -15,6 +15,7 @@ from tuner.core.errors import BadInput
 from tuner.core.outcome import Status
 from tuner.core.sizing import MIB, SPARE_BYTES
 from tuner.estimate.fit import Fit
+from tuner.ollama.client import BrokeOff
 from tuner.space.spec import load_spec, presets
 
 PAIR = Scenario("pair", NEW, "qwen2.5:14b", ("q4_K_M",), 600, 100, {"num_ctx": 4096})
@@ -204,6 +205,17 @@ def test_neither_a_retake_nor_a_like_prompt_flatters_speculation():
             outcome = trial(speculation="ngram-mod")
         assert len(outcome.retaken) == 2
         assert plain / outcome.sample.answer_seconds == pytest.approx(1.12, rel=0.01)
+
+
+def test_an_answer_that_breaks_off_after_two_noisy_samples_does_not_cost_the_trial():
+    with trials(PAIR) as (trial, _):
+        bench, paces = trial.bench, [None, None, BrokeOff([]), None]
+        with (
+            patch.object(bench, "_interference", return_value=1),
+            patch.object(bench, "_require_paces", side_effect=paces),
+        ):
+            outcome = trial()
+    assert (outcome.status, len(outcome.retaken)) == (Status.MEASURED, 2)
 
 
 def test_a_fixed_placement_must_leave_memory_to_spare():

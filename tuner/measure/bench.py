@@ -53,13 +53,14 @@ class Bench:
         retaken: list[Sample] = []
         limit = give_up_after if whole_answer else None  # on the mean of all calls
         attempts, deadline = 0, self._deadline(config, give_up_after, calls)
+        early_stops = 0  # counted apart, or one after two noisy samples would cost the trial
         while True:
             outcome = Outcome(Status.MEASURED, retaken=retaken)
             watch, self._phases = None, {"prompt": [], "answer": []}
             try:
                 with ExitStack() as stack:
                     # A speculating runner remembers the answer that is to be timed again.
-                    fresh = not attempts or self._speculates(config)
+                    fresh = not (attempts or early_stops) or self._speculates(config)
                     patience = self._patience_with_load(config, deadline)
                     running = self.rig.running(config, fresh=fresh, warm_up_seconds=patience)
                     with Watch([], self.gpus) as loading:
@@ -94,12 +95,15 @@ class Bench:
             except TrialFailed as failure:
                 if self._displaced():
                     continue
+                if failure.status is Status.STOPPED_EARLY and early_stops < RETAKES:
+                    early_stops += 1
+                    continue
                 late = failure.status is Status.TIMED_OUT and watch is not None
                 late |= isinstance(failure, SlowWarmUp)
                 excused = (
                     watch and late and (watch.slept or self._sample([], watch, loaded, []).noisy)
                 )
-                if attempts == RETAKES or not (excused or failure.status is Status.STOPPED_EARLY):
+                if attempts == RETAKES or not excused:
                     status = Status.TOO_SLOW if late and give_up_after else failure.status
                     bound = deadline * min(weight for _, weight in calls) if late else None
                     return replace(outcome, status=status, reason=str(failure), gave_up_after=bound)

@@ -45,7 +45,7 @@ class BrokeOff(TrialFailed):
     """A stream that ended without `done`."""
 
     def __init__(self, pieces: list[str]) -> None:
-        reason = "the answer broke off, as it does when one token keeps repeating"
+        reason = "the answer broke off, as it does when a token keeps repeating or is invalid text"
         super().__init__(Status.STOPPED_EARLY, reason)
         self.pieces = pieces
 
