@@ -20,7 +20,8 @@ MODELS = {
     "cramped": "PARAMETER num_ctx 64",
     "crawling": f"PARAMETER num_batch {real.TINY_BATCH}\nPARAMETER num_ctx 64",
     "single": "PARAMETER num_thread 1",
-    "slow": f'PARAMETER num_batch {real.TINY_BATCH}\nSYSTEM """You review code.\nSay "fine" or $not."""',
+    "slow": f"PARAMETER num_batch {real.TINY_BATCH}\n"
+    'SYSTEM """You review code.\nSay "fine" or $not."""',
     "briefed": "SYSTEM You review code.\nMESSAGE user Hello\nMESSAGE assistant Show me the code.",
     "thinking": 'TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}\n'
     "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>\n"
