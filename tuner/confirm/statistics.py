@@ -57,6 +57,8 @@ def is_clear(gains: Sequence[float]) -> bool:
     rounds = len(gains)
     if rounds not in LOOKS:
         return False
+    if rounds == max(LOOKS):
+        return True
     speedup = speedup_at_last_look(gains)
     if is_faster(speedup):
         assert speedup.high
@@ -64,5 +66,4 @@ def is_clear(gains: Sequence[float]) -> bool:
         return rounds >= ENOUGH_ROUNDS or speedup.high / speedup.ratio < narrow
     mean, error = mean_and_error(gains)
     hope = (2 if rounds < MANY_ROUNDS else 0.5) * error
-    futile = rounds >= 5 and mean + hope < math.log(WORTH_MORE_ROUNDS)
-    return futile or rounds == max(LOOKS)
+    return rounds >= 5 and mean + hope < math.log(WORTH_MORE_ROUNDS)
