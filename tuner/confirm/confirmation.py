@@ -181,7 +181,7 @@ class Confirmation:
         alone_samples: list[Sample] = []
         with suppress(OutOfTime):
             while not self._is_decided(gains):
-                look = next(count for count in statistics.LOOKS if count > len(gains))
+                look = statistics.next_look(len(gains))
                 self._stage("Confirming against your settings", len(gains), look, 0.4)
                 third = [alone] if alone and len(gains) < MODELFILE_ONLY_ROUNDS else []
                 try:
@@ -210,7 +210,7 @@ class Confirmation:
 
     def _confirm_a_least_gain(self, winner: Config, bound: float) -> Decision:
         def tell(done: int) -> None:
-            look = next(count for count in statistics.LOOKS if count > done)
+            look = statistics.next_look(done)
             self._stage("Confirming against your settings", done, look, 1)
 
         race = Race(bound)

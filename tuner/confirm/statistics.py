@@ -52,6 +52,10 @@ def is_faster(speedup: Speedup) -> bool:
     return speedup.low is not None and speedup.low > SMALLEST_GAIN
 
 
+def next_look(rounds: int) -> int:
+    return next(look for look in LOOKS if look > rounds)
+
+
 def is_clear(gains: Sequence[float]) -> bool:
     """Whether confirmation may stop here. Giving up early can't make a false win."""
     rounds = len(gains)
