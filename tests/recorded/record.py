@@ -74,6 +74,7 @@ def record(program, weights, scene, folder):
         replies["show"] = shown | {"tensors": shown.get("tensors", [])[:1]}
         texts = (server.home / "server.log").read_text(), json.dumps(replies, indent=1) + "\n"
     places = {folder: "/data", program.parents[1]: "/usr/local", weights.parent: "/data"}
+    places[Path.cwd()] = "/home/user"  # where Ollama also looks for MLX
     for place, plain in places.items():
         texts = [text.replace(str(place), plain) for text in texts]
     return texts
