@@ -1,8 +1,14 @@
 """The commands that change a setting, for the way that a server is installed."""
 
-import shlex
 from collections.abc import Mapping
 
+from tuner.core.quoting import (
+    POWERSHELL_NULL_ARGUMENT,
+    posix_command,
+    posix_word,
+    powershell_string,
+    systemd_environment,
+)
 from tuner.diagnose.case import Case
 from tuner.ollama.service import Kind
 
@@ -12,11 +18,11 @@ Changes = Mapping[str, str | None]  # None removes a variable
 def set_variables(case: Case, changes: Changes) -> str:
     new = {name: value for name, value in changes.items() if value is not None}
     gone = [name for name in changes if name not in new]
-    pairs = [shlex.quote(f"{name}={value}") for name, value in new.items()]
+    pairs = [posix_word(f"{name}={value}") for name, value in new.items()]
     removed = " and ".join(gone)
     match case.kind:
         case Kind.SYSTEMD:
-            lines = [f'Environment="{name}={_unit_text(value)}"' for name, value in new.items()]
+            lines = [systemd_environment(name, value) for name, value in new.items()]
             lines += [f"UnsetEnvironment={name}" for name in gone]
             return _steps(
                 "Run `sudo systemctl edit ollama`, add these lines, then run "
@@ -33,9 +39,9 @@ def set_variables(case: Case, changes: Changes) -> str:
             return _steps(f"{how}, with this (in Compose, under `environment:`):", flags)
         case Kind.MAC_APP | Kind.HOMEBREW:
             lines = [
-                shlex.join(["launchctl", "setenv", name, value]) for name, value in new.items()
+                posix_command(["launchctl", "setenv", name, value]) for name, value in new.items()
             ]
-            lines += [shlex.join(["launchctl", "unsetenv", name]) for name in gone]
+            lines += [posix_command(["launchctl", "unsetenv", name]) for name in gone]
             if case.kind is Kind.HOMEBREW:
                 return _steps("Run this (it lasts until a reboot):", *lines, _BREW_RESTART)
             return _steps(
@@ -44,20 +50,17 @@ def set_variables(case: Case, changes: Changes) -> str:
                 *lines,
             )
         case Kind.WINDOWS:
-            lines = [
-                f"[Environment]::SetEnvironmentVariable({_ps(name)}, {_ps(value)}, 'User')"
-                for name, value in changes.items()
-            ]
+            lines = [_set_for_account(name, value) for name, value in changes.items()]
             how = "Quit Ollama in the tray, run this in PowerShell, and start it again"
             return _steps(f"{how}{_app_setting(new)}:", *lines)
         case Kind.SHELL if case.system == "win32":
-            lines = [f"$env:{name} = {_ps(value)}" for name, value in changes.items()]
+            lines = [_set_in_powershell(name, value) for name, value in changes.items()]
             return _steps(
                 "Stop the server, and start it again in PowerShell:", *lines, "ollama serve"
             )
         case Kind.SHELL:
-            words = [f"{name}={shlex.quote(value)}" for name, value in new.items()]
-            unset = ["env", *(f"-u {shlex.quote(name)}" for name in gone)] if gone else []
+            words = [f"{name}={posix_word(value)}" for name, value in new.items()]
+            unset = ["env", *(f"-u {posix_word(name)}" for name in gone)] if gone else []
             command = " ".join([*unset, *words, "ollama serve"])
             return _steps("Stop the server, and start it again in the same shell with:", command)
     wanted = [f"with {' '.join(pairs)}"] * bool(new) + [f"without {removed}"] * bool(gone)
@@ -71,13 +74,13 @@ def set_option(case: Case, name: str, value: int) -> str:
     copy = f"{model.rpartition('/')[2].partition(':')[0]}-fixed"
     lines = [f"FROM {model}", f"PARAMETER {name} {value}"]
     if case.system == "win32" or case.kind is Kind.WINDOWS:
-        write = f"Set-Content Modelfile.fixed {', '.join(map(_ps, lines))}"
+        write = f"Set-Content Modelfile.fixed {', '.join(map(powershell_string, lines))}"
     else:
-        write = f"printf '%s\\n' {shlex.join(lines)} > Modelfile.fixed"
+        write = f"printf '%s\\n' {posix_command(lines)} > Modelfile.fixed"
     return _steps(
         f"Have your application send {name} {value}, or call a copy of the model that has it:",
         write,
-        shlex.join(["ollama", "create", copy, "-f", "Modelfile.fixed"]),
+        posix_command(["ollama", "create", copy, "-f", "Modelfile.fixed"]),
     )
 
 
@@ -101,11 +104,11 @@ def _app_setting(new: Changes) -> str:
     return " (the context length in the app's settings outranks it)" if outranked else ""
 
 
-def _unit_text(value: str) -> str:
-    for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("%", "%%"), ("\n", "\\n")):
-        value = value.replace(special, escaped)
-    return value
+def _set_for_account(name: str, value: str | None) -> str:
+    text = POWERSHELL_NULL_ARGUMENT if value is None else powershell_string(value)
+    return f"[Environment]::SetEnvironmentVariable({powershell_string(name)}, {text}, 'User')"
 
 
-def _ps(text: str | None) -> str:
-    return "$null" if text is None else "'" + text.replace("'", "''") + "'"
+def _set_in_powershell(name: str, value: str | None) -> str:
+    text = "$null" if value is None else powershell_string(value)
+    return f"$env:{name} = {text}"

@@ -1,8 +1,7 @@
 """Plain `NAME=value` lines. They hold no comments, so that any program can read them."""
 
-import shlex
-
 from tuner.core.progress import Progress
+from tuner.core.quoting import posix_word
 from tuner.export.handover import EVERY_MODEL, Handover
 
 HOW = (
@@ -15,7 +14,7 @@ HOW = (
 def env_file(handover: Handover, progress: Progress) -> str:
     lines = []
     for name, value in handover.plain_variables(progress).items():
-        text = shlex.quote(value) if value else ""
+        text = posix_word(value) if value else ""
         if text != value:
             progress.warn(
                 f"The value of {name} is quoted for a shell. `docker run --env-file` would keep "

@@ -1,9 +1,7 @@
 """A script that sets the Windows account's variables, and can put them back."""
 
-import re
-import struct
-
 from tuner.core.progress import Progress
+from tuner.core.quoting import POWERSHELL_NULL_ARGUMENT, powershell_ascii_string
 from tuner.export.handover import EVERY_MODEL, Handover, comments
 
 _RUN = r"powershell -ExecutionPolicy Bypass -File .\tuned.ps1"
@@ -40,11 +38,4 @@ def _table(name: str, values: dict[str, str | None]) -> str:
 
 
 def _literal(value: str | None) -> str:
-    if value is None:
-        return "[NullString]::Value"  # $null would arrive as an empty string
-
-    def by_number(match: re.Match[str]) -> str:
-        units = struct.iter_unpack("<H", match[0].encode("utf-16-le", "surrogatepass"))
-        return "' + " + " + ".join(f"[char]0x{unit:X}" for (unit,) in units) + " + '"
-
-    return "'" + re.sub(r"[^ -~]+", by_number, value.replace("'", "''")) + "'"
+    return POWERSHELL_NULL_ARGUMENT if value is None else powershell_ascii_string(value)

@@ -1,14 +1,13 @@
 """What is left for the user to do, as sentences with commands that can be copied."""
 
 import os
-import re
-import shlex
 import sys
 from pathlib import Path
 
 from tuner.core import config as configs
 from tuner.core.decision import Verdict
 from tuner.core.files import DEFAULT_STORAGE
+from tuner.core.quoting import terminal_command, terminal_word
 from tuner.export.folder import MODELFILE, VARIABLES
 from tuner.export.handover import Handover
 from tuner.study.result import decision_of, result_of, show_speedup
@@ -65,7 +64,7 @@ def after_apply(
 def _server(handover: Handover, storage: Storage | None, place: str = "these settings") -> Steps:
     if not (variables := handover.new_variables):
         return []
-    settings = " ".join(f"{name}={_quoted(value)}" for name, value in variables.items())
+    settings = " ".join(f"{name}={terminal_word(value)}" for name, value in variables.items())
     trial = () if handover.is_winner else ("--trial", str(handover.trial.number))
     export = _tune(handover, storage, "export", *trial, "--format", _SERVICE_FORMAT)
     restart = f"Then restart your server with {place}. That affects every model"
@@ -98,13 +97,4 @@ def _tune(handover: Handover, storage: Storage | None, name: str, *options: str)
 
 
 def _command(*words: str) -> str:
-    return " ".join(map(_quoted, words))
-
-
-def _quoted(word: str) -> str:
-    if os.name != "nt":
-        return shlex.quote(word)
-    if re.fullmatch(r"[\w.:/\\-]+", word):
-        return word
-    # For PowerShell, which also takes curly quotes for quotes.
-    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+    return terminal_command(words)

@@ -1,8 +1,7 @@
 """A drop-in for the Linux service."""
 
-import re
-
 from tuner.core.progress import Progress
+from tuner.core.quoting import systemd_environment
 from tuner.export.handover import EVERY_MODEL, Handover, comments
 
 # Drop-ins apply in the order of their names, so this one outranks `systemctl edit`'s override.conf.
@@ -23,6 +22,5 @@ _HOW = (
 def drop_in(handover: Handover, progress: Progress) -> str:
     lines = ["[Service]"]
     for name, value in handover.plain_variables(progress).items():
-        escaped = re.sub(r'["\\]', r"\\\g<0>", value).replace("%", "%%")  # `$` means nothing here
-        lines.append(f'Environment="{name}={escaped}"')
+        lines.append(systemd_environment(name, value))
     return comments([*handover.header, *_HOW]) + "\n".join(lines) + "\n"
