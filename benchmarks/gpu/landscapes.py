@@ -13,7 +13,7 @@ from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.outcome import Outcome, Status
 from tuner.measure.drift import DriftMeter
-from tuner.study.records import dump
+from tuner.study.schema import dump
 
 NOISY_PAIRS = 30
 DRIFT_POSITIONS = 64

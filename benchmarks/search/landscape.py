@@ -15,7 +15,8 @@ from tuner.core.job import Job
 from tuner.core.outcome import Drift, GpuShare, Status
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
-from tuner.study.records import Record, load
+from tuner.study.records import Record
+from tuner.study.schema import load
 
 FOLDER = Path(__file__).with_name("landscapes")
 

@@ -12,8 +12,8 @@ from tuner.core.metrics import Figures
 from tuner.core.outcome import Drift, Sample, Status, Timing
 from tuner.core.requirement import Requirement
 from tuner.study.merging import merged
-from tuner.study.records import dump, load
 from tuner.study.result import result_of
+from tuner.study.schema import dump, load
 
 # Smaller weights are slower here, and a larger batch reads prompts faster but takes memory.
 SPEEDUPS = {("quantization", "q8_0"): 0.8, ("num_batch", 256): 1.3, ("flash_attention", False): 1.2}

@@ -13,8 +13,8 @@ from tests.support.real import cli, cli_json
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.evidence import Limits
 from tuner.jobs.opening import earlier_winner
-from tuner.study.records import FORMAT
 from tuner.study.result import result_of
+from tuner.study.schema import FORMAT
 from tuner.study.storage import Storage
 from tuner.study.study import Study
 

@@ -37,6 +37,6 @@ class Decision:
     # For each change, the winner against itself without it; None where it can't be left out.
     worth: dict[str, Speedup | None] = field(default_factory=dict)
     modelfile_only: tuple[int, Speedup] | None = None
-    raced: list[Sample] = field(
-        default_factory=list
-    )  # the winner's, where the baseline was stopped
+    # The winner's samples, where the baseline was stopped.
+    raced: list[Sample] = field(default_factory=list)
+    searched: int = 0  # the trials that the search had by then

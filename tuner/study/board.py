@@ -12,7 +12,8 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.core import config as configs
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Status, Trial
-from tuner.study.ledger import PREFIX, Ledger
+from tuner.study.ledger import Ledger
+from tuner.study.schema import PREFIX
 from tuner.study.standing import Standing
 
 

@@ -8,7 +8,8 @@ import sqlalchemy
 from optuna.storages import BaseStorage, RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
-PREFIX = "tuner:"
+from tuner.study.schema import PREFIX
+
 FAILURES = sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError
 
 

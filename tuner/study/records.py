@@ -1,10 +1,7 @@
-"""What a study stores beside its trials. Changing a shape here changes the stored format."""
+"""What a study keeps beside its trials."""
 
-import functools
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-from pydantic import TypeAdapter
+from typing import Any
 
 from tuner.core.config import Config
 from tuner.core.job import Job
@@ -14,10 +11,6 @@ from tuner.ollama.modelfile import Instruction
 from tuner.space.space import Space
 from tuner.workload.request import Request
 from tuner.workload.workload import Source
-
-FORMAT = 1
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -92,17 +85,3 @@ class Texts:
 
     requests: list[Request]
     answers: dict[int, list[str]] = field(default_factory=dict)  # by trial
-
-
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def dump(value: object) -> Any:
-    return _adapter(type(value)).dump_python(value, mode="json")  # type: ignore[arg-type]
-
-
-def load(kind: type[T], stored: object) -> T:
-    value: T = _adapter(kind).validate_python(stored)  # type: ignore[arg-type]
-    return value

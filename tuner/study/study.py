@@ -23,9 +23,10 @@ from tuner.core.metrics import OBJECTIVES
 from tuner.core.outcome import Outcome, Sample, Status, Trial
 from tuner.study.board import Board
 from tuner.study.crew import Crew
-from tuner.study.ledger import PREFIX, Ledger
+from tuner.study.ledger import Ledger
 from tuner.study.merging import merged
-from tuner.study.records import FORMAT, Recipe, Record, Repeat, Texts, dump, load
+from tuner.study.records import Recipe, Record, Repeat, Texts
+from tuner.study.schema import FORMAT, PREFIX, dump, load
 from tuner.study.standing import Standing
 from tuner.study.turns import Turns
 

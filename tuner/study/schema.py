@@ -1,0 +1,149 @@
+"""Format 1: every key that a study stores in Optuna's database.
+
+Types and their fields may be renamed freely, as long as the strings here stay. A new field needs
+a default and a place in `_ONLY_WHEN_SET`. Any other change needs a new format and a migration.
+"""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from enum import Enum, StrEnum
+from typing import Any, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+
+from tuner.core.decision import Decision, Speedup
+from tuner.core.evidence import Evidence, Limits
+from tuner.core.job import Job
+from tuner.core.outcome import Drift, Fill, GpuShare, GpuUse, Memory, Outcome, Sample, Timing, Trial
+from tuner.core.requirement import Requirement
+from tuner.core.sizing import Card, Shape, Sizing, Weights
+from tuner.hardware.gpu import Gpu
+from tuner.hardware.machine import Machine
+from tuner.ollama.modelfile import Instruction
+from tuner.space.space import Space
+from tuner.study.records import Recipe, Record, Repeat, Texts, UsersModelfile, WeightsFile
+from tuner.workload.request import Request
+from tuner.workload.workload import Source
+
+T = TypeVar("T")
+
+FORMAT = 1
+PREFIX = "tuner:"  # of all the tuner's attributes, on a study or on a trial
+
+
+class Attribute(StrEnum):
+    FORMAT = "format"
+    RECORD = "record"
+    EVIDENCE = "evidence"
+    DECISION = "decision"
+    TEXTS = "texts"
+    UPDATED = "updated"
+    OUT = "out"
+    EXHAUSTED_WITHIN = "spent within"
+    LEADER = "leader"
+    CONCLUSIONS = "conclusions"
+    # Each of these is a group, with a row `name:member` for each member.
+    RECIPE = "recipe"
+    REPEAT = "repeat"
+    WORKER = "worker"  # on a trial, the one that asked for it
+    # On a trial.
+    TRIAL = "trial"
+
+
+def _keys(same: str, **renamed: str) -> dict[str, str]:
+    """The stored key of each field. Those in `same` are called alike in the code."""
+    return {key: key for key in same.split()} | renamed
+
+
+KEYS: dict[type, dict[str, str]] = {
+    # The record.
+    Record: _keys(
+        "identity model layers source program store ollama_version machine settings own prompts "
+        "client_options think job space context_raised caveats objective gpu_ids"
+    ),
+    Machine: _keys("system cpu cores threads memory_gib gpus driver"),
+    Gpu: _keys("uuid name memory_bytes"),
+    Source: _keys("source sha256 characters requests"),
+    Job: _keys("prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients"),
+    Space: _keys("choices fixed baseline defaults sizing placed slow_gpu"),
+    Sizing: _keys("shape weights cards engine prompt_tokens answer_tokens"),
+    Shape: _keys(
+        "architecture layers embedding heads kv_heads key_length value_length feed_forward "
+        "vocabulary trained_context tied window full_every window_head_length "
+        "shared_cache_layers experts experts_used expert_feed_forward shared_feed_forward "
+        "dense_layers latent_rank query_rank rope_length caches_latent"
+    ),
+    Weights: _keys("layers experts output embedding total exact"),
+    Card: _keys("name memory_bytes bandwidth tflops hbm id"),
+    # Trials and repeats.
+    Trial: _keys("number config outcome searched seat"),
+    Repeat: _keys("after of sample seat"),
+    Outcome: _keys(
+        "status reason sample retaken effective unverified ignored memory load_seconds "
+        "restart_seconds gave_up_after answer_limit"
+    ),
+    Memory: _keys("model_bytes gpu_bytes resident_bytes shares spilled_experts"),
+    GpuShare: _keys("id name weight_bytes bytes free_bytes spare_bytes"),
+    Sample: _keys(
+        "timings answer_tokens other_cpu_load other_gpu_load interference gpus fill clients "
+        "memory_bytes"
+    ),
+    Timing: _keys(
+        "first_token_seconds total_seconds prompt_tokens answer_tokens server_prompt_seconds "
+        "server_answer_seconds marks weight answer_length"
+    ),
+    GpuUse: _keys(
+        "uuid peak_memory_bytes mean_utilisation mean_watts throttled other_processes "
+        "other_memory_bytes phases"
+    ),
+    Fill: _keys("tokens spare_bytes"),
+    # The evidence.
+    Evidence: _keys("baseline limits blind reference drifts unmeasurable checks failures"),
+    Limits: _keys("max_drift check requirements"),
+    Requirement: _keys("name bound"),
+    Drift: _keys("divergences same_top_token exhausted"),
+    # The decision.
+    Decision: _keys("verdict winner speedup note rounds worth modelfile_only searched raced"),
+    Speedup: _keys("ratio low high"),
+    # Recipes and texts.
+    Recipe: _keys("digest tag files instructions parameters modelfile"),
+    WeightsFile: _keys("keyword path digest size cached"),
+    Instruction: _keys("keyword value name"),
+    UsersModelfile: _keys("path text stamps other_weights parent parent_digest"),
+    Texts: _keys("requests answers"),
+    Request: _keys("prompt source before chat fields weight"),
+}
+
+# The first release had none of these, and a study that has no use for them stays as it wrote it.
+_ONLY_WHEN_SET = {(Space, "slow_gpu"), (Memory, "spilled_experts"), (Decision, "raced")}
+
+for _kind, _stored in KEYS.items():
+    with_config(ConfigDict(alias_generator=_stored.__getitem__))(_kind)
+
+
+def dump(value: object) -> Any:
+    """As plain JSON values."""
+    if is_dataclass(value):
+        kind = type(value)
+        fields = {key: getattr(value, name) for name, key in KEYS[kind].items()}
+        return {
+            key: dump(field)
+            for key, field in fields.items()
+            if field or (kind, key) not in _ONLY_WHEN_SET
+        }
+    if isinstance(value, Mapping):
+        return {str(key): dump(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [dump(item) for item in value]
+    return value.value if isinstance(value, Enum) else value
+
+
+def load(kind: type[T], stored: object) -> T:
+    value: T = _adapter(kind).validate_python(stored)  # type: ignore[arg-type]
+    return value
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
