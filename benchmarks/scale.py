@@ -32,7 +32,7 @@ def trials(count: int) -> None:
     with Storage("studies.db").opened(writing=True) as storage:
         tuner = Tuner(Replay(landscape, 0), storage=storage.database)
         tuner.search.run(count)
-        tuner.decide()
+        tuner.conclude()
         assert storage.get(None).searched == count
         page(storage.get(None), [])
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import optuna
 
 from tuner.core.config import Config
+from tuner.core.eligibility import rule_on_config
 from tuner.core.evidence import Evidence
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
@@ -37,7 +38,7 @@ def plain_search(
         seconds = measure(config).seconds
         if seconds and seconds < best_seconds and guard.examine(config):
             best, best_seconds = config, seconds
-        if seconds and not evidence.refusal(config):
+        if seconds and not rule_on_config(config, evidence).is_refusal:
             study.tell(trial, seconds)
         else:
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)

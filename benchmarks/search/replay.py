@@ -7,19 +7,21 @@ from dataclasses import replace
 import optuna
 
 from benchmarks.search.landscape import Landscape
-from tuner.confirm.confirmation import Confirmation, time_to_keep
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.deadline import Deadline
+from tuner.core.decision import Decision
 from tuner.core.evidence import Limits
 from tuner.core.job import SHORT_ANSWER_TOKENS
 from tuner.core.outcome import Drift, Memory, Outcome, Sample, Status, Timing
 from tuner.core.progress import Progress
+from tuner.jobs.tuning import Tuning
 from tuner.measure.bench import DEADLINE_CALLS, SHORTEST_DEADLINE
 from tuner.measure.guard import Guard
 from tuner.search.priors import InformedPriors, Priors
-from tuner.search.search import Search
-from tuner.study.study import Study
+from tuner.study.coordinator import Coordinator
+from tuner.study.repository import Repository
+from tuner.study.verdict import decision_of
 
 WARM_UP_TOKENS = 4
 
@@ -97,8 +99,8 @@ class Replay:
         return replace(drift, divergences=drift.divergences[:positions], exhausted=share == 1)
 
 
-class Tuner:
-    """The product's own study, guard, search and confirmation, on a replay."""
+class Tuner(Tuning):
+    """The product's own search and confirmation, on a replay."""
 
     def __init__(
         self,
@@ -114,20 +116,17 @@ class Tuner:
         baseline, deadline = record.space.baseline, Deadline(seconds, lambda: replay.now)
         replay.deadline = deadline
         storage = storage or optuna.storages.InMemoryStorage()
-        self.study = study = Study.create(storage, "replay", record, replay(baseline))
-        study.resume(Limits(), "")
-        self.guard = Guard(
-            study.evidence, study.save_evidence, [baseline], lambda _: replay, progress
-        )
+        if optuna.get_all_study_names(storage):
+            repository = Repository(storage, "replay")
+        else:
+            repository = Repository.create(storage, "replay", record, replay(baseline))
+        self.coordinator = Coordinator(repository)
+        evidence = repository.study.evidence
+        guard = Guard(evidence, repository.save_evidence, [baseline], lambda _: replay, progress)
         priors = InformedPriors(record) if informed else Priors()
-        self.search = Search(study, replay, self.guard, priors, deadline, progress)
-        if seconds:
-            self.search.reserve = lambda: (time_to_keep(study, seconds), 0)
+        super().__init__(self.coordinator, replay, guard, priors, deadline, progress)
+        self.begin(Limits())
 
-    def decide(self, seed: int = 0) -> None:
-        search = self.search
-        confirmation = Confirmation(
-            self.study, search.measure, self.guard, search.deadline, search.progress, seed
-        )
-        ranked = [trial.config for trial in search.ranked()]
-        self.study.decision = confirmation.decide(ranked, search.expected_gain)
+    def conclude(self, seed: int = 0) -> Decision:
+        self.repository.save_decision(self.decide(seed))
+        return decision_of(self.study)

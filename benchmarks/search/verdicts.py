@@ -41,11 +41,10 @@ def claim(name: str, truth: Truth, seed: int) -> Claim:
     tuner = Tuner(Replay(landscape, seed), seconds=truth.seconds)
     tuner.search.run(TRIALS_IN_A_TIMEOUT if truth.seconds else TRIALS, seed=seed)
     try:
-        tuner.decide(seed)
+        decision = tuner.conclude(seed)
     except OutOfTime:
         return Claim(False, False, 0)
     study = tuner.study
-    decision = study.decision
     winner = study.trial(decision.winner).config
     ratio = landscape.seconds(study.space.baseline) / landscape.seconds(winner)
     faster = decision.verdict is Verdict.FASTER

@@ -8,9 +8,10 @@ from tuner.core.job import Job
 from tuner.core.outcome import Memory, Outcome, Sample, Status, Timing
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
+from tuner.study.coordinator import Coordinator
 from tuner.study.records import Recipe, Record
+from tuner.study.repository import Repository
 from tuner.study.storage import Storage
-from tuner.study.study import Study
 from tuner.workload.workload import Source
 
 BASELINE = {"num_ctx": None, "num_batch": None, "quantization": "f16", "flash_attention": None}
@@ -54,13 +55,16 @@ def invent(changes, recipes=None, name="invented", others=(), **fields):
         space=Space(choices, {}, baseline, {"num_ctx": 4096, "num_batch": 512}),
     )
     with Storage("studies.db").opened(writing=True) as storage:
-        study = Study.create(storage.database, name, replace(record, **fields), outcome(3))
-        study.resume(Limits(None), "")
+        repository = Repository.create(
+            storage.database, name, replace(record, **fields), outcome(3)
+        )
+        Coordinator(repository).join(Limits(None), "")
         for changed, result in trials:
-            study.append(baseline | changed, result, searched=True)
+            repository.add_trial(baseline | changed, result, searched=True)
         for quantization, recipe in (recipes or {"f16": TAGGED}).items():
-            study.save_recipe(quantization, recipe)
+            repository.save_recipe(quantization, recipe)
         worth = dict.fromkeys(changes, Speedup(1.2, 1.1, 1.3))
         rounds = [(sample(3 + n / 50), sample(2 + n / 40)) for n in range(5)]
-        study.decision = Decision(Verdict.FASTER, 1, Speedup(1.5, 1.4, 1.6), "", rounds, worth)
-    return study
+        gain = Speedup(1.5, 1.4, 1.6)
+        repository.save_decision(Decision(Verdict.FASTER, 1, gain, "", rounds, worth))
+    return repository.study

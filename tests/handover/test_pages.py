@@ -77,7 +77,7 @@ def report(tune, visit):
 @contextmanager
 def stored():
     with Storage("studies.db").opened(writing=True) as storage:
-        yield storage.get(None)
+        yield storage.repository(storage.names()[0])
 
 
 def test_the_verdict_and_the_commands_come_first(report):
@@ -120,8 +120,9 @@ def test_users_text_stays_text_and_answers_need_keep_text(report):
         others=[({}, Outcome(Status.CRASHED, MARKUP))],
     )
     assert report().locator("#answers").count() == 0
-    with stored() as study:
-        study.texts = Texts([Request("the secret prompt", "")], {0: ["Plain."], 1: [MARKUP]})
+    with stored() as repository:
+        answers = {0: ["Plain."], 1: [MARKUP]}
+        repository.save_texts(Texts([Request("the secret prompt", "")], answers))
     page = report()
     assert page.locator("#answers pre").all_inner_texts() == ["Plain.", MARKUP]
     assert page.locator("img").count() == 0 and "secret" not in page.content()
@@ -140,8 +141,8 @@ def test_gpu_use_is_shown_before_and_after(report):
     invent(CHANGES, machine=replace(MACHINE, gpus=cards))
     before = sample(3, gpus=[GpuUse("a", 40 * 10**9, 0.25), GpuUse("b", None, None)])
     after = sample(2, gpus=[GpuUse("a", 70 * 10**9, 0.9)])
-    with stored() as study:
-        study.decision = replace(study.decision, rounds=[(before, after)])
+    with stored() as repository:
+        repository.save_decision(replace(repository.study.last_decision, rounds=[(before, after)]))
     assert [
         " ".join(row.split()) for row in report().locator("#gpus tbody tr").all_inner_texts()
     ] == [
@@ -157,9 +158,9 @@ def test_gpu_use_is_shown_before_and_after(report):
     [(None, "Unconfirmed"), (Decision(Verdict.NO_GAIN, 0, Speedup(1, 1, 1)), "No gain")],
 )
 def test_no_gain_is_claimed_that_was_not_confirmed(report, decision, title):
-    invent(CHANGES)
-    with stored() as study:
-        study.decision = decision
+    invent({"num_batch": 64})
+    with stored() as repository:
+        repository.save_decision(decision)
     assert report().locator("h1").inner_text() == title
 
 
@@ -186,7 +187,7 @@ def dashboard(*arguments):
 def test_the_dashboard_names_the_objective_the_winner_and_each_reason(tune, visit):
     invent(CHANGES, others=OTHERS, model=f"```\n{MARKUP}")
     modelfile = tune("export").stdout
-    with stored() as study:
+    with stored() as repository:
         write_note(study, result_of(study), modelfile)
     with dashboard() as url:
         page = visit(url)

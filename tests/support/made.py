@@ -9,7 +9,7 @@ from tuner.core.job import Job
 from tuner.core.outcome import Drift, Status
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
-from tuner.study.records import Record
+from tuner.study.records import Recipe, Record
 
 DEFAULTS = {
     "num_ctx": 4096,
@@ -34,6 +34,7 @@ SPEEDUPS = {
     ("kv_cache_type", "q8_0"): 0.9,
     ("num_thread", 2): 0.6,
 }
+RECIPE = Recipe("digest", "made:latest", [], [], {})
 DRIFTS = {"q8_0": 0.002, "q4_K_M": 0.045}
 
 

@@ -13,6 +13,7 @@ from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
 from tuner.core.progress import Progress
 from tuner.study.result import result_of, show_speedup
+from tuner.study.verdict import decision_of
 from tuner.workload.workload import BUNDLED, Source
 
 
@@ -21,7 +22,7 @@ def tuned(landscape, seed=0, trials=20, meddle=None):
     tuner.search.run(trials, seed=seed)
     if meddle:
         tuner.search.measure = lambda config, **limits: meddle(config, replay(config, **limits))
-    tuner.decide(seed)
+    tuner.conclude(seed)
     return result_of(tuner.study)
 
 
@@ -105,10 +106,10 @@ def test_the_timeout_includes_confirmation():
     replay = Replay(made.landscape(), 0)
     tuner = Tuner(replay, seconds=320)
     tuner.search.run(50)
-    tuner.decide()
+    tuner.conclude()
     assert replay.now <= 320
     assert 1 < tuner.study.searched < 50
-    assert tuner.study.decision.verdict == "faster"
+    assert decision_of(tuner.study).verdict == "faster"
 
 
 def test_running_out_of_time_before_the_first_look_leaves_it_unconfirmed():
@@ -116,15 +117,15 @@ def test_running_out_of_time_before_the_first_look_leaves_it_unconfirmed():
     tuner.search.run(10)
     whole = []
 
-    def measure(config, whole_answer=False):
+    def measure(config, whole_answer=False, **limits):
         whole.extend([config] * whole_answer)
         if len(whole) > 4:
             raise OutOfTime
         return replay(config, whole_answer=whole_answer)
 
     tuner.search.measure = measure
-    tuner.decide()
-    decision = tuner.study.decision
+    tuner.conclude()
+    decision = decision_of(tuner.study)
     assert (decision.verdict, decision.speedup.low) == ("unconfirmed", None)
 
 
@@ -157,7 +158,7 @@ def test_all_rounds_count_when_time_runs_out_between_two_looks():
     tuner.search.run(2)
     paces = [1, 1.2, 0.85, 1.15, 0.87, 1.1, 0.9]
 
-    def measure(config, whole_answer=False):
+    def measure(config, whole_answer=False, **limits):
         outcome = replay(config, whole_answer=whole_answer)
         if config["quantization"] == "f16" or not whole_answer:
             return outcome
@@ -169,8 +170,8 @@ def test_all_rounds_count_when_time_runs_out_between_two_looks():
         return replace(outcome, sample=replace(outcome.sample, timings=[slowed]))
 
     tuner.search.measure = measure
-    tuner.decide()
-    decision = tuner.study.decision
+    tuner.conclude()
+    decision = decision_of(tuner.study)
     assert (decision.verdict, len(decision.rounds)) == ("faster", 7)
 
 
@@ -203,7 +204,7 @@ def against_a_crawl(seconds_left, batch_gain=1):
 
     clock = type("Clock", (), {"left": property(lambda _: seconds_left - sum(spent))})()
     search = tuner.search
-    confirmation = Confirmation(tuner.study, measure, search.guard, clock, Progress())
+    confirmation = Confirmation(tuner.repository, measure, search.guard, clock, Progress())
     decision = confirmation.decide([t.config for t in search.ranked()], search.expected_gain)
     return result_of(tuner.study, decision), sum(spent)
 

@@ -13,7 +13,6 @@ from tuner.core.outcome import Drift, Sample, Status, Timing
 from tuner.core.requirement import Requirement
 from tuner.study.merging import merged
 from tuner.study.result import result_of
-from tuner.study.schema import dump, load
 
 # Smaller weights are slower here, and a larger batch reads prompts faster but takes memory.
 SPEEDUPS = {("quantization", "q8_0"): 0.8, ("num_batch", 256): 1.3, ("flash_attention", False): 1.2}
@@ -40,16 +39,15 @@ def tuner_for(objective="latency", *limits, landscape=None):
     landscape = landscape or made.landscape(SPEEDUPS)
     landscape = replace(landscape, record=replace(landscape.record, objective=objective))
     tuner = Tuner(Sized(landscape, 0))
-    tuner.study.resume(Limits(requirements=tuple(map(Requirement.parse, limits))), "")
+    tuner.begin(Limits(requirements=tuple(map(Requirement.parse, limits))))
     return tuner
 
 
 def tuned(*goal, **options):
     tuner = tuner_for(*goal, **options)
     tuner.search.run(20)
-    tuner.search.examine_all()
-    tuner.decide()
-    return tuner.study, result_of(tuner.study)
+    tuner.conclude()
+    return tuner, result_of(tuner.study)
 
 
 def changed(result):
@@ -60,9 +58,10 @@ def test_the_gain_is_that_of_the_objective():
     _, lean = tuned("memory")
     assert (lean.verdict, changed(lean)) == ("faster", {"quantization": "q8_0"})
     assert lean.speedup.ratio == pytest.approx(5 / 3)
-    study, quick = tuned("throughput")
+    tuner, quick = tuned("throughput")
     assert quick.speedup.ratio == pytest.approx(1.3 * 1.2, rel=0.03)
-    assert study.optuna.best_value == pytest.approx(quick.winner.metrics.throughput, rel=0.05)
+    shown = tuner.repository.ledger.optuna
+    assert shown.best_value == pytest.approx(quick.winner.metrics.throughput, rel=0.05)
 
 
 def test_the_first_token_ignores_the_answer():
@@ -77,11 +76,12 @@ def test_the_first_token_ignores_the_answer():
 
 
 def test_the_winner_keeps_a_limit_that_the_fastest_misses():
-    study, result = tuned("latency", "memory<=5.2GB")
+    tuner, result = tuned("latency", "memory<=5.2GB")
     assert result.verdict == "faster" and result.requirements[0].met
     assert changed(result) == {"quantization": "q8_0", "num_batch": 256, "flash_attention": False}
-    assert study.optuna.best_params["quantization"] == "q8_0"
-    assert result.trials[result.front[0]].outcome in (Status.OVER_LIMIT, Status.MEASURED)
+    assert tuner.repository.ledger.optuna.best_params["quantization"] == "q8_0"
+    fastest = result.trials[result.front[0]]
+    assert (fastest.outcome, fastest.config["quantization"]) == (Status.OVER_LIMIT, "f16")
 
 
 def test_a_slower_winner_is_no_gain_but_keeps_a_limit_that_the_baseline_misses():
@@ -91,11 +91,14 @@ def test_a_slower_winner_is_no_gain_but_keeps_a_limit_that_the_baseline_misses()
 
 
 def test_where_nothing_keeps_the_limits_the_nearest_is_named_until_they_are_eased():
-    study, result = tuned("latency", "memory<=2GB")
+    tuner, result = tuned("latency", "memory<=2GB")
     assert (result.verdict, result.winner.trial, result.requirements[0].met) == ("unmet", 0, False)
     assert result.trials[result.nearest].metrics.memory_bytes == 3e9
-    study.resume(Limits(), "")
-    assert not study.decision and Status.OVER_LIMIT not in {t.outcome.status for t in study.trials}
+    assert Status.OVER_LIMIT in {trial.outcome for trial in result.trials}
+    tuner.begin(Limits())
+    eased = result_of(tuner.study)
+    assert eased.verdict == "unconfirmed"
+    assert Status.OVER_LIMIT not in {trial.outcome for trial in eased.trials}
 
 
 def test_a_limit_that_was_kept_by_luck_is_missed_in_confirmation():
@@ -103,8 +106,7 @@ def test_a_limit_that_was_kept_by_luck_is_missed_in_confirmation():
     tuner.search.run(20)
     assert tuner.study.strain(tuner.study.admitted()[0]) < 1
     tuner.search.measure.pace = 1.2
-    tuner.decide()
-    assert tuner.study.decision.verdict == "unmet"
+    assert tuner.conclude().verdict == "unmet"
 
 
 def test_the_front_has_each_trade_off_once_and_nothing_that_drifted():
@@ -131,13 +133,10 @@ def test_a_worker_with_another_pace_does_not_bias_the_search(pace):
 def test_evidence_that_two_workers_gather_adds_up():
     def with_drift(*names):
         drifts = dict.fromkeys(names, Drift([0.1], 1))
-        return dump(
-            Evidence({}, reference={"quantization": "f16"} if names else None, drifts=drifts)
-        )
+        reference = {"quantization": "f16"} if names else None
+        return Evidence({}, reference=reference, drifts=drifts)
 
-    assert [*load(Evidence, merged(with_drift("a"), with_drift(), with_drift("b"))).drifts] == [
-        *"ab"
-    ]
+    assert [*merged(with_drift("a"), with_drift(), with_drift("b")).drifts] == ["a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from tests.support.made import BASELINE
+from tuner.core.eligibility import rule_on_config
 from tuner.core.evidence import Evidence, Limits
 from tuner.core.outcome import Drift, Status, TrialFailed
 from tuner.core.progress import Progress
@@ -83,11 +84,11 @@ def test_a_reference_that_does_not_load_gives_way_to_the_next():
 def test_without_a_measurement_lossy_changes_win_only_with_the_guard_off():
     blind = guard(Meter({}), blind="too old")
     assert not blind.examine(at("q8_0"))
-    assert blind.evidence.refusal(at("q8_0"))[0] is Status.UNGUARDED
+    assert rule_on_config(at("q8_0"), blind.evidence).status is Status.UNGUARDED
     assert blind.examine(at("f16", num_batch=64), exactly=True)
     assert guard(Meter({}), blind="too old", limits=Limits(None)).examine(at("q4_K_M"))
 
 
 def test_an_arbitrary_variable_counts_as_lossy():
     evidence = Evidence(BASELINE | {"env.OLLAMA_NEW_ENGINE": None})
-    assert not evidence.admits(BASELINE | {"env.OLLAMA_NEW_ENGINE": "1"})
+    assert rule_on_config(BASELINE | {"env.OLLAMA_NEW_ENGINE": "1"}, evidence).pending

@@ -49,17 +49,18 @@ def test_the_budget_is_the_total_of_the_study():
 
 
 def test_a_refused_quantization_is_tried_once_and_is_never_the_best_trial():
-    study = searched(made.landscape(), 40).study
+    tuner = searched(made.landscape(), 40)
+    study, shown = tuner.study, tuner.repository.ledger.optuna
     (lossy,) = [trial for trial in study.trials if trial.config["quantization"] == "q4_K_M"]
-    assert lossy.outcome.status is Status.DRIFTED
-    assert lossy.seconds < study.optuna.best_value
-    assert study.optuna.best_params["quantization"] == "q8_0"
+    assert study.ruling(lossy).status is Status.DRIFTED
+    assert lossy.seconds < shown.best_value
+    assert shown.best_params["quantization"] == "q8_0"
 
 
 def test_a_raised_limit_starts_no_search_but_a_larger_budget_does():
     tuner = searched(made.landscape(), 500)
     count = tuner.study.searched
-    tuner.study.resume(Limits(0.1), "")
+    tuner.begin(Limits(0.1))
     tuner.search.run(500)
     assert tuner.study.searched == count
     assert tuner.search.ranked()[0].config["quantization"] == "q4_K_M"
@@ -137,6 +138,6 @@ def test_an_interrupted_trial_is_not_counted():
     tuner.search.measure = interrupt
     with pytest.raises(KeyboardInterrupt):
         tuner.search.run(4)
-    tuner.study.catch_up()
+    tuner.coordinator.catch_up()
     assert tuner.study.searched == 3
-    assert tuner.study.optuna.trials[-1].state.name == "FAIL"
+    assert tuner.repository.ledger.optuna.trials[-1].state.name == "FAIL"

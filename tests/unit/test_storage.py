@@ -13,10 +13,12 @@ from tests.support.real import cli, cli_json
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.evidence import Limits
 from tuner.jobs.opening import earlier_winner
+from tuner.study.coordinator import Coordinator
+from tuner.study.repository import Repository
 from tuner.study.result import result_of
 from tuner.study.schema import FORMAT
 from tuner.study.storage import Storage
-from tuner.study.study import Study
+from tuner.study.verdict import needs_confirmation
 
 
 @pytest.fixture
@@ -24,7 +26,7 @@ def stored():
     with Storage("studies.db").opened(writing=True) as storage:
         tuner = Tuner(Replay(made.landscape(), 0), storage=storage.database)
         tuner.search.run(10)
-        tuner.decide()
+        tuner.conclude()
         return result_of(tuner.study)
 
 
@@ -42,9 +44,9 @@ def test_a_study_reads_back_as_it_was_written(stored):
 @pytest.mark.parametrize(("limit", "best"), [(0.1, "q4_K_M"), (0.01, "q8_0"), (0.0001, "f16")])
 def test_optunas_own_best_trial_follows_a_changed_limit(stored, limit, best):
     with Storage("studies.db").opened(writing=True) as storage:
-        study = storage.get(None)
-        study.resume(Limits(limit), "")
-        assert study.decision_is_current is (limit == 0.01)
+        coordinator = Coordinator(storage.repository("replay"))
+        coordinator.join(Limits(limit), "")
+        assert needs_confirmation(coordinator.study) is (limit != 0.01)
     assert plain_study().best_params["quantization"] == best
     assert len(plain_study().trials) == len(stored.trials)
 
@@ -52,16 +54,16 @@ def test_optunas_own_best_trial_follows_a_changed_limit(stored, limit, best):
 def test_a_trial_left_running_by_a_killed_tuner_is_failed(stored):
     plain_study().ask()
     with Storage("studies.db").opened(writing=True) as storage:
-        study = storage.get(None)
-        study.resume(Limits(), "")
-        assert study.searched == 10
+        coordinator = Coordinator(storage.repository("replay"))
+        coordinator.join(Limits(), "")
+        assert coordinator.study.searched == 10
     assert plain_study().trials[-1].state.name == "FAIL"
 
 
 def test_ctrl_c_in_the_middle_of_a_write_waits_for_its_end(stored):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with Storage("studies.db").opened(writing=True) as storage:
-        study = storage.get(None)
+        coordinator = Coordinator(storage.repository("replay"))
         sqlalchemy.event.listen(
             storage.database.engine,
             "commit",
@@ -69,7 +71,7 @@ def test_ctrl_c_in_the_middle_of_a_write_waits_for_its_end(stored):
             once=True,
         )
         with pytest.raises(KeyboardInterrupt):
-            study.resume(Limits(0.1), "")
+            coordinator.join(Limits(0.1), "")
     signal.signal(signal.SIGINT, previous)
     assert plain_study().best_params["quantization"] == "q4_K_M"
 
@@ -80,7 +82,9 @@ def test_a_new_study_of_the_same_model_starts_from_the_earlier_winner(stored):
 
         def started(name, **fields):
             record = replace(earlier.record, **fields)
-            study = Study.create(storage.database, name, record, earlier.trials[0].outcome)
+            study = Repository.create(
+                storage.database, name, record, earlier.trials[0].outcome
+            ).study
             return earlier_winner(study, storage)
 
         (hint,) = started("upgraded", ollama_version="0.32.0")
@@ -106,9 +110,9 @@ def test_a_locked_database_gets_a_message(stored, monkeypatch):
     monkeypatch.setattr("tuner.study.storage.LOCK_SECONDS", 0.1)
     other = sqlite3.connect("studies.db")
     with pytest.raises(TunerError, match="locked"), Storage("studies.db").opened() as storage:
-        study = storage.get(None)
+        coordinator = Coordinator(storage.repository("replay"))
         other.execute("BEGIN EXCLUSIVE")
-        study.resume(Limits(0.5), "")
+        coordinator.join(Limits(0.5), "")
     other.close()
 
 

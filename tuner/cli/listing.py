@@ -15,15 +15,15 @@ def command(storage: str, as_json: bool) -> None:
       tune list --storage studies.db
     """
     from tuner.report import screen
-    from tuner.study.result import decision_of
     from tuner.study.storage import Storage
+    from tuner.study.verdict import decision_of
 
     rows, listed = [], screen.table("study", "model", "trials>", "verdict", "gain>", "last run")
     opened = Storage(storage)
     with opened.opened(may_be_missing=True):
         for name in opened.names():
             try:
-                study = opened.read(name)
+                study = opened.repository(name).study
             except TunerError as error:
                 click.echo(f"Warning: {error}", err=True)
                 continue

@@ -1,3 +1,4 @@
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -5,7 +6,7 @@ import click
 
 from tuner.cli.shared import count, json_option, storage_option
 from tuner.cli.show import print_result
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, TunerError
 
 
 @click.command("run")
@@ -139,6 +140,7 @@ def command(
     """
     from tuner.jobs.options import Options
     from tuner.jobs.tune import Interrupted, run
+    from tuner.report import words
     from tuner.report.console import ConsoleProgress
 
     checked = Options(
@@ -155,6 +157,8 @@ def command(
             print_result(options["storage"], interruption.result.study, as_json)
         raise
     print_result(options["storage"], result.study, as_json)
+    if result.faults and words.is_undecided(result):
+        sys.exit(TunerError.exit_status)
 
 
 def _by_name(assignments: tuple[str, ...]) -> dict[str, Any]:

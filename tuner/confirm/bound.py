@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from tuner.confirm import statistics
 from tuner.confirm.rounds import Rounds
+from tuner.confirm.stopping import StoppingRule
 from tuner.core.config import Config
 from tuner.core.deadline import OutOfTime
 from tuner.core.decision import Speedup
@@ -20,6 +21,7 @@ from tuner.study.costs import Costs
 USUAL_BOUND, LEAST_BOUND = 10, 3  # times the winner's time
 _LARGEST_SHARE = 0.75  # of the baseline's call, so that it is indeed stopped
 _PLANNED_ROUNDS = min(statistics.LOOKS) + 1  # as a round can run over
+_RULE = StoppingRule()
 
 
 def bounded_seconds(costs: Costs) -> float:
@@ -48,7 +50,7 @@ class Race:
 
     def run(self, rounds: Rounds, pair: tuple[Config, Config], tell: Callable[[int], None]) -> None:
         with suppress(OutOfTime):
-            while not statistics.is_clear(self.gains):
+            while not _RULE.is_met(self.gains):
                 tell(len(self.gains))
                 at_least, sample = rounds.race(*pair, self.bound)
                 self.gains.append(math.log(at_least / sample.seconds))
@@ -58,9 +60,7 @@ class Race:
 
     @property
     def speedup(self) -> Speedup:
-        is_clear = statistics.is_clear(self.gains)
-        look = statistics.speedup_at_last_look if is_clear else statistics.speedup_when_time_is_up
-        return replace(look(self.gains), high=None)
+        return replace(_RULE.speedup(self.gains), high=None)
 
     @property
     def is_won(self) -> bool:

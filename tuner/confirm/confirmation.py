@@ -10,10 +10,12 @@ from tuner.confirm import statistics
 from tuner.confirm.bound import Race, bound_for, bounded_seconds
 from tuner.confirm.reversion import Case
 from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
+from tuner.confirm.stopping import StoppingRule
 from tuner.core import config as configs
 from tuner.core.config import Config, key
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.eligibility import rule_on_config
 from tuner.core.errors import TunerError
 from tuner.core.knobs import Place, knob
 from tuner.core.outcome import Measure, Sample, Status, Trial
@@ -22,6 +24,7 @@ from tuner.core.requirement import breaches
 from tuner.core.units import show_seconds
 from tuner.measure.guard import Guard
 from tuner.study.costs import FAR, Costs
+from tuner.study.repository import Repository
 from tuner.study.study import Study
 from tuner.workload.workload import BUNDLED
 
@@ -35,7 +38,10 @@ LONG_SECONDS = 1800
 MODELFILE_ONLY_ROUNDS = 5
 NEEDED_ROUNDS = 5  # of the last step; the steps before it give way when time is short
 UNSTEADY = 1.12  # between two timings of the baseline; such a machine needs more rounds
-_TIMED = (Status.MEASURED, Status.OVER_LIMIT)
+_BUSY = (
+    "Other programs kept the machine busy, and what is fastest then may not be otherwise. "
+    "Run the same command again when it is quiet."
+)
 
 
 def time_needed(study: Study) -> tuple[float, float]:
@@ -59,19 +65,35 @@ def time_to_keep(study: Study, seconds: float) -> float:
     return min(usual, max(seconds / 3, min(least, seconds / 2)))
 
 
+def _stopping_rule(study: Study) -> StoppingRule:
+    """A gain that is still in doubt after many slow rounds isn't worth more of them."""
+    affordable = LONG_SECONDS / (2 * Costs.of(study).whole_sample)
+    max_rounds = max(affordable, statistics.PATIENT_ROUNDS)
+    if any(prompt.source == BUNDLED for prompt in study.record.prompts):
+        max_rounds = min(max_rounds, statistics.MANY_ROUNDS)  # a made-up prompt earns no long wait
+    return StoppingRule(max_rounds)
+
+
 class Confirmation:
     def __init__(
         self,
-        study: Study,
+        repository: Repository,
         measure: Measure,
         guard: Guard,
         deadline: Deadline,
         progress: Progress,
         seed: int = 0,
     ) -> None:
-        self._study, self._guard, self._deadline, self._progress = study, guard, deadline, progress
-        self._baseline, self._rounds = study.space.baseline, Rounds(measure, seed)
-        self._objective, self._requirements = study.objective, study.evidence.limits.requirements
+        self._repository = repository
+        self._study = study = repository.study
+        self._guard = guard
+        self._deadline = deadline
+        self._progress = progress
+        self._rounds = Rounds(measure, seed)
+        self._baseline = study.space.baseline
+        self._objective = study.objective
+        self._requirements = study.evidence.limits.requirements
+        self._rule = _stopping_rule(study)
 
     def decide(self, ranked: Sequence[Config], expect: Expect) -> Decision:
         """`ranked` are the candidates, best first. `expect` is what the search knows of a pair."""
@@ -99,6 +121,8 @@ class Confirmation:
                     ) from failure
                 self._guard.record_failure(failure.config, failure)
             note = "The fastest configurations were refused when examined."
+        if self._rounds.were_mostly_noisy:
+            return Decision(Verdict.UNCONFIRMED, self._study.trials[0].number, Speedup(1), _BUSY)
         return self._no_gain(note, [])
 
     def _finalists(self, candidates: list[Config]) -> list[Config]:
@@ -132,7 +156,7 @@ class Confirmation:
         order = sorted(changed, key=lambda n: (knob(n).enables, not knob(n).changes_answers, n))
         for number, name in enumerate(order):
             without = config | {name: self._baseline[name]}
-            if not space.can_run(without) or self._study.evidence.refusal(without):
+            if not space.can_run(without) or self._is_refused(without):
                 worth[name] = None
                 continue
             same = space.identity(without) == space.identity(config)
@@ -169,6 +193,9 @@ class Confirmation:
             return bool(self._requirements)
         return not samples or bool(breaches(self._requirements, samples))
 
+    def _is_refused(self, config: Config) -> bool:
+        return rule_on_config(config, self._study.evidence).is_refusal
+
     def _may_win(self, config: Config) -> bool:
         return self._guard.examine(config, exactly=True) and self._guard.passes_check(config)
 
@@ -180,7 +207,7 @@ class Confirmation:
         gains: list[float] = []
         alone_samples: list[Sample] = []
         with suppress(OutOfTime):
-            while not self._is_decided(gains):
+            while not self._rule.is_met(gains):
                 look = statistics.next_look(len(gains))
                 self._stage("Confirming against your settings", len(gains), look, 0.4)
                 third = [alone] if alone and len(gains) < MODELFILE_ONLY_ROUNDS else []
@@ -225,21 +252,15 @@ class Confirmation:
         return Decision(verdict, self._trial(winner).number, race.speedup, note, raced=race.samples)
 
     def _require_limits_kept(self, winner: Config, rounds: list[tuple[Sample, Sample]]) -> None:
-        if missed := self._missed(rounds, 1):
-            raise RivalFailed(winner, Status.OVER_LIMIT, missed)
+        if not (missed := self._missed(rounds, 1)):
+            return
+        if mostly_noisy(rounds):
+            raise RivalFailed(winner, Status.INTERRUPTED, f"{missed}, on a busy machine")
+        raise RivalFailed(winner, Status.OVER_LIMIT, missed)
 
     def _missed(self, rounds: list[tuple[Sample, Sample]], side: int) -> str:
         """The requirements that the baseline (0) or the challenger (1) misses, over all rounds."""
         return breaches(self._requirements, [pair[side] for pair in rounds])
-
-    def _is_decided(self, gains: list[float]) -> bool:
-        """A gain that is still in doubt after many slow rounds isn't worth more of them."""
-        spent = 2 * len(gains) * Costs.of(self._study).whole_sample
-        weary = len(gains) >= 14 and len(gains) in statistics.LOOKS and spent > LONG_SECONDS
-        # A made-up prompt doesn't earn a long wait.
-        made_up = any(prompt.source == BUNDLED for prompt in self._study.record.prompts)
-        enough = made_up and len(gains) >= statistics.MANY_ROUNDS
-        return weary or enough or statistics.is_clear(gains)
 
     def _modelfile_only(self, winner: Config, candidates: list[Config]) -> Config | None:
         """For users who can't change their server's settings."""
@@ -257,16 +278,12 @@ class Confirmation:
     def _verdict(
         self, winner: Config, rounds: list[tuple[Sample, Sample]], gains: list[float]
     ) -> Decision:
-        decided = self._is_decided(gains)
-        look = statistics.speedup_at_last_look if decided else statistics.speedup_when_time_is_up
-        speedup = look(gains)
+        decided = self._rule.is_met(gains)
+        speedup = self._rule.speedup(gains)
         verdict, note = Verdict.FASTER, ""
         if mostly_noisy(rounds):
             verdict = Verdict.UNCONFIRMED
-            note = (
-                "Other programs kept the machine busy, and what is fastest then may not be "
-                "otherwise. Run the same command again when it is quiet."
-            )
+            note = _BUSY
         elif not statistics.is_faster(speedup) and decided:
             if missed := self._missed(rounds, 0):
                 note = f"With your own settings, {missed}."
@@ -296,9 +313,9 @@ class Confirmation:
     def _trial(self, config: Config) -> Trial:
         """The trial with this configuration, added now if the search never ran it."""
         for trial in self._study.trials:
-            if trial.config == config and trial.outcome.status in _TIMED:
+            if trial.config == config and trial.outcome.sample:
                 return trial
-        return self._study.append(config, self._rounds.outcomes[key(config)])
+        return self._repository.add_trial(config, self._rounds.outcomes[key(config)])
 
     def _has_time_for(self, samples: float) -> bool:
         needed = time_needed(self._study)[0] + samples * Costs.of(self._study).trial

@@ -19,6 +19,7 @@ _ONE_LOOK = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 ENOUGH_ROUNDS = 8
 NARROW = 1.1
 WORTH_MORE_ROUNDS = 1.06
+PATIENT_ROUNDS = 14  # played, however slow, before giving up on a gain that may be there
 MANY_ROUNDS = 40  # from here on, more are played only for a gain that looks likely
 
 

@@ -18,6 +18,10 @@ def key(config: Config) -> str:
     return json.dumps(config, sort_keys=True)
 
 
+def from_key(name: str) -> Config:
+    return dict(json.loads(name))
+
+
 def changes(config: Config, baseline: Config) -> Config:
     return {name: value for name, value in config.items() if value != baseline.get(name)}
 

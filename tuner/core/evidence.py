@@ -1,7 +1,6 @@
-"""What is known about each configuration's answers, and whether that lets it win."""
+"""What is known about each configuration's answers, and its failures after the search."""
 
 import functools
-import json
 import math
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -51,7 +50,7 @@ class Evidence:
         combination = configs.answer_changing(config)
         alike = [name for name in self.drifts if _combination(name) == combination]
         best = max(alike, key=lambda name: len(self.drifts[name].divergences), default=None)
-        return json.loads(best) if best else None
+        return configs.from_key(best) if best else None
 
     def drift(self, config: Config) -> Drift | None:
         witness = self.witness(config)
@@ -72,33 +71,23 @@ class Evidence:
         )
         return self.blind or next(alike, "")
 
-    def awaits_guard(self, config: Config) -> bool:
-        """True for a lossy configuration that may win only once its drift is measured."""
-        guarded = self.limits.max_drift is not None and bool(self.lossy(config))
-        return guarded and not self.witness(config) and not self.why_unmeasurable(config)
+    def setbacks(self) -> list[str]:
+        """The configurations that failed after the search, other than by missing a limit."""
+        return [n for n, (status, _) in self.failures.items() if status is not Status.OVER_LIMIT]
 
-    def refusal(self, config: Config) -> tuple[Status, str] | None:
-        if config == self.baseline:
-            return None
-        if failure := self.failures.get(key(config)):
-            return failure
-        if reason := self.checks.get(key(config)):
-            return Status.FAILED_CHECK, reason
-        if self.limits.max_drift is None:
-            return None
-        if drift := self.drift(config):
-            beyond = self.excess(drift)[0]
-            if beyond > self.limits.max_drift:
-                limit = f"{self.limits.max_drift:g}"
-                return Status.DRIFTED, f"drift {beyond:.3g} beyond the baseline's is over {limit}"
-        elif self.lossy(config) and (reason := self.why_unmeasurable(config)):
-            return Status.UNGUARDED, f"its drift can't be measured: {reason}"
-        return None
-
-    def admits(self, config: Config) -> bool:
-        return not self.refusal(config) and not self.awaits_guard(config)
+    def begin_run(self, limits: Limits, blind: str) -> None:
+        """Each run gives a new chance to what failed before, and to what other limits refused."""
+        if limits.check != self.limits.check:
+            self.checks = {}
+        if limits.requirements != self.limits.requirements:
+            self.failures = {}
+        for name in self.setbacks():
+            del self.failures[name]
+        self.unmeasurable = {}
+        self.limits = limits
+        self.blind = blind
 
 
 @functools.lru_cache(maxsize=256)
 def _combination(name: str) -> Config:
-    return configs.answer_changing(json.loads(name))
+    return configs.answer_changing(configs.from_key(name))

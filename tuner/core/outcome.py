@@ -33,7 +33,12 @@ class Status(StrEnum):
     NO_HEADROOM = "no-headroom"
     CRASHED = "crashed"
     REFUSED = "refused"
-    UNAVAILABLE = "unavailable"
+    # No fault of the configuration.
+    UNAVAILABLE = "unavailable"  # its weights or its GPU couldn't be had
+    INTERRUPTED = "interrupted"  # its server was killed, or other work made it late
+
+
+PASSING = (Status.UNAVAILABLE, Status.INTERRUPTED)
 
 
 class TrialFailed(Exception):

@@ -52,10 +52,12 @@ class Requirement:
         """Above 1 where the bound is broken."""
         return cost / self.metric.flip(self.bound)
 
+    def is_kept(self, cost: float) -> bool:
+        return self.strain(cost) <= 1
+
     def breach(self, cost: float) -> str:
-        """In words, or nothing where the bound is kept."""
-        figure = self.show(self.metric.flip(cost))
-        return f"{figure} misses {self}" if self.strain(cost) > 1 else ""
+        """Of a cost that breaks the bound, in words."""
+        return f"{self.show(self.metric.flip(cost))} misses {self}"
 
     def show(self, figure: float) -> str:
         """A bound that is no round number of bytes was given in binary units."""
@@ -66,7 +68,9 @@ class Requirement:
 
 
 def breaches(requirements: Sequence[Requirement], samples: Sequence[Sample]) -> str:
-    return "; ".join(filter(None, (r.breach(r.metric.cost(samples)) for r in requirements)))
+    """In words, or nothing where all bounds are kept."""
+    costs = {requirement: requirement.metric.cost(samples) for requirement in requirements}
+    return "; ".join(r.breach(cost) for r, cost in costs.items() if not r.is_kept(cost))
 
 
 def requests_needed(requirements: Sequence[Requirement]) -> int:

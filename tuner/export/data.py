@@ -10,8 +10,8 @@ from tuner.core import config as configs
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Trial
 from tuner.export.handover import EVERY_MODEL, Handover
-from tuner.study.result import decision_of
 from tuner.study.study import Study
+from tuner.study.verdict import decision_of
 
 CSV_HOW = "There is nothing to install. `tune export --trial N` exports any measured row."
 
@@ -48,7 +48,7 @@ def csv_table(study: Study, trials: Sequence[Trial]) -> str:
         row = {
             "trial": trial.number,
             "winner": trial.number == winner,
-            "outcome": outcome.status,
+            "outcome": study.ruling(trial).status,
             "seconds": sample and round(sample.seconds, 5),
             "prompt_seconds": sample and round(sample.prompt_seconds, 5),
             "answer_seconds": sample and round(sample.answer_seconds, 5),
@@ -59,7 +59,7 @@ def csv_table(study: Study, trials: Sequence[Trial]) -> str:
             "gpu_bytes": outcome.memory.gpu_bytes,
             "noisy": sample and sample.noisy,
             **{name: trial.config.get(name) for name in study.space.baseline},
-            "reason": outcome.reason,
+            "reason": study.ruling(trial).reason,
         }
         rows.append({name: _cell(value) for name, value in row.items()})
     text = io.StringIO()

@@ -13,8 +13,8 @@ from tuner.core.outcome import Trial
 from tuner.core.progress import Progress
 from tuner.study.identity import slug
 from tuner.study.records import Recipe, WeightsFile
-from tuner.study.result import decision_of
 from tuner.study.study import Study
+from tuner.study.verdict import decision_of
 
 EVERY_MODEL = "Server settings affect every model that the server runs."
 
@@ -32,7 +32,7 @@ class Handover:
         trial = next((trial for trial in study.trials if trial.number == number), None)
         if trial is None:
             raise BadInput(f"{study.name} has no trial {number}. `tune show --trials` lists them.")
-        recipe = study.recipe(configs.variant(trial.config))
+        recipe = study.recipes.get(configs.variant(trial.config))
         if not trial.outcome.sample or not recipe:
             raise BadInput(
                 f"Trial {number} was not measured ({trial.outcome.status}: "
@@ -112,9 +112,10 @@ class Handover:
     @property
     def claim(self) -> str:
         """What was measured for this trial, in a sentence."""
-        decision, outcome = decision_of(self.study), self.trial.outcome
+        decision = decision_of(self.study)
         if not self.is_winner:
-            refused = f" It was refused: {outcome.reason}." if outcome.reason else ""
+            reason = self.study.ruling(self.trial).reason
+            refused = f" It was refused: {reason}." if reason else ""
             return f"Trial {self.trial.number}, which is not the winner.{refused}"
         speedup = decision.speedup
         if decision.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS):
@@ -132,6 +133,8 @@ class Handover:
             if self.changes_anything:
                 return "Your own settings, with a context that holds the workload."
             return "Your own settings: nothing was measurably faster."
+        if self.trial is self.study.trials[0]:
+            return "Your own settings: the study has no result yet."
         return "The best found so far. Its gain is unconfirmed."
 
     @property

@@ -10,8 +10,9 @@ from tuner.core.files import DEFAULT_STORAGE
 from tuner.core.quoting import terminal_command, terminal_word
 from tuner.export.folder import MODELFILE, VARIABLES
 from tuner.export.handover import Handover
-from tuner.study.result import decision_of, result_of, show_speedup
+from tuner.study.result import result_of, show_speedup
 from tuner.study.storage import Storage
+from tuner.study.verdict import decision_of
 
 Steps = list[tuple[str, list[str]]]
 
@@ -27,6 +28,10 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
     if (nearest := result_of(handover.study).nearest) is not None:
         export = _tune(handover, storage, "export", "--trial", str(nearest))
         return [(f"Your own settings are written to {out}. For the nearest trial:", [export])]
+    if decision_of(handover.study).verdict is Verdict.UNCONFIRMED:
+        is_own = handover.trial is handover.study.trials[0]
+        written = "Your own settings are" if is_own else "The unconfirmed settings are"
+        return [(f"{written} written to {out}. There is nothing to install yet.", [])]
     if not handover.changes_anything:
         return [(f"There is nothing to change. Your settings are written to {out}.", [])]
     create = _command("ollama", "create", handover.model_name, "-f", str(out / MODELFILE))
@@ -36,7 +41,7 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
 
 def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
     """Without `storage` these hold no path of the user's, and can be passed on."""
-    if not handover.changes_anything:
+    if not handover.changes_anything or decision_of(handover.study).verdict is Verdict.UNCONFIRMED:
         return []
     apply = _tune(handover, storage, "apply", "--name", handover.model_name)
     return [

@@ -8,30 +8,22 @@ from tuner.jobs.options import Options
 from tuner.jobs.setup import Setup
 from tuner.measure.answers import run_check
 from tuner.measure.drift import DriftMeter
-from tuner.measure.guard import Guard, blind_warning
-from tuner.ollama.abilities import why_no_drift
+from tuner.measure.guard import Guard
 from tuner.space.space import Space
-from tuner.study.study import Study
+from tuner.study.repository import Repository
 
 
-def guard_for(study: Study, setup: Setup, options: Options, progress: Progress) -> Guard:
-    rig, job, limits = setup.rig, study.record.job, options.limits()
-    blind = why_no_drift(rig.server.version)
-    if blind and limits.max_drift is not None:
-        progress.warn(blind_warning(blind))
-    study.resume(limits, blind)
-    guard = Guard(
+def guard_for(repository: Repository, setup: Setup, options: Options, progress: Progress) -> Guard:
+    study = repository.study
+    job = study.record.job
+    return Guard(
         study.evidence,
-        study.save_evidence,
+        repository.save_evidence,
         _references(study.space, setup),
-        lambda reference: DriftMeter(rig, reference, job),
+        lambda reference: DriftMeter(setup.rig, reference, job),
         progress,
-        functools.partial(run_check, options.check, rig, job) if options.check else None,
+        functools.partial(run_check, options.check, setup.rig, job) if options.check else None,
     )
-    # Now, so that a command that can't run is found before the search.
-    if not guard.passes_check(study.space.baseline):
-        progress.warn("The answer with your current settings fails your check. So may all others.")
-    return guard
 
 
 def _references(space: Space, setup: Setup) -> list[Config]:

@@ -20,6 +20,7 @@ from tuner.measure.bench import Bench
 from tuner.measure.survey import baseline_failed, survey
 from tuner.search.search import describe_trial
 from tuner.space.spec import Spec
+from tuner.study.coordinator import Coordinator
 from tuner.study.identity import derived_name, differences, identity_of
 from tuner.study.records import Record
 from tuner.study.storage import Storage
@@ -62,30 +63,30 @@ class Opening:
         self._name = options.study or derived_name(rig.variants.model.label, self._identity)
         require_ours(options.folder(self._name))
 
-    def study(self) -> Study:
-        seat, baseline = seat_of(self.setup), None
-        if not (study := self.storage.find(self._name)):
+    def join(self) -> Coordinator:
+        seat = seat_of(self.setup)
+        baseline = None
+        if not (repository := self.storage.find(self._name)):
             record, baseline = self._start()
             recipe = recipe_of(self.setup.rig.variants.model)
-            study = self.storage.find_or_create(self._name, record, baseline, seat, recipe)
-        self._require_alike(study)
+            repository = self.storage.find_or_create(self._name, record, baseline, seat, recipe)
+        coordinator = Coordinator(repository)
+        study = repository.study
+        together = bool(coordinator.crew.others())
+        self._require_alike(study, together)
         study.seat = seat
         self.setup.take_up_gpus_of(study.record)
-        if baseline and baseline.sample == study.trials[0].outcome.sample:
+        sample = baseline.sample if baseline else None
+        if sample == study.trials[0].outcome.sample:
             self.progress.note(describe_trial(study, study.trials[0]))
-            return study
-        if (
-            baseline
-            and baseline.sample
-            and record.job.answer_tokens == study.record.job.answer_tokens
-        ):
-            study.add_repeat(study.trials[0], baseline.sample)
-        verb = "Joining" if baseline or study.crew.others() else "Resuming"
+            return coordinator
+        if sample and sample.answer_tokens == study.record.job.answer_tokens:
+            repository.add_repeat(study.trials[0], sample)
+        verb = "Joining" if baseline or together else "Resuming"
         self.progress.note(f"{verb} {study.name}, which has {study.searched} trials.")
-        return study
+        return coordinator
 
-    def _require_alike(self, study: Study) -> None:
-        together = bool(study.crew.others())
+    def _require_alike(self, study: Study, together: bool) -> None:
         if changed := differences(study.record.identity, self._identity):
             fix = "Make this worker like the others." if together else "Or leave --study out."
             raise BadInput(
@@ -190,12 +191,12 @@ def earlier_winner(study: Study, storage: Storage) -> list[Config]:
     """The latest confirmed winner for this model, as a place to start from."""
     for name in [name for name in storage.names() if name != study.name][:EARLIER_STUDIES]:
         try:
-            other = storage.read(name)
+            other = storage.repository(name).study
         except TunerError:
             continue  # of a newer format
         ours, theirs = study.record, other.record
         same = ours.model == theirs.model or ours.identity["model"] == theirs.identity["model"]
-        if same and (decision := other.decision) and decision.winner:
+        if same and (decision := other.last_decision) and decision.winner:
             changes = configs.changes(other.trial(decision.winner).config, theirs.space.baseline)
             return [{n: v for n, v in changes.items() if v in ours.space.parameters().get(n, [])}]
     return []

@@ -45,9 +45,9 @@ def run(options: Options, progress: Progress) -> Result:
     workload = options.workload()
     with _opening(options, workload, progress) as opening, ExitStack() as team:
         team.enter_context(helpers(options, workload, progress))
-        study = opening.study()
-        with study.crew:
-            worker = Worker(study, opening)
+        coordinator = opening.join()
+        with coordinator.crew:
+            worker = Worker(coordinator, opening)
             try:
                 with team, suppress(OutOfTime):
                     worker.search_and_confirm()
@@ -58,9 +58,9 @@ def run(options: Options, progress: Progress) -> Result:
 
 def help_search(options: Options, workload: Workload, place: int) -> None:
     with _opening(options, workload, Progress(), place) as opening:
-        study = opening.study()
-        with study.crew, suppress(OutOfTime):
-            Worker(study, opening).search()
+        coordinator = opening.join()
+        with coordinator.crew, suppress(OutOfTime):
+            Worker(coordinator, opening).search()
 
 
 @contextmanager

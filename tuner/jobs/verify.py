@@ -29,8 +29,9 @@ from tuner.measure.survey import baseline_failed, survey
 from tuner.ollama.served import choose_served
 from tuner.ollama.sources import STARTER
 from tuner.ollama.variants import ServedVariants
-from tuner.study.result import Result, decision_of, result_of, show_speedup
+from tuner.study.result import Result, result_of, show_speedup
 from tuner.study.study import Study
+from tuner.study.verdict import decision_of
 from tuner.workload.workload import Workload
 
 PATIENT_ROUNDS = 14  # played before giving up on a gain that may still be there

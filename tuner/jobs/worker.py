@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from tuner.confirm.confirmation import Confirmation, time_needed, time_to_keep
+from tuner.confirm.confirmation import time_needed
 from tuner.core.config import Config, variant
 from tuner.core.outcome import Outcome, TrialFailed
 from tuner.core.requirement import requests_needed
@@ -15,15 +15,18 @@ from tuner.export.handover import Handover
 from tuner.export.recipe import recipe_of
 from tuner.jobs.guarding import guard_for
 from tuner.jobs.opening import Opening, earlier_winner
+from tuner.jobs.tuning import Tuning
 from tuner.measure.answers import answers
 from tuner.measure.bench import Bench
-from tuner.report.dashboard import write_note
+from tuner.measure.guard import blind_warning
+from tuner.ollama.abilities import why_no_drift
+from tuner.report.dashboard_note import write_note
 from tuner.search.priors import InformedPriors
-from tuner.search.search import Search
+from tuner.study.coordinator import Coordinator
 from tuner.study.costs import Costs
 from tuner.study.records import Texts
-from tuner.study.result import Result, decision_of, result_of
-from tuner.study.study import Study
+from tuner.study.result import Result, result_of
+from tuner.study.verdict import decision_of, needs_confirmation
 
 LONG_STUDY_SECONDS = 30 * 60
 SHORT_PLAN_TRIALS = 12
@@ -31,34 +34,34 @@ POLL_SECONDS = 1.0
 
 
 class Worker:
-    def __init__(self, study: Study, opening: Opening) -> None:
-        self._study, self._opening, self._options = study, opening, opening.options
-        self._rig, self._progress = opening.setup.rig, opening.progress
+    def __init__(self, coordinator: Coordinator, opening: Opening) -> None:
+        self._coordinator = coordinator
+        self._repository = coordinator.repository
+        self._study = study = coordinator.study
+        self._opening = opening
+        self._options = opening.options
+        self._progress = opening.progress
+        self._rig = opening.setup.rig
         self._deadline = self._rig.server.deadline
-        self._refused = [t.config for t in study.trials if study.evidence.refusal(t.config)]
-        self._conclusions, self._concluded = study.conclusions, False
+        self._conclusions = coordinator.conclusions
+        self._concluded = False
         fewest = requests_needed(self._options.limits().requirements)
         gpus = opening.setup.machine.gpus
         self._bench = Bench(self._rig, study.record.job, study.space.baseline, gpus, fewest)
 
     def search(self) -> None:
-        options, search = self._options, self._search
+        options = self._options
         hints = earlier_winner(self._study, self._opening.storage)
-        search.run(self._trials, options.sampler, options.seed, hints)
+        self._tuning.search.run(self._trials, options.sampler, options.seed, hints)
 
     def search_and_confirm(self) -> None:
-        study = self._study
         self.search()
         while self._await_lead():
-            if not study.decision_is_current:
-                self._search.examine_all()
-                ranked = self._with_newly_admitted([t.config for t in self._search.ranked()])
-                measuring = self._measure, self._search.guard, self._deadline, self._progress
-                confirmation = Confirmation(study, *measuring, self._options.seed)
-                decision = confirmation.decide(ranked, self._search.expected_gain)
-                if not study.lead(self._conclusions):
+            if needs_confirmation(self._study):
+                decision = self._tuning.decide(self._options.seed)
+                if not self._coordinator.lead(self._conclusions):
                     continue  # it was silent for so long that another has taken over
-                study.decision = decision
+                self._repository.save_decision(decision)
             self._concluded = True
             if self._options.keep_text:
                 self._keep_texts()
@@ -66,45 +69,53 @@ class Worker:
 
     def hand_over(self) -> Result:
         """Write the winner's files, unless that is another worker's to do."""
-        study, out = self._study, self._options.folder(self._study.name)
+        study = self._study
+        coordinator = self._coordinator
+        out = self._options.folder(study.name)
         self._rig.server.stop()
-        study.catch_up()
-        last_one = not study.crew.others() and study.conclusions == self._conclusions
+        coordinator.catch_up()
+        last_one = not coordinator.crew.others() and coordinator.conclusions == self._conclusions
         if not self._concluded and not last_one:
             self._progress.note("The winner's files are left to another worker.")
             return result_of(study)
         winner = study.trial(decision_of(study).winner).config
         model = self._rig.variants.model_for(winner)  # builds it if cleaned
-        study.save_recipe(variant(winner), recipe_of(model))
+        self._repository.save_recipe(variant(winner), recipe_of(model))
         write_folder(Handover.of(study), out, self._progress)
-        began_on, setup = study.record.gpu_ids, self._opening.setup
-        if setup.installation.imposed and began_on != setup.gpu_ids and self._options.workers == 1:
+        self._warn_of_other_gpus()
+        self._repository.save_out(str(out))
+        result = result_of(study)
+        write_note(self._repository, result, (out / MODELFILE).read_text(encoding="utf-8"))
+        if self._concluded:
+            coordinator.conclude(self._conclusions + 1)
+        return result
+
+    def _warn_of_other_gpus(self) -> None:
+        setup = self._opening.setup
+        has_moved = self._study.record.gpu_ids != setup.gpu_ids
+        if setup.installation.imposed and has_moved and self._options.workers == 1:
             self._progress.warn(
                 "ollama.env names the GPUs on which this study began, which aren't those that you "
                 "have now. Edit it before you use it here."
             )
-        study.out = str(out)
-        result = result_of(study)
-        write_note(study, result, (out / MODELFILE).read_text(encoding="utf-8"))
-        if self._concluded:
-            study.conclusions = self._conclusions + 1
-        return result
 
     def _await_lead(self) -> bool:
         """True once the search is over and this one is to confirm; False if another has."""
-        study, abandoned = self._study, len(self._study.abandoned)
+        study = self._study
+        coordinator = self._coordinator
+        abandoned = len(study.abandoned)
         while True:
-            study.catch_up()
-            self._search.tell_of_new_trials()
+            coordinator.catch_up()
+            self._tuning.search.tell_of_new_trials()
             if len(study.abandoned) > abandoned:
                 abandoned = len(study.abandoned)
                 self.search()
                 continue
-            if study.conclusions != self._conclusions:
-                if study.decided_at == study.searched:
+            if coordinator.conclusions != self._conclusions:
+                if study.last_decision and study.last_decision.searched == study.searched:
                     return False
-                self._conclusions = study.conclusions  # of a worker with a smaller budget
-            if not study.running and study.lead(self._conclusions):
+                self._conclusions = coordinator.conclusions  # of a worker with a smaller budget
+            if not study.running and coordinator.lead(self._conclusions):
                 return True
             self._rig.release()
             what = "the last trials of the others" if study.running else "another worker to confirm"
@@ -115,31 +126,37 @@ class Worker:
         """Notes how each variant is made as it is timed, so that any trial can be exported."""
         outcome = self._bench(config, **limits)
         if outcome.sample and self._rig.loaded:
-            self._study.save_recipe(variant(config), recipe_of(self._rig.loaded.model))
+            self._repository.save_recipe(variant(config), recipe_of(self._rig.loaded.model))
         return outcome
 
     @cached_property
-    def _search(self) -> Search:
-        study, at_the_start = self._study, self._deadline.left
-        guard = guard_for(study, self._opening.setup, self._options, self._progress)
-
-        def reserve() -> tuple[float, float]:
-            return time_to_keep(study, at_the_start), time_needed(study)[1]
-
+    def _tuning(self) -> Tuning:
+        study = self._study
+        progress = self._progress
+        guard = guard_for(self._repository, self._opening.setup, self._options, progress)
         priors = InformedPriors(study.record)
-        return Search(study, self._measure, guard, priors, self._deadline, self._progress, reserve)
+        tuning = Tuning(self._coordinator, self._measure, guard, priors, self._deadline, progress)
+        limits = self._options.limits()
+        blind = why_no_drift(self._rig.server.version)
+        if blind and limits.max_drift is not None:
+            progress.warn(blind_warning(blind))
+        tuning.begin(limits, blind)
+        # Now, so that a command that can't run is found before the search.
+        if not guard.passes_check(study.space.baseline):
+            progress.warn("Your current settings fail your check. So may all others.")
+        return tuning
 
     @cached_property
     def _trials(self) -> int:
         """Tell what the study will cost, and give the number of trials that the user agrees to."""
         study, progress, trials = self._study, self._progress, self._options.trials
-        workers = max(self._options.workers, 1 + len(study.crew.others()))
+        workers = max(self._options.workers, 1 + len(self._coordinator.crew.others()))
 
         def seconds(trials: int) -> float:
             searching = Costs.of(study).search(trials - study.searched)
             return searching / workers + time_needed(study)[1]
 
-        if trials <= study.searched or study.decision_is_current:
+        if trials <= study.searched or not needs_confirmation(study):
             return trials
         limit, shorter = self._options.seconds(), max(SHORT_PLAN_TRIALS, study.searched)
         most = min(trials, study.space.size + 1)  # the baseline may lie outside the space
@@ -153,18 +170,6 @@ class Worker:
             progress.note(f"{plan}. Ctrl-C gives the best so far, and the same command resumes.")
         return trials
 
-    def _with_newly_admitted(self, ranked: list[Config]) -> list[Config]:
-        """The search drops a lossy change once it is refused, so it may never have met the best."""
-        study = self._study
-        admitted = [config for config in ranked if config in self._refused]
-        others = [config for config in ranked if config not in self._refused]
-        if not admitted or not others:
-            return ranked
-        crossed = study.space.choice_for(others[0] | study.evidence.lossy(admitted[0]))
-        tried = [trial.config for trial in study.trials]
-        is_new = crossed and study.space.can_run(crossed) and crossed not in tried
-        return [crossed, *ranked] if crossed and is_new else ranked
-
     def _keep_texts(self) -> None:
         study = self._study
         texts = study.texts or Texts(self._rig.workload.given)
@@ -172,4 +177,4 @@ class Worker:
             for number in {0, decision_of(study).winner} - texts.answers.keys():
                 config = study.trial(number).config
                 texts.answers[number] = answers(self._rig, study.record.job, config)
-        study.texts = texts
+        self._repository.save_texts(texts)

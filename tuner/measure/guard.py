@@ -1,12 +1,15 @@
 """Gathers the evidence on which a configuration may win: its drift, and the user's own check."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from tuner.core.config import Config, answer_changing, describe, key
+from tuner.core.eligibility import rule_on_config
 from tuner.core.evidence import Evidence
-from tuner.core.outcome import Drift, TrialFailed
+from tuner.core.outcome import PASSING, Drift, Status, TrialFailed
 from tuner.core.progress import Progress
+from tuner.core.retries import with_retry
 
 FEWEST_POSITIONS = 32
 # A few positions carry most of the divergence, so a mean errs low more often than high.
@@ -42,12 +45,16 @@ class Guard:
             while (positions := self._positions_wanted(subject)) and not self._given_up(subject):
                 self._measure(subject, positions)
                 self._changed()
-        return evidence.admits(config)
+        return rule_on_config(config, evidence).may_win
 
     def passes_check(self, config: Config) -> bool:
         if self._check and key(config) not in self.evidence.checks:
             self._progress.stage("Running your check")
-            self.evidence.checks[key(config)] = self._check(config)
+            try:
+                self.evidence.checks[key(config)] = with_retry(partial(self._check, config))
+            except TrialFailed as failure:
+                self.record_failure(config, failure)
+                return False
             self._changed()
         return not self.evidence.checks.get(key(config))
 
@@ -72,37 +79,49 @@ class Guard:
         evidence, baseline = self.evidence, self.evidence.baseline
         subject = describe(evidence.lossy(config)) or "the winner"
         self._progress.stage(f"Comparing answers at {positions} positions: {subject}")
-        if not (meter := self._ready_meter()):
-            return
         try:
+            if not (meter := self._ready_meter()):
+                return
             own = evidence.drifts.get(key(baseline))
             # A reference that is only placed otherwise is no better than the baseline.
             is_better = answer_changing(evidence.reference or {}) != answer_changing(baseline)
+            subjects = [config]
             if is_better and (not own or len(own.divergences) < positions):
-                evidence.drifts[key(baseline)] = meter.measure(baseline, positions)
-            evidence.drifts[key(config)] = meter.measure(config, positions)
+                subjects.insert(0, baseline)
+            for each in subjects:
+                evidence.drifts[key(each)] = with_retry(partial(meter.measure, each, positions))
         except TrialFailed as failure:
             evidence.unmeasurable[key(config)] = str(failure)
 
     def _ready_meter(self) -> Meter | None:
-        evidence, reason = self.evidence, ""
+        """None where this server can't show drift at all. Raises for a failure that may pass."""
+        if self._meter:
+            return self._meter
+        evidence = self.evidence
         # A resumed study keeps its reference while that still loads.
         references = sorted(self._references, key=lambda config: config != evidence.reference)
-        for reference in [] if self._meter else references:
-            meter = self._meter_for(reference)
+        for reference in references:
             try:
-                meter.prepare(FEWEST_POSITIONS)
+                self._meter = with_retry(partial(self._prepared_meter, reference))
             except TrialFailed as failure:
-                reason = str(failure)
+                last_failure = failure
+                if failure.status in PASSING:
+                    raise  # or a less precise reference would be kept for good
                 continue
             if reference != evidence.reference:
-                evidence.reference, evidence.drifts = reference, {}
-            self._meter = meter
-            break
-        if not self._meter:
-            evidence.blind = reason
-            self._progress.warn(blind_warning(reason))
-        return self._meter
+                evidence.reference = reference
+                evidence.drifts = {}
+            return self._meter
+        if last_failure.status is not Status.UNGUARDED:
+            raise last_failure
+        evidence.blind = str(last_failure)
+        self._progress.warn(blind_warning(evidence.blind))
+        return None
+
+    def _prepared_meter(self, reference: Config) -> Meter:
+        meter = self._meter_for(reference)
+        meter.prepare(FEWEST_POSITIONS)
+        return meter
 
 
 def blind_warning(reason: str) -> str:

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tuner.core.metrics import LATENCY, Metric
-from tuner.core.outcome import Outcome, Status, Trial
+from tuner.core.outcome import Outcome, Trial
 from tuner.core.units import show_seconds
 from tuner.report.words import ChangeRow, changes_of
 from tuner.study.result import Result
@@ -141,9 +141,7 @@ class Charts:
         unit, name = (1, "seconds") if spent[-1] < 300 else (60, "minutes")
         clock = [seconds / unit for seconds in spent]
         study = self._study
-        allowed = [
-            study.cost(t) if t.outcome.status is Status.MEASURED else math.inf for t in trials
-        ]
+        allowed = [math.inf if study.ruling(t).is_refusal else study.cost(t) for t in trials]
 
         def draw(axes: Axes) -> None:
             points = list(zip(trials, clock, strict=True))
@@ -183,7 +181,7 @@ class Charts:
             return "yours"
         if trial.number == self._result.winner.trial:
             return "winner"
-        return "trial" if trial.outcome.status is Status.MEASURED else "refused"
+        return "refused" if self._study.ruling(trial).is_refusal else "trial"
 
     def _svg(self, title: str, height: float, draw: Callable[[Axes], None]) -> str:
         text = io.StringIO()

@@ -7,6 +7,7 @@ from tuner.core import config as configs
 from tuner.core.units import show_bytes
 from tuner.study.result import Result
 from tuner.study.study import Study
+from tuner.study.verdict import decision_of
 
 
 def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
@@ -25,7 +26,7 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
         yield f"The experts of {spilled} of those layers didn't fit, and run on the CPU."
     if configs.pins_placement(configs.changes(trial.config, study.space.baseline)):
         yield "That placement is fixed, and holds for this context and free memory only."
-    rounds = study.decision.rounds if study.decision and result.changes else []
+    rounds = decision_of(study).rounds if result.changes else []
     if fill := next((after.fill for _, after in rounds if after.fill), None):
         spare = f", with {show_bytes(fill.spare_bytes)} to spare" if fill.spare_bytes else ""
         yield f"It survived a call of {fill.tokens} tokens{spare * ((fill.spare_bytes or 0) > 0)}."

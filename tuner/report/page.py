@@ -15,8 +15,9 @@ from tuner.core.outcome import Sample
 from tuner.core.units import show_bytes, show_seconds
 from tuner.report import words
 from tuner.report.charts import Charts
-from tuner.study.result import Result, decision_of, result_of, show_speedup
+from tuner.study.result import Result, result_of, show_speedup
 from tuner.study.study import Study
+from tuner.study.verdict import decision_of
 
 SIGNATURE = '<meta name="generator" content="ollama-tuner">'
 _FOLDERS = re.compile(r"""(?<![^\s"'=(])(?:[A-Za-z]:\\|/)(?:[^\s"'/\\]+[/\\])+""")
@@ -24,7 +25,10 @@ _FOLDERS = re.compile(r"""(?<![^\s"'=(])(?:[A-Za-z]:\\|/)(?:[^\s"'/\\]+[/\\])+""
 
 def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
     result = result_of(study)
-    if not (recipe := study.recipe(str(study.space.baseline["quantization"]))) or not recipe.tag:
+    if (
+        not (recipe := study.recipes.get(str(study.space.baseline["quantization"])))
+        or not recipe.tag
+    ):
         result = replace(result, model=PureWindowsPath(result.model).name)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -94,14 +94,16 @@ def table(*columns: str) -> Table:
 def trials_table(study: Study) -> Table:
     listed = table("trial>", f"{study.objective.name}>", "drift>", "changes", "outcome")
     for trial in study.trials:
-        outcome, drift = trial.outcome, study.evidence.drift(trial.config)
+        outcome = trial.outcome
+        drift = study.evidence.drift(trial.config)
+        ruling = study.ruling(trial)
         noisy = ", noisy" if outcome.sample and outcome.sample.noisy else ""
         listed.add_row(
             str(trial.number),
             study.objective.show(study.objective.of([outcome.sample])) if outcome.sample else "",
             f"{drift.mean_kl:.4f}" if drift and outcome.sample else "",
             words.changes_of(study, trial) or "none",
-            f"{outcome.status}{noisy}" + (f": {outcome.reason}" if outcome.reason else ""),
+            f"{ruling.status}{noisy}" + (f": {ruling.reason}" if ruling.reason else ""),
         )
     return listed
 

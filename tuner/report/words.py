@@ -26,7 +26,14 @@ class ChangeRow:
     worth: Speedup | None
 
 
+def is_undecided(result: Result) -> bool:
+    """Nothing is ahead of the user's settings, and the search doesn't show that nothing can be."""
+    return result.verdict is Verdict.UNCONFIRMED and not result.changes
+
+
 def headline(result: Result) -> str:
+    if is_undecided(result):
+        return f"No result yet: nothing has beaten your settings for {result.model} so far"
     metric = OBJECTIVES[result.objective]
     gain = f"{show_speedup(result.speedup)} {metric.gain_words}"
     clients = result.workload.concurrency
@@ -68,7 +75,7 @@ def trial_rows(study: Study, numbers: Sequence[int]) -> tuple[list[str], list[li
     headings, cells = figure_rows(figures)
     notes = [
         (changes_of(study, trial) or "your settings")
-        + " (over a limit)" * bool(trial.outcome.reason)
+        + (" (over a limit)" if study.ruling(trial).is_refusal else "")
         for trial in trials
     ]
     rows = [[str(n), *row, note] for n, row, note in zip(numbers, cells, notes, strict=True)]
@@ -81,7 +88,7 @@ def nearest(study: Study, result: Result) -> str:
     trial = study.trial(result.nearest)
     return (
         f"The nearest is trial {trial.number} ({changes_of(study, trial) or 'your settings'}): "
-        f"{trial.outcome.reason or 'it kept them once, but not when timed again'}."
+        f"{study.ruling(trial).reason or 'it kept them once, but not when timed again'}."
     )
 
 

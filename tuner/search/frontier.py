@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from tuner.core import config as configs
 from tuner.core.config import Config
+from tuner.core.eligibility import rule_on_config
+from tuner.core.knobs import Place
 from tuner.core.outcome import Status
 from tuner.core.quantization import bits
 from tuner.core.sizing import SPARE_BYTES
@@ -39,7 +41,6 @@ class Frontier:
         self._fit = Fit(sizing, study.space.defaults) if sizing else None
         self._wanted_spare: float = SPARE_BYTES
         self._placed: dict[str, int] = {}
-        self._earlier = {trial.number for trial in study.trials}  # a disk may have room by now
         self._state: object = None
         self.open: list[Config] = []
 
@@ -61,18 +62,19 @@ class Frontier:
             config, outcome = trial.config, trial.outcome
             if self._fit:
                 self._fit.observe(config, outcome)
-            refusal = study.evidence.refusal(config)
             for name in outcome.ignored:
                 together = config.keys() & _PLACING if name in _PLACING else [name]
                 self._hopeless.append({other: config[other] for other in together})
             if isinstance(layers := outcome.effective.get("num_gpu"), int):
                 self._placed[space.identity(config)] = layers
-            if outcome.status is Status.UNAVAILABLE and trial.number not in self._earlier:
-                self._hopeless.append({"quantization": config["quantization"]})
-            elif outcome.status in (Status.OUT_OF_MEMORY, Status.NO_HEADROOM):
+            if outcome.status in (Status.OUT_OF_MEMORY, Status.NO_HEADROOM):
                 self._too_large.append(space.resolved(config))
-            elif refusal and refusal[0] in _NOT_FOR_ANSWERS and study.evidence.lossy(config):
+            elif self._has_refused_loss(config):
                 self._hopeless.append(study.evidence.lossy(config))  # more loss won't cure it
+        for trial in study.unsettled():
+            weights = configs.at(Place.MODEL, configs.changes(trial.config, space.baseline))
+            if weights and trial.outcome.status is Status.UNAVAILABLE:
+                self._hopeless.append(weights)  # until a retry gets them
         if self._fit and configs.pins_placement(space.baseline):
             self._wanted_spare = min(SPARE_BYTES, self._fit.spare(space.baseline).likely)
         known = self._whole or self._distinct(self._sampled())
@@ -104,6 +106,11 @@ class Frontier:
             yield from filter(None, nearby)
         for _ in range(MOST_LISTED):
             yield space.complete({n: self._random.choice(v) for n, v in space.choices.items()})
+
+    def _has_refused_loss(self, config: Config) -> bool:
+        evidence = self._study.evidence
+        is_refused = rule_on_config(config, evidence).status in _NOT_FOR_ANSWERS
+        return is_refused and bool(evidence.lossy(config))
 
     def _viable(self, config: Config) -> bool:
         if any(part.items() <= config.items() for part in self._hopeless):

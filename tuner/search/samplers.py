@@ -14,12 +14,14 @@ from optuna.trial import FrozenTrial
 
 from tuner.core import config as configs
 from tuner.core.config import Config
+from tuner.core.eligibility import rule_on_config
 from tuner.core.knobs import Cost, knob
 from tuner.core.metrics import LATENCY
 from tuner.search.frontier import Frontier
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Array, surrogate_for
 from tuner.study.costs import Costs
+from tuner.study.ledger import distributions
 from tuner.study.study import Study
 
 TPE_ATTEMPTS = 20
@@ -36,7 +38,7 @@ class FrontierSampler(BaseSampler):
         self._random = random.Random(seed)
 
     @abstractmethod
-    def propose(self, trial: FrozenTrial) -> Config: ...
+    def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config: ...
 
     @property
     def _last(self) -> Config:
@@ -47,7 +49,7 @@ class FrontierSampler(BaseSampler):
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        return self.study.distributions
+        return distributions(self.study.space.parameters())
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -55,7 +57,7 @@ class FrontierSampler(BaseSampler):
         lost = self.study.abandoned
         # One that was lost twice may be what ends its workers.
         first = [*(config for config in lost if lost.count(config) == 1), *self._hints]
-        config = next(filter(self.frontier.holds, first), None) or self.propose(trial)
+        config = next(filter(self.frontier.holds, first), None) or self.propose(study, trial)
         return {name: config[name] for name in search_space}
 
     def sample_independent(
@@ -71,7 +73,7 @@ class FrontierSampler(BaseSampler):
 class GuidedSampler(FrontierSampler):
     """Takes the largest expected improvement for each second that the trial would cost."""
 
-    def propose(self, trial: FrozenTrial) -> Config:
+    def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
         study, candidates = self.study, self.frontier.open
         costs, gain = Costs.of(study), self._promise(candidates)
         call = surrogate_for(study, self.priors, LATENCY).predict(candidates)
@@ -84,7 +86,7 @@ class GuidedSampler(FrontierSampler):
             cost[index] += costs.load * BUILD_LOADS * (config["quantization"] not in built)
             combination = repr(configs.answer_changing(config))
             if combination not in awaited:
-                awaited[combination] = study.evidence.awaits_guard(config)
+                awaited[combination] = rule_on_config(config, study.evidence).pending
             if awaited[combination]:
                 gain[index] *= self.priors.chance_to_keep_answers(study.evidence.lossy(config))
                 cost[index] += costs.trial * GUARD_TRIALS / 2
@@ -108,12 +110,12 @@ class GuidedSampler(FrontierSampler):
 
 
 class TpeSampler(FrontierSampler):
-    def propose(self, trial: FrozenTrial) -> Config:
+    def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
         tpe = optuna.samplers.TPESampler(seed=self._random.getrandbits(32))
         for _ in range(TPE_ATTEMPTS):
             values = {
-                name: tpe.sample_independent(self.study.optuna, trial, name, distribution)
-                for name, distribution in self.study.distributions.items()
+                name: tpe.sample_independent(stored, trial, name, distribution)
+                for name, distribution in distributions(self.study.space.parameters()).items()
             }
             config = self.study.space.choice_for(values)
             if config and self.frontier.holds(config):
@@ -122,14 +124,14 @@ class TpeSampler(FrontierSampler):
 
 
 class RandomSampler(FrontierSampler):
-    def propose(self, trial: FrozenTrial) -> Config:
+    def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
         return self._random.choice(self.frontier.open)
 
 
 class GridSampler(FrontierSampler):
     """Goes through the space with the fewest builds, and then the fewest restarts."""
 
-    def propose(self, trial: FrozenTrial) -> Config:
+    def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
         last = self._last
 
         def dearest_change(config: Config) -> Cost:

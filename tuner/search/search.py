@@ -10,26 +10,32 @@ from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.deadline import Deadline
 from tuner.core.metrics import LATENCY
-from tuner.core.outcome import Measure, Status, Trial
+from tuner.core.outcome import PASSING, Measure, Outcome, Status, Trial
 from tuner.core.progress import Progress
+from tuner.core.retries import deserves_retry
 from tuner.measure.guard import Guard
 from tuner.measure.survey import baseline_failed
 from tuner.search.frontier import Frontier
 from tuner.search.priors import Priors
 from tuner.search.samplers import SAMPLERS
+from tuner.search.second_chances import doubtful
 from tuner.search.surrogate import Array, surrogate_for
+from tuner.study.coordinator import Coordinator
 from tuner.study.costs import Costs
 from tuner.study.study import Study
 
 HOPELESS = 1.2  # times the best, and then twice the noise on top
 LEAST_PATIENCE = 1.0  # seconds: giving up costs a restart, and a hiccup can double a short call
 RETIME_EVERY = 8
-NOISY, REPEAT_EVERY, LEADERS = 0.08, 3, 3
+NOISY = 0.08
+REPEAT_EVERY = 3
+LEADERS = 3
+MAX_FAILED_RETRIES = 3  # by then the fault has plainly not passed
 
 
 @dataclass
 class Search:
-    study: Study
+    coordinator: Coordinator
     measure: Measure
     guard: Guard
     priors: Priors
@@ -39,6 +45,8 @@ class Search:
     reserve: Callable[[], tuple[float, float]] = lambda: (0, 0)
 
     def __post_init__(self) -> None:
+        self.study = self.coordinator.study
+        self._repository = self.coordinator.repository
         self._told = {trial.number for trial in self.study.trials}
 
     def run(
@@ -50,18 +58,21 @@ class Search:
         frontier = Frontier(study, seed)
         proposer = SAMPLERS[sampler](study, frontier, self.priors, seed, hints)
         pace_unknown = len(self._own_trials()) > 1 or study.seat not in study.baseline_samples()
-        study.catch_up()
+        self.coordinator.catch_up()
+        if not self.coordinator.crew.others():
+            self._retry_unsettled()
         self._examine_contenders()
 
         def may_go_on() -> bool:
             return study.searched + len(study.running) < trials and frontier.update()
 
-        if trials <= study.spent_within:  # a changed limit decides anew, but starts no search
+        if trials <= study.exhausted_within:  # a changed limit decides anew, but starts no search
             return
         while may_go_on():
-            costs, (reserved, afterwards) = Costs.of(study), self.reserve()
+            costs = Costs.of(study)
+            _, afterwards = self.reserve()
             # Without one trial there would be nothing to keep the time for.
-            if study.searched > 1 and self.deadline.left < reserved + costs.trial:
+            if study.searched > 1 and not self._has_time():
                 self.progress.note("The search ends here, to leave time for confirmation.")
                 return
             to_go = min(trials - study.searched, len(frontier.open) + len(study.running))
@@ -74,18 +85,32 @@ class Search:
             if leader := self._leader_in_doubt():
                 self._time_again(leader)
             patience = self._patience()
-            if asked := study.ask(proposer, may_go_on):
+            if asked := self.coordinator.ask(proposer, may_go_on):
                 number, config = asked
-                outcome = self.measure(config, give_up_after=patience, known=self._known())
-                study.tell(number, outcome)
+                self._repository.finish_trial(number, self._try(config, patience))
                 self._examine_contenders()
                 self.tell_of_new_trials()
-        if study.searched < trials and not study.running:
-            study.spent_within = trials
+        if study.running or frontier.update():
+            return
+        self._repository.save_exhaustion(trials)
+        if study.searched < trials:
             self.progress.note(
                 f"The search ends at {study.searched} trials: every distinct configuration "
                 "has been tried or ruled out."
             )
+
+    def give_second_chances(self) -> None:
+        """Before confirmation, and outside the budget."""
+        self._retry_unsettled()
+        for trial in doubtful(self.study, self.priors):
+            if not self._has_time():
+                return
+            self.progress.stage(f"Timing trial {trial.number} again")
+            if trial.outcome.sample:
+                self._time_again(trial)
+            elif (outcome := self._try(trial.config, self._patience())).sample:
+                self._repository.add_trial(trial.config, outcome)
+                self.tell_of_new_trials()
 
     def tell_of_new_trials(self) -> None:
         for trial in self.study.trials:
@@ -100,7 +125,7 @@ class Search:
         while not study.only_speed_counts:
             trials = study.with_same_answers(or_unexamined=True)
             offered = [*study.front(trials), min(trials, key=study.strain)]
-            if not (waiting := [t for t in offered if study.evidence.awaits_guard(t.config)]):
+            if not (waiting := [trial for trial in offered if study.ruling(trial).pending]):
                 return
             self.guard.examine(waiting[0].config)
 
@@ -114,6 +139,31 @@ class Search:
         predicted = surrogate_for(self.study, self.priors).predict([before, after], against=after)
         return float(np.log(predicted.cost[0] / predicted.cost[1])), predicted.spread[0]
 
+    def _try(self, config: Config, patience: float | None) -> Outcome:
+        outcome = self.measure(config, give_up_after=patience, known=self._known())
+        if not deserves_retry(outcome):
+            return outcome
+        self.progress.note(f"Trying again after a failure: {outcome.reason}")
+        return self.measure(config, give_up_after=patience, known=self._known())
+
+    def _retry_unsettled(self) -> None:
+        failures = 0
+        for trial in self.study.unsettled():
+            if failures == MAX_FAILED_RETRIES or not self._has_time():
+                return
+            self.progress.stage(f"Trying trial {trial.number} again")
+            outcome = self._try(trial.config, self._patience())
+            if outcome.status in PASSING:
+                failures += 1
+                continue
+            self._repository.save_exhaustion(0)  # what that fault ruled out is open again
+            self._repository.add_trial(trial.config, outcome)
+            self.tell_of_new_trials()
+
+    def _has_time(self) -> bool:
+        """For one more trial."""
+        return self.deadline.left >= self.reserve()[0] + Costs.of(self.study).trial
+
     def _predict(self, trials: list[Trial]) -> Array:
         return surrogate_for(self.study, self.priors).costs(trials)
 
@@ -122,8 +172,10 @@ class Search:
 
     def _time_again(self, trial: Trial) -> None:
         outcome = self.measure(trial.config)
+        if deserves_retry(outcome):
+            outcome = self.measure(trial.config)
         if outcome.sample:
-            self.study.add_repeat(trial, outcome.sample)
+            self._repository.add_repeat(trial, outcome.sample)
         elif self.study.seat not in self.study.baseline_samples():
             raise baseline_failed(outcome.status, outcome.reason)
 
@@ -178,7 +230,7 @@ class Search:
             if predicted[index] >= best and study.cost(trial) >= study.cost(leader):
                 continue
             ours = everyones or trial.seat == study.seat
-            if self.guard.examine(trial.config) if ours else study.evidence.admits(trial.config):
+            if self.guard.examine(trial.config) if ours else study.ruling(trial).may_win:
                 best, leader = min(best, predicted[index]), study.admitted()[0]
 
 
@@ -187,6 +239,6 @@ def describe_trial(study: Study, trial: Trial) -> str:
     result = metric.show(metric.flip(study.cost(trial))) if outcome.sample else ""
     changes = configs.describe(configs.changes(trial.config, study.space.baseline))
     line = f"{trial.number:>4} {result:>{14 if metric.rising else 8}}  {changes or 'your settings'}"
-    if outcome.status is not Status.MEASURED:
-        line += f" [{outcome.status}: {outcome.reason}]"
+    if (ruling := study.ruling(trial)).is_refusal:
+        line += f" [{ruling.status}: {ruling.reason}]"
     return line + (" [noisy]" if outcome.sample and outcome.sample.noisy else "")

@@ -68,7 +68,8 @@ class _Seen:
 
 
 class Surrogate:
-    def __init__(self, study: Study, priors: Priors, metric: Metric) -> None:
+    def __init__(self, study: Study, priors: Priors, metric: Metric, guessing: bool = True) -> None:
+        """Without `guessing`, the trials that have no time count for nothing."""
         self._space, self._priors, self._metric = study.space, priors.about(metric), metric
         self._first_seat = study.trials[0].seat
         self._wander_trials = WANDER_TRIALS * len(study.baseline_samples())
@@ -82,7 +83,7 @@ class Surrogate:
         self._costs: dict[int, float] = {}
         seen = _most_telling(study, metric)
         self._fit(seen)
-        if guesses := self._guesses(study):
+        if guessing and (guesses := self._guesses(study)):
             self._fit(seen + guesses)
 
     def predict(self, candidates: Sequence[Config], against: Config | None = None) -> Prediction:

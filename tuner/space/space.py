@@ -59,6 +59,15 @@ class Space:
         for values in itertools.product(*self.choices.values()):
             yield self.complete(dict(zip(self.choices, values, strict=True)))
 
+    def count_changes(self, at_most: int) -> int:
+        """The distinct configurations beside the baseline."""
+        found = {self.identity(self.baseline)}
+        for config in filter(self.can_run, self.configs()):
+            found.add(self.identity(config))
+            if len(found) > at_most:
+                break
+        return len(found) - 1
+
     def complete(self, chosen: Config) -> Config:
         """A whole configuration, with the user's own value wherever a choice changes nothing."""
         config = self.baseline | chosen | self.fixed

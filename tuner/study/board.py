@@ -1,66 +1,57 @@
-"""What optuna-dashboard shows of each trial.
+"""What optuna-dashboard shows of each trial. It follows the study, and nothing is read back.
 
-It ignores constraints and crowns the best complete trial. So every trial that may not win is
-pruned, and completed again if a changed limit admits it.
+The dashboard ignores constraints and crowns the best complete trial. So every trial that may not
+win is pruned, and completed again if new evidence or a changed limit admits it.
 """
 
-from dataclasses import replace
 from typing import Any
-
-from optuna.trial import FrozenTrial, TrialState
 
 from tuner.core import config as configs
 from tuner.core.metrics import Figures
-from tuner.core.outcome import Status, Trial
+from tuner.core.outcome import Trial
 from tuner.study.ledger import Ledger
-from tuner.study.schema import PREFIX
-from tuner.study.standing import Standing
+from tuner.study.study import Study
 
 
 class Board:
-    def __init__(self, ledger: Ledger, standing: Standing) -> None:
-        self._ledger, self._standing = ledger, standing
-        self._ids: dict[int, int] = {}
-        self._shown: dict[int, dict[str, Any]] = {}
+    def __init__(self, ledger: Ledger, study: Study) -> None:
+        self._ledger = ledger
+        self._study = study
+        self._shown: dict[int, dict[str, Any]] = {}  # only so that nothing is written twice
 
-    def as_shown(self, trial: Trial, frozen: FrozenTrial) -> Trial:
-        """With the status that it was last given."""
-        shown = {n: v for n, v in frozen.user_attrs.items() if not n.startswith(PREFIX)}
-        self._ids[trial.number] = frozen._trial_id
-        self._shown[trial.number] = shown if frozen.state.is_finished() else {}
-        if "outcome" not in shown:
-            return trial
-        return _ruled(trial, Status(shown["outcome"]), shown["reason"])
+    def forget(self) -> None:
+        """After another worker has written."""
+        self._ledger.forget_trials()
+        self._shown = {}
 
-    def settle(self, *, unfinished_only: bool = False) -> None:
-        """Bring each trial's state in line with the evidence and the limits."""
-        standing, reopened = self._standing, False
-        if unfinished_only and all(self._shown.values()):
-            return
-        best = standing.admitted()[0]
-        for index, trial in enumerate(standing.trials):
-            before = self._shown[trial.number]
-            if before and unfinished_only:
-                continue
-            if trial.outcome.sample:
-                status, reason = standing.refusal(trial) or (Status.MEASURED, "")
-                leads = standing.cost(trial) <= standing.cost(best) or standing.strain(best) > 1
-                if leads and not reason and standing.evidence.awaits_guard(trial.config):
-                    status, reason = Status.UNGUARDED, "its drift is not measured yet"
-                standing.trials[index] = trial = _ruled(trial, status, reason)
-            if (shown := self._summary(trial)) != before:
-                self._write(trial, shown, before)
-                reopened |= bool(before)
-        if reopened:
+    def show_new_trials(self) -> None:
+        self._show([trial for trial in self._study.trials if trial.number not in self._shown])
+
+    def show_all_trials(self) -> None:
+        self._show(self._study.trials)
+
+    def _show(self, trials: list[Trial]) -> None:
+        if any(trial.number not in self._shown for trial in trials):
+            self._shown |= self._ledger.shown(except_for=self._shown)
+        rewritten = False
+        for trial in trials:
+            summary = self._summary(trial)
+            if summary != (before := self._shown.get(trial.number, {})):
+                self._write(trial, summary, before)
+                rewritten |= bool(before)
+        if rewritten:
             self._ledger.forget_trials()
 
     def _summary(self, trial: Trial) -> dict[str, Any]:
-        outcome, standing = trial.outcome, self._standing
-        sample, model_bytes = outcome.sample, outcome.memory.model_bytes
-        figures, drift = sample and Figures.of([sample]), standing.evidence.drift(trial.config)
+        study = self._study
+        sample = trial.outcome.sample
+        model_bytes = trial.outcome.memory.model_bytes
+        figures = sample and Figures.of([sample])
+        drift = study.evidence.drift(trial.config)
+        ruling = study.ruling(trial)
         return {
-            "reason": outcome.reason,
-            "changes": configs.describe(configs.changes(trial.config, standing.space.baseline)),
+            "reason": ruling.reason,
+            "changes": configs.describe(configs.changes(trial.config, study.space.baseline)),
             "prompt seconds": sample and round(sample.prompt_seconds, 4),
             "answer seconds": sample and round(sample.answer_seconds, 4),
             "tokens per second": figures and round(figures.throughput, 2),
@@ -68,19 +59,13 @@ class Board:
             "noisy": sample and sample.noisy,
             "drift": drift and round(drift.mean_kl, 5),
             "memory GiB": model_bytes and round(model_bytes / 2**30, 2),
-            "outcome": str(outcome.status),
+            "outcome": str(ruling.status),
         }
 
-    def _write(self, trial: Trial, shown: dict[str, Any], before: dict[str, Any]) -> None:
-        ledger, standing, trial_id = self._ledger, self._standing, self._ids[trial.number]
-        self._shown[trial.number] = {}  # until it is whole again
-        ledger.reopen(trial_id)
-        ledger.note(trial_id, {n: v for n, v in shown.items() if before.get(n, ...) != v})
-        measured = trial.outcome.status is Status.MEASURED
-        value = standing.objective.flip(standing.cost(trial)) if trial.outcome.sample else None
-        ledger.finish(trial_id, TrialState.COMPLETE if measured else TrialState.PRUNED, value)
-        self._shown[trial.number] = shown
-
-
-def _ruled(trial: Trial, status: Status, reason: str) -> Trial:
-    return replace(trial, outcome=replace(trial.outcome, status=status, reason=reason))
+    def _write(self, trial: Trial, summary: dict[str, Any], before: dict[str, Any]) -> None:
+        study = self._study
+        changed = {name: shown for name, shown in summary.items() if before.get(name, ...) != shown}
+        value = study.objective.flip(study.cost(trial)) if trial.outcome.sample else None
+        self._shown.pop(trial.number, None)  # until it is whole again
+        self._ledger.show(trial.number, changed, value, pruned=study.ruling(trial).is_refusal)
+        self._shown[trial.number] = summary

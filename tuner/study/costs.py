@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from tuner.core.job import SHORT_ANSWER_TOKENS
-from tuner.study.standing import Standing
+from tuner.study.study import Study
 
 FAR = 5  # times the leader's time: a baseline this slow says nothing of what other trials cost
 
@@ -21,7 +21,7 @@ class Costs:
     leader_share: float  # of the baseline's time, where that is far slower, and else 1
 
     @classmethod
-    def of(cls, study: Standing) -> "Costs":
+    def of(cls, study: Study) -> "Costs":
         outcomes, job = [trial.outcome for trial in study.trials], study.record.job
         restarts = [o.restart_seconds for o in outcomes if o.restart_seconds is not None]
         samples = [outcome.sample for outcome in outcomes if outcome.sample]

@@ -13,6 +13,7 @@ from typing import Any, Self
 from tuner.core.processes import is_running
 from tuner.core.signals import uninterrupted
 from tuner.study.ledger import FAILURES, Ledger, group_of
+from tuner.study.schema import Attribute
 
 BEAT_SECONDS = 5.0
 # Counted in our own beats, so that neither a wrong clock nor a database's outage kills anyone.
@@ -41,21 +42,21 @@ class Crew:
         _in_this_process.discard(self.me)
         if not isinstance(error, FAILURES):
             with suppress(*FAILURES), uninterrupted():
-                self._ledger.store(f"worker:{self.me}", None)
+                self._ledger.store(f"{Attribute.WORKER}:{self.me}", None)
 
     def beat(self) -> None:
         self._beats += 1
         entry = {"beat": self._beats, "host": _this_host(), "pid": os.getpid()}
-        self._ledger.store(f"worker:{self.me}", entry)
+        self._ledger.store(f"{Attribute.WORKER}:{self.me}", entry)
 
     def others(self) -> set[str]:
         """Those that were alive when the study was last read."""
-        workers = self._ledger.group("worker")
+        workers = self._ledger.group(Attribute.WORKER)
         return {name for name in workers.keys() - {self.me} if self._lives(name, workers[name])}
 
     def forget_the_dead(self) -> None:
-        for name in self._ledger.group("worker").keys() - self.others() - {self.me}:
-            self._ledger.set(f"worker:{name}", None)
+        for name in self._ledger.group(Attribute.WORKER).keys() - self.others() - {self.me}:
+            self._ledger.set(f"{Attribute.WORKER}:{name}", None)
 
     def _lives(self, name: str, entry: dict[str, Any]) -> bool:
         if entry["host"] == _this_host() and entry["pid"] == os.getpid():
@@ -69,7 +70,7 @@ class Crew:
         while not self._left.wait(BEAT_SECONDS):
             try:
                 self.beat()
-                workers = group_of(self._ledger.stored_now(), "worker")
+                workers = group_of(self._ledger.stored_now(), Attribute.WORKER)
             except FAILURES:
                 self._silent = {}
                 continue

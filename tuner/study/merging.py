@@ -1,27 +1,30 @@
 """Evidence that several workers gather at the same time."""
 
+from dataclasses import replace
 from typing import Any
 
-Stored = dict[str, Any]
+from tuner.core.evidence import Evidence
 
 _BY_CONFIGURATION = ("drifts", "unmeasurable", "checks", "failures")
 
 
-def merged(theirs: Stored, before: Stored, ours: Stored) -> Stored:
+def merged(theirs: Evidence, before: Evidence, ours: Evidence) -> Evidence:
     """What is stored now, with all that we have changed since it was `before`."""
-    if theirs["reference"] != ours["reference"] and ours["reference"] and theirs["reference"]:
+    if ours.reference and theirs.reference and theirs.reference != ours.reference:
         # Drifts from different references can't be compared.
-        if ours["reference"] == before["reference"]:
-            ours = ours | {"drifts": before["drifts"]}
+        if ours.reference == before.reference:
+            ours = replace(ours, drifts=before.drifts)
         else:
-            theirs = theirs | {"drifts": {}}
-    result = _patched(theirs, before, ours)
+            theirs = replace(theirs, drifts={})
+    fields = _patched(vars(theirs), vars(before), vars(ours))
     for name in _BY_CONFIGURATION:
-        result[name] = _patched(theirs[name], before[name], ours[name])
-    return result
+        fields[name] = _patched(getattr(theirs, name), getattr(before, name), getattr(ours, name))
+    return Evidence(**fields)
 
 
-def _patched(theirs: Stored, before: Stored, ours: Stored) -> Stored:
+def _patched(
+    theirs: dict[str, Any], before: dict[str, Any], ours: dict[str, Any]
+) -> dict[str, Any]:
     removed = before.keys() - ours.keys()
     changed = {n: value for n, value in ours.items() if n not in before or before[n] != value}
     return {name: value for name, value in theirs.items() if name not in removed} | changed

@@ -1,7 +1,7 @@
 """A study's result, as `tuner.tune` returns it and `--json` prints it."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -12,6 +12,7 @@ from tuner.core.metrics import Figures
 from tuner.core.outcome import Sample, Status, Trial
 from tuner.core.requirement import breaches
 from tuner.study.study import Study
+from tuner.study.verdict import decision_of, faults
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class Result:
     nearest: int | None  # the trial that misses the requirements least, where none keeps them
     front: list[int]
     caveats: list[str]
+    faults: list[str] = field(default_factory=list)  # that kept settings from a fair trial
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": self.out and str(self.out)}
@@ -120,16 +122,6 @@ def show_speedup(speedup: Speedup) -> str:
     if speedup.high is None:
         return f"at least {speedup.ratio:.2f}× (95% interval from {speedup.low:.2f})"
     return f"{speedup.ratio:.2f}× (95% interval {speedup.low:.2f}–{speedup.high:.2f})"
-
-
-def decision_of(study: Study) -> Decision:
-    """The stored decision, or else the best trial so far."""
-    if decision := study.decision:
-        return decision
-    admitted = study.admitted()
-    ratio = study.cost(study.trials[0]) / study.cost(admitted[0])
-    note = "This is the best single trial so far. Run the same command again to confirm it."
-    return Decision(Verdict.UNCONFIRMED, admitted[0].number, Speedup(ratio), note)
 
 
 def result_of(study: Study, decision: Decision | None = None) -> Result:
@@ -169,6 +161,7 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         nearest=min(offered, key=study.strain).number if unmet else None,
         front=[trial.number for trial in study.front(offered)],
         caveats=list(filter(None, [study.record.context_raised, *study.record.caveats])),
+        faults=faults(study),
     )
 
 
@@ -227,11 +220,10 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
     own = study.objective.cost(study.baseline_samples()[study.trials[0].seat])
     found: dict[str, Refused] = {}
     for trial in sorted((t for t in study.trials[1:] if t.outcome.sample), key=study.cost):
-        status, reason = trial.outcome.status, trial.outcome.reason
-        if (
-            status in (Status.MEASURED, Status.OVER_LIMIT)
-            or own / study.cost(trial) <= winning_ratio
-        ):
+        ruling = study.ruling(trial)
+        status = ruling.status
+        is_ahead = own / study.cost(trial) > winning_ratio
+        if status in (Status.MEASURED, Status.OVER_LIMIT) or not is_ahead:
             continue
         drift, option = evidence.drift(trial.config), ""
         if status is Status.DRIFTED and drift:
@@ -248,7 +240,7 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
                 trial.number,
                 changes,
                 own / study.cost(trial),
-                reason,
+                ruling.reason,
                 drift.mean_kl if drift else None,
                 drift.same_top_token if drift else None,
                 option,
@@ -264,11 +256,12 @@ def _rounded_up(number: float) -> float:
 
 def _row(study: Study, trial: Trial) -> TrialRow:
     outcome = trial.outcome
+    ruling = study.ruling(trial)
     return TrialRow(
         trial.number,
         configs.nested(trial.config),
-        str(outcome.status),
-        outcome.reason,
+        str(ruling.status),
+        ruling.reason,
         outcome.seconds,
         _drift(study, trial) if outcome.sample else None,
         bool(outcome.sample and outcome.sample.noisy),

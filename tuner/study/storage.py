@@ -1,6 +1,8 @@
 """The database that holds studies: opening it, and finding one in it."""
 
 import os
+import re
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,15 +16,25 @@ from tuner.core.errors import BadInput, TunerError, did_you_mean, extra_needed
 from tuner.core.files import replacing, require_writable
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
-from tuner.study.ledger import FAILURES
+from tuner.study.ledger import FAILURES, FrozenStudy, is_half_made, own_attributes
 from tuner.study.records import Recipe, Record
-from tuner.study.study import FORMAT_KEY, UPDATED_KEY, Study
+from tuner.study.repository import Repository
+from tuner.study.schema import Attribute
+from tuner.study.study import Study
 from tuner.study.turns import FileTurns, ServerTurns, Turns
 
 LOCK_SECONDS = 30
 _FORMS = "Give a path such as studies.db, or postgresql://USER@HOST/DATABASE."
 # Or a connection to a machine that has vanished would be waited on for hours.
 _TIMELY = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 30_000}
+_PASSING_CODES = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL
+_DAMAGE_CODES = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
+# A URL with a slip in it, such as a missing slash, or the words that psql takes.
+_MEANT_AS_URL = re.compile(r"://|password=|^\s*postgres(ql)?(\+\w+)?[:;]|^[^@]{2,}:[^@]*@", re.I)
+
+
+class _Malformed(optuna.exceptions.StorageInternalError):
+    pass
 
 
 class Storage:
@@ -82,22 +94,22 @@ class Storage:
 
     def names(self) -> list[str]:
         """The tuner's studies, latest first. Other programs' are left alone."""
-        ours = [s for s in self._turns.take(self._all) if FORMAT_KEY in s.user_attrs]
-        ours.sort(key=lambda study: study.user_attrs.get(UPDATED_KEY, ""), reverse=True)
-        return [study.study_name for study in ours]
+        studies = self._turns.take(self._all)
+        attributes = {study.study_name: own_attributes(study.user_attrs) for study in studies}
+        ours = [name for name, own in attributes.items() if Attribute.FORMAT in own]
+        ours.sort(key=lambda name: attributes[name].get(Attribute.UPDATED, ""), reverse=True)
+        return ours
 
-    def find(self, name: str) -> Study | None:
-        def look() -> Study | None:
+    def find(self, name: str) -> Repository | None:
+        def look() -> Repository | None:
             found = next((study for study in self._all() if study.study_name == name), None)
-            if found and FORMAT_KEY in found.user_attrs:
-                return self.read(name)
-            if found and not Study.is_unfinished(
-                found, self.database.get_n_trials(found._study_id)
-            ):
+            if not found or is_half_made(self.database, found):
+                return None
+            if Attribute.FORMAT not in own_attributes(found.user_attrs):
                 raise BadInput(
                     f"{self} has another program's study {name}. Choose another --study."
                 )
-            return None
+            return self.repository(name)
 
         return self._turns.take(look)
 
@@ -110,12 +122,12 @@ class Storage:
             raise BadInput(
                 f"{self} has no study {name}.{did_you_mean(name, names)} `tune list` shows them."
             )
-        return self.read(name or names[0])
+        return self.repository(name or names[0]).study
 
-    def read(self, name: str) -> Study:
+    def repository(self, name: str) -> Repository:
         """One of `names`."""
         try:
-            return self._turns.take(lambda: Study(self.database, name, self._turns))
+            return self._turns.take(lambda: Repository(self.database, name, self._turns))
         except (ValueError, LookupError, TypeError):
             raise TunerError(
                 f"The study {name} in {self} is damaged. Restore the storage from a copy, or "
@@ -124,12 +136,14 @@ class Storage:
 
     def find_or_create(
         self, name: str, record: Record, baseline: Outcome, seat: str, recipe: Recipe
-    ) -> Study:
+    ) -> Repository:
         """Workers that start together each time a baseline, and the first one's opens the study."""
         return self._turns.take(
             lambda: (
                 self.find(name)
-                or Study.create(self.database, name, record, baseline, seat, recipe, self._turns)
+                or Repository.create(
+                    self.database, name, record, baseline, seat, recipe, self._turns
+                )
             )
         )
 
@@ -154,23 +168,20 @@ class Storage:
         except ImportError:
             raise extra_needed("PostgreSQL", "postgres") from None
         except (*FAILURES, RuntimeError) as error:
-            explained = self._explained(error)
-            kind = TunerError if "locked" in explained or "full" in explained else BadInput
-            raise kind(f"Can't open the storage {self}: {explained}") from None
+            kind = TunerError if _sqlite_code(error) in _PASSING_CODES else BadInput
+            raise kind(f"Can't open the storage {self}: {self._explained(error)}") from None
 
-    def _all(self) -> list[optuna.study._frozen.FrozenStudy]:
+    def _all(self) -> list[FrozenStudy]:
         try:
             return [] if self.path and not self.path.exists() else self.database.get_all_studies()
         except ValueError as error:  # what it holds isn't JSON any more
-            raise optuna.exceptions.StorageInternalError("its content is malformed") from error
+            raise _Malformed("its content is malformed") from error
 
     def _explained(self, error: BaseException) -> str:
-        while isinstance(error.__cause__, FAILURES) or getattr(error, "orig", None):
-            error = getattr(error, "orig", None) or error.__cause__ or error
-        words = str(error).partition("\n")[0].rstrip(".")
+        words = str(_root_of(error)).partition("\n")[0].rstrip(".")
         if not self.path:
             return f"{words}. Check the server, the address and the password, and run this again."
-        if "malformed" in words or "not a database" in words:
+        if isinstance(error, _Malformed) or _sqlite_code(error) in _DAMAGE_CODES:
             return (
                 f"{words}. The file is left as it is. Name another with --storage; "
                 "`sqlite3 FILE .recover` saves what it can of a damaged one."
@@ -181,9 +192,20 @@ class Storage:
         )
 
 
+def _root_of(error: BaseException) -> BaseException:
+    while isinstance(error.__cause__, FAILURES) or getattr(error, "orig", None):
+        error = getattr(error, "orig", None) or error.__cause__ or error
+    return error
+
+
+def _sqlite_code(error: BaseException) -> int:
+    """Without the higher bits, which tell its variants apart."""
+    return int(getattr(_root_of(error), "sqlite_errorcode", 0)) & 0xFF
+
+
 def _url_of(place: str) -> sqlalchemy.URL:
     """No message quotes the place, which may hold a password."""
-    if "://" not in place and "password=" not in place:
+    if os.path.isfile(place) or not _MEANT_AS_URL.search(place):  # noqa: PTH113
         place = f"{Path(os.path.expanduser(place))}"  # noqa: PTH111 - pathlib raises for ~nobody
         url = sqlalchemy.URL.create("sqlite", database=place)
     else:

@@ -1,0 +1,38 @@
+"""The note that names a study's winner in optuna-dashboard."""
+
+import re
+
+from optuna_dashboard import save_note
+
+from tuner.core.decision import Verdict
+from tuner.report import words
+from tuner.study.repository import Repository
+from tuner.study.result import Result, show_speedup
+
+
+def write_note(repository: Repository, result: Result, modelfile: str) -> None:
+    study = repository.study
+    number = result.winner.trial
+    gain = f"{show_speedup(result.speedup)} {study.objective.gain_words}"
+    title = {
+        Verdict.FASTER: f"Confirmed winner: trial {number}, {gain}",
+        Verdict.NO_GAIN: f"No gain: your own settings, trial {number}, are as good",
+        Verdict.UNCONFIRMED: f"Unconfirmed: trial {number} may be {gain}",
+        Verdict.WITHIN_LIMITS: f"Within your limits: trial {number}, {gain}",
+        Verdict.UNMET: f"Limits not met: trial {result.nearest} is the nearest",
+    }[result.verdict]
+    if words.is_undecided(result):
+        title = "No result yet"
+    changes = words.changes_of(study, study.trial(number)) or "your own settings"
+    note = (
+        f"## {title}\n\n"
+        "The best trial in the charts is the best single sample, which is partly luck. "
+        "Only fresh paired rounds confirm a winner. A pruned trial's `reason` says why it "
+        f"may not win.\n\n{_literal(changes)}\n\n### Modelfile\n\n{_literal(modelfile)}\n"
+    )
+    repository.with_optuna(lambda stored: save_note(stored, note))
+
+
+def _literal(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text.rstrip()}\n{fence}"
