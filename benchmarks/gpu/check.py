@@ -63,8 +63,8 @@ def check(model: str | None, ollama: str | None, prompt_files: tuple[str, ...]) 
         ConsoleProgress() as progress,
         private_ollama(ollama, model, workload, progress, Deadline()) as setup,
     ):
-        rig, machine = setup.rig, setup.machine
-        found = survey(rig, rig.own_config(KNOBS), 0, progress)
+        server, machine = setup.server, setup.machine
+        found = survey(server, server.own_config(KNOBS), 0, progress)
         space, _ = derive_space(setup, {}, found, server_changes=True)
         if not found.loaded.devices:
             raise TunerError("Ollama found no GPU, so there is nothing to check.")
@@ -73,10 +73,10 @@ def check(model: str | None, ollama: str | None, prompt_files: tuple[str, ...]) 
         job = replace(found.job, context_floor=found.job.context_needed)
         fit, bench = (
             Fit(space.sizing, space.defaults),
-            Bench(rig, job, space.baseline, machine.gpus),
+            Bench(server, job, space.baseline, machine.gpus),
         )
-        model = f"{rig.variants.model.label} ({rig.variants.own})"
-        lines = [f"{model}, Ollama {rig.server.version}, {machine.describe()}"]
+        model = f"{server.variants.model.label} ({server.variants.own})"
+        lines = [f"{model}, Ollama {server.version}, {machine.describe()}"]
         context = max(4096, found.job.context_needed)
         for changes in cases(space.placed, context, len(space.sizing.cards)):
             progress.stage(title := configs.describe(changes) or "your settings")

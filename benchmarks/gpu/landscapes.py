@@ -59,7 +59,7 @@ def lines(name: str) -> list[dict]:
                 "model": scenario.model,
                 "ollama": scenario.version,
                 "machine": f"simulated: {scenario.machine}",
-                "cores": bench.rig.server.ollama.machine.cores,
+                "cores": bench.rig.process.ollama.machine.cores,
                 "layers": space.sizing.shape.layers + 1,
                 "job": asdict(bench.job),
                 "space": dump(space),

@@ -14,8 +14,8 @@ from tuner.core.deadline import Deadline
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.jobs.setup import private_ollama
-from tuner.measure.loaded import ignored_knobs
-from tuner.measure.rig import Rig
+from tuner.servers.loaded import ignored_knobs
+from tuner.servers.private import PrivateServer
 from tuner.workload.reading import load_workload
 
 SPREAD: Config = {"sched_spread": True}
@@ -36,16 +36,16 @@ CHANGES: list[Config] = [
 ]
 
 
-def show(rig: Rig, own: Config, changes: Config) -> None:
+def show(server: PrivateServer, own: Config, changes: Config) -> None:
     print(f"\nAsked: {configs.describe(changes) or 'nothing'}")
     try:
-        with rig.running(own | changes) as loaded:
+        with server.load(own | changes) as loaded:
             ran = {name: loaded.effective.get(name, "unknown") for name in changes}
             held = [f"{s.id} {s.weight_bytes / 2**20:.0f} MiB" for s in loaded.memory.shares]
             print(f"Read:  {configs.describe(ran)}; weights on {', '.join(held) or 'the CPU'}")
             if ignored := ignored_knobs(loaded, own):
                 print(f"       ignored: {', '.join(ignored)}")
-            log = rig.server.log().rpartition("loading model tensors")[2]
+            log = server.process.log().rpartition("loading model tensors")[2]
             print("Log:  ", "; ".join(re.findall(r"offloaded \S+|\S+ model buffer .*", log)))
     except TrialFailed as failure:
         print(f"Failed ({failure.status}): {str(failure).splitlines()[0]}")
@@ -55,6 +55,6 @@ if __name__ == "__main__":
     model, program = [*sys.argv[1:], None][:2]
     workload = load_workload("Hi", [], {"num_ctx": 2048}, None, 8)
     with private_ollama(program, model, workload, Progress(), Deadline()) as setup:
-        own = setup.rig.own_config([name for changes in CHANGES for name in changes])
+        own = setup.server.own_config([name for changes in CHANGES for name in changes])
         for changes in CHANGES:
-            show(setup.rig, own, changes)
+            show(setup.server, own, changes)

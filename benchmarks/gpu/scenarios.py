@@ -34,7 +34,7 @@ def bench_for(world: World, spec: Spec) -> Iterator[tuple[Bench, Space]]:
     scenario = world.scenario
     workload = load_workload(scenario.prompt, [], {}, None, scenario.answer_tokens)
     with private_ollama(None, scenario.model, workload, Progress(), Deadline()) as setup:
-        gather_variants(setup.rig.variants, spec, pull=False)
-        found = survey(setup.rig, setup.rig.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
+        gather_variants(setup.server.variants, spec, pull=False)
+        found = survey(setup.server, setup.server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
         space, _ = derive_space(setup, spec, found, server_changes=True)
-        yield Bench(setup.rig, found.job, found.baseline, []), space
+        yield Bench(setup.server, found.job, found.baseline, []), space

@@ -19,7 +19,8 @@ from tuner.hardware.machine import Machine
 from tuner.ollama import client
 from tuner.ollama.failures import classify
 from tuner.ollama.installation import Installation
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 
 RESTART_SECONDS = 1.5
 
@@ -53,7 +54,7 @@ class World:
     starts: int = 0
 
 
-class VirtualServer(Server):
+class VirtualProcess(ServerProcess):
     world: World
 
     def start(self, settings):
@@ -128,16 +129,18 @@ def simulated(scenario: Scenario, seed: int = 0) -> Iterator[World]:
         world = World(scenario, folder, seed)
         store = folder / "store"
         standin.stock(store, scenario.model, *scenario.quantizations, **scenario.parameters)
-        installation = Installation(folder / "ollama", store, scenario.settings, "the scenario")
+        launcher = LocalLauncher(folder / "ollama")
+        installation = Installation(launcher, store, scenario.settings, "the scenario")
         clock = SimpleNamespace(perf_counter=lambda: world.now, monotonic=time.monotonic)
         for target, value in {
-            "tuner.jobs.setup.Server": type("Bound", (VirtualServer,), {"world": world}),
+            "tuner.jobs.setup.ServerProcess": type("Bound", (VirtualProcess,), {"world": world}),
             "tuner.jobs.setup.find_installation": lambda *_: installation,
             "tuner.jobs.setup.this_machine": lambda gpus: replace(host, gpus=gpus),
             "tuner.jobs.setup._neighbour": lambda *_: nullcontext(),
             "tuner.hardware.gpu._cards": list,
             "tuner.hardware.cpu.busy_seconds": lambda: (0, 1),
-            "tuner.measure.rig.time": clock,
+            "tuner.servers.private.time": clock,
+            "tuner.servers.loader.time": clock,
         }.items():
             stack.enter_context(patch(target, value))
         stack.enter_context(patch.dict(os.environ, TUNER_CACHE=str(folder / "cache")))

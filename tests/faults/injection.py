@@ -10,8 +10,8 @@ from tests.standin import faults
 from tuner.confirm.confirmation import Confirmation
 from tuner.jobs import worker
 from tuner.measure.traffic import Traffic
-from tuner.ollama import server, watchdog
-from tuner.ollama.server import Server
+from tuner.ollama import process, watchdog
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.workshop import Workshop
 from tuner.study import storage
 from tuner.study.study import Study
@@ -19,7 +19,7 @@ from tuner.study.study import Study
 STANDIN, DATABASE = Path("standin"), Path("studies.db")
 # Each stage's entry in the tuner, and the moment of the server's work that then comes.
 STAGES = {
-    "start-up": (Server, "start", "start-up"),
+    "start-up": (ServerProcess, "start", "start-up"),
     "build": (Workshop, "build", "/api/create"),
     "load": (Study, "ask", "load"),
     "prompt": (Traffic, "call", "prompt"),
@@ -32,7 +32,7 @@ _held = []
 
 
 def inject(stage, fault, port=None):
-    server.START_SECONDS, watchdog.STILL_SECONDS, watchdog.IDLE_SHARE = 2, 1, 0.2
+    process.START_SECONDS, watchdog.STILL_SECONDS, watchdog.IDLE_SHARE = 2, 1, 0.2
     storage.LOCK_SECONDS = 0.1
     owner, name, moment = STAGES[stage]
     entry = getattr(owner, name)
@@ -63,6 +63,6 @@ def _bring_about(fault, moment, port):
         Path("whole").write_bytes(whole)
         DATABASE.write_bytes(b"\xff" * 4096 + whole[4096:])
     elif fault == "port-taken":
-        ports, free = [port], server.free_port
-        server.free_port = lambda: ports.pop() if ports else free()
+        ports, free = [port], process.free_port
+        process.free_port = lambda: ports.pop() if ports else free()
     return None

@@ -16,9 +16,10 @@ from tuner.estimate.memory import Settings, cache_by_layer
 from tuner.estimate.models import MODELS
 from tuner.estimate.placement import Request, place
 from tuner.estimate.speed import ANSWER_ERROR, PROMPT_ERROR, Constants, speed
-from tuner.measure.placed import sized
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
+from tuner.servers.placed import sized
 
 
 def placed(model, quantization, gpus, settings, request=None):
@@ -52,7 +53,7 @@ def test_the_cache_in_real_ollamas_log(ollama, store, tmp_path, engine, cache_ty
         "OLLAMA_NUM_PARALLEL": str(slots),
         "OLLAMA_NEW_ENGINE": str(int(engine == OLLAMA_ENGINE)),
     }
-    with Server(ollama, store, tmp_path, Deadline()) as server:
+    with ServerProcess(LocalLauncher(ollama), store, tmp_path, Deadline()) as server:
         server.start(variables)
         for context in (700, 8192):
             server.client.ask({"model": "smol:f16", "options": {"num_ctx": context}})

@@ -92,7 +92,7 @@ def test_named_gpus_stay_inside_the_allocation():
         assert space.choices["gpus"] == [second, f"{first},{second}"]
         assert (first, second) == ("5", "6")
         assert trial(gpus=second).effective["gpus"] == second
-        assert [device.index for device in trial.bench.rig.server.ollama.runner.devices] == [6]
+        assert [device.index for device in trial.bench.rig.process.ollama.runner.devices] == [6]
     for text, message in (("gpus: [0, 2]", "may use 0"), ("tensor_split: [3, 1]", "in quotes")):
         with pytest.raises(BadInput, match=message), trials(allotted, text):
             pass
@@ -111,9 +111,9 @@ def test_no_variable_of_a_space_reaches_a_card_outside_the_allocation():
 def test_cards_that_vulkan_finds_again_are_kept_out():
     allotted = replace(PAIR, machine="4xh100-vulkan", settings={"CUDA_VISIBLE_DEVICES": "2,3"})
     with trials(allotted) as (trial, _):
-        rig = trial.bench.rig
-        assert rig.settings == allotted.settings | {"OLLAMA_VULKAN": "0"}
-        assert [(d.library, d.id) for d in rig.loaded.devices] == [("cuda", "2"), ("cuda", "3")]
+        server = trial.bench.rig
+        assert server.settings == allotted.settings | {"OLLAMA_VULKAN": "0"}
+        assert [(d.library, d.id) for d in server.loaded.devices] == [("cuda", "2"), ("cuda", "3")]
 
 
 def test_vulkan_is_kept_from_all_cards_where_none_is_allotted(monkeypatch):
@@ -126,7 +126,7 @@ def test_vulkan_is_kept_from_all_cards_where_none_is_allotted(monkeypatch):
 
 def test_a_race_stops_a_workload_of_several_prompts_at_its_bound():
     with trials(replace(PAIR, machine="cpu")) as (trial, space):
-        bench, world = trial.bench, trial.bench.rig.server.world
+        bench, world = trial.bench, trial.bench.rig.process.world
         bench.traffic._fewest, whole = 4, trial(whole_answer=True).seconds
         started = world.now
         outcome = bench(space.baseline, whole_answer=True, give_up_after=whole / 3)
@@ -167,7 +167,7 @@ def test_a_batch_that_is_left_to_ollama_grows_with_the_slots():
 def test_saving_the_last_prompt_is_part_of_the_wait():
     with trials(replace(PAIR, prompt_tokens=3000)) as (trial, _):
         (timing,) = trial().sample.timings
-        saving = trial.bench.rig.server.ollama.runner.saving_seconds(timing.prompt_tokens)
+        saving = trial.bench.rig.process.ollama.runner.saving_seconds(timing.prompt_tokens)
     outside = timing.first_token_seconds - timing.server_prompt_seconds
     assert outside == pytest.approx(saving, rel=0.1)
 

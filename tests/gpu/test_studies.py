@@ -16,7 +16,8 @@ from tuner.core.progress import Progress
 from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
 from tuner.measure.bench import Bench
 from tuner.measure.survey import survey
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 from tuner.workload.reading import load_workload
 
 ROOT = Path(__file__).parents[2]
@@ -32,7 +33,8 @@ def program(tmp_path, monkeypatch):
 
 @contextmanager
 def users_server(program, tmp_path, monkeypatch):
-    with Server(program, tmp_path / "store", tmp_path / "users", Deadline()) as server:
+    launcher = LocalLauncher(program)
+    with ServerProcess(launcher, tmp_path / "store", tmp_path / "users", Deadline()) as server:
         server.start({})
         monkeypatch.setenv("OLLAMA_HOST", server.environment["OLLAMA_HOST"])
         yield server.client
@@ -63,7 +65,7 @@ def test_a_model_on_the_users_server_is_unloaded_only_when_asked(program, tmp_pa
         assert users.loaded()
         with opened(program, Told(), unload=True) as setup:
             assert not users.loaded()
-            with setup.rig.running(setup.rig.own_config([*ALWAYS_KNOWN])) as loaded:
+            with setup.server.load(setup.server.own_config([*ALWAYS_KNOWN])) as loaded:
                 assert loaded.devices[0].free_bytes > 7e9
 
 
@@ -72,13 +74,13 @@ def test_a_study_pauses_while_the_users_server_has_the_gpu(program, tmp_path, mo
         left_alone = []
 
         def finish():
-            left_alone.append((bool(users.loaded()), setup.rig.server.processes()))
+            left_alone.append((bool(users.loaded()), setup.server.processes()))
             users.unload()
 
         told = Told(lambda: threading.Timer(0.2, finish).start())
         with opened(program, told, unload=True) as setup:
-            found = survey(setup.rig, setup.rig.own_config([*ALWAYS_KNOWN]), 0, told)
-            bench, warm_ups = Bench(setup.rig, found.job, found.baseline, []), []
+            found = survey(setup.server, setup.server.own_config([*ALWAYS_KNOWN]), 0, told)
+            bench, warm_ups = Bench(setup.server, found.job, found.baseline, []), []
 
             def intrude(*_):
                 warm_ups.append(

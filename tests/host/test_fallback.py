@@ -11,7 +11,8 @@ from tests.faults.test_faults import deny
 from tests.support import real
 from tests.support.forked import Run
 from tuner.core.deadline import Deadline
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 
 GOING_ON = "Going on with your running server."
 CALL = ["--prompt", real.PROMPT, "--answer-tokens", 40, "--json"]
@@ -26,7 +27,7 @@ def running(tmp_path, monkeypatch):
     @contextmanager
     def serve(machine="cpu", version=standin.LISTS):
         program = standin.install(tmp_path / "standin", machine, version, speed=100)
-        with Server(program, store, tmp_path / "home", Deadline()) as server:
+        with ServerProcess(LocalLauncher(program), store, tmp_path / "home", Deadline()) as server:
             server.start({})
             monkeypatch.setenv("OLLAMA_HOST", server.environment["OLLAMA_HOST"])
             yield server

@@ -15,9 +15,11 @@ from tuner.core.job import Job
 from tuner.core.outcome import Status
 from tuner.core.progress import Progress
 from tuner.jobs.hosting import running_ollama, searchable
-from tuner.measure import host_rig
+from tuner.measure import precautions
 from tuner.measure.bench import Bench
 from tuner.ollama import remote
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 from tuner.workload.reading import load_workload
 
 PROMPT = "Count from one to thirty in words, with commas between them."
@@ -45,7 +47,7 @@ def with_a_token(monkeypatch):
 def bench_on(url, prompt=PROMPT):
     workload = load_workload(prompt, [], {}, None, 8)
     with running_ollama(url, "smol:f16", workload, Progress(), Deadline()) as setup:
-        yield Bench(setup.rig, Job([10], 8, 64, 30), OWN, []), setup
+        yield Bench(setup.server, Job([10], 8, 64, 30), OWN, []), setup
 
 
 def loaded(server):
@@ -159,7 +161,8 @@ def test_a_local_server_is_inspected_and_never_sent_too_many_threads(server):
 def test_on_a_remote_server_threads_only_double_until_they_hurt(store, tmp_path, tools):
     two = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     launch = f'exec taskset -c {two} "{real.program()}" serve'
-    with real.Server(tools.script("launch", launch), store, tmp_path / "home", Deadline()) as one:
+    launcher = LocalLauncher(tools.script("launch", launch))
+    with ServerProcess(launcher, store, tmp_path / "home", Deadline()) as one:
         one.start({})
         users = real.UsersServer(one)
         with users.http, Gateway(users.http) as gateway, bench_on(gateway.url) as (bench, _):
@@ -170,7 +173,7 @@ def test_on_a_remote_server_threads_only_double_until_they_hurt(store, tmp_path,
 
 
 def test_a_prompt_that_would_hold_the_server_is_not_sent(server, monkeypatch):
-    monkeypatch.setattr(host_rig, "BATCH_SECONDS", 0.001)
+    monkeypatch.setattr(precautions, "BATCH_SECONDS", 0.001)
     with Gateway(server.http) as gateway, bench_on(gateway.url) as (bench, _):
         outcome = bench(OWN)
     assert "could hold the server" in outcome.reason
@@ -179,6 +182,6 @@ def test_a_prompt_that_would_hold_the_server_is_not_sent(server, monkeypatch):
 
 def test_what_the_server_lacks_is_not_made(server):
     with bench_on(server.host) as (_, setup), pytest.raises(BadInput, match="creates nothing"):
-        setup.rig.variants.admit("q5_K_M")
+        setup.server.variants.admit("q5_K_M")
     ended = real.cli("--host", server.host, "--model", "smol:f61", status=2)
     assert "Did you mean smol:f16?" in ended.stderr

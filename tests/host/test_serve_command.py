@@ -12,8 +12,8 @@ from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.ollama import launcher
-from tuner.ollama.server import Server
+from tuner.ollama.command_launcher import CommandLauncher
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.workshop import Workshop, cached_name
 
 CALL = ("--model", "smol:f16", "--prompt", "Count to thirty in words.", "--answer-tokens", 8)
@@ -84,12 +84,12 @@ def test_the_server_ends_with_a_killed_tuner(store, wrapper, tmp_path):
 
 
 def test_a_file_is_imported_and_its_runner_counts_as_ours(store, wrapper, tmp_path):
-    program = launcher.saved(wrapper)
+    launcher = CommandLauncher.saved(wrapper)
     weights = max((store / "blobs").iterdir(), key=lambda blob: blob.stat().st_size)
-    workshop = Workshop(program, tmp_path, Progress(), Deadline())
+    workshop = Workshop(launcher, tmp_path, Progress(), Deadline())
     model = workshop.imported([("FROM", weights)], cached_name("x", "y", "z"))
     assert model.header.quantization == "f16"
-    with Server(program, workshop.store.root, tmp_path / "home", Deadline()) as server:
+    with ServerProcess(launcher, workshop.store.root, tmp_path / "home", Deadline()) as server:
         server.start({})
         server.client.ask({"model": "x/y:z"})
         assert server.resident_bytes() > model.weights.size
@@ -115,11 +115,12 @@ def test_a_command_that_starts_no_server_is_explained(store, command, status, wo
 
 
 def test_a_server_that_outlives_its_command_is_reported(ollama, tmp_path, monkeypatch):
-    monkeypatch.setattr("tuner.ollama.server.LINGER_SECONDS", 0.2)
+    monkeypatch.setattr("tuner.ollama.command_launcher.LINGER_SECONDS", 0.2)
     command = (
         f"(setsid sh -c 'echo $$ > {tmp_path}/pid-1; exec {ollama} serve' 3>&- 4>&- &); sleep 99"
     )
-    server = Server(launcher.saved(command), tmp_path / "store", tmp_path / "home", Deadline())
+    launcher = CommandLauncher.saved(command)
+    server = ServerProcess(launcher, tmp_path / "store", tmp_path / "home", Deadline())
     try:
         server.start({})
         with pytest.raises(TunerError, match="still runs"):

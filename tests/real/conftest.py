@@ -60,8 +60,8 @@ def bench_for(models):
         workload = Workload(requests, **{"answer_tokens": 16} | fields)
         program = real.program(version)
         with private_ollama(program, model, workload, Progress(), Deadline()) as setup:
-            found = survey(setup.rig, setup.rig.own_config(KNOBS), 0, Progress())
-            yield Bench(setup.rig, found.job, found.baseline, [])
+            found = survey(setup.server, setup.server.own_config(KNOBS), 0, Progress())
+            yield Bench(setup.server, found.job, found.baseline, [])
 
     return opened
 

@@ -10,6 +10,7 @@ from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
 from tuner.jobs.setup import private_ollama
+from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import Layer, Model, Name
 from tuner.ollama.store import MANIFEST_TYPE, Store
 from tuner.ollama.workshop import Workshop
@@ -72,15 +73,15 @@ def test_each_name_means_the_weights_that_this_ollama_would_run(mixed, ollama, t
                 pass
             continue
         with opened(ollama, name) as setup:
-            variants, children = setup.rig.variants, answer.get("manifests", [])
+            variants, children = setup.server.variants, answer.get("manifests", [])
             assert variants.model.weights.digest[7:] in answer["modelfile"]
             assert list(variants.runners) == [
                 c["runner"] for c in children if not c.get("selected")
             ]
             for runner, model in variants.runners.items():
-                config = setup.rig.own_config(["runner"]) | {"runner": runner}
-                with setup.rig.running(config):
-                    assert setup.rig.server.history().last_load.weights == model.weights.digest
+                config = setup.server.own_config(["runner"]) | {"runner": runner}
+                with setup.server.load(config):
+                    assert setup.server.history().last_load.weights == model.weights.digest
                 assert model.header.quantization == "f16" != variants.own
     assert real.snapshot(mixed.root) == before
 
@@ -100,7 +101,7 @@ def test_without_a_server_the_newer_layout_comes_first(mixed):
 
 def test_tidying_the_cache_keeps_all_that_a_name_leads_to(ollama, thin_gguf, tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
-    workshop = Workshop(ollama, tmp_path, Progress(), Deadline())
+    workshop = Workshop(LocalLauncher(ollama), tmp_path, Progress(), Deadline())
     store = stock(workshop.store, thin_gguf)
     needed = set(store.root.glob("blobs/*"))
     store.blob("sha256:" + "0" * 64).write_text("left by a tuner that was killed")

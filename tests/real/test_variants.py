@@ -15,10 +15,11 @@ from tuner.core.errors import BadInput, NoPrivateServer, TunerError
 from tuner.core.progress import Progress
 from tuner.ollama import conda, starter
 from tuner.ollama.abilities import buildable_types
+from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import Layer, Name
 from tuner.ollama.sources import resolve_model
 from tuner.ollama.store import Store
-from tuner.ollama.variants import Variants
+from tuner.ollama.stored_variants import StoredVariants
 from tuner.ollama.workshop import Workshop
 
 
@@ -35,13 +36,13 @@ class Screen(Progress):
 
 @pytest.fixture
 def workshop(ollama, tmp_path):
-    return Workshop(ollama, tmp_path, Screen(), Deadline())
+    return Workshop(LocalLauncher(ollama), tmp_path, Screen(), Deadline())
 
 
 @pytest.fixture
 def smol(models, workshop):
     f16 = Store(models).find("smol:f16")
-    variants = Variants(f16, Store(models), workshop, buildable_types(real.PACKAGED))
+    variants = StoredVariants(f16, Store(models), workshop, buildable_types(real.PACKAGED))
     return {kind: variants.get(kind) for kind in ("f16", "q8_0", "q4_K_M")}
 
 
@@ -49,7 +50,7 @@ def variants_in(stock, name, workshop):
     for label, model in stock.items():
         Store(Path("store")).link(Name.parse(label), model)
     store = Store(Path("store"), users=True)
-    return Variants(store.find(name), store, workshop, buildable_types(real.PACKAGED))
+    return StoredVariants(store.find(name), store, workshop, buildable_types(real.PACKAGED))
 
 
 def with_weights(model, path):
@@ -118,7 +119,7 @@ def test_the_starter_model_is_gguf_on_every_release(ollama, thin_weights, tmp_pa
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(starter, "download", lambda _, to, __: shutil.copytree(thin_weights, to))
     monkeypatch.setattr(conda, "converter", lambda _: real.program(real.PACKAGED))
-    workshop = Workshop(ollama, tmp_path, Screen(), Deadline())
+    workshop = Workshop(LocalLauncher(ollama), tmp_path, Screen(), Deadline())
     assert starter.starter_model(workshop).header.quantization == "f16"
     assert len(list(workshop.store.root.glob("blobs/*"))) < 10
 
@@ -176,7 +177,7 @@ def test_a_registrys_tag_is_offered_and_pulled_only_on_request(
     smol, ollama, tmp_path, monkeypatch, pull, answer
 ):
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
-    workshop = Workshop(ollama, tmp_path, screen := Screen(), Deadline())
+    workshop = Workshop(LocalLauncher(ollama), tmp_path, screen := Screen(), Deadline())
     with registry(smol["q8_0"], "1b-instruct-q8_0") as (host, requested):
         name = f"{host}/library/m:1b"
         variants = variants_in({name: smol["q4_K_M"]}, name, workshop)

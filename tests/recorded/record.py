@@ -13,7 +13,8 @@ from pathlib import Path
 from tests.recorded import FOLDER
 from tests.support import derived, real
 from tuner.core.deadline import Deadline
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.variables import speed_settings
 
 QUANTIZED = {"OLLAMA_KV_CACHE_TYPE": "q8_0", "OLLAMA_FLASH_ATTENTION": "1"}
@@ -59,7 +60,9 @@ SCENES = {
 def record(program, weights, scene, folder):
     variables = {n: text.replace("WEIGHTS", str(weights)) for n, text in scene.variables.items()}
     file = scene.derive(weights, folder / "derived.gguf") if scene.derive else weights
-    with Server(program, folder / "models", folder / "home", Deadline()) as server:
+    with ServerProcess(
+        LocalLauncher(program), folder / "models", folder / "home", Deadline()
+    ) as server:
         server.start({})
         real.UsersServer(server).create("smol", f"FROM {file}")
         server.stop()

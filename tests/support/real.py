@@ -22,7 +22,8 @@ from tuner.core.progress import Progress
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama import conda, starter
 from tuner.ollama.abilities import usual_engine
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
 
 DOWNLOADS = platformdirs.user_cache_path("ollama-tuner-tests")
@@ -129,7 +130,7 @@ class UsersServer:
 
 @contextmanager
 def users_server(store, home, settings=None, version=None):
-    with Server(program(version), store, home, Deadline()) as server:
+    with ServerProcess(LocalLauncher(program(version)), store, home, Deadline()) as server:
         server.start(settings or {})
         users = UsersServer(server)
         with users.http:

@@ -8,34 +8,34 @@ from tuner.core.errors import BadInput, WontStart
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.hardware import gpu
-from tuner.measure.placed import identified
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.devices import SELECTING, Device, selecting_variable, working_together
 from tuner.ollama.installation import Installation
-from tuner.ollama.server import Server
+from tuner.ollama.process import ServerProcess
+from tuner.servers.placed import identified
 
 _MAKERS = {"cuda": ("nvidia",), "rocm": ("amd", "radeon")}
 
 
 def start_on_allocation(
-    server: Server, installation: Installation, share: tuple[int, int], progress: Progress
+    process: ServerProcess, installation: Installation, share: tuple[int, int], progress: Progress
 ) -> tuple[Installation, list[Device]]:
     """`share` is this worker's place among those that divide the GPUs, and their number."""
     if (allocated := gpu.allocation(os.environ)) is not None:
         installation = _with(installation, {"CUDA_VISIBLE_DEVICES": allocated})
-    devices = _start(server, installation)
+    devices = _start(process, installation)
     if share[1] > 1:
         installation = _with(installation, _share_of(devices, installation.settings, *share))
         source = f"{installation.settings_from} and --workers"
         installation = replace(installation, settings_from=source)
-        devices = _start(server, installation)
+        devices = _start(process, installation)
     if strays := _rediscovered(devices, installation):
         progress.note(
             f"Through Vulkan, Ollama reaches a {strays[0].name} that isn't among your GPUs, so "
             "this runs with OLLAMA_VULKAN=0."
         )
         installation = _with(installation, {"OLLAMA_VULKAN": "0"})
-        devices = _start(server, installation)
+        devices = _start(process, installation)
     return installation, devices
 
 
@@ -47,13 +47,13 @@ def _with(installation: Installation, variables: Mapping[str, str]) -> Installat
     return replace(installation, settings=settings, imposed=imposed)
 
 
-def _start(server: Server, installation: Installation) -> list[Device]:
+def _start(process: ServerProcess, installation: Installation) -> list[Device]:
     try:
-        server.start(installation.settings)
+        process.start(installation.settings)
     except TrialFailed as failure:
         raise WontStart(f"{failure}.", "Name a working Ollama with --ollama.") from failure
-    require_supported(server.version)
-    return identified(server.devices())
+    require_supported(process.version)
+    return identified(process.devices())
 
 
 def _rediscovered(devices: list[Device], installation: Installation) -> list[Device]:

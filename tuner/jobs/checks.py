@@ -10,7 +10,6 @@ from tuner.core.progress import Progress
 from tuner.diagnose import gather
 from tuner.diagnose.diagnosis import CHEAP_RULES, findings_of
 from tuner.jobs.setup import Setup
-from tuner.ollama.shared import SharedServer
 
 # No search finds its way out of the first, and under the second the first call can take hours.
 _WORTH_STOPPING = ("gpu-unused", "too-many-threads")
@@ -18,15 +17,16 @@ _WORTH_STOPPING = ("gpu-unused", "too-many-threads")
 
 def check_first(setup: Setup, own: Config, progress: Progress) -> None:
     """Takes one load of the user's own settings, which stays for the first call."""
-    rig, server = setup.rig, setup.rig.server
+    server = setup.server
     progress.stage("Checking your current settings")
-    case = gather.of_call(rig.variants.model, rig.workload)
+    case = gather.of_call(server.variants.model, server.workload)
     # The first call reports a failure to load, with its remedy.
-    with suppress(TrialFailed), rig.running(own, fresh=False):
+    with suppress(TrialFailed), server.load(own, fresh=False):
         case = replace(case, listed=next(iter(server.client.loaded()), {}))
-        if not isinstance(server, SharedServer):
-            history, processes = server.history(), server.processes()
-            case = gather.with_private_server(case, setup.installation, history, processes)
+        if server.installation:
+            case = gather.with_private_server(
+                case, server.installation, server.history(), server.processes()
+            )
         elif server.service:
             case = gather.with_service(case, server.service)
     findings = findings_of(case, CHEAP_RULES)

@@ -19,27 +19,23 @@ from tuner.diagnose import gather
 from tuner.diagnose.case import Case
 from tuner.hardware import gpu
 from tuner.hardware.awake import awake
-from tuner.hardware.machine import Machine, this_machine
+from tuner.hardware.machine import Machine, this_machine, unknown_machine
 from tuner.jobs.options import Options
 from tuner.jobs.setup import Setup, private_ollama
-from tuner.measure.host_rig import HostRig
-from tuner.ollama import launcher
+from tuner.measure.precautions import TimedPrecautions
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.address import Address
-from tuner.ollama.installation import Installation, served_models
+from tuner.ollama.command_launcher import CommandLauncher
+from tuner.ollama.installation import served_models
 from tuner.ollama.model import Name
 from tuner.ollama.served import choose_served
+from tuner.ollama.served_variants import ServedVariants
 from tuner.ollama.service import Service, running_service
-from tuner.ollama.shared import SharedClient, SharedServer
-from tuner.ollama.variables import speed_settings
-from tuner.ollama.variants import ServedVariants
+from tuner.ollama.shared import SharedClient
+from tuner.servers.connection import Connection
+from tuner.servers.remote import RemoteServer
 from tuner.space.spec import Spec
 from tuner.workload.workload import Workload
-
-
-class _Elsewhere(Machine):
-    def free_bytes(self) -> int:
-        return 2**62  # unknown; what doesn't load there fails by itself
 
 
 @contextmanager
@@ -72,10 +68,15 @@ def ollama_for(
 def private(
     options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
 ) -> AbstractContextManager[Setup]:
-    program = launcher.saved(options.serve_command) if options.serve_command else options.ollama
-    share = place, options.workers
     return private_ollama(
-        program, options.model, workload, progress, deadline, options.unload, share
+        options.ollama,
+        options.model,
+        workload,
+        progress,
+        deadline,
+        unload=options.unload,
+        share=(place, options.workers),
+        serve_command=options.serve_command,
     )
 
 
@@ -89,6 +90,18 @@ def _running_server_has(model: str | Path | None) -> bool:
 def running_ollama(
     host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
 ) -> Iterator[Setup]:
+    with remote_server(host, name, workload, progress, deadline) as server:
+        yield setup_of(server)
+
+
+def setup_of(server: RemoteServer) -> Setup:
+    return Setup(server, server.connection.machine, host=str(server.client.address))
+
+
+@contextmanager
+def remote_server(
+    host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
+) -> Iterator[RemoteServer]:
     address = Address.of(host)
     with SharedClient(address, deadline, progress) as client, awake(), ExitStack() as stack:
         try:
@@ -97,42 +110,38 @@ def running_ollama(
             machine = _machine(address, service)
             own = [f"GPU {card.uuid}" for card in machine.gpus] or [PROCESSORS]
             stack.enter_context(alone_on(own if service else [str(address)], progress, deadline))
-            settings = speed_settings(service.variables) if service else {}
             model = choose_served(client, None if name is None else str(name), progress)
             variants = ServedVariants(model, client, progress)
-            server = SharedServer(client, service, settings, deadline)
+            connection = Connection(client, service, machine, deadline)
         except TrialFailed as failure:
             raise TunerError(f"{address} failed: {failure}. Check it with `ollama ps`.") from None
-        stack.enter_context(server)
-        source = service.what if service else str(address)
-        installation = Installation(Path(), Path(), settings, source, service)
+        stack.enter_context(connection)
         progress.note(f"Timing on {address}. Each sample reloads {model.label} for all its users.")
-        rig = HostRig(server, settings, variants, workload, machine.threads)
-        yield Setup(installation, machine, rig, host=str(address))
+        yield RemoteServer(connection, variants, workload, TimedPrecautions(machine.threads))
 
 
 def _machine(address: Address, service: Service | None) -> Machine:
     seen = gather.with_service(Case(), service) if service else Case()
     if not seen.affinity:
-        return _Elsewhere(f"the server {address}", "", 0, 0, 0, [], None)
+        return unknown_machine(f"the server {address}")
     threads = max(math.floor(min(seen.affinity, seen.quota or math.inf)), 1)
     return replace(this_machine(), threads=threads, cores=min(seen.cores or threads, threads))
 
 
 def searchable(spec: Spec, setup: Setup) -> Spec:
-    if not isinstance(setup.rig, HostRig):
-        return spec
-    risky = _too_risky(spec, setup)
-    return {n: v for n, v in spec.items() if knob(n).place is not Place.SERVER and n not in risky}
+    left = set(_too_risky(spec, setup))
+    if not setup.server.traits.can_restart:
+        left |= {name for name in spec if knob(name).place is Place.SERVER}
+    return {name: asked for name, asked in spec.items() if name not in left}
 
 
 def caveats(spec: Spec, setup: Setup) -> list[str]:
     """What a study on a running server leaves alone, and what it takes on trust."""
-    rig = setup.rig
-    if not isinstance(rig, HostRig):
+    server = setup.server
+    if not server.traits.is_shared:
         return []
-    loaded = rig.loaded
-    if rig.variants.model.runs_on_mlx:
+    loaded = server.loaded
+    if server.variants.model.runs_on_mlx:
         spec = {name: asked for name, asked in spec.items() if knob(name).place is Place.MODEL}
     names = [name for name in spec if knob(name).place is Place.SERVER]
     # Those of several cards are worth a word only where they could apply.
@@ -143,17 +152,19 @@ def caveats(spec: Spec, setup: Setup) -> list[str]:
     on_gpu = bool(loaded and loaded.memory.gpu_bytes)
     risky = {n: why for n, why in _too_risky(spec, setup).items() if on_gpu or n != "num_gpu"}
     trusted = {
-        "the server's settings": setup.installation.service is None,
+        "the server's settings": server.service is None,
         "that options other than num_ctx took effect, as no log can be read": (
-            not rig.server.history().events
+            not server.history().events
         ),
         "the load on its machine, beyond what the API shows": not setup.machine.threads,
         "that no one else used the server while requests were sent at once": (
-            rig.workload.clients > 1
+            server.workload.clients > 1
         ),
-        "that the winner has memory for a full context, as that call would be long": on_gpu,
+        "that the winner has memory for a full context, as that call would be long": (
+            on_gpu and not server.traits.can_fill_context
+        ),
         "that the variants are one model, beyond names, metadata and drift": (
-            "quantization" in spec and len(rig.variants.common()) > 1
+            "quantization" in spec and len(server.variants.common()) > 1
         ),
     }
     unverified = "; ".join(what for what, applies in trusted.items() if applies)
@@ -163,11 +174,13 @@ def caveats(spec: Spec, setup: Setup) -> list[str]:
         *(f"{name} is left too, as {why}." for name, why in risky.items()),
         *([f"Not verified: {unverified}."] if unverified else []),
     ]
-    return lines[1:] if rig.variants.model.runs_on_mlx else lines  # none of them acts on MLX
+    return lines[1:] if server.variants.model.runs_on_mlx else lines  # none of them acts on MLX
 
 
 def _too_risky(spec: Spec, setup: Setup) -> dict[str, str]:
     """The knobs whose `auto` isn't safe to derive here, and why."""
+    if not setup.server.traits.is_shared:
+        return {}
     reasons = {"num_gpu": "forcing layers can exhaust a GPU that others rely on"}
     if not setup.machine.threads:
         reasons["num_thread"] = "the server's cores are unknown; a space may name values"
@@ -179,10 +192,10 @@ def place_of(options: Options, setup: Setup) -> dict[str, str]:
     if setup.host:
         return {"--host": setup.host}
     command = options.serve_command
-    return {"--serve-command": launcher.saved(command).stem} if command else {}
+    return {"--serve-command": CommandLauncher.saved(command).digest} if command else {}
 
 
 def seat_of(setup: Setup) -> str:
     """Tells apart the machines and GPUs of a study's workers, without naming them."""
-    local = socket.gethostname(), str(setup.installation.program), setup.gpu_ids
+    local = socket.gethostname(), setup.program, setup.gpu_ids
     return hashlib.sha256(repr(setup.host or local).encode()).hexdigest()[:8]

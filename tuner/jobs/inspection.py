@@ -13,8 +13,7 @@ from tuner.export.handover import Handover
 from tuner.export.library import Library
 from tuner.jobs.apply import users_library
 from tuner.jobs.hosting import running_ollama
-from tuner.jobs.setup import Setup
-from tuner.measure.rig import Rig
+from tuner.servers.protocol import Server
 from tuner.workload.workload import Workload
 
 
@@ -42,14 +41,14 @@ def inspect(
         _find_model(found, library, handover, name)
     if found.model:
         with running_ollama(host, found.model, workload, progress, Deadline()) as setup:
-            _check_variables(found, setup, handover)
-            _check_load(found, setup.rig, handover)
+            _check_variables(found, setup.server, handover)
+            _check_load(found, setup.server, handover)
     return found
 
 
-def as_served(rig: Rig, config: Config, *, send_options: bool) -> Config:
+def as_served(server: Server, config: Config, *, send_options: bool) -> Config:
     """A running server keeps its own settings, and a model its weights."""
-    own = rig.own_config(list(config))
+    own = server.own_config(list(config))
     return own | configs.at(Place.REQUEST, config) if send_options else own
 
 
@@ -80,12 +79,12 @@ def _find_model(found: Inspection, library: Library, handover: Handover, name: s
                 found.faults.append(f"{shown.name} has {shown.quantization} weights, not {wanted}")
 
 
-def _check_variables(found: Inspection, setup: Setup, handover: Handover) -> None:
-    if not (service := setup.installation.service):
+def _check_variables(found: Inspection, server: Server, handover: Handover) -> None:
+    if not (service := server.service):
         return
     config = handover.trial.config
     knobs = {knob(name).variable: name for name in configs.at(Place.SERVER, config)}
-    for variable in sorted(handover.variables | setup.rig.settings):
+    for variable in sorted(handover.variables | server.settings):
         has, wanted = service.variables.get(variable), handover.variables.get(variable)
         name = knobs.get(variable)
         # `true` and `1` are one setting.
@@ -97,10 +96,10 @@ def _check_variables(found: Inspection, setup: Setup, handover: Handover) -> Non
             )
 
 
-def _check_load(found: Inspection, rig: Rig, handover: Handover) -> None:
+def _check_load(found: Inspection, server: Server, handover: Handover) -> None:
     trial = handover.trial
     try:
-        with rig.running(as_served(rig, trial.config, send_options=found.as_options)) as loaded:
+        with server.load(as_served(server, trial.config, send_options=found.as_options)) as loaded:
             ran = loaded.effective
     except TrialFailed as failure:
         found.faults.append(f"{found.model} fails there: {failure}")

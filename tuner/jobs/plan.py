@@ -25,12 +25,13 @@ from tuner.estimate.models import MODELS, find_model
 from tuner.estimate.plan import CONTEXT_STEP, Estimate, Plan, Question, estimate
 from tuner.estimate.speed import ANSWER_ERROR, MAIN_MEMORY_GB_S, PROMPT_ERROR, Host
 from tuner.hardware import cpu, gpu
-from tuner.measure.placed import sized
 from tuner.ollama import gguf
 from tuner.ollama.devices import working_together
 from tuner.ollama.installation import APP_PROGRAMS, Installation, find_installation
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
+from tuner.servers.placed import sized
 
 COMPARED = ("f16", "q8_0", "q6_K", "q5_K_M", "q4_K_M", "q3_K_M", "q2_K")
 
@@ -179,15 +180,16 @@ def _own_cards(program: str | None) -> list[Card]:
     if program and not found:
         raise BadInput(f"{program} is not a program. Give --ollama the path of `ollama`.")
     if found and not (sizes and all(size for _, size in sizes)):
+        launcher = LocalLauncher(Path(found).absolute())
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
-            Server(Path(found).absolute(), Path(home) / "models", Path(home), Deadline()) as server,
+            ServerProcess(launcher, Path(home) / "models", Path(home), Deadline()) as process,
         ):
             try:
-                server.start(settings)
+                process.start(settings)
             except TrialFailed as failure:
                 raise TunerError(f"{failure}\nDescribe your cards with --gpus.") from failure
-            devices = server.devices()
+            devices = process.devices()
         sizes = [(d.name, d.total_bytes) for d in working_together(devices)]
     return [
         cards.identify(name, round(size * cards.USABLE), str(number))

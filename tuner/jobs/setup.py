@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
+from typing import cast
 
 from tuner.core.cache import scratch_folder
 from tuner.core.deadline import Deadline
@@ -15,9 +17,6 @@ from tuner.hardware import gpu
 from tuner.hardware.awake import awake
 from tuner.hardware.machine import Machine, this_machine
 from tuner.jobs.allocation import start_on_allocation
-from tuner.measure.neighbour import Neighbour
-from tuner.measure.placed import cards_of
-from tuner.measure.rig import Rig
 from tuner.ollama import conda
 from tuner.ollama.abilities import buildable_types
 from tuner.ollama.address import is_loopback, server_url
@@ -25,32 +24,63 @@ from tuner.ollama.catalog import Catalog
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
 from tuner.ollama.installation import Installation, find_installation
-from tuner.ollama.server import Server
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.sources import resolve_model
-from tuner.ollama.variants import Variants
+from tuner.ollama.stored_variants import StoredVariants
 from tuner.ollama.workshop import Workshop
+from tuner.servers.gpus import StudyGpus
+from tuner.servers.neighbour import Neighbour
+from tuner.servers.private import PrivateServer
+from tuner.servers.protocol import Server
 from tuner.study.records import Record
 from tuner.workload.workload import Workload
 
 # Every configuration has these, searched or not: other knobs and the guards depend on them.
 ALWAYS_KNOWN = ("num_ctx", "quantization", "flash_attention")
+_NO_PATH = "."  # what a study on a running server notes as its program and its store
 
 
 @dataclass(frozen=True)
 class Setup:
-    installation: Installation
+    server: Server
     machine: Machine
-    rig: Rig
     gpu_ids: list[str] = field(default_factory=list)
     host: str | None = None  # the running server that is used in a private one's place
 
+    @property
+    def program(self) -> str:
+        installation = self.server.installation
+        return str(installation.program) if installation else _NO_PATH
+
+    @property
+    def store(self) -> str:
+        installation = self.server.installation
+        return str(installation.store) if installation else _NO_PATH
+
+    @property
+    def imposed(self) -> dict[str, str]:
+        """The settings that keep the server to an allocation."""
+        installation = self.server.installation
+        return installation.imposed if installation else {}
+
     def take_up_gpus_of(self, record: Record) -> None:
-        """A study names the GPUs of its first worker, and each worker uses its own instead."""
-        if record.gpu_ids != self.gpu_ids or record.settings != self.rig.settings:
-            self.rig.own_gpus = dict(zip(record.gpu_ids, self.gpu_ids, strict=False))
-            for name in {"gpus", "rocm_gpus"} & record.own.keys():
-                if listed := record.own[name]:
-                    self.rig.own_gpus[str(listed)] = str(self.rig.own_config([name])[name] or "")
+        self.server.take_up_gpus(StudyGpus(record.gpu_ids, record.settings, record.own))
+
+    @property
+    def rig(self) -> Server:
+        """Temporary alias."""
+        return self.server
+
+    @property
+    def installation(self) -> Installation:
+        """Temporary alias."""
+        known = SimpleNamespace(
+            program=self.program,
+            store=self.store,
+            imposed=self.imposed,
+            settings_from=self.server.settings_from,
+        )
+        return self.server.installation or cast(Installation, known)
 
 
 @contextmanager
@@ -62,43 +92,48 @@ def private_ollama(
     deadline: Deadline,
     unload: bool = False,
     share: tuple[int, int] = (0, 1),
+    serve_command: str | None = None,
 ) -> Iterator[Setup]:
     """`share` is this worker's place among those that divide the GPUs, and their number."""
     with scratch_folder(progress, deadline) as scratch, awake(), ExitStack() as locks:
-        installation = find_installation(program, progress)
+        installation = find_installation(program, progress, serve_command)
         if installation.is_snap:
             why = "The snap's Ollama can't be started with a port and a store of the tuner's."
             raise NoPrivateServer(why, "Start it with `snap start ollama`, and run this again.")
-        program, environment = installation.program, installation.environment
-        with Server(program, scratch / "models", scratch / "home", deadline, environment) as server:
+        launcher = installation.launcher
+        environment = installation.environment
+        with ServerProcess(
+            launcher, scratch / "models", scratch / "home", deadline, environment
+        ) as process:
             progress.stage("Starting a private Ollama")
-            installation, devices = start_on_allocation(server, installation, share, progress)
-            store = Catalog(installation.store, server)
+            installation, devices = start_on_allocation(process, installation, share, progress)
+            store = Catalog(installation.store, process)
             workshop = Workshop(
-                program, scratch, progress, deadline, environment | installation.settings
+                launcher, scratch, progress, deadline, environment | installation.settings
             )
             machine = _machine(installation, devices, progress)
             # A server notes the free memory as it starts, so it starts anew after a wait.
             used = [f"GPU {device.id}" for device in devices] or [PROCESSORS]
-            locks.enter_context(alone_on(used, progress, deadline, server.stop))
+            locks.enter_context(alone_on(used, progress, deadline, process.stop))
             resolved = resolve_model(model, store, workshop)
-            variants = Variants(resolved, store, workshop, buildable_types(server.version))
-            rig = Rig(server, installation.settings, variants, workload)
-            rig.allotted, rig.imposed = devices, installation.imposed
-            _require_accepted(rig)
-            with _neighbour(machine, devices, progress) as rig.neighbour:
-                if rig.neighbour and rig.neighbour.settle(unload):
-                    server.stop()
-                yield Setup(installation, machine, rig, [card.id for card in cards_of(devices)])
+            variants = StoredVariants(resolved, store, workshop, buildable_types(process.version))
+            with _neighbour(machine, devices, progress) as neighbour:
+                server = PrivateServer(
+                    process, installation, variants, workload, devices, neighbour
+                )
+                _require_accepted(server)
+                if neighbour and neighbour.settle(unload):
+                    process.stop()
+                yield Setup(server, machine, server.allotment.ids)
 
 
-def _require_accepted(rig: Rig) -> None:
+def _require_accepted(server: PrivateServer) -> None:
     """A later Ollama may no longer read the manifests that the tuner writes."""
     try:
-        rig.server.start(rig.settings)
-        rig.server.client.show(rig.offer(rig.variants.model))
+        server.process.start(server.settings)
+        server.client.show(server.offer(server.variants.model))
     except TrialFailed as failure:
-        why = f"A private Ollama {rig.server.version} doesn't take the model: {failure}."
+        why = f"A private Ollama {server.version} doesn't take the model: {failure}."
         raise NoPrivateServer(why, "Start your server, and run this again.") from failure
 
 

@@ -17,18 +17,21 @@ from tuner.core.outcome import Outcome, Sample
 from tuner.core.progress import Progress
 from tuner.core.requirement import breaches, requests_needed
 from tuner.export.handover import Handover
-from tuner.jobs.hosting import private, running_ollama
+from tuner.jobs.hosting import private, remote_server, setup_of
 from tuner.jobs.inspection import Inspection, as_served, inspect
 from tuner.jobs.options import Options
 from tuner.jobs.recall import recall_workload
 from tuner.jobs.setup import Setup
 from tuner.measure.bench import Bench
-from tuner.measure.host_rig import HostRig
-from tuner.measure.rig import Rig
+from tuner.measure.precautions import TimedPrecautions
 from tuner.measure.survey import baseline_failed, survey
+from tuner.ollama.command_launcher import CommandLauncher
 from tuner.ollama.served import choose_served
+from tuner.ollama.served_variants import ServedVariants
 from tuner.ollama.sources import STARTER
-from tuner.ollama.variants import ServedVariants
+from tuner.servers.protocol import Server
+from tuner.servers.remote import RemoteServer
+from tuner.study.records import Record
 from tuner.study.result import Result, result_of, show_speedup
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
@@ -60,11 +63,12 @@ class Verification:
 
 @dataclass(frozen=True)
 class _Rivals:
-    setup: Setup  # whose rig has the baseline
+    setup: Setup  # whose server has the baseline
     baseline: Config
-    winner_rig: Rig
+    winner_server: Server
     winner: Config
     where: str
+    users_settings: dict[str, str]  # as they are today
 
 
 def verify(
@@ -90,11 +94,22 @@ def verify(
     else:
         arena = _in_private(handover, replace(options, model=source), workload, progress)
     with arena as rivals:
-        changed = list(_changes(handover, rivals.setup))
+        changed = list(_changes(handover, rivals))
         decision, now = _time(handover, rivals, progress)
     had_gain, before = handover.trial != study.trials[0], decision_of(study).speedup
     result = result_of(study, decision)
     return Verification(result, had_gain, before, now, rivals.where, changed, server)
+
+
+def _started_as(record: Record, options: Options) -> Options:
+    """The options, with the study's way to start a server where the user has no other."""
+    program = Path(record.program)
+    if options.ollama or options.serve_command or not program.is_file():
+        return options
+    if "--serve-command" in record.identity:
+        return replace(options, serve_command=CommandLauncher(program).command())
+    # After an upgrade the study's program may still be there, and is not the one that counts.
+    return options if shutil.which("ollama") else replace(options, ollama=record.program)
 
 
 @contextmanager
@@ -102,71 +117,77 @@ def _in_private(
     handover: Handover, options: Options, workload: Workload, progress: Progress
 ) -> Iterator[_Rivals]:
     record, baseline = handover.study.record, handover.study.space.baseline
-    # After an upgrade the study's program may still be there, and is not the one that counts.
-    no_other = "--serve-command" in record.identity or not shutil.which("ollama")
-    if (
-        no_other
-        and not (options.ollama or options.serve_command)
-        and Path(record.program).is_file()
-    ):
-        options = replace(options, ollama=record.program)
-    with private(options, workload, progress, Deadline()) as setup:
-        rig, weights = setup.rig, str(handover.trial.config["quantization"])
-        if rig.variants.own != baseline["quantization"]:
+    with private(_started_as(record, options), workload, progress, Deadline()) as setup:
+        server = setup.server
+        weights = str(handover.trial.config["quantization"])
+        variants = server.variants
+        if variants.own != baseline["quantization"]:
             raise TunerError(
-                f"{rig.variants.model.label} is now {rig.variants.own}, and the study tuned it as "
+                f"{variants.model.label} is now {variants.own}, and the study tuned it as "
                 f"{baseline['quantization']}. Name that one with --model, or tune again."
             )
         try:
-            rig.variants.admit(weights)
+            variants.admit(weights)
         except BadInput as error:
             raise TunerError(
                 f"The winner's {weights} weights are gone. Run the study's command again."
             ) from error
+        users_settings = server.settings
         # The user's server may have the winner's settings by now, which the baseline must not get.
-        allotted = setup.installation.imposed  # a scheduler gives other cards to each job
-        rig.settings = record.settings | allotted
+        allotted = setup.imposed  # a scheduler gives other cards to each job
+        server.settings = record.settings | allotted
         if allotted:
             setup.take_up_gpus_of(record)
-        where = f"a private Ollama {rig.server.version}"
-        yield _Rivals(setup, dict(baseline), rig, handover.trial.config, where)
+        where = f"a private Ollama {server.version}"
+        yield _Rivals(
+            setup=setup,
+            baseline=dict(baseline),
+            winner_server=server,
+            winner=handover.trial.config,
+            where=where,
+            users_settings=users_settings,
+        )
 
 
 @contextmanager
 def _on_host(
     handover: Handover, host: str, found: Inspection, workload: Workload, progress: Progress
 ) -> Iterator[_Rivals]:
-    with running_ollama(host, found.baseline_model, workload, progress, Deadline()) as setup:
-        rig = setup.rig
-        assert isinstance(rig, HostRig)
-        client = rig.server.client
-        variants = ServedVariants(choose_served(client, found.model, progress), client, progress)
-        other = HostRig(rig.server, rig.settings, variants, workload, setup.machine.threads)
+    with remote_server(host, found.baseline_model, workload, progress, Deadline()) as server:
+        setup = setup_of(server)
+        model = choose_served(server.client, found.model, progress)
+        variants = ServedVariants(model, server.client, progress)
+        precautions = TimedPrecautions(setup.machine.threads)
+        other = RemoteServer(server.connection, variants, workload, precautions)
         yield _Rivals(
-            setup,
-            as_served(rig, handover.study.space.baseline, send_options=True),
-            other,
-            as_served(other, handover.trial.config, send_options=found.as_options),
-            found.host,
+            setup=setup,
+            baseline=as_served(server, handover.study.space.baseline, send_options=True),
+            winner_server=other,
+            winner=as_served(other, handover.trial.config, send_options=found.as_options),
+            where=found.host,
+            users_settings=server.settings,
         )
 
 
-def _changes(handover: Handover, setup: Setup) -> Iterator[str]:
-    record, machine, model = handover.study.record, setup.machine, setup.rig.variants.model
+def _changes(handover: Handover, rivals: _Rivals) -> Iterator[str]:
+    record = handover.study.record
+    server = rivals.setup.server
+    machine = rivals.setup.machine
+    model = server.variants.model
     pairs = {
-        "Ollama": (record.ollama_version, setup.rig.server.version),
+        "Ollama": (record.ollama_version, server.version),
         "The driver": (record.machine.driver or "none", machine.driver or "none"),
         "The machine": tuple(replace(m, driver=None).describe() for m in (record.machine, machine)),
     }
     # Settings that are the winner's are no news.
-    settings = setup.installation.settings
+    settings = rivals.users_settings
     if settings != handover.variables:
         for name in sorted(record.settings | settings):
             pairs[name] = record.settings.get(name, "not set"), settings.get(name, "not set")
     yield from (f"{what} was {a}, and is {b}." for what, (a, b) in pairs.items() if a != b)
     recipe = handover.baseline.recipe
     # A running server's digests are of other things than the tuner's own.
-    comparable = bool(handover.host) == isinstance(setup.rig, HostRig)
+    comparable = bool(handover.host) == bool(rivals.setup.host)
     if model.weights.digest != recipe.files[0].digest:
         yield f"The model {model.label} has other weights."
     elif model.digest != recipe.digest if comparable else model.parameters != recipe.parameters:
@@ -176,14 +197,17 @@ def _changes(handover: Handover, setup: Setup) -> Iterator[str]:
 def _time(
     handover: Handover, rivals: _Rivals, progress: Progress
 ) -> tuple[Decision, Speedup | None]:
-    study, rig, gpus = handover.study, rivals.setup.rig, rivals.setup.machine.gpus
+    study = handover.study
+    server = rivals.setup.server
+    gpus = rivals.setup.machine.gpus
     # Afresh, since a new release may count the prompt otherwise, and takes another time for it.
-    found = survey(rig, rivals.baseline, 0, progress)
+    found = survey(server, rivals.baseline, 0, progress)
     job = replace(found.job, answer_lengths=study.record.job.answer_lengths)
     job = replace(job, context_floor=job.context_needed)
     requirements = study.evidence.limits.requirements
     fewest = requests_needed(requirements)
-    before, after = (Bench(r, job, found.baseline, gpus, fewest) for r in (rig, rivals.winner_rig))
+    before = Bench(server, job, found.baseline, gpus, fewest)
+    after = Bench(rivals.winner_server, job, found.baseline, gpus, fewest)
 
     def measure(config: Config, **limits: Any) -> Outcome:
         return (before if config is found.baseline else after)(config, **limits)

@@ -1,45 +1,5 @@
-"""A deadline for llama-server's warm-up, which is part of a load.
+"""Temporary aliases for `tuner.servers.warm_up`."""
 
-Reading the weights may rightly take an hour, so a load has no deadline. The warm-up that ends it
-is only a token or two, and takes minutes under hopeless settings.
-"""
+from tuner.servers.warm_up import SlowWarmUp
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-from tuner.core.outcome import Status, TrialFailed
-from tuner.ollama.log.events import WarmingUp
-from tuner.ollama.server import Server
-
-POLL_SECONDS = 0.25
-
-
-class SlowWarmUp(TrialFailed):
-    pass
-
-
-@contextmanager
-def limited_warm_up(server: Server, log_position: int, seconds: float) -> Iterator[None]:
-    ended, late = threading.Event(), threading.Event()
-
-    def watch() -> None:
-        with suppress(OSError):
-            while not server.history(log_position).events.last(WarmingUp):
-                if ended.wait(POLL_SECONDS):
-                    return
-            if not ended.wait(seconds):
-                late.set()
-                server.client.hang_up()
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    except TrialFailed as failure:
-        if late.is_set():
-            raise SlowWarmUp(
-                Status.TIMED_OUT, f"no first token within {seconds:.1f} s"
-            ) from failure
-        raise
-    finally:
-        ended.set()
+__all__ = ["SlowWarmUp"]

@@ -15,12 +15,12 @@ from tuner.core.errors import BadInput, NoPrivateServer, UnknownModel
 from tuner.core.outcome import TrialFailed
 from tuner.ollama.client import LOAD_SECONDS
 from tuner.ollama.model import Model, Name, digest_name
-from tuner.ollama.server import Server
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
 
 
 class Catalog(Store):
-    def __init__(self, root: Path, server: Server) -> None:
+    def __init__(self, root: Path, server: ServerProcess) -> None:
         """The server must be running, on a store of its own that is still empty."""
         super().__init__(root, users=True)
         self._version = server.version
@@ -90,7 +90,7 @@ class Catalog(Store):
             if blob.exists():
                 likeness.link_blob(blob.name, blob)
 
-    def _ask(self, server: Server) -> None:
+    def _ask(self, server: ServerProcess) -> None:
         rows: dict[Name, list[dict[str, Any]]] = {}
         for row in server.client.models(LOAD_SECONDS):
             if name := Name.parse(row["name"]):

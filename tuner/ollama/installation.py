@@ -11,8 +11,11 @@ import httpx
 
 from tuner.core.errors import BadInput, NoPrivateServer, TunerError
 from tuner.core.progress import Progress
-from tuner.ollama import conda, launcher
+from tuner.ollama import conda
 from tuner.ollama.address import is_loopback, server_url
+from tuner.ollama.command_launcher import CommandLauncher
+from tuner.ollama.launcher import Launcher
+from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.service import Service, running_service, systemd_unit
 from tuner.ollama.variables import DEVICE_VARIABLES, PRIVATE_MARK, inherited, speed_settings
 
@@ -25,7 +28,7 @@ APP_PROGRAMS = (
 
 @dataclass(frozen=True)
 class Installation:
-    program: Path
+    launcher: Launcher
     store: Path
     settings: dict[str, str]
     settings_from: str
@@ -34,13 +37,20 @@ class Installation:
     imposed: dict[str, str] = field(default_factory=dict)  # the settings that keep an allocation
 
     @property
+    def program(self) -> Path:
+        return self.launcher.path
+
+    @property
     def is_snap(self) -> bool:
         """Its wrapper overwrites OLLAMA_HOST and OLLAMA_MODELS with the user's own."""
         program = self.program.resolve()
         return program.name == "snap" or program.parts[1:2] == ("snap",)
 
 
-def find_installation(program: str | Path | None, progress: Progress) -> Installation:
+def find_installation(
+    program: str | Path | None, progress: Progress, serve_command: str | None = None
+) -> Installation:
+    """With a `serve_command`, no program is looked for."""
     # A container's program and store are out of our reach.
     service = running_service(server_url().port, containers=False)
     if not service or PRIVATE_MARK in service.variables:
@@ -50,8 +60,13 @@ def find_installation(program: str | Path | None, progress: Progress) -> Install
     imposed = {name: os.environ[name] for name in DEVICE_VARIABLES if name in os.environ}
     store = os.environ.get("OLLAMA_MODELS") or variables.get("OLLAMA_MODELS")
     home = service.home if service else Path.home()
+    launcher: Launcher
+    if serve_command:
+        launcher = CommandLauncher.saved(serve_command)
+    else:
+        launcher = LocalLauncher(_program(program, service, progress))
     return Installation(
-        program=_program(program, service, progress),
+        launcher=launcher,
         store=Path(store).expanduser().absolute() if store else home / ".ollama" / "models",
         settings=speed_settings(variables) | imposed,
         settings_from=service.what if service else "your shell",
@@ -72,8 +87,6 @@ def served_models(listing: Literal["ps", "tags"]) -> list[str]:
 
 
 def _program(given: str | Path | None, service: Service | None, progress: Progress) -> Path:
-    if given and launcher.is_launcher(given):
-        return Path(given)
     if given:
         found = shutil.which(str(Path(given).expanduser().absolute())) or shutil.which(str(given))
         if not found:

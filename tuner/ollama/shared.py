@@ -1,27 +1,17 @@
-"""A running server in the private one's place. It is never restarted, and nothing is made on it."""
+"""A client that shares its server with other people, and notices when they use it."""
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
-import psutil
-
-from tuner.core.deadline import Deadline, OutOfTime
-from tuner.core.errors import BadInput, TunerError
+from tuner.core.deadline import Deadline
+from tuner.core.errors import BadInput
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.ollama.address import Address
 from tuner.ollama.client import LOAD_SECONDS, Reply
-from tuner.ollama.devices import Device
 from tuner.ollama.remote import Hiccup, RemoteClient, entry_for
-from tuner.ollama.server import Server
-from tuner.ollama.service import Service
 
-RESTORE_SECONDS = 120
-_USUAL_STAY_SECONDS = 300
 _QUEUE_SECONDS, _QUEUE_SHARE = 0.25, 0.1  # both must be passed for a wait to be someone's doing
 _EXPIRY_SECONDS = 0.5  # the server notes a request's end a moment after the answer
 
@@ -151,74 +141,3 @@ def _require_whole_prompt(body: Mapping[str, Any], listed: Mapping[str, Any], re
             f"Your settings cut the prompt: it has {sent} tokens, and the server read {read}. "
             f"Send a larger num_ctx, and pass it here too: --client-option num_ctx={2 * sent}."
         )
-
-
-class SharedServer(Server):
-    client: SharedClient
-
-    def __init__(
-        self,
-        client: SharedClient,
-        service: Service | None,
-        settings: dict[str, str],
-        deadline: Deadline,
-    ) -> None:
-        self.client, self.service, self.deadline = client, service, deadline
-        self.program = self.store = self.home = Path()
-        self.version, self.environment, self._settings = client.version(), {}, settings
-        self._found, self._mark = client.everything_loaded(), ""
-
-    def __exit__(self, *error: object) -> None:
-        """Leave it as it was found: our settings would otherwise serve the next caller."""
-        patience = Deadline(min(max(self.deadline.left, 2), RESTORE_SECONDS))
-        with (
-            suppress(TunerError, TrialFailed, OutOfTime),
-            SharedClient(self.client.address, patience, Progress()) as client,
-        ):
-            client.ours = self.client.ours
-            client.unload()
-            for entry in self._found:
-                if entry["name"] in client.ours and (seconds := _seconds_left(entry)) > 0:
-                    context = entry.get("context_length")
-                    options = {"num_ctx": context} if context else {}
-                    # A short stay would stick, and make it reload for every later caller.
-                    stay = -1 if seconds > 1e9 else max(seconds, _USUAL_STAY_SECONDS)
-                    client.ask(client.naming(entry) | {"options": options, "keep_alive": stay})
-
-    def runs_with(self, settings: Mapping[str, str]) -> bool:
-        return settings == self._settings
-
-    def start(self, settings: Mapping[str, str]) -> None:
-        if not self.runs_with(settings):
-            raise TrialFailed(Status.UNAVAILABLE, "this server's settings can't be changed")
-
-    def stop(self) -> None:
-        """Leaving a request ends it after its batch, and the next load starts afresh anyway."""
-
-    def processes(self) -> list[psutil.Process]:
-        return self.service.processes() if self.service else []
-
-    def log_position(self) -> int:
-        """A journal has no offsets, so the place is kept by the text that ends there."""
-        self._mark = self._read_log()[-400:]
-        return 1
-
-    def log(self, since: int = 0) -> str:
-        text = self._read_log()
-        if not since:
-            return text
-        return text.rpartition(self._mark)[2] if self._mark and self._mark in text else ""
-
-    def devices(self) -> list[Device]:
-        return self.history().gpus or []
-
-    def _read_log(self) -> str:
-        return self.service.log() if self.service else ""
-
-
-def _seconds_left(entry: Mapping[str, Any]) -> int:
-    with suppress(ValueError, KeyError, TypeError):
-        return int(
-            (datetime.fromisoformat(entry["expires_at"]) - datetime.now(UTC)).total_seconds()
-        )
-    return 0

@@ -19,12 +19,13 @@ from tuner.core.outcome import TrialFailed
 from tuner.core.processes import run_guarded
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
-from tuner.ollama import launcher
 from tuner.ollama.address import is_loopback
+from tuner.ollama.launcher import Launcher
+from tuner.ollama.local_launcher import LocalLauncher, as_launcher
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
 from tuner.ollama.modelfile import Instruction, write
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.quantizer import find_quantizer, quantize
-from tuner.ollama.server import Server
 from tuner.ollama.store import Store
 from tuner.ollama.variables import DEVICE_VARIABLES
 
@@ -53,19 +54,23 @@ class Workshop:
 
     def __init__(
         self,
-        program: Path,
+        launcher: Launcher | Path,
         scratch: Path,
         progress: Progress,
         deadline: Deadline,
         environment: Mapping[str, str] = os.environ,
     ) -> None:
         """`environment` is that of the user's server."""
-        self._deadline, self._environment = deadline, environment
-        self.program, self.scratch, self.progress = program, scratch, progress
+        self.scratch = scratch
+        self.progress = progress
         self.store = cache_store()
+        self._launcher = as_launcher(launcher)
+        self._deadline = deadline
+        self._environment = environment
 
     def using(self, program: Path) -> "Workshop":
-        return Workshop(program, self.scratch, self.progress, self._deadline, self._environment)
+        launcher = LocalLauncher(program)
+        return Workshop(launcher, self.scratch, self.progress, self._deadline, self._environment)
 
     def imported(self, files: Sequence[tuple[str, Path]], name: Name | None = None) -> Model:
         """What Ollama makes of GGUF files or safetensors folders, each with its keyword."""
@@ -92,13 +97,14 @@ class Workshop:
         require_disk(self.store.root, 3 * size, f"Importing {first}")
         self.progress.stage(f"Importing {first.name}")
         with self._server() as server:
-            if launcher.is_launcher(self.program):  # there is no `ollama create` to run
+            program = self._launcher.executable
+            if program is None:  # there is no `ollama create` to run
                 server.client.create(str(name), _uploads(files, "FROM"), _uploads(files, "ADAPTER"))
                 return
             modelfile = server.home / "Modelfile"
             lines = [write(Instruction(word, str(self._plain(path))))[0] for word, path in files]
             modelfile.write_text("\n".join(lines) + "\n", encoding="utf-8")
-            command = [str(self.program), "create", str(name), "-f", str(modelfile)]
+            command = [str(program), "create", str(name), "-f", str(modelfile)]
             status, said = run_guarded(command, b"", self._deadline.cap(), env=server.environment)
             self._deadline.cap()
         if status != 0:
@@ -125,7 +131,8 @@ class Workshop:
     def _build(self, source: Model, kind: str) -> Model:
         name = self._built_name(source, kind)
         size = source.weights.size * bits(kind) / bits(source.header.quantization)
-        if quantizer := find_quantizer(self.program):
+        program = self._launcher.executable
+        if program and (quantizer := find_quantizer(program)):
             self._build_directly(quantizer, source, kind, size)
         else:
             self._build_on_server(source, kind, size)
@@ -184,11 +191,13 @@ class Workshop:
         return cached_name("built", source.weights.short_digest, kind)
 
     @contextmanager
-    def _server(self) -> Iterator[Server]:
+    def _server(self) -> Iterator[ServerProcess]:
         self._sweep()  # a killed tuner may have left half a copy
         try:
-            places = self.program, self.store.root, self.scratch / "workshop"
-            with Server(*places, self._deadline, self._environment) as server:
+            home = self.scratch / "workshop"
+            with ServerProcess(
+                self._launcher, self.store.root, home, self._deadline, self._environment
+            ) as server:
                 # Even a server that loads nothing starts each GPU that it can see.
                 server.start({n: v for n, v in self._environment.items() if n in DEVICE_VARIABLES})
                 with server.at_work():

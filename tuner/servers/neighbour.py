@@ -10,7 +10,7 @@ from tuner.core.progress import Progress
 from tuner.core.units import show_bytes
 from tuner.hardware import gpu
 from tuner.ollama.client import Client
-from tuner.ollama.server import Server
+from tuner.ollama.process import ServerProcess
 
 POLL_SECONDS = 1.0
 UNLOAD_SECONDS = 60
@@ -55,11 +55,11 @@ class Neighbour:
     def has_arrived(self) -> bool:
         return sum(self._held().values()) >= self._small
 
-    def give_way(self, server: Server) -> None:
+    def give_way(self, process: ServerProcess) -> None:
         """In mid-study. A model that someone has just asked for is never unloaded."""
         if not self.has_arrived():
             return
-        server.stop()
+        process.stop()
         if not (held := self._held()) or self._elsewhere(held):
             return
         self._progress.warn(
@@ -68,7 +68,7 @@ class Neighbour:
         )
         self._progress.stage("Waiting for the GPU")
         while self.has_arrived():
-            time.sleep(server.deadline.cap(POLL_SECONDS))
+            time.sleep(process.deadline.cap(POLL_SECONDS))
         self._progress.note("The GPU is free again.")
 
     def _held(self) -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""The servers that a study can run on, behind one protocol that loads a configuration."""

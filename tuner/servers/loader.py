@@ -1,0 +1,123 @@
+"""The part of a load that is the same on every server: send it, time it and read it back."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.errors import TunerError
+from tuner.core.outcome import Memory, Status, TrialFailed
+from tuner.core.sizing import MLX
+from tuner.ollama.abilities import abilities, usual_engine
+from tuner.ollama.devices import SELECTING, selecting_variable
+from tuner.ollama.failures import classify
+from tuner.ollama.log.history import last_words
+from tuner.ollama.model import Model
+from tuner.ollama.variants import Variants
+from tuner.servers.endpoint import Endpoint
+from tuner.servers.loaded import Loaded, effective_settings, model_bytes
+from tuner.servers.placed import identified
+from tuner.servers.warm_up import limited_warm_up
+from tuner.workload.workload import Workload
+
+_MAY_BE_STUCK = (Status.TIMED_OUT, Status.CRASHED, Status.OUT_OF_MEMORY)
+
+
+class Loader:
+    def __init__(self, endpoint: Endpoint, variants: Variants, workload: Workload) -> None:
+        self._endpoint = endpoint
+        self._variants = variants
+        self._workload = workload
+        self._log_position = 0  # where the latest load begins
+
+    def begin(self, config: Config) -> Model:
+        """The model that a configuration names, which is built if need be."""
+        try:
+            model = self._variants.model_for(config)
+        except TunerError as error:
+            raise TrialFailed(Status.UNAVAILABLE, str(error)) from error
+        self._log_position = 0  # a restart begins a new log
+        return model
+
+    def load(
+        self,
+        config: Config,
+        model: Model,
+        naming: dict[str, Any],
+        settings: Mapping[str, str],
+        *,
+        restart_seconds: float | None = None,
+        warm_up_seconds: float = math.inf,
+    ) -> Loaded:
+        """On a server that has nothing of ours loaded. `naming` chooses the model there."""
+        endpoint = self._endpoint
+        self._log_position = endpoint.log_position()
+        options = self._workload.client_options | configs.request_options(config)
+        started = time.perf_counter()
+        with endpoint.at_work(), limited_warm_up(endpoint, self._log_position, warm_up_seconds):
+            endpoint.client.ask(naming | {"options": options})
+        seconds = time.perf_counter() - started
+        return self._read_back(config, model, naming["model"], settings, seconds, restart_seconds)
+
+    @contextmanager
+    def recovering(self, release: Callable[[], None]) -> Iterator[None]:
+        """Releases a server that may be stuck, and adds what its log says to the failure."""
+        try:
+            yield
+        except TrialFailed as failure:
+            if failure.status not in _MAY_BE_STUCK:
+                raise
+            words = last_words(self._endpoint.history(self._log_position).events)
+            release()
+            if failure.status is Status.TIMED_OUT or not words or words in str(failure):
+                raise
+            told = f"{failure} (the log says: {words})"
+            raise TrialFailed(classify(told), told) from failure
+
+    def _read_back(
+        self,
+        config: Config,
+        model: Model,
+        name: str,
+        settings: Mapping[str, str],
+        seconds: float,
+        restart_seconds: float | None,
+    ) -> Loaded:
+        endpoint = self._endpoint
+        header = model.header
+        load = endpoint.history(self._log_position).last_load
+        devices = identified(endpoint.devices())
+        listed = next(iter(endpoint.client.loaded()), {})
+        shares = load.shares(devices)
+        engine = MLX if model.runs_on_mlx else load.engine or usual_engine(endpoint.version)
+        return Loaded(
+            config=config,
+            model=model,
+            name=name,
+            effective=effective_settings(config, model, load, listed, devices, shares),
+            memory=Memory(
+                model_bytes=model_bytes(model, load, listed),
+                gpu_bytes=listed.get("size_vram"),
+                resident_bytes=endpoint.resident_bytes(),
+                shares=shares,
+                spilled_experts=load.spilled_experts,
+            ),
+            seconds=seconds,
+            restart_seconds=restart_seconds,
+            abilities=abilities(
+                endpoint.version,
+                gpu=bool(devices or listed.get("size_vram")),
+                engine=engine,
+                libraries=[device.library for device in devices],
+                amd_by_number=selecting_variable("rocm", settings) != SELECTING["rocm"][0],
+                experts=bool(header.number("expert_count")),
+                drafts=bool(header.number("nextn_predict_layers") or model.of_kind("draft")),
+                runners=bool(self._variants.runners),
+            ),
+            engine=engine,
+            devices=tuple(devices),
+            listed_as_on_gpu=0 < listed.get("size_vram", 0) == listed.get("size"),
+        )

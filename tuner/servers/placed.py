@@ -1,0 +1,111 @@
+"""What a load shows of the GPUs: which knobs took effect, and how near the limits it is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from tuner.core import config as configs
+from tuner.core.config import Config
+from tuner.core.outcome import GpuShare
+from tuner.core.sizing import DRIVER_BYTES, Card, Shape, Weights
+from tuner.estimate import shapes, weights
+from tuner.estimate.cards import identify
+from tuner.estimate.fit import settings_of
+from tuner.estimate.memory import scratch_bytes
+from tuner.estimate.placement import Request, place
+from tuner.estimate.speed import answer_limit
+from tuner.hardware import gpu
+from tuner.ollama.devices import Device, working_together
+from tuner.ollama.gguf import Header
+
+# Cards take whole layers, and the last one also the output layer.
+_SPLIT_TOLERANCE = 0.08
+
+
+def sized(header: Header) -> tuple[Shape, Weights] | None:
+    """None for an architecture or a tensor type that isn't known."""
+    shape = shapes.from_gguf(header.metadata, tied="output.weight" not in header.shapes)
+    if shape is None or not header.sizes or header.sizes.keys() != header.shapes.keys():
+        return None
+    return shape, weights.from_tensors(shape, header.sizes)
+
+
+def identified(devices: Sequence[Device]) -> list[Device]:
+    """NVIDIA's cards by their UUIDs, which CUDA_VISIBLE_DEVICES and NVML both know."""
+    return [
+        replace(device, selector=gpu.uuid_of(device.selector, device.bus) or device.selector)
+        if device.library == "cuda"
+        else device
+        for device in devices
+    ]
+
+
+def cards_of(devices: Sequence[Device]) -> tuple[Card, ...]:
+    return tuple(identify(d.name, d.free_bytes, d.short_id) for d in working_together(devices))
+
+
+def placement_settings(
+    config: Config, header: Header, devices: Sequence[Device], shares: Sequence[GpuShare]
+) -> Config:
+    """The knobs that only the sizes of the buffers can confirm."""
+    if not shares:
+        return {}
+    held = {share.id: share.weight_bytes for share in shares}
+    used = ",".join(device.short_id for device in devices if device.id in held)
+    devices = working_together(devices)
+    settings: Config = {"gpus": used, "rocm_gpus": used}
+    settings["sched_spread"] = len(shares) == len(devices) > 1
+    asked = [*configs.proportions(config), *[0.0] * len(devices)][: len(devices)]
+    taken = sum(asked) > 0 and all(
+        abs(held.get(device.id, 0) / sum(held.values()) - part / sum(asked)) < _SPLIT_TOLERANCE
+        for device, part in zip(devices, asked, strict=True)
+    )
+    settings["tensor_split"] = config.get("tensor_split") if taken else None
+    if (known := sized(header)) and isinstance(placed := config.get("num_gpu"), int):
+        shape, sizes = known
+        first = shape.layers + 1 - placed
+        missing = sum(sizes.layers[first:]) + sizes.output - sum(held.values())
+        moved = [0, *accumulate(size * (n >= first) for n, size in enumerate(sizes.experts))]
+        count = min(range(len(moved)), key=lambda n: abs(moved[n] - missing))
+        wanted = int(config.get("cpu_moe_layers") or 0)
+        agrees = abs(min(wanted, shape.layers) - count) <= 1 and wanted and count
+        settings["cpu_moe_layers"] = wanted if agrees else count
+    return settings
+
+
+def with_spare(
+    shares: Sequence[GpuShare], gpus: Sequence[gpu.Gpu], still_to_come: float
+) -> tuple[GpuShare, ...]:
+    """By NVML where it can tell, else by the log."""
+    free = {card.uuid: gpu.free_bytes(card) for card in gpus}
+
+    def spare(share: GpuShare) -> int:
+        read = free.get(share.id)
+        return share.free_bytes - share.bytes - DRIVER_BYTES if read is None else read
+
+    return tuple(replace(s, spare_bytes=round(spare(s) - still_to_come)) for s in shares)
+
+
+def unlogged_bytes(header: Header, effective: Config) -> float:
+    """What a full context will take beyond the buffers."""
+    known = sized(header)
+    return scratch_bytes(known[0], settings_of(effective, "")) if known else 0
+
+
+def limit_of(
+    header: Header, effective: Config, shares: Sequence[GpuShare], context: float
+) -> float | None:
+    """Answer tokens a second at the nominal bandwidth of cards that hold the whole model."""
+    known = sized(header)
+    if not known or not shares:
+        return None
+    shape, sizes = known
+    if sum(share.weight_bytes for share in shares) < 0.97 * (sum(sizes.layers) + sizes.output):
+        return None
+    request = Request(
+        proportions=tuple(float(share.weight_bytes) for share in shares),
+        spread=True,
+        parallel=effective.get("split_mode") in configs.PARALLEL_SPLITS,
+    )
+    cards = [identify(share.name, share.free_bytes, share.id) for share in shares]
+    return answer_limit(place(shape, sizes, settings_of(effective, ""), cards, request), context)

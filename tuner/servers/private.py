@@ -1,0 +1,144 @@
+"""A server that the tuner starts and has to itself, from `ollama` or from `--serve-command`."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import psutil
+
+from tuner.core.config import Config
+from tuner.core.outcome import TrialFailed
+from tuner.hardware.gpu import Gpu
+from tuner.hardware.watch import Watch
+from tuner.ollama.client import Client
+from tuner.ollama.devices import Device
+from tuner.ollama.installation import Installation
+from tuner.ollama.log.history import History
+from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
+from tuner.ollama.process import ServerProcess
+from tuner.ollama.store import Store
+from tuner.ollama.variants import Variants
+from tuner.servers.aliases import Aliases
+from tuner.servers.calls import changed_variables, request_body, users_config
+from tuner.servers.gpus import GPU_KNOBS, Allotment, GpuNames, StudyGpus
+from tuner.servers.loaded import Loaded
+from tuner.servers.loader import Loader
+from tuner.servers.neighbour import Neighbour
+from tuner.servers.protocol import Traits
+from tuner.workload.request import Request
+from tuner.workload.workload import Workload
+
+
+class PrivateServer(Aliases):
+    traits = Traits(
+        can_restart=True, can_build_weights=True, can_fill_context=True, is_shared=False
+    )
+
+    def __init__(
+        self,
+        process: ServerProcess,
+        installation: Installation,
+        variants: Variants,
+        workload: Workload,
+        devices: Sequence[Device],
+        neighbour: Neighbour | None,
+    ) -> None:
+        """`devices` are the GPUs that it may use."""
+        self.process = process
+        self.deadline = process.deadline
+        self.installation = installation
+        self.service = installation.service
+        self.settings = installation.settings
+        self.settings_from = installation.settings_from
+        self.variants = variants
+        self.workload = workload
+        self.neighbour = neighbour
+        self.allotment = Allotment(devices, installation.imposed)
+        self.loaded: Loaded | None = None
+        self._gpu_names = GpuNames({})
+        self._loader = Loader(process, variants, workload)
+
+    @property
+    def client(self) -> Client:
+        return self.process.client
+
+    @property
+    def version(self) -> str:
+        return self.process.version
+
+    def own_config(self, names: list[str]) -> Config:
+        return users_config(names, self.variants, self.workload, self.settings)
+
+    @contextmanager
+    def load(
+        self, config: Config, *, fresh: bool = True, warm_up_seconds: float = math.inf
+    ) -> Iterator[Loaded]:
+        with self._loader.recovering(self.release):
+            if fresh or self.loaded is None or self.loaded.config != config:
+                self.loaded = None
+                self.loaded = self._load(config, warm_up_seconds)
+            with self.process.at_work():
+                yield self.loaded
+
+    def request(self, loaded: Loaded, what: Request | str, **options: Any) -> dict[str, Any]:
+        return request_body(self.workload, loaded.config, {"model": loaded.name}, what, options)
+
+    def offer(self, model: Model) -> str:
+        name = Name(DEFAULT_REGISTRY, "library", "trial", model.weights.short_digest)
+        Store(self.process.store).link(name, model)
+        return str(name)
+
+    def release(self) -> None:
+        self.loaded = None
+        self.process.stop()
+
+    def take_up_gpus(self, study: StudyGpus) -> None:
+        ids = self.allotment.ids
+        if study.ids != ids or study.settings != self.settings:
+            self._gpu_names = GpuNames.between(study, ids, self.own_config([*GPU_KNOBS]))
+
+    def watch(self, gpus: Sequence[Gpu]) -> Watch:
+        return Watch(self.processes(), gpus)
+
+    def processes(self) -> list[psutil.Process]:
+        return self.process.processes()
+
+    def history(self) -> History:
+        return self.process.history()
+
+    def _load(self, config: Config, warm_up_seconds: float) -> Loaded:
+        model = self._loader.begin(config)
+        naming = {"model": self.offer(model)}
+        if self.neighbour:
+            self.neighbour.give_way(self.process)
+        restart_seconds = self._serve_empty(self._variables(config))
+        loaded = self._loader.load(
+            config,
+            model,
+            naming,
+            self.settings,
+            restart_seconds=restart_seconds,
+            warm_up_seconds=warm_up_seconds,
+        )
+        return replace(loaded, effective=self._gpu_names.for_study(loaded.effective))
+
+    def _variables(self, config: Config) -> dict[str, str]:
+        own = self.own_config(list(config))
+        changed = changed_variables(self._gpu_names.for_worker(config), own)
+        self.allotment.require_within(changed, self.settings)
+        return self.settings | changed
+
+    def _serve_empty(self, variables: dict[str, str]) -> float | None:
+        """The seconds that a restart took, if one was needed."""
+        if self.process.runs_with(variables):
+            try:
+                self.client.unload()
+                return None
+            except TrialFailed:
+                self.process.stop()  # no fault of the configuration that comes next
+        started = time.perf_counter()
+        self.process.start(variables)
+        return time.perf_counter() - started

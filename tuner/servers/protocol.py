@@ -1,0 +1,110 @@
+"""What a study asks of a server, whoever started it."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import psutil
+
+from tuner.core.config import Config
+from tuner.core.deadline import Deadline
+from tuner.hardware.gpu import Gpu
+from tuner.hardware.watch import Watch
+from tuner.ollama.client import Client
+from tuner.ollama.installation import Installation
+from tuner.ollama.log.history import History
+from tuner.ollama.model import Model
+from tuner.ollama.service import Service
+from tuner.ollama.variants import Variants
+from tuner.servers.aliases import Aliases
+from tuner.servers.gpus import StudyGpus
+from tuner.servers.loaded import Loaded
+from tuner.servers.neighbour import Neighbour
+from tuner.workload.request import Request
+from tuner.workload.workload import Workload
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a server can do. Callers ask this, and never which class it is."""
+
+    can_restart: bool  # and so run with other variables
+    can_build_weights: bool  # the model's files are in reach, to be read and quantized
+    can_fill_context: bool  # that call can take many minutes
+    is_shared: bool  # other people may be using it
+
+
+class Server(Aliases, Protocol):
+    """An Ollama server with the user's model, ready for their workload."""
+
+    settings: dict[str, str]  # the variables that a configuration's own are added to
+    loaded: Loaded | None
+
+    @property
+    def traits(self) -> Traits: ...
+
+    @property
+    def client(self) -> Client:
+        """Another one after each restart."""
+
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def deadline(self) -> Deadline: ...
+
+    @property
+    def variants(self) -> Variants: ...
+
+    @property
+    def workload(self) -> Workload: ...
+
+    @property
+    def settings_from(self) -> str: ...
+
+    @property
+    def installation(self) -> Installation | None:
+        """What the tuner starts it from, if the tuner does."""
+
+    @property
+    def service(self) -> Service | None:
+        """The user's own server, where it can be seen on this machine."""
+
+    @property
+    def neighbour(self) -> Neighbour | None:
+        """Another server that may take the same GPUs."""
+
+    def own_config(self, names: list[str]) -> Config:
+        """What the user runs today."""
+
+    def load(
+        self, config: Config, *, fresh: bool = True, warm_up_seconds: float = math.inf
+    ) -> AbstractContextManager[Loaded]:
+        """Load a configuration, and read back what really runs.
+
+        Unless `fresh`, one that is loaded already is kept. A timeout or a crash in the block
+        releases the server, which may be stuck.
+        """
+
+    def request(self, loaded: Loaded, what: Request | str, **options: Any) -> dict[str, Any]:
+        """A call as the user's client makes it, except that a long prompt is refused, not cut."""
+
+    def offer(self, model: Model) -> str:
+        """The name under which the server has the model."""
+
+    def release(self) -> None:
+        """Forget what is loaded, and give the memory back where it is ours to give."""
+
+    def take_up_gpus(self, study: StudyGpus) -> None:
+        """From now on, the GPUs that a study names stand for this server's own."""
+
+    def watch(self, gpus: Sequence[Gpu]) -> Watch:
+        """For whatever else goes on while a sample is timed."""
+
+    def processes(self) -> list[psutil.Process]:
+        """Empty where they can't be seen."""
+
+    def history(self) -> History:
+        """Empty where the log can't be read."""
