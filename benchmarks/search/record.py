@@ -28,6 +28,7 @@ from tuner.measure.drift import DriftMeter
 from tuner.measure.survey import Survey, survey
 from tuner.space.space import Space
 from tuner.space.spec import load_spec
+from tuner.workload.prefix import nonce
 from tuner.workload.reading import load_workload
 
 # Each pass after the first repeats so many of the fastest that keep the answers: the true best
@@ -110,8 +111,8 @@ class Recorder:
     def screen(self) -> dict[str, float]:
         """A quarter of the prompt and eight tokens, to judge whether screening would pay."""
         rig = self.setup.rig
-        prompt = rig.workload.requests[0].prompt
-        text = self.bench.traffic.nonce() + prompt[: len(prompt) // 4]
+        prompt = rig.workload.requests[0].text
+        text = nonce() + prompt[: len(prompt) // 4]
         try:
             with rig.running(rig.loaded.config, fresh=False) as loaded:
                 body = rig.request(loaded, text, num_predict=8, stop=[])

@@ -1,14 +1,19 @@
 """Faults planted on real Ollama, and healthy servers of three releases."""
 
+import hashlib
+import json
 import os
 import threading
 from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.diagnose.tools import diagnose_json
-from tests.support import real
+from tests.host.gateway import TOKEN, Gateway
+from tests.support import derived, real
 from tuner.core.deadline import Deadline
 from tuner.hardware import gpu
 from tuner.ollama.server import Server
@@ -139,6 +144,74 @@ def test_a_call_that_waits_behind_another(serving):
             other.join()
     assert list(faults) == ["queued"]
     assert result["seconds"]["queue"] > 1
+
+
+def saved_chat(turns, **fields):
+    history = [{"role": role, "content": real.PROMPT} for role in ("user", "assistant") * turns]
+    messages = [{"role": "system", "content": "Be brief."}, *history]
+    body = {"messages": [*messages, {"role": "user", "content": "Is it so?"}], **fields}
+    Path("chat.jsonl").write_text(json.dumps(body))
+    return body
+
+
+def test_the_users_own_body_is_sent_and_a_chat_that_loses_turns_is_found(serving, monkeypatch):
+    monkeypatch.setenv("OLLAMA_API_KEY", TOKEN)
+    own = saved_chat(2, format={"type": "boolean"}, options={"temperature": 0, "num_predict": 8})
+    with serving() as server, Gateway(server.http) as gateway:
+        call = ("--host", gateway.url, "--prompt-file", "chat.jsonl")
+        whole, faults = diagnose(*call, "--client-option", "num_ctx=1024")
+        assert not faults
+        (sent,) = [body for path, body in gateway.seen if path == "/api/chat"]
+        cut, faults = diagnose(*call, "--client-option", "num_ctx=256")
+    assert sent["messages"][0]["content"].endswith("\nBe brief.")
+    assert sent["messages"][1:] == own["messages"][1:]
+    assert (sent["format"], sent["options"]) == (own["format"], own["options"] | {"num_ctx": 1024})
+    assert whole["tokens"]["prompt"] == whole["tokens"]["prompt_read"] > 400
+    assert list(faults) == ["prompt-truncated"]
+    assert cut["tokens"]["prompt"] > 400 > 256 > cut["tokens"]["prompt_read"]
+
+
+def require_stays_kept(server, *arguments):
+    def contexts():
+        return {entry["name"]: entry.get("context_length") for entry in listed()}
+
+    def expiries():
+        return [datetime.fromisoformat(entry["expires_at"]).timestamp() for entry in listed()]
+
+    def listed():
+        return server.http.get("/api/ps").json()["models"]
+
+    found = contexts()
+    ends = expiries()
+    assert found
+    assert diagnose("--host", server.host, *CALL, *arguments)[0]["seconds"]["answer"]
+    assert contexts() == found
+    assert expiries() == pytest.approx(ends, abs=60)
+
+
+@pytest.mark.parametrize(("stay", "usual"), [(-1, "5m"), ("3h", "5m"), ("3h", "-1")])
+def test_a_model_that_had_to_be_reloaded_gets_its_stay_back(serving, stay, usual):
+    with serving(f"OLLAMA_KEEP_ALIVE={usual} exec") as server:
+        server.post("/api/generate", model="smol:f16", keep_alive=stay, options={"num_ctx": 512})
+        require_stays_kept(server, "--client-option", "num_ctx=1024")
+
+
+@pytest.mark.parametrize("route", ["/api/generate", "/api/embed"])
+def test_a_model_that_had_to_make_room_is_loaded_again(serving, thin_gguf, tmp_path, route):
+    numbers = {"pooling_type": 1} if route == "/api/embed" else {"unused": 1}
+    weights = derived._rewritten(
+        thin_gguf(), tmp_path / "other.gguf", "llama", numbers, lambda name, data: {name: data}
+    )
+    with serving("OLLAMA_MAX_LOADED_MODELS=1 exec") as server:
+        server.post("/api/create", model="other", files=uploaded(server, weights), stream=False)
+        server.post(route, model="other", keep_alive=-1)
+        require_stays_kept(server, "--model", "smol:f16")
+
+
+def uploaded(server, path):
+    digest = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+    server.http.post(f"/api/blobs/{digest}", content=path.read_bytes()).raise_for_status()
+    return {path.name: digest}
 
 
 def test_with_no_server_a_private_one_runs_with_the_users_settings(store, ollama, monkeypatch):

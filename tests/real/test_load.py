@@ -5,7 +5,7 @@ from statistics import fmean
 from tests.support import real
 from tuner.core.outcome import Status
 from tuner.core.sizing import LLAMA_SERVER
-from tuner.workload.request import Request
+from tuner.workload.bodies import request_from
 
 BRIEF = "You review code for a large bank, and explain every line with care. " * 4
 
@@ -20,11 +20,14 @@ def reused_and_read(bench):
 
 
 def test_only_a_start_that_all_requests_share_is_served_from_the_cache(bench_for):
+    def request(number, system):
+        prompt = f"{number}: {real.SHORT_PROMPT}"
+        chat = {"messages": [{"role": "user", "content": prompt}]}
+        body = chat if number % 2 else {"prompt": prompt}
+        return request_from(body | {"system": system}, "test")
+
     def requests(*systems):
-        return [
-            Request(f"{n}: {real.SHORT_PROMPT}", "test", (("system", system),), chat=bool(n % 2))
-            for n, system in enumerate(systems)
-        ]
+        return [request(number, system) for number, system in enumerate(systems)]
 
     with bench_for(given=requests(BRIEF, BRIEF)) as bench:
         assert all(55 < used < whole - 80 for used, whole in reused_and_read(bench))
@@ -33,8 +36,8 @@ def test_only_a_start_that_all_requests_share_is_served_from_the_cache(bench_for
 
 
 def test_a_format_is_sent_and_its_short_answer_keeps_its_own_length(bench_for):
-    schema = {"format": {"type": "boolean"}}
-    given = [Request("Is it so?", "test", fields=schema), Request(real.SHORT_PROMPT, "test")]
+    bodies = [{"prompt": "Is it so?", "format": {"type": "boolean"}}, {"prompt": real.SHORT_PROMPT}]
+    given = [request_from(body, "test") for body in bodies]
     options = {"client_options": {"num_predict": 24}, "answer_tokens": None}
     with bench_for("whole:f16", given=given, **options) as bench:
         short, long = bench(bench.baseline).sample.timings

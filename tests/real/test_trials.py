@@ -20,8 +20,8 @@ from tuner.measure.traffic import Traffic
 from tuner.ollama.abilities import usual_engine
 from tuner.ollama.model import Layer, Model, Name
 from tuner.ollama.store import Store
+from tuner.workload.bodies import request_from
 from tuner.workload.reading import load_workload
-from tuner.workload.request import Request
 
 
 @pytest.mark.parametrize("version", real.RELEASES)
@@ -137,7 +137,8 @@ def test_hopeless_threads_are_cut_short_though_they_stall_the_load(bench_for):
 
 def test_a_thinking_model_with_a_format_counts_its_prompt_and_its_thoughts(bench_for):
     schema = {"format": {"type": "array", "items": {"type": "integer"}, "maxItems": 3}}
-    given = [Request("Why is the sky blue?", "test", chat=True, fields=schema)]
+    messages = [{"role": "user", "content": "Why is the sky blue?"}]
+    given = [request_from(schema | {"messages": messages}, "test")]
     with bench_for("pondering", given=given, think=True, answer_tokens=None) as bench:
         body = bench.rig.request(bench.rig.loaded, given[0], num_predict=200)
         reply = bench.rig.server.client.generate(body, 60)

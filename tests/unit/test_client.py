@@ -3,8 +3,11 @@ import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 from tuner.core.deadline import Deadline
-from tuner.ollama.client import Client
+from tuner.core.outcome import Status, TrialFailed
+from tuner.ollama.client import BrokeOff, Client
 
 PIECES = ["a\x85b", "c\u2028d", ""]
 
@@ -36,3 +39,47 @@ def test_timed_calls_share_a_connection_and_only_a_newline_ends_a_chunk():
         server.shutdown()
     assert answers == [PIECES] * 3
     assert len(set(server.ports)) == 1
+
+
+class Scripted(Client):
+    """A chunk each second, and then perhaps a failure."""
+
+    def __init__(self, chunks, failure=None):
+        self.chunks = chunks
+        self.failure = failure
+
+    def stream(self, body, seconds):
+        yield from enumerate(self.chunks, 1)
+        if self.failure:
+            raise TrialFailed(self.failure, "as scripted")
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [{"thinking": "a"}, {"thinking": "b"}, {"response": "c"}],
+        [{"message": {key: "a"}} for key in ("thinking", "thinking", "content")],
+        [{"response": piece} for piece in ("<think>", "</think>", "c")],
+    ],
+    ids=["generate", "chat", "tags"],
+)
+def test_an_answer_that_runs_out_of_time_keeps_its_pace_and_its_thinking(chunks):
+    reply = Scripted(chunks, Status.TIMED_OUT).listen({}, 3)
+    assert (reply.done, reply.timing.answer_tokens, reply.timing.seconds_per_token) == (False, 3, 1)
+    assert (reply.thinking_tokens, reply.thinking_until, reply.queue_seconds) == (2, 2, 0)
+    assert Scripted(chunks).listen({}, 3, longest_gap=0.5).timing.answer_tokens == 2
+    with pytest.raises(BrokeOff):
+        Scripted(chunks).generate({}, 3)
+
+
+def test_only_a_deadline_ends_listening_quietly():
+    assert Scripted([], Status.TIMED_OUT).listen({}, 3) is None
+    with pytest.raises(TrialFailed):
+        Scripted([{"response": "a"}], Status.CRASHED).listen({}, 3)
+
+
+def test_a_queue_is_the_wait_that_was_neither_loading_nor_reading():
+    seconds = {"total": 2, "load": 0.1, "prompt_eval": 0.2, "eval": 1}
+    last = {f"{part}_duration": value * 1e9 for part, value in seconds.items()} | {"done": True}
+    reply = Scripted([{"response": "a"}, last]).generate({}, 3)
+    assert reply.queue_seconds == pytest.approx(0.7)

@@ -64,7 +64,7 @@ def test_python_callers_get_the_same_errors():
 def test_a_prompt_file_reads_the_same_however_it_was_saved(encoding):
     Path("a é.txt").write_bytes("café\r\nx = 1\r\n".encode(encoding))
     (request,) = load_workload("Explain:", ["a é.txt"], {}, None, None).requests
-    assert request.prompt == "Explain:\n\ncafé\nx = 1\n"
+    assert request.body() == {"prompt": "Explain:\n\ncafé\nx = 1\n"}
 
 
 def test_durations():

@@ -6,9 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner.core.errors import BadInput
+from tuner.core.outcome import Timing
 from tuner.workload.lines import read_lines
+from tuner.workload.player import Player
+from tuner.workload.prefix import end_of_shared_prefix
 from tuner.workload.reading import load_workload
-from tuner.workload.request import Request, end_of_shared_prefix
+from tuner.workload.request import Request, Route
+from tuner.workload.run import Run
 from tuner.workload.workload import Workload
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Café?"}]
@@ -31,6 +35,7 @@ def test_each_line_is_sent_as_it_is():
     generate, chat = loaded(saved(LINES)).given
     assert generate.body() == {name: LINES[0][name] for name in LINES[0] if name != "weight"}
     assert chat.body() == {"messages": CHAT, "options": {"temperature": 0}}
+    assert (generate.route, chat.route) == (Route.GENERATE, Route.CHAT)
     assert (generate.weight, chat.weight) == (3, 1)
 
 
@@ -50,6 +55,15 @@ def test_lines_read_the_same_however_they_were_saved(encoding, newline):
         ('{"promt": "a"}', "Did you mean prompt"),
         ('{"prompt": "a", "Prompt": "b"}', "set twice"),
         ('{"prompt": "a", "weight": 0}', "above 0"),
+        ('{"prompt": "a", "weight": true}', "`weight` is a number"),
+        ('{"prompt": 1}', "`prompt` takes text. Put it in quotes"),
+        ('{"prompt": "a", "format": "yaml"}', '`format` is "json" or'),
+        ('{"prompt": "a", "think": "hard"}', "`think` is true, false"),
+        ('{"prompt": "a", "options": {"seed": "x"}}', "option seed takes a number"),
+        ('{"messages": []}', "`messages` is a list like"),
+        ('{"messages": ["a"]}', "a message is an object"),
+        ('{"messages": [{"role": "bot", "content": "a"}]}', "role is one of"),
+        ('{"messages": [{"role": "user", "content": ["a"]}]}', "`content` takes text"),
         ('{"prompt": "a", "images": ["…"]}', "images can't be tuned"),
         ('{"messages": [{"role": "assistant", "content": "a"}]}', "end with some text"),
         ('{"prompt": "\\ud800"}', "half of a character"),
@@ -86,7 +100,7 @@ def test_a_folder_gives_its_text_files_and_names_the_rest():
         Path("code", name).parent.mkdir(parents=True, exist_ok=True)
         Path("code", name).write_bytes(data)
     workload = loaded("code", lead="Explain:")
-    assert [request.prompt for request in workload.given] == ["Explain:\n\n1", "Explain:\n\n2"]
+    assert [request.text for request in workload.given] == ["Explain:\n\n1", "Explain:\n\n2"]
     assert workload.skipped == ["code/a.png"]
 
 
@@ -108,11 +122,11 @@ def test_too_many_requests_are_refused(monkeypatch):
 
 def sizes(workload, confirming):
     mix = workload.mix(confirming=confirming)
-    return {workload.requests[place].size: share for place, share in mix.items()}
+    return {workload.runs[place].size: share for place, share in mix.items()}
 
 
 def test_the_search_has_the_longest_and_confirmation_has_others_and_both_stand_for_all():
-    given = [Request("x" * n, "", weight=3 if n < 50 else 1) for n in range(1, 201)]
+    given = [Request({"prompt": "x" * n}, "", weight=3 if n < 50 else 1) for n in range(1, 201)]
     searched, confirmed = (sizes(Workload(given), side) for side in (False, True))
     assert len(searched) == 3 and 200 in searched and not searched.keys() & confirmed.keys()
     mean = sum(r.size * r.weight for r in given) / sum(r.weight for r in given)
@@ -121,13 +135,13 @@ def test_the_search_has_the_longest_and_confirmation_has_others_and_both_stand_f
 
 
 def test_a_request_that_is_most_of_the_workload_is_confirmed_on_too():
-    given = [Request("x" * n, "") for n in [*range(1, 11), *[99] * 90]]
+    given = [Request({"prompt": "x" * n}, "") for n in [*range(1, 11), *[99] * 90]]
     assert sizes(Workload(given), True)[99] > 0.89
 
 
 @given(st.lists(st.tuples(st.text("ab ", max_size=3), st.text("ab ", max_size=6)), min_size=1))
 def test_only_what_all_requests_share_comes_before_the_nonce(texts):
-    requests = [Request(prompt, "", (("system", system),)) for system, prompt in texts]
+    requests = [Request({"system": system, "prompt": prompt}, "") for system, prompt in texts]
     spot = end_of_shared_prefix(requests)
     (start,) = {request.marked(spot, "#").text.partition("#")[0] for request in requests}
     assert all(request.marked(spot, "").turns == request.turns for request in requests)
@@ -136,5 +150,30 @@ def test_only_what_all_requests_share_comes_before_the_nonce(texts):
 
 
 def test_a_shared_system_text_and_lead_come_before_the_nonce():
-    requests = [Request(f"Explain: a{end}", "", (("system", "Be brief."),)) for end in "bc"]
+    requests = [Request({"system": "Be brief.", "prompt": f"Explain: a{end}"}, "") for end in "bc"]
     assert requests[0].marked(end_of_shared_prefix(requests), "#").text == "Be brief.\nExplain: #ab"
+
+
+def test_a_requests_own_fields_outrank_those_that_the_client_adds_to_all():
+    own = {"prompt": "Why?", "think": False, "options": {"seed": 2}}
+    workload = Workload([Request(own, "")], {"seed": 1, "num_ctx": 512}, think=True)
+    assert workload.as_sent(workload.longest) == own | {"options": {"seed": 2, "num_ctx": 512}}
+    assert workload.as_sent(Request({"prompt": "Hi"}, ""))["think"] is True
+
+
+def test_a_run_may_reuse_the_warm_up_and_its_own_work_but_not_that_of_another_run():
+    requests = [Request({"system": "Be brief.", "prompt": text}, "") for text in ("a", "b c")]
+    player = Player(Workload(requests))
+    steps = []
+
+    def send(step):
+        steps.append(step)
+        return Timing(1, 2, prompt_tokens=30, answer_tokens=5)
+
+    player.warm_up(lambda request: Timing(1, 2, prompt_tokens=10, answer_tokens=2))
+    for _ in range(2):
+        assert len(player.play(Run(tuple(requests)), send)) == 2
+    assert [(step.place, step.cacheable_tokens) for step in steps] == [(0, 10), (1, 35)] * 2
+    systems, nonces, prompts = zip(*(step.request.text.split("\n") for step in steps), strict=True)
+    assert (systems, prompts) == (("Be brief.",) * 4, ("a", "b c") * 2)
+    assert nonces[0] == nonces[1] and nonces[2] == nonces[3] and nonces[0][0] != nonces[2][0]

@@ -30,6 +30,7 @@ from tuner.ollama.remote import RemoteClient, Unreachable, entry_for
 from tuner.ollama.served import choose_served
 from tuner.ollama.server import Server
 from tuner.ollama.service import Kind, Service, running_service
+from tuner.ollama.stays import keeping_stays
 from tuner.workload.workload import Workload
 
 DEFAULT_SECONDS = 90
@@ -81,8 +82,9 @@ def _on_running(
     service = running_service(address.url.port) if address.on_loopback else None
 
     probe = Probe(client, model.label, model, _as_loaded(workload, model, client), progress)
-    case = _called(gather.of_call(model, workload), probe, seconds, service)
-    case = gather.with_service(case, service) if service else case
+    with keeping_stays(client, model.label, progress):
+        case = _called(gather.of_call(model, workload), probe, seconds, service)
+        case = gather.with_service(case, service) if service else case
     # Only what the tuner can start itself can have its server settings searched.
     own = service and service.kind is not Kind.DOCKER
     how = f", started by {service.kind}" if service else ""

@@ -1,10 +1,9 @@
 """One trial: load, check that it is what it claims, and time the whole job on a quiet machine."""
 
 import math
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core import config as configs
@@ -27,6 +26,28 @@ SHORTEST_DEADLINE = 2.0
 COMPILE_SECONDS = 30  # for a GPU's driver, which compiles kernels as they are first needed
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """What each attempt at a trial does."""
+
+    config: Config
+    calls: list[Call]
+    whole_answer: bool
+    tokens: int  # the most that a request may decode
+    deadline: float  # for each request
+    give_up_after: float | None
+    known: dict[str, int]
+
+
+@dataclass
+class _Attempt:
+    """How far one has come, which tells what its failure means."""
+
+    outcome: Outcome
+    loaded: Loaded | None = None
+    watch: Watch | None = None  # the latest, and in the end the most disturbed
+
+
 class Bench:
     """A `Measure` on the private server."""
 
@@ -37,7 +58,6 @@ class Bench:
         self.traffic = Traffic(rig, job, fewest_requests)
         self._longest_warm_up = self._load_allowance = 0.0
         self._headroom = Headroom(rig, job, baseline, gpus)
-        self._phases: dict[str, list[tuple[float, float]]] = {}
 
     def __call__(
         self,
@@ -49,65 +69,90 @@ class Bench:
     ) -> Outcome:
         calls = self.traffic.plan(confirming=whole_answer)
         whole = whole_answer or self.job.clients > 1  # a short answer would hold no one up
-        tokens = self.job.context_needed if whole else SHORT_ANSWER_TOKENS
+        plan = _Plan(
+            config=config,
+            calls=calls,
+            whole_answer=whole_answer,
+            tokens=self.job.context_needed if whole else SHORT_ANSWER_TOKENS,
+            deadline=self._deadline(config, give_up_after, calls),
+            give_up_after=give_up_after,
+            known=known or {},
+        )
+        return self._with_retakes(plan)
+
+    def _with_retakes(self, plan: _Plan) -> Outcome:
         retaken: list[Sample] = []
-        limit = give_up_after if whole_answer else None  # on the mean of all calls
-        attempts, deadline = 0, self._deadline(config, give_up_after, calls)
+        retakes = 0
         early_stops = 0  # counted apart, or one after two noisy samples would cost the trial
         while True:
-            outcome = Outcome(Status.MEASURED, retaken=retaken)
-            watch, self._phases = None, {"prompt": [], "answer": []}
+            attempt = _Attempt(Outcome(Status.MEASURED, retaken=retaken))
+            # A speculating runner remembers the answer that is to be timed again.
+            fresh = not (retakes or early_stops) or self._speculates(plan.config)
             try:
-                with ExitStack() as stack:
-                    # A speculating runner remembers the answer that is to be timed again.
-                    fresh = not (attempts or early_stops) or self._speculates(config)
-                    patience = self._patience_with_load(config, deadline)
-                    running = self.rig.running(config, fresh=fresh, warm_up_seconds=patience)
-                    with Watch([], self.gpus) as loading:
-                        loaded = stack.enter_context(running)
-                    outcome = self._as_loaded(outcome, loaded)
-                    self._require_valid(loaded, outcome.ignored, known or {})
-                    with (watch := self.rig.watch(self.gpus)):
-                        self._warm_up(loaded, deadline)
-                    outcome = replace(outcome, memory=self._headroom.memory(loaded))
-                    self._headroom.require(config, outcome.memory.shares)
-                    timings, watches = list[Timing](), []
-                    for part in self._parts(config, calls):
-                        if timings:
-                            loaded = stack.enter_context(self.rig.running(config))
-                            self._warm_up(loaded, deadline)
-                        with (watch := self.rig.watch(self.gpus)):
-                            timings += self._time_workload(loaded, tokens, deadline, part, limit)
-                        watches.append(watch)
-                    self._require_paces(timings, tokens)
-                    watch = max(watches, key=lambda w: (w.slept, self._interference(w, loaded)))
-                    sample = self._sample(timings, watch, loaded, loading.gpu_use())
-                    if whole_answer:
-                        sample = replace(sample, fill=self._headroom.fill(loaded))
-                if self._displaced():
-                    continue
-                if watch.slept:
-                    attempts = max(attempts, 1)
-                    continue
-                if not sample.noisy or attempts == RETAKES:
-                    return replace(outcome, sample=sample)
-                retaken.append(sample)
+                sample = self._take_sample(plan, attempt, fresh)
             except TrialFailed as failure:
                 if self._displaced():
                     continue
                 if failure.status is Status.STOPPED_EARLY and early_stops < RETAKES:
                     early_stops += 1
-                    continue
-                late = failure.status is Status.TIMED_OUT and watch is not None
-                late |= isinstance(failure, SlowWarmUp)
-                excused = (
-                    watch and late and (watch.slept or self._sample([], watch, loaded, []).noisy)
-                )
-                if attempts == RETAKES or not excused:
-                    status = Status.TOO_SLOW if late and give_up_after else failure.status
-                    bound = deadline * min(weight for _, weight in calls) if late else None
-                    return replace(outcome, status=status, reason=str(failure), gave_up_after=bound)
-            attempts += 1
+                elif self._is_excused(failure, attempt) and retakes < RETAKES:
+                    retakes += 1
+                else:
+                    return _failed(plan, attempt, failure)
+                continue
+            if self._displaced():
+                continue
+            if attempt.watch and attempt.watch.slept:
+                retakes = max(retakes, 1)  # it is dropped, however often that happens
+            elif sample.noisy and retakes < RETAKES:
+                retaken.append(sample)
+                retakes += 1
+            else:
+                return replace(attempt.outcome, sample=sample)
+
+    def _take_sample(self, plan: _Plan, attempt: _Attempt, fresh: bool) -> Sample:
+        config = plan.config
+        patience = self._patience_with_load(config, plan.deadline)
+        with ExitStack() as stack:
+            with Watch([], self.gpus) as loading:
+                running = self.rig.running(config, fresh=fresh, warm_up_seconds=patience)
+                loaded = stack.enter_context(running)
+            self._prepare(plan, attempt, loaded)
+            timings: list[Timing] = []
+            watches = []
+            for part in self._parts(config, plan.calls):
+                if timings:
+                    loaded = attempt.loaded = stack.enter_context(self.rig.running(config))
+                    self._warm_up(loaded, plan.deadline)
+                attempt.watch = self.rig.watch(self.gpus)
+                with attempt.watch:
+                    timings += self._time_workload(plan, loaded, part)
+                watches.append(attempt.watch)
+            self._require_paces(timings, plan.tokens)
+            attempt.watch = max(watches, key=lambda w: (w.slept, self._interference(w, loaded)))
+            sample = self._sample(timings, attempt.watch, loaded, loading.gpu_use())
+            if plan.whole_answer:
+                sample = replace(sample, fill=self._headroom.fill(loaded))
+        return sample
+
+    def _prepare(self, plan: _Plan, attempt: _Attempt, loaded: Loaded) -> None:
+        """Check what was loaded and warm it up, before anything is timed."""
+        self.traffic.start_sample()
+        attempt.loaded = loaded
+        attempt.outcome = self._as_loaded(attempt.outcome, loaded)
+        self._require_valid(loaded, attempt.outcome.ignored, plan.known)
+        attempt.watch = self.rig.watch(self.gpus)
+        with attempt.watch:
+            self._warm_up(loaded, plan.deadline)
+        memory = self._headroom.memory(loaded)
+        attempt.outcome = replace(attempt.outcome, memory=memory)
+        self._headroom.require(plan.config, memory.shares)
+
+    def _is_excused(self, failure: TrialFailed, attempt: _Attempt) -> bool:
+        """Being late is no fault of the configuration if the machine slept or was busy."""
+        if not (attempt.watch and attempt.loaded and _is_late(failure, attempt)):
+            return False
+        return attempt.watch.slept or self._sample([], attempt.watch, attempt.loaded, []).noisy
 
     def _displaced(self) -> bool:
         """Whether the user's server came onto the GPU, so that the next load must wait for it."""
@@ -159,7 +204,7 @@ class Bench:
         if not give_up_after:
             return longest
         # Past this, even the call with the least weight lifts the mean too far by itself.
-        return min(longest, give_up_after / min(weight for _, weight in calls))
+        return min(longest, give_up_after / min(call.weight for call in calls))
 
     def _patience_with_load(self, config: Config, deadline: float) -> float:
         """How long the load's own warm-up may take. Nothing is known before a first load."""
@@ -177,34 +222,37 @@ class Bench:
         if loaded.config == self.baseline:
             self._longest_warm_up = max(self._longest_warm_up, seconds)
 
-    def _time_workload(
-        self, loaded: Loaded, tokens: int, deadline: float, calls: list[Call], limit: float | None
-    ) -> list[Timing]:
+    def _time_workload(self, plan: _Plan, loaded: Loaded, calls: list[Call]) -> list[Timing]:
         if self.job.clients > 1:
-            timings = self.traffic.under_load(loaded, calls, deadline)
+            timings = self.traffic.under_load(loaded, calls, plan.deadline)
         else:
-            timings = []
-            for call in calls:
-                left = (limit or math.inf) - sum(t.weight * t.total_seconds for t in timings)
-                seconds = min(deadline, max(left / call[1], SHORTEST_DEADLINE))
-                timings.append(self._call(loaded, call, tokens, seconds))
-            timings[0] = timings[0].delayed(self.traffic.saving_seconds(loaded, deadline))
+            timings = self._time_in_turn(plan, loaded, calls)
+        self._require_whole_prompts(loaded, calls, timings)
+        return timings
+
+    def _time_in_turn(self, plan: _Plan, loaded: Loaded, calls: list[Call]) -> list[Timing]:
+        # The limit is on the mean of all calls, which short answers don't give.
+        limit = plan.give_up_after if plan.whole_answer else None
+        timings: list[Timing] = []
+        for call in calls:
+            left = (limit or math.inf) - sum(t.weight * t.total_seconds for t in timings)
+            seconds = min(plan.deadline, max(left / call.weight, SHORTEST_DEADLINE))
+            timings += self.traffic.call(loaded, call, plan.tokens, seconds)
+        timings[0] = timings[0].delayed(self.traffic.saving_seconds(loaded, plan.deadline))
+        return timings
+
+    def _require_whole_prompts(
+        self, loaded: Loaded, calls: list[Call], timings: list[Timing]
+    ) -> None:
         # Another engine may split the same text into fewer tokens; the drift guard judges that.
         changed = configs.changes(loaded.config, self.baseline).keys()
         same_engine = changed <= KNOBS.keys() - {"runner"}
-        for (place, _), timing in zip(calls, timings, strict=True):
-            read, length = timing.prompt_tokens, self.job.prompt_tokens[place]
+        for place, timing in zip(self.traffic.places(calls), timings, strict=True):
+            read = timing.prompt_tokens
+            length = self.job.prompt_tokens[place]
             filled = loaded.context is not None and read >= loaded.context - 1
             if filled or (read < length and (same_engine or not loaded.context)):
                 raise TrialFailed(Status.TRUNCATED, f"it read {read} of {length} prompt tokens")
-        return timings
-
-    def _call(self, loaded: Loaded, call: Call, tokens: int, deadline: float) -> Timing:
-        started = time.monotonic()
-        timing = self.traffic.call(loaded, call, tokens, deadline)
-        self._phases["prompt"].append((started, started + timing.first_token_seconds))
-        self._phases["answer"].append((started + timing.first_token_seconds, time.monotonic()))
-        return timing
 
     def _require_paces(self, timings: list[Timing], most_tokens: int) -> None:
         """A few answers that are too short to have a pace take that of the others."""
@@ -225,7 +273,7 @@ class Bench:
     def _sample(
         self, timings: list[Timing], watch: Watch, loaded: Loaded, loading: list[GpuUse]
     ) -> Sample:
-        use = watch.gpu_use(self._phases)
+        use = watch.gpu_use(self.traffic.phases)
         for card, load in zip(use, loading, strict=False):
             card.phases["load"] = load
         return Sample(
@@ -238,3 +286,20 @@ class Bench:
             clients=self.job.clients,
             memory_bytes=loaded.memory.model_bytes,
         )
+
+
+def _is_late(failure: TrialFailed, attempt: _Attempt) -> bool:
+    """A load that times out is not late: only its warm-up has a deadline of ours."""
+    past_load = attempt.watch is not None
+    return isinstance(failure, SlowWarmUp) or (failure.status is Status.TIMED_OUT and past_load)
+
+
+def _failed(plan: _Plan, attempt: _Attempt, failure: TrialFailed) -> Outcome:
+    outcome = replace(attempt.outcome, status=failure.status, reason=str(failure))
+    if not _is_late(failure, attempt):
+        return outcome
+    return replace(
+        outcome,
+        status=Status.TOO_SLOW if plan.give_up_after else failure.status,
+        gave_up_after=plan.deadline * min(call.weight for call in plan.calls),
+    )

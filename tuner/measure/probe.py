@@ -11,10 +11,11 @@ from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
-from tuner.measure.pace import Pace, Streamed, feel_prompt, listen, nonce, pilot
-from tuner.ollama.client import Client
+from tuner.measure.pace import Pace, feel_prompt, pilot
+from tuner.ollama.client import Client, Reply
 from tuner.ollama.model import Model
 from tuner.ollama.remote import entry_for
+from tuner.workload.player import uncached
 from tuner.workload.workload import BUNDLED_ANSWER_CAP, Workload
 
 LONGEST_ANSWER = 4096
@@ -62,10 +63,10 @@ class Probe:
     ) -> None:
         self._client, self._name, self._model = client, name, model
         self._workload, self._progress = workload, progress
-        self._prompt = workload.longest.text
-        self._body: dict[str, Any] = {"model": name, "options": workload.client_options}
-        if workload.think is not None:
-            self._body["think"] = workload.think
+        self._request = workload.longest
+        self._options = workload.as_sent(self._request)["options"]
+        # For the calls around the user's own, which must not load the model differently.
+        self._body: dict[str, Any] = {"model": name, "options": self._options}
         self.call = Call(before=client.loaded())
 
     @property
@@ -105,52 +106,78 @@ class Probe:
             self.call.dropped = not self._client.loaded()
 
     def _generate(self, budget: Deadline) -> None:
-        call, patience = self.call, budget.left / 2
+        call = self.call
+        patience = budget.left / 2
         self._progress.stage("Feeling the server's pace")
         pace = pilot(self._client, self._body, patience)
         if pace is None:
-            call.queue, call.unfinished = call.queue + patience, "queue"
+            call.queue += patience
+            call.unfinished = "queue"
             return
-        waited, call.queue = call.queue, call.queue + pace.queue
+        call.queue += pace.queue
         context = self._context()
-        lead = "".join(layer.text() for layer in self._model.of_kind("system"))
-        text, allowed = lead + self._prompt, budget.left / 3
+        text = self._whole_text()
+        allowed = budget.left / 3
         pace = feel_prompt(self._client, self._body, pace, text, context, allowed, budget)
         call.prompt_tokens = pace.tokens_in(text)
         call.tokens_read = min(call.prompt_tokens, context)
         reading = call.tokens_read * pace.prompt_token_seconds
-        heard = Streamed()
-        if reading <= min(allowed, budget.left / 2):
-            self._progress.stage("Making your call")
-            affordable = int(budget.left / 3 / max(pace.token_seconds, 1e-4))
-            most = max(min(self._wanted() or LONGEST_ANSWER, affordable), 2)
-            body = self._body | {"prompt": nonce() + self._prompt}
-            body["options"] = self._body["options"] | {"num_predict": most}
-            heard = listen(self._client, body, budget.left * 0.8)
-        if heard.arrivals:
-            call.queue = waited + max(pace.queue, heard.queue)
-            self._note(heard)
-        else:
+        affordable = reading <= min(allowed, budget.left / 2)
+        reply = self._make_call(pace, budget) if affordable else None
+        if reply is None:
             self._estimate(pace, reading)
+            return
+        call.queue += max(reply.queue_seconds - pace.queue, 0)  # the longer of the two
+        self._note(reply)
+        if reply.done and self._request.may_lose_turns(context) and reading < budget.left / 2:
+            self._count_chat(budget)
 
-    def _note(self, heard: Streamed) -> None:
-        call, last = self.call, heard.last
-        call.prompt = heard.seconds("prompt_eval") if last else heard.first_token
-        call.answer_tokens, call.thinking_tokens = heard.tokens, heard.thinking_chunks
-        call.thinking = max(heard.thinking_until - heard.first_token, 0)
-        call.answer = heard.arrivals[-1] - heard.first_token - call.thinking
-        if last:
-            call.tokens_read = last.get("prompt_eval_count", 0)
-            # The context that comes back holds the whole prompt, even one that was cut.
-            call.prompt_tokens = max(len(last.get("context", [])) - heard.tokens, call.tokens_read)
+    def _whole_text(self) -> str:
+        if self._request.has_system_text:
+            return self._request.text
+        system = "".join(layer.text() for layer in self._model.of_kind("system"))
+        return system + self._request.text
+
+    def _make_call(self, pace: Pace, budget: Deadline) -> Reply | None:
+        self._progress.stage("Making your call")
+        affordable = int(budget.left / 3 / max(pace.token_seconds, 1e-4))
+        most = max(min(self._wanted() or LONGEST_ANSWER, affordable), 2)
+        body = self._workload.as_sent(uncached(self._request))
+        body["model"] = self._name
+        body["options"]["num_predict"] = most
+        return self._client.listen(body, budget.left * 0.8)
+
+    def _count_chat(self, budget: Deadline) -> None:
+        """Only the answer to a plain prompt tells how long it was before it was cut."""
+        body = self._body | {"prompt": self._request.text}
+        body["options"] = self._options | {"num_predict": 1}
+        # The user's call has worked, so a failure of this one is no finding.
+        with suppress(TrialFailed):
+            reply = self._client.listen(body, budget.left * 0.8)
+            if reply and reply.done:
+                self.call.prompt_tokens = max(self.call.prompt_tokens, reply.sent_tokens)
+
+    def _note(self, reply: Reply) -> None:
+        call = self.call
+        timing = reply.timing
+        tokens = timing.answer_tokens
+        call.answer_tokens = tokens
+        call.thinking_tokens = reply.thinking_tokens
+        call.thinking = max(reply.thinking_until - timing.first_token_seconds, 0)
+        call.answer = timing.total_seconds - timing.first_token_seconds - call.thinking
+        if reply.done:
+            call.prompt = timing.server_prompt_seconds
+            call.tokens_read = timing.prompt_tokens
+            call.prompt_tokens = reply.sent_tokens
         else:
+            call.prompt = timing.first_token_seconds
             call.estimated.add("prompt")
         length = self._workload.answer_tokens
-        if length and length != heard.tokens and heard.tokens > 1:
-            call.answer += (length - heard.tokens) * heard.token_seconds
+        if length and length != tokens and tokens > 1:
+            call.answer += (length - tokens) * timing.seconds_per_token
             call.answer_tokens = length
             call.estimated.add("answer")
-        elif last.get("done_reason") != "stop" and heard.tokens != self._wanted():
+        elif reply.last.get("done_reason") != "stop" and tokens != self._wanted():
             call.unfinished = "answer"
 
     def _estimate(self, pace: Pace, reading: float) -> None:
@@ -161,12 +188,14 @@ class Probe:
 
     def _wanted(self) -> int | None:
         workload = self._workload
-        limit = (self._model.parameters | workload.client_options).get("num_predict", 0)
-        caps = [limit] * (limit > 0) + [BUNDLED_ANSWER_CAP] * workload.bundled
+        limit = (self._model.parameters | self._options).get("num_predict", 0)
+        caps = [int(limit)] if limit > 0 else []
+        if workload.bundled:
+            caps.append(BUNDLED_ANSWER_CAP)
         return workload.answer_tokens or min(caps, default=None)
 
     def _context(self) -> int:
-        options = self._model.parameters | self._workload.client_options
+        options = self._model.parameters | self._options
         shown = self.listed.get("context_length")
         trained = self._model.header.number("context_length") or 2**20
         return int(shown or min(options.get("num_ctx") or trained, trained))

@@ -1,7 +1,6 @@
 """One plain call with the user's own settings, to learn what the job is."""
 
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from tuner.core.config import Config
 from tuner.core.errors import BadInput, TunerError
@@ -16,7 +15,6 @@ from tuner.workload.request import Request
 
 FIRST_CALL_SECONDS = 6 * 3600  # nothing is known yet about how long a call takes
 COUNTING_CONTEXT = 128
-TURN_TOKENS = 8  # that a template puts around a message, at most
 _REMEDIES = {
     Status.OUT_OF_MEMORY: (
         "Free memory (`ollama ps` and `ollama stop` for your own server), lower num_ctx, "
@@ -57,7 +55,7 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
     progress.stage("Making your call with your current settings")
     with rig.running(own, fresh=False) as loaded:
         own_context = loaded.context or trained
-    chats = [r for r in workload.requests if r.chat and r.size + _margin(r) > own_context]
+    chats = [r for r in workload.requests if r.may_lose_turns(own_context)]
     if chats and not refuses_long_prompts(rig.server.version):
         counted = max(_count_tokens(rig, own, request) for request in chats)
         if counted >= own_context:
@@ -77,8 +75,7 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
     prompts = [timing.prompt_tokens for timing in timings]
     most = max(trained - max(prompts) - NONCE_TOKENS, answer_room)
     answers = [min(workload.answer_tokens or max(t.answer_tokens, 1), most) for t in timings]
-    shares = workload.mix(confirming=True)
-    answer = round(fmean([answers[place] for place in shares], list(shares.values())))
+    answer = round(workload.mean(answers))
     needed = max(prompts) + max(answers) + NONCE_TOKENS
     if max(needed, min_context) > (loaded.context or trained):
         config = _with_context(rig, config, max(needed, min_context), trained)
@@ -132,15 +129,12 @@ def _count_tokens(rig: Rig, own: Config, request: Request) -> int:
     with rig.running(own | {"num_ctx": COUNTING_CONTEXT}) as loaded:
         body = rig.request(loaded, request.text, num_predict=1) | {"truncate": True}
         try:
-            return len(rig.server.client.ask(body).get("context", [])) - 1 + _margin(request)
+            tokens = rig.server.client.ask(body).get("context", [])
         except TrialFailed as failure:
             if failure.status is not Status.TRUNCATED:
                 raise
             return 0
-
-
-def _margin(request: Request) -> int:
-    return TURN_TOKENS * len(request.before)
+    return len(tokens) - 1 + request.template_tokens
 
 
 def _with_context(rig: Rig, config: Config, needed: int, trained: int) -> Config:

@@ -1,11 +1,11 @@
-"""Sending a workload's requests: one after another, or from several clients at once."""
+"""Sending a workload's runs: one after another, or from several clients at once."""
 
 import itertools
-import random
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tuner.core.job import Job
 from tuner.core.outcome import Status, Timing, TrialFailed
@@ -13,39 +13,50 @@ from tuner.core.sizing import LLAMA_SERVER
 from tuner.measure.loaded import Loaded
 from tuner.measure.rig import Rig
 from tuner.ollama.client import Client, Reply
+from tuner.workload.player import Player, Step
+from tuner.workload.prefix import nonce
+from tuner.workload.request import Request
+from tuner.workload.run import Run
 
 FEWEST_UNDER_LOAD = 4
 
-Call = tuple[int, float]  # a request's place in the workload, and this call's weight
+
+@dataclass(frozen=True)
+class Call:
+    """One playing of a run."""
+
+    run: Run
+    weight: float  # of each of its requests, in the sample
 
 
 class Traffic:
     def __init__(self, rig: Rig, job: Job, fewest_requests: int) -> None:
-        self._rig, self._job = rig, job
+        self._rig = rig
+        self._job = job
         under_load = max(job.clients, FEWEST_UNDER_LOAD) if job.clients > 1 else 1
         self._fewest = max(fewest_requests, under_load)
-        self._numbers = itertools.count(random.randrange(10**5))
-        self._cacheable = 0  # the warm-up's tokens: no timed call may get more from the cache
+        self.nonce = nonce  # Temporary: for a test that replaces it here.
+        self._player = Player(rig.workload, lambda: self.nonce())
         self._replies: list[Reply] = []  # since the warm-up
-
-    def nonce(self) -> str:
-        """Lone digits take the same tokens whatever they are; the first is never the last one's."""
-        return " ".join(reversed(f"{next(self._numbers) % 10**5:05d}")) + "\n"
+        # When a lone client's prompts were read and answered.
+        self.phases: dict[str, list[tuple[float, float]]] = {"prompt": [], "answer": []}
 
     def plan(self, *, confirming: bool) -> list[Call]:
-        """Each request at least once, the usual ones more often, and evenly spread."""
-        shares = self._rig.workload.mix(confirming=confirming)
+        """Each run at least once, the usual ones more often, and evenly spread."""
+        workload = self._rig.workload
+        shares = workload.mix(confirming=confirming)
         counts = dict.fromkeys(shares, 1)
         for _ in range(self._fewest - len(shares)):
             counts[max(shares, key=lambda place: shares[place] / counts[place])] += 1
         moments = [((n + 0.5) / count, p) for p, count in counts.items() for n in range(count)]
-        return [(place, shares[place] / counts[place]) for _, place in sorted(moments)]
+        return [Call(workload.runs[p], shares[p] / counts[p]) for _, p in sorted(moments)]
+
+    def start_sample(self) -> None:
+        self.phases = {phase: [] for phase in self.phases}
 
     def warm_up(self, loaded: Loaded, seconds: float) -> Timing:
-        """After this the cache holds what all requests begin with, as it does in production."""
-        timing = self._short_call(loaded, 2, seconds).timing
-        self._cacheable, self._replies = timing.prompt_tokens, []
-        return timing
+        self._replies = []
+        return self._player.warm_up(lambda request: self._short(loaded, request, 2, seconds).timing)
 
     def saving_seconds(self, loaded: Loaded, seconds: float) -> float:
         """What the first call would have waited after a whole prompt, as in production.
@@ -56,53 +67,71 @@ class Traffic:
         first = self._replies[0]
         if loaded.engine != LLAMA_SERVER or first.asked_twice:
             return 0.0
-        after = self._short_call(loaded, 1, seconds)
+        after = self._short(loaded, self._player.short_request(), 1, seconds)
         return max(after.unaccounted_seconds - first.unaccounted_seconds, 0.0)
 
-    def call(self, loaded: Loaded, call: Call, most_tokens: int, seconds: float) -> Timing:
-        (place, weight), workload, client = call, self._rig.workload, self._rig.server.client
-        length = self._job.answer_length(place)
-        request = workload.requests[place].marked(workload.shared_until, self.nonce())
-        body = self._rig.request(loaded, request, num_predict=min(length, most_tokens), stop=[])
-        send = client.generate if self._job.clients == 1 else client.generate_once
-        self._replies.append(reply := send(body, seconds))
-        if (cached := reply.cached_tokens or 0) > self._cacheable:
-            told = f"{cached} of its {reply.timing.prompt_tokens} prompt tokens came from the cache"
-            raise TrialFailed(Status.CACHED, told)
-        return replace(reply.timing, weight=weight, answer_length=length)
+    def call(self, loaded: Loaded, call: Call, most_tokens: int, seconds: float) -> list[Timing]:
+        """A timing for each of its requests, which may each take `seconds`."""
+
+        def send(step: Step) -> Timing:
+            length = self._job.answer_length(step.place)
+            timing = self._send(loaded, step, min(length, most_tokens), seconds)
+            return replace(timing, weight=call.weight, answer_length=length)
+
+        return self._player.play(call.run, send)
 
     def under_load(self, loaded: Loaded, calls: Sequence[Call], seconds: float) -> list[Timing]:
-        longest = max(self._job.answer_length(place) for place, _ in calls)
+        longest = max(map(self._job.answer_length, self.places(calls)))
 
-        def send(number: int) -> Timing:
+        def send(number: int) -> list[Timing]:
             return self.call(loaded, calls[number % len(calls)], longest, seconds)
 
         return _closed_loop(send, self._job.clients, len(calls), self._rig.server.client)
 
-    def _short_call(self, loaded: Loaded, tokens: int, seconds: float) -> Reply:
+    def places(self, calls: Sequence[Call]) -> list[int]:
+        """Where in the job each request of these calls is, in the order of their timings."""
         workload = self._rig.workload
-        request = workload.longest.opening(workload.shared_until, self.nonce() + "Hello")
+        return [workload.place(request) for call in calls for request in call.run.requests]
+
+    def _send(self, loaded: Loaded, step: Step, tokens: int, seconds: float) -> Timing:
+        body = self._rig.request(loaded, step.request, num_predict=tokens, stop=[])
+        if self._job.clients > 1:
+            reply = self._rig.server.client.generate_once(body, seconds)
+        else:
+            started = time.monotonic()
+            reply = self._rig.server.client.generate(body, seconds)
+            first_token = started + reply.timing.first_token_seconds
+            self.phases["prompt"].append((started, first_token))
+            self.phases["answer"].append((first_token, time.monotonic()))
+        self._replies.append(reply)
+        if (cached := reply.cached_tokens or 0) > step.cacheable_tokens:
+            told = f"{cached} of its {reply.timing.prompt_tokens} prompt tokens came from the cache"
+            raise TrialFailed(Status.CACHED, told)
+        return reply.timing
+
+    def _short(self, loaded: Loaded, request: Request, tokens: int, seconds: float) -> Reply:
         body = self._rig.request(loaded, request, num_predict=tokens, stop=[])
         return self._rig.server.client.generate(body, seconds)
 
 
 def _closed_loop(
-    send: Callable[[int], Timing], clients: int, count: int, client: Client
+    send: Callable[[int], list[Timing]], clients: int, count: int, client: Client
 ) -> list[Timing]:
-    """Time the requests numbered below `count`, with every client busy before and all along.
+    """Time the calls numbered below `count`, with every client busy before and all along.
 
-    The first requests meet an empty server and the last would meet an emptying one, which
+    The first calls meet an empty server and the last would meet an emptying one, which
     flatters few slots and many. So untimed ones, numbered below zero and from `count`, surround
     the timed ones.
     """
-    numbers, ended = itertools.count(-clients), threading.Event()
-    timings: dict[int, Timing] = {}
+    numbers = itertools.count(-clients)
+    ended = threading.Event()
+    timings: dict[int, list[Timing]] = {}
 
     def keep_sending() -> None:
         while not ended.is_set():
-            timing = send(number := next(numbers))
+            played = send(number := next(numbers))
             if 0 <= number < count:
-                timings[number] = timing
+                timings[number] = played
             if len(timings) == count:
                 return
 
@@ -122,4 +151,4 @@ def _closed_loop(
             ended.set()
             while wait(loops, timeout=0.01).not_done:
                 client.hang_up()
-    return [timings[number] for number in range(count)]
+    return [timing for number in range(count) for timing in timings[number]]

@@ -1,6 +1,7 @@
 """Ollama's HTTP API, with deadlines, and with every failure typed."""
 
 import json
+import math
 import socket
 import time
 import weakref
@@ -20,14 +21,24 @@ from tuner.ollama.failures import classify
 SHORT_SECONDS = 30
 LOAD_SECONDS = 3600  # Ollama gives up on a load that stalls; this is for one that doesn't answer
 
+Chunk = tuple[float, dict[str, Any]]  # a line of an answer, after the seconds that it took to come
+
 
 @dataclass(frozen=True)
 class Reply:
+    """A streamed answer. One that was cut short has only the client's own times."""
+
     timing: Timing
     pieces: list[str] = field(repr=False)
     last: dict[str, Any] = field(repr=False)
     # To give a thinking model a `format`, Ollama stops it and asks again with the thoughts added.
     asked_twice: bool = False
+    thinking_tokens: int = 0
+    thinking_until: float = 0.0
+
+    @property
+    def done(self) -> bool:
+        return bool(self.last.get("done"))
 
     @property
     def cached_tokens(self) -> int | None:
@@ -39,6 +50,20 @@ class Reply:
         """What the server spent neither loading, reading nor answering, as in a queue."""
         parts = sum(self.last.get(f"{p}_duration", 0) for p in ("load", "prompt_eval", "eval"))
         return 0.0 if self.asked_twice else (self.last.get("total_duration", 0) - parts) / 1e9
+
+    @property
+    def queue_seconds(self) -> float:
+        """The time before the first token that the server spent neither loading nor reading."""
+        timing = self.timing
+        working = self.last.get("load_duration", 0) / 1e9 + timing.server_prompt_seconds
+        # The client's clock includes the network, and the server's the sampling.
+        return max(min(timing.first_token_seconds - working, self.unaccounted_seconds), 0.0)
+
+    @property
+    def sent_tokens(self) -> int:
+        """The context that comes back holds the whole prompt, even a cut one. A chat has none."""
+        whole = len(self.last.get("context", [])) - self.timing.answer_tokens
+        return max(whole, self.timing.prompt_tokens)
 
 
 class BrokeOff(TrialFailed):
@@ -96,6 +121,13 @@ class Client:
         """An untimed call."""
         return self._json("POST", _path_for(body), {**body, "stream": False}, seconds)
 
+    def preload(self, body: Mapping[str, Any]) -> None:
+        """Load a model of any kind, and ask it nothing."""
+        try:
+            self.ask(body)
+        except TrialFailed:
+            self._json("POST", "/api/embed", body, LOAD_SECONDS)  # such a model can't generate
+
     def unload(self) -> None:
         deadline = time.monotonic() + SHORT_SECONDS
         for model in self.loaded():
@@ -111,34 +143,29 @@ class Client:
 
     def generate_once(self, body: Mapping[str, Any], seconds: float) -> Reply:
         """Never tried again, and fit for several threads at once."""
-        pieces: list[str] = []
-        arrivals: list[float] = []
-        thoughts, last = 0, dict[str, Any]()
         # Read to its end, or the connection couldn't serve the next call.
-        for at, last in self.stream(body, seconds):
-            message = last.get("message", {})
-            arrivals.append(at)
-            pieces.append(last.get("response") or message.get("content", ""))
-            thoughts += bool(message.get("thinking"))
-        if not last.get("done"):
-            raise BrokeOff(pieces)
-        timing = _timing(last, arrivals)
-        if not (body.get("format") and thoughts and len(pieces) - 1 > timing.answer_tokens):
-            return Reply(timing, pieces, last)
-        # The counts are those of the second request, whose prompt holds the thoughts.
-        whole = replace(
-            timing,
-            prompt_tokens=timing.prompt_tokens - thoughts,
-            answer_tokens=timing.answer_tokens + thoughts,
-            server_prompt_seconds=timing.first_token_seconds,
-            server_answer_seconds=timing.total_seconds - timing.first_token_seconds,
-        )
-        return Reply(whole, pieces, last, asked_twice=True)
+        reply = _reply(body, list(self.stream(body, seconds)))
+        if not reply or not reply.done:
+            raise BrokeOff(reply.pieces if reply else [])
+        return reply
 
-    def stream(
-        self, body: Mapping[str, Any], seconds: float
-    ) -> Iterator[tuple[float, dict[str, Any]]]:
-        """Each chunk of an answer, with the seconds after which it came."""
+    def listen(
+        self, body: Mapping[str, Any], seconds: float, longest_gap: float = math.inf
+    ) -> Reply | None:
+        """What has arrived when the answer ends, the time is up, or a token has been too slow."""
+        chunks: list[Chunk] = []
+        try:
+            for at, chunk in self.stream(body, seconds):
+                gap = at - chunks[-1][0] if chunks else 0.0
+                chunks.append((at, chunk))
+                if gap > longest_gap:
+                    break
+        except TrialFailed as failure:
+            if failure.status is not Status.TIMED_OUT:
+                raise
+        return _reply(body, chunks)
+
+    def stream(self, body: Mapping[str, Any], seconds: float) -> Iterator[Chunk]:
         wait = self._deadline.cap(seconds)
         started = time.perf_counter()
         with (
@@ -214,6 +241,49 @@ def _lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _path_for(body: Mapping[str, Any]) -> str:
     return "/api/chat" if "messages" in body else "/api/generate"
+
+
+def _reply(body: Mapping[str, Any], chunks: Sequence[Chunk]) -> Reply | None:
+    if not chunks:
+        return None
+    last = chunks[-1][1]
+    pieces = [_piece(chunk) for _, chunk in chunks]
+    arrivals = [at for at, _ in chunks]
+    if last.get("done"):
+        timing = _timing(last, arrivals)
+    else:
+        timing = Timing(arrivals[0], arrivals[-1], prompt_tokens=0, answer_tokens=len(chunks))
+    thinking = _thinking_times(chunks)
+    reply = Reply(
+        timing, pieces, last, thinking_tokens=len(thinking), thinking_until=max(thinking, default=0)
+    )
+    thoughts = sum(bool(chunk.get("message", {}).get("thinking")) for _, chunk in chunks)
+    if not (body.get("format") and thoughts and len(pieces) - 1 > timing.answer_tokens):
+        return reply
+    # The counts are those of the second request, whose prompt holds the thoughts.
+    whole = replace(
+        timing,
+        prompt_tokens=timing.prompt_tokens - thoughts,
+        answer_tokens=timing.answer_tokens + thoughts,
+        server_prompt_seconds=timing.first_token_seconds,
+        server_answer_seconds=timing.total_seconds - timing.first_token_seconds,
+    )
+    return replace(reply, timing=whole, asked_twice=True)
+
+
+def _piece(chunk: Mapping[str, Any]) -> str:
+    return str(chunk.get("response") or chunk.get("message", {}).get("content", ""))
+
+
+def _thinking_times(chunks: Sequence[Chunk]) -> list[float]:
+    times = []
+    tagged = _piece(chunks[0][1]).startswith("<think>")  # before 0.9 it comes in the answer itself
+    for at, chunk in chunks:
+        if tagged or chunk.get("message", chunk).get("thinking"):
+            times.append(at)
+        if "</think>" in _piece(chunk):
+            tagged = False
+    return times
 
 
 def _timing(last: dict[str, Any], arrivals: list[float]) -> Timing:

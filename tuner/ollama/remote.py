@@ -69,6 +69,13 @@ class RemoteClient(Client):
                 f"{self.address} {what}. Check the address, and that the server is running."
             ) from None
 
+    def naming(self, loaded: Mapping[str, Any]) -> dict[str, Any]:
+        """Where a name has a model for each runner, only the digest tells which one is loaded."""
+        rows = [row for row in self.models() if row["name"] == loaded["name"]]
+        same = [row for row in rows if row["digest"] == loaded.get("digest") and len(rows) > 1]
+        runner = {"runner": same[0]["details"]["runner"]} if same else {}
+        return super().naming(loaded) | runner
+
     def retrying(self, attempt: Callable[[], T]) -> T:
         for pause in PAUSES:
             try:

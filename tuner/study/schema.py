@@ -6,9 +6,9 @@ a default and a place in `_ONLY_WHEN_SET`. Any other change needs a new format a
 
 import functools
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from enum import Enum, StrEnum
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 
@@ -23,7 +23,7 @@ from tuner.hardware.machine import Machine
 from tuner.ollama.modelfile import Instruction
 from tuner.space.space import Space
 from tuner.study.records import Recipe, Record, Repeat, Texts, UsersModelfile, WeightsFile
-from tuner.workload.request import Request
+from tuner.workload.request import Request, Route, Turn, texts_of
 from tuner.workload.workload import Source
 
 T = TypeVar("T")
@@ -49,6 +49,37 @@ class Attribute(StrEnum):
     WORKER = "worker"  # on a trial, the one that asked for it
     # On a trial.
     TRIAL = "trial"
+
+
+@dataclass(frozen=True)
+class _StoredRequest:
+    """A body with its texts apart from its other fields."""
+
+    prompt: str  # the user's last turn
+    source: str
+    before: tuple[tuple[str, str], ...] = ()  # system text, and a chat's history
+    chat: bool = False
+    fields: dict[str, Any] = field(default_factory=dict)
+    weight: float = 1.0
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        *before, last = request.turns
+        texts = texts_of(request.route, request.turns)
+        fields = {name: item for name, item in request.payload.items() if name not in texts}
+        chat = request.route is Route.CHAT
+        return cls(last.text, request.source, tuple(before), chat, fields, request.weight)
+
+    def request(self) -> Request:
+        route = Route.CHAT if self.chat else Route.GENERATE
+        turns = [*map(Turn._make, self.before), Turn("user", self.prompt)]
+        return Request(self.fields | texts_of(route, turns), self.source, route, self.weight)
+
+
+@dataclass(frozen=True)
+class _StoredTexts:
+    requests: list[_StoredRequest]
+    answers: dict[int, list[str]] = field(default_factory=dict)
 
 
 def _keys(same: str, **renamed: str) -> dict[str, str]:
@@ -111,8 +142,8 @@ KEYS: dict[type, dict[str, str]] = {
     WeightsFile: _keys("keyword path digest size cached"),
     Instruction: _keys("keyword value name"),
     UsersModelfile: _keys("path text stamps other_weights parent parent_digest"),
-    Texts: _keys("requests answers"),
-    Request: _keys("prompt source before chat fields weight"),
+    _StoredTexts: _keys("requests answers"),
+    _StoredRequest: _keys("prompt source before chat fields weight"),
 }
 
 # The first release had none of these, and a study that has no use for them stays as it wrote it.
@@ -124,13 +155,15 @@ for _kind, _stored in KEYS.items():
 
 def dump(value: object) -> Any:
     """As plain JSON values."""
+    if isinstance(value, Texts):
+        value = _StoredTexts(list(map(_StoredRequest.of, value.requests)), value.answers)
     if is_dataclass(value):
         kind = type(value)
         fields = {key: getattr(value, name) for name, key in KEYS[kind].items()}
         return {
-            key: dump(field)
-            for key, field in fields.items()
-            if field or (kind, key) not in _ONLY_WHEN_SET
+            key: dump(item)
+            for key, item in fields.items()
+            if item or (kind, key) not in _ONLY_WHEN_SET
         }
     if isinstance(value, Mapping):
         return {str(key): dump(item) for key, item in value.items()}
@@ -140,6 +173,9 @@ def dump(value: object) -> Any:
 
 
 def load(kind: type[T], stored: object) -> T:
+    if kind is Texts:
+        texts = load(_StoredTexts, stored)
+        return cast(T, Texts([kept.request() for kept in texts.requests], texts.answers))
     value: T = _adapter(kind).validate_python(stored)  # type: ignore[arg-type]
     return value
 

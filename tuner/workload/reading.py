@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -38,10 +37,10 @@ def load_workload(
     if prompt_files:
         requests = _from_paths(prompt_files, prompt, skipped)
     elif prompt is not None:
-        requests = [Request(prompt, "(argument)")]
+        requests = [Request({"prompt": prompt}, "(argument)")]
     else:
         text = (files("tuner.workload") / "demo_prompt.txt").read_text(encoding="utf-8")
-        requests = [Request(text, BUNDLED)]
+        requests = [Request({"prompt": text}, BUNDLED)]
     sent = _with_load_options(client_options, requests)
     return Workload(requests, sent, think, answer_tokens, clients, skipped)
 
@@ -50,7 +49,7 @@ def _from_paths(paths: Sequence[str | Path], lead: str | None, skipped: list[str
     requests, size = [], 0
     for path in paths:
         for request in _from_path(path, skipped):
-            led = replace(request, prompt=f"{lead}\n\n{request.prompt}") if lead else request
+            led = request.led_by(lead) if lead else request
             requests.append(led)
             size += led.size
             if len(requests) > MOST_REQUESTS or size > MOST_BYTES:
@@ -94,13 +93,13 @@ def _from_text(text: str, path: Path, source: str) -> list[Request]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if path.suffix.lower() in SUFFIXES:
         return read_lines(text, str(path), source, MOST_REQUESTS)
-    return [Request(text, source)] if text.strip() else []
+    return [Request({"prompt": text}, source)] if text.strip() else []
 
 
 def _with_load_options(given: Mapping[str, Any], requests: Sequence[Request]) -> dict[str, Any]:
     """A request's own num_ctx, say, overrides any Modelfile, so it is the client's to hold."""
     sent = dict(given)
-    options = [request.fields.get("options", {}) for request in requests]
+    options = [request.options for request in requests]
     for name in sorted({name for own in options for name in own} & KNOBS.keys()):
         values = {own.get(name, given.get(name)) for own in options} | {given.get(name, ...)}
         if len(values := values - {...}) > 1:

@@ -1,34 +1,67 @@
-"""One generate or chat request."""
+"""One request, as it is sent. Only this file knows where in a body its texts are."""
 
 import hashlib
 import json
-import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-Turn = tuple[str, str]  # a role and its text
-Spot = tuple[int, int]  # a turn's number, and a place in its text
+TURN_TOKENS = 8  # that a template puts around a message, at most
+
+
+class Route(StrEnum):
+    GENERATE = "/api/generate"
+    CHAT = "/api/chat"
+
+
+class Turn(NamedTuple):
+    role: str
+    text: str
+
+
+class Spot(NamedTuple):
+    """A place in a request's texts."""
+
+    turn: int
+    offset: int
+
+
+START = Spot(0, 0)
 
 
 @dataclass(frozen=True)
 class Request:
-    prompt: str = field(repr=False)  # the user's last turn
+    payload: dict[str, Any] = field(repr=False)  # the body, less the model and how to stream
     source: str
-    before: tuple[Turn, ...] = field(default=(), repr=False)  # system text, and a chat's history
-    chat: bool = False
-    fields: dict[str, Any] = field(default_factory=dict, repr=False)  # format, think and options
+    route: Route = Route.GENERATE
     weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        # Temporary: for fixtures that give a prompt in place of a body.
+        if isinstance(self.payload, str):
+            object.__setattr__(self, "payload", {"prompt": self.payload})
+
+    def body(self) -> dict[str, Any]:
+        """A copy, for the sender to add to."""
+        return dict(self.payload)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.payload.get("options", {}))
 
     @property
     def turns(self) -> tuple[Turn, ...]:
-        return (*self.before, ("user", self.prompt))
+        body = self.payload
+        if self.route is Route.CHAT:
+            return tuple(Turn(message["role"], message["content"]) for message in body["messages"])
+        system = [Turn("system", body["system"])] if "system" in body else []
+        return (*system, Turn("user", body["prompt"]))
 
     @property
     def text(self) -> str:
-        return "\n".join(text for _, text in self.turns)
+        return "\n".join(turn.text for turn in self.turns)
 
     @cached_property
     def size(self) -> int:
@@ -37,44 +70,50 @@ class Request:
 
     @cached_property
     def sha256(self) -> str:
-        """Of all that is sent."""
-        plain = not (self.before or self.chat or self.fields)
-        content = self.prompt if plain else json.dumps(self.body(), sort_keys=True)
+        """Of all that is sent. It names stored studies, so it can never change."""
+        plain = self.payload.keys() == {"prompt"}
+        content = self.payload["prompt"] if plain else json.dumps(self.payload, sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()
 
-    def body(self) -> dict[str, Any]:
-        if self.chat:
-            messages = [{"role": role, "content": text} for role, text in self.turns]
-            return self.fields | {"messages": messages}
-        return self.fields | dict(self.before) | {"prompt": self.prompt}
+    @property
+    def has_system_text(self) -> bool:
+        """If so, Ollama leaves out the model's own."""
+        return self.turns[0].role == "system"
 
-    def marked(self, spot: Spot, nonce: str) -> "Request":
-        """With a nonce at that spot, after which no cache can know it."""
-        (number, place), turns = spot, list(self.turns)
-        role, text = turns[number]
-        turns[number] = role, text[:place] + nonce + text[place:]
-        return replace(self, prompt=turns[-1][1], before=tuple(turns[:-1]))
+    @property
+    def template_tokens(self) -> int:
+        """The most that a template adds to `text`, beyond what it adds to a plain prompt."""
+        return TURN_TOKENS * (len(self.turns) - 1)
+
+    def may_lose_turns(self, context: int) -> bool:
+        """Ollama drops the first messages of a chat that doesn't fit, and its answer won't tell."""
+        return self.route is Route.CHAT and self.size + self.template_tokens > context
+
+    def led_by(self, lead: str) -> "Request":
+        """With a paragraph before the user's last words."""
+        return self.marked(Spot(len(self.turns) - 1, 0), f"{lead}\n\n")
+
+    def marked(self, spot: Spot, mark: str) -> "Request":
+        """With some text put in at that spot."""
+        turns = list(self.turns)
+        role, text = turns[spot.turn]
+        turns[spot.turn] = Turn(role, text[: spot.offset] + mark + text[spot.offset :])
+        return self._with_turns(turns)
 
     def opening(self, spot: Spot, ending: str) -> "Request":
         """The same up to that spot, and then as short as can be."""
-        number, place = spot
-        role, text = self.turns[number]
-        turns = [*self.turns[:number], (role, text[:place] + ending)]
-        turns += [] if role == "user" else [("user", ending)]
-        return replace(self, prompt=turns[-1][1], before=tuple(turns[:-1]))
+        role, text = self.turns[spot.turn]
+        turns = [*self.turns[: spot.turn], Turn(role, text[: spot.offset] + ending)]
+        if role != "user":
+            turns.append(Turn("user", ending))
+        return self._with_turns(turns)
+
+    def _with_turns(self, turns: Sequence[Turn]) -> "Request":
+        return replace(self, payload=self.payload | texts_of(self.route, turns))
 
 
-def end_of_shared_prefix(requests: Sequence[Request]) -> Spot:
-    """One request alone shows nothing that the next would have too."""
-    distinct = {request.turns for request in requests}
-    if len(distinct) < 2:
-        return 0, 0
-    number, last = 0, min(map(len, distinct)) - 1
-    while number < last and len({turns[number] for turns in distinct}) == 1:
-        number += 1
-    if len({turns[number][0] for turns in distinct}) > 1:
-        return number, 0
-    common = os.path.commonprefix([turns[number][1] for turns in distinct])  # noqa: RUF071
-    # A nonce in the middle of a word would change how the text around it splits.
-    whole_words = re.match(r".*\s", common, re.DOTALL)
-    return number, whole_words.end() if whole_words else 0
+def texts_of(route: Route, turns: Sequence[Turn]) -> dict[str, Any]:
+    """The part of a body that holds these turns."""
+    if route is Route.CHAT:
+        return {"messages": [{"role": turn.role, "content": turn.text} for turn in turns]}
+    return {"system" if turn.role == "system" else "prompt": turn.text for turn in turns}

@@ -1,43 +1,40 @@
-"""A few requests that stand for many."""
+"""A few runs that stand for many."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from tuner.workload.request import Request
+from tuner.workload.run import Run
 
 FEW = 3
-# Requests are sorted by length and cut into bands, which end at these shares of their weight.
+# Runs are sorted by length and cut into bands, which end at these shares of their weight.
 SEARCH_BANDS = (0.5, 1.0)
 CONFIRMATION_BANDS = (0.3, 0.6, 0.9, 0.98, 1.0)  # narrow at the top, for the percentiles
-DOMINANT = 0.25  # a workload can't be confirmed without a request that has more of its weight
+DOMINANT = 0.25  # a workload can't be confirmed without a run that has more of its weight
 
 
-def select(given: Sequence[Request]) -> tuple[list[Request], list[Request]]:
+def select(given: Sequence[Run]) -> tuple[list[Run], list[Run]]:
     """Those for the search and those for confirmation, weighted for all that they stand for."""
-    weights, requests = defaultdict[str, float](float), {r.sha256: r for r in given}
-    for request in given:
-        weights[request.sha256] += request.weight
-    distinct = [replace(requests[name], weight=weight) for name, weight in weights.items()]
-    distinct.sort(key=lambda request: (request.size, request.sha256))
-    searched = [*_representatives(distinct[:-1], SEARCH_BANDS), distinct[-1]]
-    seen, total = {request.sha256 for request in searched}, sum(weights.values())
-    others = [request for request in distinct if request.sha256 not in seen]
+    runs = sorted(given, key=lambda run: (run.size, run.key))
+    searched = [*_representatives(runs[:-1], SEARCH_BANDS), runs[-1]]
+    seen = {run.key for run in searched}
+    others = [run for run in runs if run.key not in seen]
     if len(others) < FEW:
-        return searched, distinct
-    dominant = [r for r in distinct if r.sha256 in seen and r.weight > DOMINANT * total]
+        return searched, runs
+    total = sum(run.weight for run in given)
+    dominant = [run for run in runs if run.key in seen and run.weight > DOMINANT * total]
     return searched, [*_representatives(others, CONFIRMATION_BANDS), *dominant]
 
 
-def _representatives(requests: list[Request], bands: Sequence[float]) -> list[Request]:
+def _representatives(runs: list[Run], bands: Sequence[float]) -> list[Run]:
     """The one in the middle of each band, with the band's weight."""
-    if len(requests) <= len(bands):
-        return requests
-    reached = list(accumulate(request.weight for request in requests))
+    if len(runs) <= len(bands):
+        return runs
+    reached = list(accumulate(run.weight for run in runs))
     chosen = defaultdict[int, float](float)
     for low, high in zip((0, *bands), bands, strict=False):
         middle = (low + high) / 2 * reached[-1]
         place = next(place for place, weight in enumerate(reached) if weight >= middle)
         chosen[place] += (high - low) * reached[-1]
-    return [replace(requests[place], weight=weight) for place, weight in chosen.items()]
+    return [replace(runs[place], weight=weight) for place, weight in chosen.items()]

@@ -1,11 +1,15 @@
 """A workload: the requests to tune for, and what the user's client sends with each."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
-from tuner.workload.request import Request, Spot, end_of_shared_prefix
+from tuner.workload.prefix import end_of_shared_prefix
+from tuner.workload.request import Request, Spot
+from tuner.workload.run import Run, runs_of
 from tuner.workload.selection import select
 
 BUNDLED = "(bundled)"
@@ -33,22 +37,44 @@ class Workload:
     skipped: list[str] = field(default_factory=list)  # a folder's files that hold no text
 
     @cached_property
-    def requests(self) -> list[Request]:
+    def runs(self) -> list[Run]:
         """Those that are timed."""
         searched, confirmed = self._selected
-        return list({request.sha256: request for request in (*searched, *confirmed)}.values())
+        return list({run.key: run for run in (*searched, *confirmed)}.values())
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        """Those of the timed runs. A stored `Job` has their lengths in this order."""
+        timed = (request for run in self.runs for request in run.requests)
+        return list({request.sha256: request for request in timed}.values())
+
+    def place(self, request: Request) -> int:
+        """Where it is in `requests`."""
+        return [timed.sha256 for timed in self.requests].index(request.sha256)
 
     def mix(self, *, confirming: bool) -> dict[int, float]:
-        """What one sample times: places in `requests`, and the share that each stands for."""
-        places = {request.sha256: place for place, request in enumerate(self.requests)}
+        """What a sample plays: places in `runs`, and the share that each request there has."""
+        places = {run.key: place for place, run in enumerate(self.runs)}
         chosen = self._selected[confirming]
-        total = sum(request.weight for request in chosen)
-        return {places[request.sha256]: request.weight / total for request in chosen}
+        total = sum(run.weight * len(run.requests) for run in chosen)
+        return {places[run.key]: run.weight / total for run in chosen}
+
+    def mean(self, figures: Sequence[float]) -> float:
+        """Over the whole workload, given a figure for each of `requests`."""
+        shares = self.mix(confirming=True)
+        timed = [(r, share) for n, share in shares.items() for r in self.runs[n].requests]
+        values = [figures[self.place(request)] for request, _ in timed]
+        return fmean(values, [share for _, share in timed])
 
     @cached_property
     def shared_until(self) -> Spot:
-        """The end of what all requests begin with, which a cache serves in production too."""
-        return end_of_shared_prefix(self.given)
+        """The end of what all runs begin with, which a cache serves in production too."""
+        return end_of_shared_prefix([run.requests[0] for run in self._all_runs])
+
+    def as_sent(self, request: Request) -> dict[str, Any]:
+        """Its body, with what the user's client adds to every request."""
+        think = {} if self.think is None else {"think": self.think}
+        return think | request.body() | {"options": self.client_options | request.options}
 
     @property
     def longest(self) -> Request:
@@ -72,8 +98,12 @@ class Workload:
         ]
 
     @cached_property
-    def _selected(self) -> tuple[list[Request], list[Request]]:
-        return select(self.given)
+    def _all_runs(self) -> list[Run]:
+        return runs_of(self.given)
+
+    @cached_property
+    def _selected(self) -> tuple[list[Run], list[Run]]:
+        return select(self._all_runs)
 
 
 def _digest(requests: list[Request]) -> str:

@@ -1,0 +1,32 @@
+"""A workload's unit: requests that are sent in order, each after the answer to the last."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.workload.request import Request
+
+
+@dataclass(frozen=True)
+class Run:
+    requests: tuple[Request, ...]
+    weight: float = 1.0  # how often it is played, relative to the others
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Equal for runs that send the same."""
+        return tuple(request.sha256 for request in self.requests)
+
+    @property
+    def size(self) -> int:
+        """That of its longest request, which the context must hold."""
+        return max(request.size for request in self.requests)
+
+
+def runs_of(given: Sequence[Request]) -> list[Run]:
+    """Each request is a run of one. Equal ones are one run, and their weights add up."""
+    distinct = {request.sha256: request for request in given}
+    weights = defaultdict[str, float](float)
+    for request in given:
+        weights[request.sha256] += request.weight
+    return [Run((distinct[name],), weight) for name, weight in weights.items()]
