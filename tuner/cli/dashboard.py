@@ -16,7 +16,7 @@ from tuner.cli.shared import storage_option
     help="0 takes any free one.",
 )
 def command(storage: str, port: int) -> None:
-    """Browse the studies in optuna-dashboard, on loopback.
+    """Browse the studies in optuna-dashboard: read-only, on loopback.
 
     \b
     Example:

@@ -1,7 +1,7 @@
 """Reading files as people save them, and writing so that none is ever half there."""
 
-import codecs
 import glob
+import json
 import os
 import re
 import shutil
@@ -14,8 +14,11 @@ from tuner.core.units import show_bytes
 
 DEFAULT_STORAGE = "studies.db"
 MAX_TEXT_BYTES = 32_000_000  # about eight million tokens
-# An accented letter in UTF-8, or more letters beyond ASCII in a row than a Western word has.
-_UNLIKE_WESTERN = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|\xe2\x80|\xef\xbb\xbf|[\x80-\xff]{5}")
+# Fewer bytes beyond ASCII don't tell one code page from another: a lone "è" is a Russian word too.
+MIN_TELLING_BYTES = 5
+MIN_LEAD = 1.5  # times Windows-1252's score, for another code page to be believed
+_ASCII = bytes(range(128))
+_BINARY_START = re.compile(r"[\x01-\x07\x0e-\x1a]")  # small numbers are valid UTF-16 too
 
 
 class NotText(BadInput):
@@ -36,29 +39,47 @@ def read_text(path: Path, what: str) -> str:
 def decode(data: bytes, subject: str) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise BadInput(f"{subject} is over {show_bytes(MAX_TEXT_BYTES)}. Give a smaller one.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif unmarked := re.match(rb"([\t-~]\0){4}|(\0[\t-~]){4}", data):
-        encodings = ["utf-16-le" if unmarked[1] else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError as error:
-            if encoding == "utf-8-sig" and b"\0" not in data:
-                _require_western(data, error.start, subject)
-            continue
-        if "\0" not in text:
-            return text
-    raise NotText(f"{subject} is not text. Save it as UTF-8.")
+    not_text = NotText(f"{subject} is not text. Save it as UTF-8.")
+    try:
+        # UTF-8, -16 or -32. A statistical detector takes short or coloured text in them for binary.
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        if b"\0" in data:
+            raise not_text from None
+        if not _is_windows_1252(data):
+            line = data.count(b"\n", 0, error.start) + 1
+            raise NotText(
+                f"{subject}, line {line}: neither UTF-8 nor Windows-1252. Save it as UTF-8."
+            ) from None
+        text = data.decode("cp1252")
+    if "\0" in text or _BINARY_START.match(text):
+        raise not_text
+    return text
 
 
-def _require_western(data: bytes, fault: int, subject: str) -> None:
-    """Windows-1252 reads nearly any bytes, and would turn other encodings into nonsense."""
-    if _UNLIKE_WESTERN.search(data):
-        line = data.count(b"\n", 0, fault) + 1
-        raise NotText(f"{subject}, line {line}: neither UTF-8 nor Windows-1252. Save it as UTF-8.")
+def _is_windows_1252(data: bytes) -> bool:
+    """It reads nearly any bytes, and would turn other encodings into nonsense.
+
+    Those are refused rather than read, as chardet names the wrong one for many short texts.
+    """
+    import chardet  # too slow a load for `tune --help`
+
+    if "\ufffd" in data.decode("cp1252", "replace"):
+        return False
+    guesses = chardet.detect_all(
+        data.replace(b"\x1b", b""),  # it takes a log's colour codes for binary
+        ignore_threshold=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=len(data),
+        compat_names=False,
+    )
+    best = guesses[0]
+    if best["encoding"] is None or best["encoding"].startswith("utf"):  # binary, or damaged
+        return False
+    if len(data.translate(None, _ASCII)) < MIN_TELLING_BYTES:
+        return True
+    scores = {guess["encoding"]: guess["confidence"] for guess in guesses}
+    return best["confidence"] <= MIN_LEAD * scores.get("cp1252", 0)
 
 
 @contextmanager

@@ -1,15 +1,20 @@
 """A small model from Hugging Face, for a machine that has none."""
 
+import importlib.util
+import os
 import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-
-import httpx
 
 from tuner.core.errors import TunerError, extra_needed
 from tuner.core.files import require_disk
+from tuner.core.processes import guarded
 from tuner.core.progress import Progress
 from tuner.ollama import conda
-from tuner.ollama.address import BAD_PROXY
 from tuner.ollama.model import Model, Name
 from tuner.ollama.workshop import Workshop, cached_name
 
@@ -18,6 +23,7 @@ FILES = (
     *("config.json", "generation_config.json", "special_tokens_map.json"),
     *("tokenizer.json", "tokenizer_config.json", "model.safetensors"),
 )
+POLL_SECONDS = 0.5
 
 
 def starter_model(workshop: Workshop) -> Model:
@@ -31,7 +37,7 @@ def starter_model(workshop: Workshop) -> Model:
         try:
             download(repository, folder, workshop.progress)
             return _converted(folder, name, workshop)
-        except (OSError, httpx.HTTPError, *BAD_PROXY) as error:
+        except OSError as error:
             failure = error
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -51,24 +57,45 @@ def _converted(folder: Path, name: Name, workshop: Workshop) -> Model:
 
 
 def download(repository: str, folder: Path, progress: Progress) -> None:
-    try:
-        import huggingface_hub as hub
-    except ImportError:
+    """Raises OSError where the files can't be fetched."""
+    if not importlib.util.find_spec("huggingface_hub"):
         what = "Ollama has no model here. Get one with `ollama pull`. Fetching a small one instead"
-        raise extra_needed(what, "demo") from None
-
-    session = hub.get_session()
-    urls = {name: hub.hf_hub_url(repository, name) for name in FILES}
-    size = sum(hub.get_hf_file_metadata(url, token=False).size or 0 for url in urls.values())
+        raise extra_needed(what, "demo")
+    size = int(_run_hub("size", repository, folder))
     require_disk(folder, size, f"Downloading {repository}")
-    folder.mkdir(parents=True, exist_ok=True)
-    received = 0
     with progress.download(f"{repository} from Hugging Face", size) as arrived:
-        for name, url in urls.items():
-            with (
-                session.stream("GET", url, follow_redirects=True, timeout=60) as response,
-                (folder / name).open("wb") as file,
-            ):
-                for block in response.raise_for_status().iter_bytes(1 << 20):
-                    received += file.write(block)
-                    arrived(received)
+
+        def report() -> None:
+            with suppress(FileNotFoundError):  # a finished file is moved into its place
+                held = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+                arrived(min(held, size))
+
+        _run_hub("download", repository, folder, report)
+        arrived(size)
+    shutil.rmtree(folder / ".cache", ignore_errors=True)  # the library's notes, for resuming
+
+
+def _run_hub(
+    action: str, repository: str, folder: Path, waiting: Callable[[], None] = lambda: None
+) -> str:
+    """What `hub_script.py` prints."""
+    script = Path(__file__).with_name("hub_script.py")
+    command = [sys.executable, "-P", str(script), action, repository, str(folder), *FILES]
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as output:
+        private = {
+            "HF_HOME": home,
+            "HF_HUB_CACHE": home,
+            "HF_HUB_DISABLE_XET": "1",  # it has a cache of its own
+            "PYTHONIOENCODING": "utf-8",
+        }
+        environment = os.environ | private
+        with guarded(command, env=environment, stdout=output, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                waiting()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(POLL_SECONDS)
+        output.seek(0)
+        said = output.read().decode(errors="replace").strip()
+    if process.returncode != 0:
+        raise OSError(said or f"the download ended with status {process.returncode}")
+    return said

@@ -7,7 +7,9 @@ from contextlib import contextmanager, suppress
 from typing import IO, cast
 
 from rich.console import Console
-from rich.live import Live
+from rich.progress import BarColumn, ProgressColumn, Task, TextColumn
+from rich.progress import Progress as RichProgress
+from rich.table import Column
 from rich.text import Text
 
 from tuner.core.progress import Progress
@@ -39,31 +41,60 @@ def console(*, stderr: bool = False) -> Console:
     return Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def _count(task: Task) -> str:
+    return f"{task.completed}/{task.total}" if task.total else ""
+
+
+def _time_left(task: Task) -> str:
+    if not (ends := task.fields["ends"]):
+        return ""
+    return f"about {show_seconds(max(ends - time.monotonic(), 10))} left"
+
+
+class _Figures(ProgressColumn):
+    """The time left is the job's own estimate: its steps are too uneven for rich's."""
+
+    def render(self, task: Task) -> Text:
+        parts = [Text(_count(task)), Text(_time_left(task), "dim")]
+        return Text("  ").join(part for part in parts if part)
+
+
 class ConsoleProgress(Progress):
     """A context manager."""
 
     def __init__(self) -> None:
         self._console = console(stderr=True)
-        self._text, self._done, self._total, self._ends = "", 0, 0, 0.0
-        self._started = self._printed = time.monotonic()
-        # Once a second, because the tuner shares the processors with what it times.
-        self._live = Live(
+        self._printed = time.monotonic()
+        self._text = TextColumn(
+            "{task.description}",
+            markup=False,
+            table_column=Column(no_wrap=True, overflow="ellipsis"),
+        )
+        self._bar = BarColumn(BAR_WIDTH, complete_style="green", finished_style="green")
+        self._figures = _Figures(Column(no_wrap=True))
+        self._display = RichProgress(
+            self._text,
             console=self._console,
-            get_renderable=self._line,
-            refresh_per_second=1,
+            refresh_per_second=1,  # the tuner shares the processors with what it times
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
         )
+        self._display.add_task("", total=0, ends=0)
+        (self._task,) = self._display.tasks
 
     def __enter__(self) -> "ConsoleProgress":
         if self._console.is_interactive:
-            self._live.start()
+            self._display.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._live.is_started:
-            self._live.stop()
+        if self._is_live:
+            self._display.stop()
+
+    @property
+    def _is_live(self) -> bool:
+        return self._display.live.is_started
 
     def note(self, text: str) -> None:
         self._console.print(text)
@@ -73,37 +104,35 @@ class ConsoleProgress(Progress):
 
     def stage(self, text: str, done: int = 0, total: int | None = None, left: float = 0) -> None:
         now = time.monotonic()
-        new = text.split()[:3] != self._text.split()[:3] or not total
-        self._text, self._done, self._total = text, done, total or 0
-        self._ends = now + left if left else 0
-        if not self._live.is_started and (new or now - self._printed > PLAIN_STAGE_SECONDS):
+        new = text.split()[:3] != self._task.description.split()[:3] or not total
+        # One task serves every stage, as adding or resetting one would redraw the line at once.
+        self._display.update(
+            self._task.id,
+            description=text,
+            completed=done,
+            total=total or 0,
+            ends=now + left if left else 0,
+        )
+        bar = [self._bar] if total else []
+        self._display.columns = (self._text, *bar, self._figures)
+        if not self._is_live and (new or now - self._printed > PLAIN_STAGE_SECONDS):
             self._printed = now
-            self._console.print(self._line().plain)
+            figures = self._figures.render(self._task).plain
+            self._console.print(f"{text}  {figures}" if figures else text)
 
     def ask(self, question: str) -> bool:
-        if not (self._live.is_started and sys.stdin.isatty()):
+        if not (self._is_live and sys.stdin.isatty()):
             return False
-        self._live.stop()
+        self._display.stop()
         try:
             return self._console.input(Text(f"{question} [y/N] ")).strip().lower() in ("y", "yes")
         except EOFError:
             return False
         finally:
-            self._live.start()
+            self._display.start()
 
     @contextmanager
     def download(self, what: str, size: int) -> Iterator[Callable[[int], None]]:
         self.note(f"Downloading {what}: {show_bytes(size)}.")
         megabytes = max(round(size / 1e6), 1)
         yield lambda arrived: self.stage("Downloading, in MB", round(arrived / 1e6), megabytes)
-
-    def _line(self) -> Text:
-        line, now = Text(self._text, no_wrap=True, overflow="ellipsis"), time.monotonic()
-        if self._total and self._live.is_started:
-            filled = min(BAR_WIDTH * self._done // self._total, BAR_WIDTH)
-            line.append("  " + "━" * filled, "green").append("─" * (BAR_WIDTH - filled), "dim")
-        if self._total:
-            line.append(f"  {self._done}/{self._total}")
-        if self._ends:
-            line.append(f"  about {show_seconds(max(self._ends - now, 10))} left", "dim")
-        return line
