@@ -40,16 +40,16 @@ def main(perplexity: str, model: str | None, ollama: str | None) -> None:
         private_ollama(ollama, model, workload, Progress(), Deadline()) as setup,
         tempfile.TemporaryDirectory() as folder,
     ):
-        rig = setup.rig
-        found = survey(rig, rig.own_config([*ALWAYS_KNOWN, "kv_cache_type"]), 0, Progress())
+        server = setup.server
+        found = survey(server, server.own_config([*ALWAYS_KNOWN, "kv_cache_type"]), 0, Progress())
         reference = found.baseline | {"flash_attention": True, "kv_cache_type": "f16"}
-        meter = DriftMeter(rig, reference, found.job)
+        meter = DriftMeter(server, reference, found.job)
         meter.prepare(POSITIONS)
-        rig.loaded = None  # so that the reference meets itself after a fresh load
+        server.loaded = None  # so that the reference meets itself after a fresh load
         Path(folder, "text").write_text(meter._texts[0].whole)
 
         def llama(config: dict, *flags: str) -> str:
-            command = [perplexity, "-m", rig.variants.get(config["quantization"]).weights.path]
+            command = [perplexity, "-m", server.variants.get(config["quantization"]).weights.path]
             command += ["-f", f"{folder}/text", "--kl-divergence-base", f"{folder}/logits"]
             command += ["-ctk", config["kv_cache_type"], "-ctv", config["kv_cache_type"]]
             command += ["-fa", "on" if config["flash_attention"] else "off", "-c", "320", *flags]

@@ -80,15 +80,15 @@ def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds:
     took["tune"], started = time.monotonic() - started, time.monotonic()
     spec, workload = load_spec("default"), load_workload(None, [], {}, None, ANSWER_TOKENS)
     with private_ollama(ollama, model, workload, Progress(), Deadline()) as setup:
-        rig = setup.rig
-        found = survey(rig, rig.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
+        server = setup.server
+        found = survey(server, server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
         space, own = derive_space(setup, spec, found, True)[0], found.baseline
-        bench, meter = Bench(rig, found.job, own, []), DriftMeter(rig, own, found.job)
+        bench, meter = Bench(server, found.job, own, []), DriftMeter(server, own, found.job)
         whole = functools.partial(bench, whole_answer=True)
         search = plain_search(space, whole, meter, optuna.samplers.TPESampler(seed=0))
         by_tpe = next(best for best in search if time.monotonic() > started + seconds)
         took["plain TPE"], started = time.monotonic() - started, time.monotonic()
-        carried = optimus(optimus_program, llama_bin, rig.variants.model.weights.path, seconds)
+        carried = optimus(optimus_program, llama_bin, server.variants.model.weights.path, seconds)
         took["llama-optimus"] = time.monotonic() - started
         click.echo(f"Searched for {took}; now the paired rounds.", err=True)
         arms = {

@@ -17,7 +17,7 @@ def break_down(scenario: Scenario, **changes: int) -> None:
     with simulated(scenario) as world, bench_for(world, {}) as (bench, space):
         world.noise = 0
         outcome = bench(space.baseline | changes)
-        runner, sample = bench.rig.server.ollama.runner, outcome.sample
+        runner, sample = bench.server.process.ollama.runner, outcome.sample
         depth = bench.job.context_needed
         seconds, busy = runner.token_seconds(depth)
         used = sum(runner.taken(device, depth) for device in runner.devices)

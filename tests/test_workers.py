@@ -16,7 +16,7 @@ from tests.support import postgres as database
 from tests.support import real
 from tests.support.forked import Run, left_running
 from tuner.core.errors import TunerError
-from tuner.ollama.server import Server
+from tuner.ollama.process import ServerProcess
 from tuner.study import crew
 from tuner.study.storage import Storage
 
@@ -158,11 +158,11 @@ def test_a_storage_that_does_not_open_keeps_its_password(postgres, form):
 
 
 def note_starts():
-    def launch(server, settings, launch=Server._launch):
+    def launch(server, settings, launch=ServerProcess._launch):
         os.write(2, f"sees {settings.get('CUDA_VISIBLE_DEVICES')}\n".encode())
         launch(server, settings)
 
-    Server._launch = launch
+    ServerProcess._launch = launch
 
 
 def test_a_worker_stays_on_its_own_gpus_and_waits_for_one_that_is_taken(tmp_path):

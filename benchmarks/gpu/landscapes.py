@@ -59,14 +59,14 @@ def lines(name: str) -> list[dict]:
                 "model": scenario.model,
                 "ollama": scenario.version,
                 "machine": f"simulated: {scenario.machine}",
-                "cores": bench.rig.process.ollama.machine.cores,
+                "cores": bench.server.process.ollama.machine.cores,
                 "layers": space.sizing.shape.layers + 1,
                 "job": asdict(bench.job),
                 "space": dump(space),
                 "build_seconds": {},
             }
         ]
-        todo, meter = distinct(space), DriftMeter(bench.rig, space.baseline, bench.job)
+        todo, meter = distinct(space), DriftMeter(bench.server, space.baseline, bench.job)
         kinds = [configs.lossy_changes(config, space.baseline) for config in todo]
         for lossy in {configs.key(kind): kind for kind in [{}, *kinds]}.values():
             started = world.now

@@ -40,7 +40,7 @@ DRIFT_POSITIONS = 64
 class Recorder:
     def __init__(self, path: Path, setup: Setup, found: Survey, space: Space) -> None:
         self.path, self.setup, self.job, self.space = path, setup, found.job, space
-        self.bench = Bench(setup.rig, found.job, found.baseline, [])
+        self.bench = Bench(setup.server, found.job, found.baseline, [])
         self.lines = list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
         self.configs = landscape.distinct(space)
 
@@ -51,14 +51,16 @@ class Recorder:
             file.write(json.dumps(self.lines[-1], separators=(",", ":")) + "\n")
 
     def describe(self) -> None:
-        rig, builds = self.setup.rig, {}
-        for kind in {str(config["quantization"]) for config in self.configs} - {rig.variants.own}:
+        server, builds = self.setup.server, {}
+        for kind in {str(config["quantization"]) for config in self.configs} - {
+            server.variants.own
+        }:
             started = time.perf_counter()
-            rig.variants.get(kind)
+            server.variants.get(kind)
             builds[kind] = time.perf_counter() - started
         self.write(
-            model=Path(rig.variants.model.label).name,
-            ollama=rig.server.version,
+            model=Path(server.variants.model.label).name,
+            ollama=server.version,
             machine=self.setup.machine.describe(),
             cores=self.setup.machine.cores,
             job=asdict(self.job),
@@ -67,7 +69,7 @@ class Recorder:
         )
 
     def drifts(self) -> None:
-        meter = DriftMeter(self.setup.rig, self.space.baseline, self.job)
+        meter = DriftMeter(self.setup.server, self.space.baseline, self.job)
         done = {configs.key(line["drift_of"]) for line in self.lines if "drift_of" in line}
         started = time.perf_counter()
         meter.prepare(DRIFT_POSITIONS)
@@ -110,13 +112,13 @@ class Recorder:
 
     def screen(self) -> dict[str, float]:
         """A quarter of the prompt and eight tokens, to judge whether screening would pay."""
-        rig = self.setup.rig
-        prompt = rig.workload.requests[0].text
+        server = self.setup.server
+        prompt = server.workload.requests[0].text
         text = nonce() + prompt[: len(prompt) // 4]
         try:
-            with rig.running(rig.loaded.config, fresh=False) as loaded:
-                body = rig.request(loaded, text, num_predict=8, stop=[])
-                timing = rig.server.client.generate(body, self.job.call_seconds * 3).timing
+            with server.load(server.loaded.config, fresh=False) as loaded:
+                body = server.request(loaded, text, num_predict=8, stop=[])
+                timing = server.client.generate(body, self.job.call_seconds * 3).timing
         except TrialFailed:
             return {}
         return {"short_prompt": timing.first_token_seconds, "short_token": timing.seconds_per_token}
@@ -135,8 +137,8 @@ def main(
     spec = load_spec(space_file)
     workload = load_workload(None, [prompt_file], {}, None, answer_tokens)
     with private_ollama(ollama, model, workload, Progress(), Deadline()) as setup:
-        gather_variants(setup.rig.variants, spec, pull=False)
-        found = survey(setup.rig, setup.rig.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
+        gather_variants(setup.server.variants, spec, pull=False)
+        found = survey(setup.server, setup.server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
         space, _ = derive_space(setup, spec, found, server_changes=True)
         recorder = Recorder(landscape.FOLDER / f"{name}.jsonl", setup, found, space)
         if not recorder.lines:

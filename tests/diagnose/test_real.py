@@ -16,7 +16,8 @@ from tests.host.gateway import TOKEN, Gateway
 from tests.support import derived, real
 from tuner.core.deadline import Deadline
 from tuner.hardware import gpu
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 
 CALL = ("--prompt", real.PROMPT, "--answer-tokens", 8)
 
@@ -34,7 +35,7 @@ def serving(store, tmp_path, monkeypatch, tools):
     @contextmanager
     def serve(launcher="exec", version=None, redirect=""):
         program = tools.script("launch", f'{launcher} "{real.program(version)}" serve {redirect}')
-        with Server(program, store, tmp_path / "home", Deadline()) as server:
+        with ServerProcess(LocalLauncher(program), store, tmp_path / "home", Deadline()) as server:
             server.start({})
             users = real.UsersServer(server)
             monkeypatch.setenv("OLLAMA_HOST", users.host)

@@ -17,7 +17,8 @@ from tuner.diagnose.diagnosis import findings_of, unseen
 from tuner.diagnose.fixes import set_option, set_variables
 from tuner.measure.probe import Call
 from tuner.ollama.log.history import read_history
-from tuner.ollama.service import Kind, running_service
+from tuner.ollama.service import running_service
+from tuner.ollama.service_kind import Kind
 
 GIB = 2**30
 

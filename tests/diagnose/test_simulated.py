@@ -11,7 +11,8 @@ from tests.gpu.conftest import gpus, nvml_library  # noqa: F401
 from tests.host.gateway import TOKEN, Gateway
 from tests.support import real
 from tuner.core.deadline import Deadline
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 
 
 @pytest.fixture
@@ -20,7 +21,9 @@ def serving(gpus, tmp_path, monkeypatch):  # noqa: F811
     def serve(machine, model, version=standin.OLD, speed=20, **variables):
         program = standin.install(gpus.parent, machine, version, speed)
         standin.stock(tmp_path / "store", model, "q4_K_M")
-        with Server(program, tmp_path / "store", tmp_path / "home", Deadline()) as server:
+        with ServerProcess(
+            LocalLauncher(program), tmp_path / "store", tmp_path / "home", Deadline()
+        ) as server:
             server.start(variables)
             monkeypatch.setenv("OLLAMA_HOST", server.environment["OLLAMA_HOST"])
             yield server

@@ -92,7 +92,7 @@ def test_named_gpus_stay_inside_the_allocation():
         assert space.choices["gpus"] == [second, f"{first},{second}"]
         assert (first, second) == ("5", "6")
         assert trial(gpus=second).effective["gpus"] == second
-        assert [device.index for device in trial.bench.rig.process.ollama.runner.devices] == [6]
+        assert [device.index for device in trial.bench.server.process.ollama.runner.devices] == [6]
     for text, message in (("gpus: [0, 2]", "may use 0"), ("tensor_split: [3, 1]", "in quotes")):
         with pytest.raises(BadInput, match=message), trials(allotted, text):
             pass
@@ -111,7 +111,7 @@ def test_no_variable_of_a_space_reaches_a_card_outside_the_allocation():
 def test_cards_that_vulkan_finds_again_are_kept_out():
     allotted = replace(PAIR, machine="4xh100-vulkan", settings={"CUDA_VISIBLE_DEVICES": "2,3"})
     with trials(allotted) as (trial, _):
-        server = trial.bench.rig
+        server = trial.bench.server
         assert server.settings == allotted.settings | {"OLLAMA_VULKAN": "0"}
         assert [(d.library, d.id) for d in server.loaded.devices] == [("cuda", "2"), ("cuda", "3")]
 
@@ -120,13 +120,13 @@ def test_vulkan_is_kept_from_all_cards_where_none_is_allotted(monkeypatch):
     with simulated(replace(PAIR, machine="4xh100-vulkan")) as world:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         with bench_for(world, {"env.OLLAMA_VULKAN": ["1"]}) as (bench, space):
-            assert bench.rig.loaded.devices == ()
+            assert bench.server.loaded.devices == ()
             assert bench(space.complete({})).status is Status.UNAVAILABLE
 
 
 def test_a_race_stops_a_workload_of_several_prompts_at_its_bound():
     with trials(replace(PAIR, machine="cpu")) as (trial, space):
-        bench, world = trial.bench, trial.bench.rig.process.world
+        bench, world = trial.bench, trial.bench.server.process.world
         bench.traffic._fewest, whole = 4, trial(whole_answer=True).seconds
         started = world.now
         outcome = bench(space.baseline, whole_answer=True, give_up_after=whole / 3)
@@ -167,7 +167,7 @@ def test_a_batch_that_is_left_to_ollama_grows_with_the_slots():
 def test_saving_the_last_prompt_is_part_of_the_wait():
     with trials(replace(PAIR, prompt_tokens=3000)) as (trial, _):
         (timing,) = trial().sample.timings
-        saving = trial.bench.rig.process.ollama.runner.saving_seconds(timing.prompt_tokens)
+        saving = trial.bench.server.process.ollama.runner.saving_seconds(timing.prompt_tokens)
     outside = timing.first_token_seconds - timing.server_prompt_seconds
     assert outside == pytest.approx(saving, rel=0.1)
 
@@ -176,7 +176,10 @@ def test_a_call_that_ollama_says_it_served_from_its_cache_does_not_count():
     with trials(replace(PAIR, version=LISTS)) as (trial, _):
         assert trial().status is Status.MEASURED
         traffic = trial.bench.traffic
-        with patch.object(traffic, "nonce", return_value=""), patch.object(traffic, "_fewest", 2):
+        with (
+            patch("tuner.workload.player.nonce", return_value=""),
+            patch.object(traffic, "_fewest", 2),
+        ):
             assert trial().status is Status.CACHED
 
 
@@ -199,7 +202,7 @@ def test_draft_tokens_and_memory_mapping():
 def test_neither_a_retake_nor_a_like_prompt_flatters_speculation():
     with trials(PAIR) as (trial, _):
         bench, plain = trial.bench, trial().sample.answer_seconds
-        bench.rig.workload.requests.append(bench.rig.workload.requests[0])
+        bench.server.workload.requests.append(bench.server.workload.requests[0])
         bench.job.prompt_tokens.append(bench.job.prompt_tokens[0])
         with patch.object(bench, "_interference", return_value=1):
             outcome = trial(speculation="ngram-mod")

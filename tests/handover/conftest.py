@@ -7,6 +7,7 @@ from tuner.cli import main
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.ollama import conda
+from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.sources import resolve_model
 from tuner.ollama.store import Store
 from tuner.ollama.workshop import Workshop
@@ -61,5 +62,5 @@ def server(stocked_store, thin_gguf, tmp_path_factory):
 @pytest.fixture
 def read(server, ollama, heard, tmp_path):
     """Gives the model that the tuner makes of a --model argument."""
-    workshop = Workshop(ollama, tmp_path, heard, Deadline())
+    workshop = Workshop(LocalLauncher(ollama), tmp_path, heard, Deadline())
     return lambda source: resolve_model(source, Store(server.store, users=True), workshop)

@@ -15,7 +15,7 @@ from tests.support import real
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import GpuUse, Outcome, Status
 from tuner.hardware.gpu import Gpu
-from tuner.report.dashboard import write_note
+from tuner.report.dashboard_note import write_note
 from tuner.study.records import Texts
 from tuner.study.result import result_of
 from tuner.study.storage import Storage
@@ -122,7 +122,7 @@ def test_users_text_stays_text_and_answers_need_keep_text(report):
     assert report().locator("#answers").count() == 0
     with stored() as repository:
         answers = {0: ["Plain."], 1: [MARKUP]}
-        repository.save_texts(Texts([Request("the secret prompt", "")], answers))
+        repository.save_texts(Texts([Request({"prompt": "the secret prompt"}, "")], answers))
     page = report()
     assert page.locator("#answers pre").all_inner_texts() == ["Plain.", MARKUP]
     assert page.locator("img").count() == 0 and "secret" not in page.content()
@@ -188,7 +188,7 @@ def test_the_dashboard_names_the_objective_the_winner_and_each_reason(tune, visi
     invent(CHANGES, others=OTHERS, model=f"```\n{MARKUP}")
     modelfile = tune("export").stdout
     with stored() as repository:
-        write_note(study, result_of(study), modelfile)
+        write_note(repository, result_of(repository.study), modelfile)
     with dashboard() as url:
         page = visit(url)
         page.set_default_timeout(30_000)

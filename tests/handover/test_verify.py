@@ -133,7 +133,7 @@ def test_the_prompt_is_read_again_and_must_be_the_studys():
     with pytest.raises(BadInput, match=r"code\.py is gone"):
         recall_workload(made, "Explain:", ())
     assert recall_workload(made, "Explain:", ["moved.py"]).answer_tokens == 32
-    made.texts = Texts([Request("kept", "(argument)")])
+    made.texts = Texts([Request({"prompt": "kept"}, "(argument)")])
     assert recall_workload(made, None, ()).requests[0].prompt == "kept"
 
 

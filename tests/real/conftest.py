@@ -56,7 +56,7 @@ def models(stocked_store, tmp_path_factory):
 def bench_for(models):
     @contextmanager
     def opened(model="smol:f16", version=None, prompts=(real.PROMPT,), given=(), **fields):
-        requests = given or [Request(prompt, "test") for prompt in prompts]
+        requests = given or [Request({"prompt": prompt}, "test") for prompt in prompts]
         workload = Workload(requests, **{"answer_tokens": 16} | fields)
         program = real.program(version)
         with private_ollama(program, model, workload, Progress(), Deadline()) as setup:

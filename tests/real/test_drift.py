@@ -19,7 +19,7 @@ def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
         {"flash_attention": True, "kv_cache_type": "q4_0"},
     ]
     with bench_for("whole:f16", prompts=[real.SHORT_PROMPT]) as bench:
-        meter = DriftMeter(bench.rig, bench.baseline, bench.job)
+        meter = DriftMeter(bench.server, bench.baseline, bench.job)
         drifts = [meter.measure(bench.baseline | c, POSITIONS).mean_kl for c in [*changes, {}]]
     itself = drifts.pop()
     assert itself < 0.001
@@ -35,7 +35,7 @@ def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
 )
 def test_drift_with_system_text_and_messages_and_with_thinking(bench_for, model, version, think):
     with bench_for(model, version, think=think) as bench:
-        meter = DriftMeter(bench.rig, bench.baseline, bench.job)
+        meter = DriftMeter(bench.server, bench.baseline, bench.job)
         assert meter.measure(bench.baseline, 16).mean_kl < 0.001
         lossy = meter.measure(bench.baseline | {"quantization": "q4_K_M"}, 16)
     assert len(lossy.divergences) >= 14

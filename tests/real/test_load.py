@@ -12,10 +12,12 @@ BRIEF = "You review code for a large bank, and explain every line with care. " *
 
 def reused_and_read(bench):
     """For each timed call, the tokens that came from the cache and those of the whole prompt."""
-    bench.rig.settings = bench.rig.settings | {"OLLAMA_DEBUG": "1"}
+    bench.server.settings = bench.server.settings | {"OLLAMA_DEBUG": "1"}
     count = len(bench(bench.baseline).sample.timings)
-    calls = real.tokens_read(bench.rig.server.log())
-    after = bench.rig.loaded.engine == LLAMA_SERVER  # a short call, which times the cache's saving
+    calls = real.tokens_read(bench.server.process.log())
+    after = (
+        bench.server.loaded.engine == LLAMA_SERVER
+    )  # a short call, which times the cache's saving
     return calls[-count - after :][:count]
 
 

@@ -39,7 +39,7 @@ def test_settings_are_read_back_and_neither_a_cut_prompt_nor_an_ignored_one_coun
         cut = bench(bench.baseline | {"num_ctx": 64})
         assert (cut.status, cut.seconds) == (Status.TRUNCATED, None)
         ignored = bench(bench.baseline | {"kv_cache_type": "q8_0", "flash_attention": False})
-        if usual_engine(bench.rig.server.version) == LLAMA_SERVER:
+        if usual_engine(bench.server.version) == LLAMA_SERVER:
             assert (ignored.status, "requires flash_attn" in ignored.reason) == (
                 Status.CRASHED,
                 True,
@@ -52,18 +52,18 @@ def test_settings_are_read_back_and_neither_a_cut_prompt_nor_an_ignored_one_coun
 
 def test_a_repeated_prompt_is_not_served_from_the_cache(bench_for):
     with bench_for() as bench:
-        bench.traffic = Traffic(bench.rig, bench.job, fewest_requests=2)
-        rig, length = bench.rig, bench.job.prompt_tokens[0]
-        rig.settings = rig.settings | {"OLLAMA_DEBUG": "1"}
+        bench.traffic = Traffic(bench.server, bench.job, fewest_requests=2)
+        server, length = bench.server, bench.job.prompt_tokens[0]
+        server.settings = server.settings | {"OLLAMA_DEBUG": "1"}
 
         def reused():
-            return [cached for cached, _ in real.tokens_read(rig.server.log())]
+            return [cached for cached, _ in real.tokens_read(server.process.log())]
 
         assert bench(bench.baseline).status is Status.MEASURED
         assert len(reused()) >= 3
         assert max(reused()) < length / 10
         for _ in range(2):  # as a plain loop would
-            rig.server.client.ask(rig.request(rig.loaded, real.PROMPT, num_predict=1))
+            server.client.ask(server.request(server.loaded, real.PROMPT, num_predict=1))
         assert reused()[-1] >= length - 1
 
 
@@ -83,7 +83,7 @@ def test_a_sample_on_a_busy_machine_is_retaken_and_then_marked(bench_for, busy_m
 
 def test_a_hang_and_a_crash_each_cost_one_trial(bench_for):
     with bench_for(prompts=[real.PROMPT * 10]) as bench:
-        server = bench.rig.server
+        server = bench.server.process
         ollama = server.processes()[0]
         stalled = bench.baseline | {"num_thread": 16 * cpu.threads()}
         assert bench(stalled, give_up_after=bench.job.call_seconds).status is Status.TOO_SLOW
@@ -114,11 +114,14 @@ def test_the_private_server_gets_the_users_environment_less_what_must_differ(
     for name, value in (kept | settings | withheld).items():
         monkeypatch.setenv(name, value)
     with bench_for() as bench:
-        variables = bench.rig.server.processes()[0].environ()
-        assert (bench.rig.loaded.effective["num_parallel"], bench.rig.settings) == (2, settings)
-        blobs = (bench.rig.server.store / "blobs").iterdir()
+        variables = bench.server.processes()[0].environ()
+        assert (bench.server.loaded.effective["num_parallel"], bench.server.settings) == (
+            2,
+            settings,
+        )
+        blobs = (bench.server.process.store / "blobs").iterdir()
         assert sum(blob.lstat().st_size for blob in blobs) < 1e5
-        scratch = bench.rig.server.home.parent
+        scratch = bench.server.process.home.parent
     assert variables.items() >= (kept | settings).items()
     assert not variables.keys() & withheld.keys()
     assert Path(variables["HOME"]).is_relative_to(scratch)
@@ -130,7 +133,7 @@ def test_hopeless_threads_are_cut_short_though_they_stall_the_load(bench_for):
     with bench_for("whole:f16") as bench:
         assert bench(bench.baseline).status is Status.MEASURED
         outcome = bench(bench.baseline | {"num_thread": 32 * cpu.threads()}, give_up_after=1)
-        engine = usual_engine(bench.rig.server.version)
+        engine = usual_engine(bench.server.version)
     assert (outcome.status, outcome.gave_up_after) == (Status.TOO_SLOW, 1)
     assert ("no first token" in outcome.reason) == (engine == LLAMA_SERVER)
 
@@ -140,8 +143,8 @@ def test_a_thinking_model_with_a_format_counts_its_prompt_and_its_thoughts(bench
     messages = [{"role": "user", "content": "Why is the sky blue?"}]
     given = [request_from(schema | {"messages": messages}, "test")]
     with bench_for("pondering", given=given, think=True, answer_tokens=None) as bench:
-        body = bench.rig.request(bench.rig.loaded, given[0], num_predict=200)
-        reply = bench.rig.server.client.generate(body, 60)
+        body = bench.server.request(bench.server.loaded, given[0], num_predict=200)
+        reply = bench.server.client.generate(body, 60)
         assert reply.asked_twice
         assert reply.last["prompt_eval_count"] > bench.job.prompt_tokens[0] + 8
         assert bench.job.answer_tokens > reply.last["eval_count"] + 8
@@ -157,7 +160,7 @@ def test_a_vision_model_is_offered_no_context_that_ollama_would_raise(
     Store(tmp_path / "store").link(Name.parse("seeing"), Model("", {}, [weights]))
     workload = load_workload(real.PROMPT, [], {}, None, 8)
     with private_ollama(ollama, "seeing", workload, Progress(), Deadline()) as setup:
-        found = survey(setup.rig, setup.rig.own_config([*ALWAYS_KNOWN]), 0, Progress())
+        found = survey(setup.server, setup.server.own_config([*ALWAYS_KNOWN]), 0, Progress())
         space, _ = derive_space(setup, {"num_ctx": "auto"}, found, True)
-        with setup.rig.running(found.baseline | {"num_ctx": 1024}) as loaded:
+        with setup.server.load(found.baseline | {"num_ctx": 1024}) as loaded:
             assert space.choices["num_ctx"] == [None, loaded.context] == [None, 2048]

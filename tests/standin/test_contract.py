@@ -14,7 +14,8 @@ from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama.abilities import usual_engine
-from tuner.ollama.server import Server
+from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
 
 SMALL = {"num_ctx": 256, "num_predict": 3, "temperature": 0}
@@ -23,7 +24,7 @@ LONG = "Count on: " + "one two three four " * 100
 
 @dataclass
 class Subject:
-    server: Server
+    server: ServerProcess
     model: str
 
     @property
@@ -50,14 +51,14 @@ class Subject:
 def played(folder, machine, version, model="llama3.1:8b"):
     program = standin.install(folder, machine, version, speed=200)
     store = standin.stock(folder / "store", model, "q4_K_M")
-    with Server(program, store, folder / "home", Deadline()) as server:
+    with ServerProcess(LocalLauncher(program), store, folder / "home", Deadline()) as server:
         yield Subject(server, model)
 
 
 @pytest.fixture(scope="module")
 def real_ollama(stocked_store, tmp_path_factory):
-    with Server(
-        real.program(), stocked_store, tmp_path_factory.mktemp("home"), Deadline()
+    with ServerProcess(
+        LocalLauncher(real.program()), stocked_store, tmp_path_factory.mktemp("home"), Deadline()
     ) as server:
         yield Subject(server, "smol:f16")
 

@@ -12,7 +12,7 @@ import filelock
 from tests.support.real import DOWNLOADS
 from tuner.core.progress import Progress
 from tuner.ollama import conda
-from tuner.ollama.server import free_port
+from tuner.ollama.process import free_port
 
 PASSWORD = "correct-horse"
 NOBODY = 65534

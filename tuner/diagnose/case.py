@@ -11,7 +11,7 @@ from tuner.ollama.log.events import WEIGHTS
 from tuner.ollama.log.history import History
 from tuner.ollama.log.load import Load
 from tuner.ollama.log.wording import launch_of
-from tuner.ollama.service import Kind
+from tuner.ollama.service_kind import Kind
 
 NEAR_LIMIT = 1.3  # the estimate itself can be off by about this much
 

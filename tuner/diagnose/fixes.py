@@ -10,7 +10,7 @@ from tuner.core.quoting import (
     systemd_environment,
 )
 from tuner.diagnose.case import Case
-from tuner.ollama.service import Kind
+from tuner.ollama.service_kind import Kind
 
 Changes = Mapping[str, str | None]  # None removes a variable
 

@@ -17,7 +17,8 @@ from tuner.hardware.watch import Watch
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.model import Model
-from tuner.ollama.service import Kind, Service, log_ends
+from tuner.ollama.service import Service, log_ends
+from tuner.ollama.service_kind import Kind
 from tuner.workload.workload import Workload
 
 

@@ -7,7 +7,7 @@ from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import restart, set_variables
 from tuner.ollama.devices import SELECTING, selecting_variable
 from tuner.ollama.log.events import DiscoveryFailed, GpuLost
-from tuner.ollama.service import Kind
+from tuner.ollama.service_kind import Kind
 
 SHARED_LOAD = 0.2  # a desktop's compositor stays under this
 SHARED_MEMORY = 0.2

@@ -10,7 +10,7 @@ from tuner.diagnose.gpus import fits_one_gpu, why_no_gpu
 from tuner.ollama.failures import classify
 from tuner.ollama.log.events import Events, KilledForMemory, PromptCut, Served
 from tuner.ollama.log.history import last_words
-from tuner.ollama.service import Kind
+from tuner.ollama.service_kind import Kind
 from tuner.space.candidates import roomy_context
 
 SMALLEST_CONTEXT = 2048  # that is advised without knowing the prompt

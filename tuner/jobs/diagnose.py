@@ -1,9 +1,5 @@
 """Why a call is slow: on the user's running server, on a private one, or from a saved log."""
 
-import os
-import shlex
-import subprocess
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +8,7 @@ from tuner.core.errors import TunerError
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
+from tuner.core.quoting import terminal_command
 from tuner.diagnose import gather
 from tuner.diagnose.case import Case
 from tuner.diagnose.diagnosis import Diagnosis, findings_of, unseen
@@ -24,13 +21,13 @@ from tuner.ollama.address import Address
 from tuner.ollama.client import Client
 from tuner.ollama.gguf import Header
 from tuner.ollama.log.events import PromptSaved
-from tuner.ollama.log.history import read_history
 from tuner.ollama.model import Model
 from tuner.ollama.remote import RemoteClient, Unreachable, entry_for
 from tuner.ollama.served import choose_served
-from tuner.ollama.server import Server
-from tuner.ollama.service import Kind, Service, running_service
+from tuner.ollama.service import Service, running_service
+from tuner.ollama.service_kind import Kind
 from tuner.ollama.stays import keeping_stays
+from tuner.servers.protocol import Server
 from tuner.workload.workload import Workload
 
 DEFAULT_SECONDS = 90
@@ -106,11 +103,13 @@ def _on_private(
     options: Options, workload: Workload, seconds: float, progress: Progress
 ) -> Diagnosis:
     with private(options, workload, progress, Deadline()) as setup:
-        server, model = setup.rig.server, setup.rig.variants.model
-        probe = Probe(server.client, setup.rig.offer(model), model, workload, progress)
+        server = setup.server
+        assert server.installation
+        model = server.variants.model
+        probe = Probe(server.client, server.offer(model), model, workload, progress)
         case = _called(gather.of_call(model, workload), probe, seconds, server)
         case = gather.with_private_server(
-            case, setup.installation, server.history(), server.processes()
+            case, server.installation, server.history(), server.processes()
         )
         where = ["--ollama", str(options.ollama)] if options.ollama else []
         return _conclude(f"a private Ollama {server.version}", case, model.header, options, where)
@@ -130,7 +129,7 @@ def _called(case: Case, probe: Probe, seconds: float, local: Service | Server | 
 
 def _saves(local: Service | Server | None) -> list[float]:
     """The seconds that each copy of a prompt's cache to main memory has taken."""
-    events = read_history(local.log()).events.of(PromptSaved) if local else []
+    events = local.history().events.of(PromptSaved) if local else []
     return [event.seconds for event in events]
 
 
@@ -146,8 +145,9 @@ def _conclude(
     fixes = " ".join(finding.fix for finding in findings if finding.fault)
     kept = {name: value for name, value in options.client_options.items() if name not in fixes}
     study = _study(str(options.model or case.model), replace(options, client_options=kept)) + where
-    join: Callable[[list[str]], str] = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return Diagnosis(subject, case, findings, unseen(case), "" if spent else join(study))
+    return Diagnosis(
+        subject, case, findings, unseen(case), "" if spent else terminal_command(study)
+    )
 
 
 def _study(model: str, options: Options) -> list[str]:

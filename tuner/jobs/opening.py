@@ -45,22 +45,22 @@ class Opening:
         self, options: Options, setup: Setup, spec: Spec, storage: Storage, progress: Progress
     ) -> None:
         self.options, self.setup, self.storage, self.progress = options, setup, storage, progress
-        rig = setup.rig
-        self._spec = spec = with_runners(spec, rig.variants)
-        quantizations = gather_variants(rig.variants, spec, options.pull)
+        server = setup.server
+        self._spec = spec = with_runners(spec, server.variants)
+        quantizations = gather_variants(server.variants, spec, options.pull)
         self._identity = place_of(options, setup) | identity_of(
-            model_digest=rig.variants.model.digest,
-            variants={choice: rig.variants.fingerprint(choice) for choice in quantizations},
-            workload=rig.workload,
+            model_digest=server.variants.model.digest,
+            variants={choice: server.variants.fingerprint(choice) for choice in quantizations},
+            workload=server.workload,
             objective=options.metric().name,
             spec=spec,
             min_context=options.min_context,
             server_changes=options.server_changes,
-            ollama_version=rig.server.version,
-            settings=rig.settings,
+            ollama_version=server.version,
+            settings=server.settings,
             machine=setup.machine,
         )
-        self._name = options.study or derived_name(rig.variants.model.label, self._identity)
+        self._name = options.study or derived_name(server.variants.model.label, self._identity)
         require_ours(options.folder(self._name))
 
     def join(self) -> Coordinator:
@@ -68,7 +68,7 @@ class Opening:
         baseline = None
         if not (repository := self.storage.find(self._name)):
             record, baseline = self._start()
-            recipe = recipe_of(self.setup.rig.variants.model)
+            recipe = recipe_of(self.setup.server.variants.model)
             repository = self.storage.find_or_create(self._name, record, baseline, seat, recipe)
         coordinator = Coordinator(repository)
         study = repository.study
@@ -101,18 +101,18 @@ class Opening:
 
     def _start(self) -> tuple[Record, Outcome]:
         setup, options, progress = self.setup, self.options, self.progress
-        rig, installation = setup.rig, setup.installation
-        workload, model = rig.workload, rig.variants.model
+        server = setup.server
+        workload, model = server.workload, server.variants.model
         self._introduce()
         spec = searchable(self._spec, setup)
-        own = rig.own_config([*spec, *ALWAYS_KNOWN])
+        own = server.own_config([*spec, *ALWAYS_KNOWN])
         check_first(setup, own, progress)
         left_alone = caveats(self._spec, setup) + [_SHARE_OF_GPUS] * (options.workers > 1)
         for caveat in left_alone:
             progress.note(caveat)
-        found = survey(rig, own, options.min_context, progress)
+        found = survey(server, own, options.min_context, progress)
         if not setup.host and "num_parallel" not in found.loaded.effective:
-            left_alone.append(_UNREADABLE.format(rig.server.version))
+            left_alone.append(_UNREADABLE.format(server.version))
             progress.warn(left_alone[-1])
         if found.loaded.engine == LLAMA_SERVER and _minds_memory(options):
             left_alone.append(_PROMPT_CACHE)
@@ -129,7 +129,9 @@ class Opening:
             )
         progress.stage("Timing your current settings")
         fewest = requests_needed(options.limits().requirements)
-        outcome = Bench(rig, found.job, found.baseline, setup.machine.gpus, fewest)(found.baseline)
+        outcome = Bench(server, found.job, found.baseline, setup.machine.gpus, fewest)(
+            found.baseline
+        )
         if not outcome.sample:
             raise baseline_failed(outcome.status, outcome.reason)
         if not options.metric().timed and not outcome.sample.memory_bytes:
@@ -140,11 +142,11 @@ class Opening:
             model=model.label,
             layers=model.header.number("block_count") + 1,
             source=model.tag or (str(source.absolute()) if options.model else None),
-            program=str(installation.program),
-            store=str(installation.store),
-            ollama_version=rig.server.version,
+            program=setup.program,
+            store=setup.store,
+            ollama_version=server.version,
             machine=setup.machine,
-            settings=rig.settings,
+            settings=server.settings,
             own=own,
             prompts=workload.sources(),
             client_options=workload.client_options,
@@ -159,9 +161,9 @@ class Opening:
         return record, outcome
 
     def _introduce(self) -> None:
-        rig, note = self.setup.rig, self.progress.note
-        workload, model = rig.workload, f"{rig.variants.model.label} ({rig.variants.own})"
-        note(f"Study {self._name}: {model}, Ollama {rig.server.version}.")
+        server, note = self.setup.server, self.progress.note
+        workload, model = server.workload, f"{server.variants.model.label} ({server.variants.own})"
+        note(f"Study {self._name}: {model}, Ollama {server.version}.")
         if workload.bundled:
             note("Using a bundled prompt. For figures that hold for you, give --prompt-file.")
         if skipped := workload.skipped:
@@ -177,9 +179,9 @@ class Opening:
             )
         if workload.shared_until != (0, 0):
             note("The start that all requests share is served from the cache, as in production.")
-        if rig.settings:
-            listed = " ".join(f"{variable}={value}" for variable, value in rig.settings.items())
-            note(f"Server settings, from {self.setup.installation.settings_from}: {listed}")
+        if server.settings:
+            listed = " ".join(f"{variable}={value}" for variable, value in server.settings.items())
+            note(f"Server settings, from {server.settings_from}: {listed}")
 
 
 def _minds_memory(options: Options) -> bool:

@@ -14,9 +14,9 @@ from tuner.estimate.fit import Fit
 from tuner.estimate.speed import cpu_token_seconds
 from tuner.jobs.setup import Setup
 from tuner.measure.headroom import Headroom
-from tuner.measure.placed import cards_of, sized
 from tuner.measure.survey import Survey
 from tuner.ollama.variants import COMMON_TYPES, Variants
+from tuner.servers.placed import cards_of, sized
 from tuner.space.candidates import Facts, derive, roomy_context
 from tuner.space.space import Space
 from tuner.space.spec import Spec
@@ -48,7 +48,7 @@ def gather_variants(variants: Variants, spec: Spec, pull: bool | None) -> list[s
 def derive_space(
     setup: Setup, spec: Spec, found: Survey, server_changes: bool
 ) -> tuple[Space, list[str]]:
-    variants, job = setup.rig.variants, found.job
+    variants, job = setup.server.variants, found.job
     header = variants.model.header
     sizing = _sizing(setup, spec, found)
     facts = Facts(
@@ -63,7 +63,7 @@ def derive_space(
         threads=setup.machine.threads,
         quantizations=variants.common(),
         abilities=found.loaded.abilities,
-        held_by_client=frozenset(setup.rig.workload.client_options),
+        held_by_client=frozenset(setup.server.workload.client_options),
         server_changes=server_changes,
         clients=job.clients,
         engine=found.loaded.engine,
@@ -80,7 +80,7 @@ def derive_space(
 
 def _sees(setup: Setup, found: Survey) -> bool:
     with suppress(TrialFailed):  # the baseline's timing reports a server that has failed
-        shown = setup.rig.server.client.show(found.loaded.name)
+        shown = setup.server.client.show(found.loaded.name)
         return "vision" in (shown.get("capabilities") or [])
     return False
 
@@ -98,7 +98,7 @@ def _gpu_is_slow(found: Survey) -> bool:
 
 
 def _sizing(setup: Setup, spec: Spec, found: Survey) -> Sizing | None:
-    variants, loaded, job = setup.rig.variants, found.loaded, found.job
+    variants, loaded, job = setup.server.variants, found.loaded, found.job
     if not loaded.devices or not (own := sized(variants.model.header)):
         return None
     asked = spec.get("quantization", [])
@@ -119,7 +119,7 @@ def _edges(setup: Setup, sizing: Sizing, found: Survey) -> dict[str, list[Value]
     loaded, job = found.loaded, found.job
     ran: Config = {name: loaded.effective.get(name) for name in _SIZED}
     fit = Fit(sizing, ran)
-    memory = Headroom(setup.rig, job, found.baseline, setup.machine.gpus).memory(loaded)
+    memory = Headroom(setup.server, job, found.baseline, setup.machine.gpus).memory(loaded)
     fit.observe(found.baseline, Outcome(Status.MEASURED, effective=loaded.effective, memory=memory))
     roomy = roomy_context(job.context_needed, sizing.shape.trained_context or 2**20)
     baseline = found.baseline | {"num_ctx": loaded.context}

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
-from typing import cast
 
 from tuner.core.cache import scratch_folder
 from tuner.core.deadline import Deadline
@@ -65,22 +63,6 @@ class Setup:
 
     def take_up_gpus_of(self, record: Record) -> None:
         self.server.take_up_gpus(StudyGpus(record.gpu_ids, record.settings, record.own))
-
-    @property
-    def rig(self) -> Server:
-        """Temporary alias."""
-        return self.server
-
-    @property
-    def installation(self) -> Installation:
-        """Temporary alias."""
-        known = SimpleNamespace(
-            program=self.program,
-            store=self.store,
-            imposed=self.imposed,
-            settings_from=self.server.settings_from,
-        )
-        return self.server.installation or cast(Installation, known)
 
 
 @contextmanager

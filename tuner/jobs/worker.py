@@ -41,13 +41,13 @@ class Worker:
         self._opening = opening
         self._options = opening.options
         self._progress = opening.progress
-        self._rig = opening.setup.rig
-        self._deadline = self._rig.server.deadline
+        self._server = opening.setup.server
+        self._deadline = self._server.deadline
         self._conclusions = coordinator.conclusions
         self._concluded = False
         fewest = requests_needed(self._options.limits().requirements)
         gpus = opening.setup.machine.gpus
-        self._bench = Bench(self._rig, study.record.job, study.space.baseline, gpus, fewest)
+        self._bench = Bench(self._server, study.record.job, study.space.baseline, gpus, fewest)
 
     def search(self) -> None:
         options = self._options
@@ -72,14 +72,14 @@ class Worker:
         study = self._study
         coordinator = self._coordinator
         out = self._options.folder(study.name)
-        self._rig.server.stop()
+        self._server.release()
         coordinator.catch_up()
         last_one = not coordinator.crew.others() and coordinator.conclusions == self._conclusions
         if not self._concluded and not last_one:
             self._progress.note("The winner's files are left to another worker.")
             return result_of(study)
         winner = study.trial(decision_of(study).winner).config
-        model = self._rig.variants.model_for(winner)  # builds it if cleaned
+        model = self._server.variants.model_for(winner)  # builds it if cleaned
         self._repository.save_recipe(variant(winner), recipe_of(model))
         write_folder(Handover.of(study), out, self._progress)
         self._warn_of_other_gpus()
@@ -93,7 +93,7 @@ class Worker:
     def _warn_of_other_gpus(self) -> None:
         setup = self._opening.setup
         has_moved = self._study.record.gpu_ids != setup.gpu_ids
-        if setup.installation.imposed and has_moved and self._options.workers == 1:
+        if setup.imposed and has_moved and self._options.workers == 1:
             self._progress.warn(
                 "ollama.env names the GPUs on which this study began, which aren't those that you "
                 "have now. Edit it before you use it here."
@@ -117,7 +117,7 @@ class Worker:
                 self._conclusions = coordinator.conclusions  # of a worker with a smaller budget
             if not study.running and coordinator.lead(self._conclusions):
                 return True
-            self._rig.release()
+            self._server.release()
             what = "the last trials of the others" if study.running else "another worker to confirm"
             self._progress.stage(f"Waiting for {what}")
             time.sleep(self._deadline.cap(POLL_SECONDS))
@@ -125,8 +125,8 @@ class Worker:
     def _measure(self, config: Config, **limits: Any) -> Outcome:
         """Notes how each variant is made as it is timed, so that any trial can be exported."""
         outcome = self._bench(config, **limits)
-        if outcome.sample and self._rig.loaded:
-            self._repository.save_recipe(variant(config), recipe_of(self._rig.loaded.model))
+        if outcome.sample and self._server.loaded:
+            self._repository.save_recipe(variant(config), recipe_of(self._server.loaded.model))
         return outcome
 
     @cached_property
@@ -137,7 +137,7 @@ class Worker:
         priors = InformedPriors(study.record)
         tuning = Tuning(self._coordinator, self._measure, guard, priors, self._deadline, progress)
         limits = self._options.limits()
-        blind = why_no_drift(self._rig.server.version)
+        blind = why_no_drift(self._server.version)
         if blind and limits.max_drift is not None:
             progress.warn(blind_warning(blind))
         tuning.begin(limits, blind)
@@ -172,9 +172,9 @@ class Worker:
 
     def _keep_texts(self) -> None:
         study = self._study
-        texts = study.texts or Texts(self._rig.workload.given)
+        texts = study.texts or Texts(self._server.workload.given)
         with suppress(TrialFailed):
             for number in {0, decision_of(study).winner} - texts.answers.keys():
                 config = study.trial(number).config
-                texts.answers[number] = answers(self._rig, study.record.job, config)
+                texts.answers[number] = answers(self._server, study.record.job, config)
         self._repository.save_texts(texts)

@@ -5,39 +5,39 @@ from tuner.core.errors import BadInput
 from tuner.core.job import Job
 from tuner.core.outcome import TrialFailed
 from tuner.core.processes import run_guarded
-from tuner.measure.rig import Rig
 from tuner.ollama.client import BrokeOff
+from tuner.servers.protocol import Server
 
 CHECK_SECONDS = 600
 _CANNOT_RUN = (126, 127, 9009)  # what sh and cmd.exe give for a command that they can't start
 
 
-def answers(rig: Rig, job: Job, config: Config) -> list[str]:
+def answers(server: Server, job: Job, config: Config) -> list[str]:
     """Greedy, so that a difference is the configuration's doing and not the dice's."""
     found = []
-    with rig.running(config, fresh=False) as loaded:
-        for place, request in enumerate(rig.workload.requests):
+    with server.load(config, fresh=False) as loaded:
+        for place, request in enumerate(server.workload.requests):
             room = (loaded.context or job.context_floor) - job.prompt_tokens[place] - 1
             tokens = min(max(4 * job.answer_length(place), 256), room)
-            body = rig.request(loaded, request, temperature=0, num_predict=tokens)
+            body = server.request(loaded, request, temperature=0, num_predict=tokens)
             seconds = 10 * job.call_seconds * max(tokens / job.answer_tokens, 1) + 60
             try:
-                found.append("".join(rig.server.client.generate(body, seconds).pieces))
+                found.append("".join(server.client.generate(body, seconds).pieces))
             except BrokeOff as broken:
                 found.append("".join(broken.pieces))
     return found
 
 
-def run_check(command: str, rig: Rig, job: Job, config: Config) -> str:
+def run_check(command: str, server: Server, job: Job, config: Config) -> str:
     """Why the answers fail, or nothing. The command's output may quote them, so it isn't kept."""
     try:
-        texts = answers(rig, job, config)
+        texts = answers(server, job, config)
     except TrialFailed as failure:
         return f"it gave no answer to check: {failure}"
     for text in texts:
-        status, said = run_guarded([command], text.encode(), rig.server.deadline.cap(CHECK_SECONDS))
+        status, said = run_guarded([command], text.encode(), server.deadline.cap(CHECK_SECONDS))
         if status is None:
-            rig.server.deadline.cap()
+            server.deadline.cap()
             return f"your check didn't end within {CHECK_SECONDS} s"
         if status in _CANNOT_RUN:
             raise BadInput(

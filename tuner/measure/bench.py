@@ -14,11 +14,11 @@ from tuner.core.outcome import GpuUse, Outcome, Sample, Status, Timing, TrialFai
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
 from tuner.measure.headroom import Headroom
-from tuner.measure.loaded import Loaded, ignored_knobs
-from tuner.measure.placed import limit_of
-from tuner.measure.rig import Rig
 from tuner.measure.traffic import Call, Traffic
-from tuner.measure.warm_up import SlowWarmUp
+from tuner.servers.loaded import Loaded, ignored_knobs
+from tuner.servers.placed import limit_of
+from tuner.servers.protocol import Server
+from tuner.servers.warm_up import SlowWarmUp
 
 RETAKES = 2
 DEADLINE_CALLS = 3.5  # no call runs longer than this many of the baseline's
@@ -52,12 +52,17 @@ class Bench:
     """A `Measure` on the private server."""
 
     def __init__(
-        self, rig: Rig, job: Job, baseline: Config, gpus: Sequence[Gpu], fewest_requests: int = 1
+        self,
+        server: Server,
+        job: Job,
+        baseline: Config,
+        gpus: Sequence[Gpu],
+        fewest_requests: int = 1,
     ) -> None:
-        self.rig, self.job, self.baseline, self.gpus = rig, job, baseline, gpus
-        self.traffic = Traffic(rig, job, fewest_requests)
+        self.server, self.job, self.baseline, self.gpus = server, job, baseline, gpus
+        self.traffic = Traffic(server, job, fewest_requests)
         self._longest_warm_up = self._load_allowance = 0.0
-        self._headroom = Headroom(rig, job, baseline, gpus)
+        self._headroom = Headroom(server, job, baseline, gpus)
 
     def __call__(
         self,
@@ -115,16 +120,16 @@ class Bench:
         patience = self._patience_with_load(config, plan.deadline)
         with ExitStack() as stack:
             with Watch([], self.gpus) as loading:
-                running = self.rig.running(config, fresh=fresh, warm_up_seconds=patience)
+                running = self.server.load(config, fresh=fresh, warm_up_seconds=patience)
                 loaded = stack.enter_context(running)
             self._prepare(plan, attempt, loaded)
             timings: list[Timing] = []
             watches = []
             for part in self._parts(config, plan.calls):
                 if timings:
-                    loaded = attempt.loaded = stack.enter_context(self.rig.running(config))
+                    loaded = attempt.loaded = stack.enter_context(self.server.load(config))
                     self._warm_up(loaded, plan.deadline)
-                attempt.watch = self.rig.watch(self.gpus)
+                attempt.watch = self.server.watch(self.gpus)
                 with attempt.watch:
                     timings += self._time_workload(plan, loaded, part)
                 watches.append(attempt.watch)
@@ -141,7 +146,7 @@ class Bench:
         attempt.loaded = loaded
         attempt.outcome = self._as_loaded(attempt.outcome, loaded)
         self._require_valid(loaded, attempt.outcome.ignored, plan.known)
-        attempt.watch = self.rig.watch(self.gpus)
+        attempt.watch = self.server.watch(self.gpus)
         with attempt.watch:
             self._warm_up(loaded, plan.deadline)
         memory = self._headroom.memory(loaded)
@@ -156,12 +161,12 @@ class Bench:
 
     def _displaced(self) -> bool:
         """Whether the user's server came onto the GPU, so that the next load must wait for it."""
-        if arrived := bool(self.rig.neighbour and self.rig.neighbour.has_arrived()):
-            self.rig.loaded = None
+        if arrived := bool(self.server.neighbour and self.server.neighbour.has_arrived()):
+            self.server.loaded = None
         return arrived
 
     def _speculates(self, config: Config) -> bool:
-        return configs.speculates(config) or bool(self.rig.settings.get("LLAMA_ARG_SPEC_TYPE"))
+        return configs.speculates(config) or bool(self.server.settings.get("LLAMA_ARG_SPEC_TYPE"))
 
     def _parts(self, config: Config, calls: list[Call]) -> list[list[Call]]:
         """The calls that share a load. Under speculation a like one would flatter the next."""
@@ -208,7 +213,9 @@ class Bench:
 
     def _patience_with_load(self, config: Config, deadline: float) -> float:
         """How long the load's own warm-up may take. Nothing is known before a first load."""
-        if (last := self.rig.loaded) and (last.config == self.baseline or not self._load_allowance):
+        if (last := self.server.loaded) and (
+            last.config == self.baseline or not self._load_allowance
+        ):
             allowance = 3 * last.seconds + (COMPILE_SECONDS if last.devices else 0)
             self._load_allowance = max(self._load_allowance, allowance)
         if config == self.baseline or not self._load_allowance:

@@ -14,9 +14,9 @@ from statistics import fmean
 from tuner.core.config import Config, key
 from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Drift, Status, TrialFailed
-from tuner.measure.loaded import Loaded
-from tuner.measure.rig import Rig
 from tuner.ollama.client import BrokeOff
+from tuner.servers.loaded import Loaded
+from tuner.servers.protocol import Server
 from tuner.workload.request import Request
 
 Distribution = dict[bytes, float]
@@ -73,11 +73,11 @@ class _Text:
 class DriftMeter:
     """Keeps the texts in memory only: they are the user's prompts and their answers."""
 
-    def __init__(self, rig: Rig, reference: Config, job: Job) -> None:
-        self.rig, self.reference = rig, reference
+    def __init__(self, server: Server, reference: Config, job: Job) -> None:
+        self.server, self.reference = server, reference
         # The reference may be far slower than the baseline, as when it spills to the CPU.
         self._seconds = max(300 * job.call_seconds, 600)
-        trained = rig.variants.model.header.number("context_length") or 2**20
+        trained = server.variants.model.header.number("context_length") or 2**20
         self._context = min(max(job.prompt_tokens) + MOST_POSITIONS + NONCE_TOKENS, trained)
         self._room = self._context - max(job.prompt_tokens) - NONCE_TOKENS // 2
         self._texts: list[_Text] = []
@@ -91,7 +91,7 @@ class DriftMeter:
             return
         with self._running(self.reference) as loaded:
             if not self._texts:
-                requests = sorted(self.rig.workload.requests, key=lambda r: -r.size)
+                requests = sorted(self.server.workload.requests, key=lambda r: -r.size)
                 self._texts = [self._render(loaded, r) for r in requests[:MOST_PROMPTS]]
             places = list(self._places)
             for index, text in enumerate(self._texts):
@@ -117,16 +117,16 @@ class DriftMeter:
     @contextmanager
     def _running(self, config: Config) -> Iterator[Loaded]:
         """The texts may be longer than the job's answer, and must never be cut."""
-        with self.rig.running(config, fresh=False) as loaded:
+        with self.server.load(config, fresh=False) as loaded:
             if (loaded.context or self._context) >= self._context:
                 yield loaded
                 return
-        with self.rig.running(config | {"num_ctx": self._context}) as loaded:
+        with self.server.load(config | {"num_ctx": self._context}) as loaded:
             yield loaded
 
     def _render(self, loaded: Loaded, request: Request) -> _Text:
-        body = self.rig.request(loaded, request, num_predict=1) | {"_debug_render_only": True}
-        rendered = self.rig.server.client.ask(body).get("_debug_info", {}).get("rendered_template")
+        body = self.server.request(loaded, request, num_predict=1) | {"_debug_render_only": True}
+        rendered = self.server.client.ask(body).get("_debug_info", {}).get("rendered_template")
         if not rendered:
             raise TrialFailed(Status.UNGUARDED, "the server doesn't show the rendered prompt")
         return _Text(rendered)
@@ -139,7 +139,7 @@ class DriftMeter:
         # A greedy answer can fall into a loop, which any model predicts and so shows no drift.
         body = self._raw(loaded, text.whole, num_predict=max(more, 1), repeat_penalty=1.1)
         try:
-            reply = self.rig.server.client.generate(body, self._seconds)
+            reply = self.server.client.generate(body, self._seconds)
             pieces = reply.pieces
             text.ended = reply.last.get("done_reason") != "length" or wanted >= self._room
         except BrokeOff as broken:
@@ -152,14 +152,14 @@ class DriftMeter:
 
     def _raw(self, loaded: Loaded, text: str, **options: object) -> dict[str, object]:
         # The rendered text already says whether to think; `think` here would only split it off.
-        return self.rig.request(loaded, text, **_PLAIN | options) | {"raw": True, "think": False}
+        return self.server.request(loaded, text, **_PLAIN | options) | {"raw": True, "think": False}
 
     def _ask(self, loaded: Loaded, places: list[tuple[int, int]]) -> list[Distribution]:
         found = {}
         for text, cut in sorted(places):  # rising, so that the prefix cache makes each one cheap
             body = self._raw(loaded, self._texts[text].whole[:cut], num_predict=1, stop=[])
             body |= {"logprobs": True, "top_logprobs": 20}
-            first = (self.rig.server.client.ask(body, self._seconds).get("logprobs") or [{}])[0]
+            first = (self.server.client.ask(body, self._seconds).get("logprobs") or [{}])[0]
             shares: Distribution = {}
             for entry in first.get("top_logprobs", []):
                 token = bytes(entry.get("bytes") or entry["token"].encode())

@@ -10,17 +10,17 @@ from tuner.core.outcome import Fill, GpuShare, Memory, Status, TrialFailed
 from tuner.core.sizing import SPARE_BYTES
 from tuner.core.units import show_bytes
 from tuner.hardware.gpu import Gpu
-from tuner.measure.loaded import Loaded
-from tuner.measure.placed import unlogged_bytes, with_spare
-from tuner.measure.rig import Rig
+from tuner.servers.loaded import Loaded
+from tuner.servers.placed import unlogged_bytes, with_spare
+from tuner.servers.protocol import Server
 
 _FILLER = " the"
 _ANSWER_TOKENS = 4
 
 
 class Headroom:
-    def __init__(self, rig: Rig, job: Job, baseline: Config, gpus: Sequence[Gpu]) -> None:
-        self._rig, self._job, self._baseline, self._gpus = rig, job, baseline, gpus
+    def __init__(self, server: Server, job: Job, baseline: Config, gpus: Sequence[Gpu]) -> None:
+        self._server, self._job, self._baseline, self._gpus = server, job, baseline, gpus
         self._wanted = SPARE_BYTES
         self._fills: dict[str, Fill] = {}
 
@@ -48,7 +48,7 @@ class Headroom:
         config, context = loaded.config, loaded.context
         if not loaded.memory.gpu_bytes or not context or config == self._baseline:
             return None
-        if not self._rig.fills_contexts:
+        if not self._server.traits.can_fill_context:
             return None
         if configs.key(config) not in self._fills:
             short, longer = self._read(loaded, 8), self._read(loaded, 24)
@@ -63,11 +63,11 @@ class Headroom:
 
     def _read(self, loaded: Loaded, words: int) -> int:
         """The tokens in a prompt of that many words."""
-        body = self._rig.request(loaded, "Say" + _FILLER * words, num_predict=_ANSWER_TOKENS)
+        body = self._server.request(loaded, "Say" + _FILLER * words, num_predict=_ANSWER_TOKENS)
         # Attention grows with the square of the length.
         seconds = 60 + 10 * self._job.call_seconds * (1 + words / max(self._job.prompt_tokens)) ** 2
         try:
-            answer = self._rig.server.client.ask(body, min(seconds, 86400))
+            answer = self._server.client.ask(body, min(seconds, 86400))
         except TrialFailed as failure:
             raise TrialFailed(failure.status, f"with its context full, {failure}") from failure
         return int(answer.get("prompt_eval_count", 0))

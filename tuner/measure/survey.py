@@ -7,9 +7,9 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Status, Timing, TrialFailed
 from tuner.core.progress import Progress
-from tuner.measure.loaded import Loaded
-from tuner.measure.rig import Rig
 from tuner.ollama.abilities import refuses_long_prompts
+from tuner.servers.loaded import Loaded
+from tuner.servers.protocol import Server
 from tuner.space.candidates import roomy_context
 from tuner.workload.request import Request
 
@@ -39,38 +39,38 @@ def baseline_failed(status: Status, reason: str) -> TunerError:
     return TunerError(f"Your current settings can't run ({status}): {reason}\n{remedy}")
 
 
-def survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Survey:
+def survey(server: Server, own: Config, min_context: int, progress: Progress) -> Survey:
     try:
-        return _survey(rig, own, min_context, progress)
+        return _survey(server, own, min_context, progress)
     except TrialFailed as failure:
         raise baseline_failed(failure.status, str(failure)) from failure
 
 
-def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Survey:
-    workload, config = rig.workload, own
-    trained = rig.variants.model.header.number("context_length") or 2**20
+def _survey(server: Server, own: Config, min_context: int, progress: Progress) -> Survey:
+    workload, config = server.workload, own
+    trained = server.variants.model.header.number("context_length") or 2**20
     answer_room = workload.answer_tokens or 1
     if min_context > trained:
         raise BadInput(f"The model holds {trained} tokens at most. Lower --min-context.")
     progress.stage("Making your call with your current settings")
-    with rig.running(own, fresh=False) as loaded:
+    with server.load(own, fresh=False) as loaded:
         own_context = loaded.context or trained
     chats = [r for r in workload.requests if r.may_lose_turns(own_context)]
-    if chats and not refuses_long_prompts(rig.server.version):
-        counted = max(_count_tokens(rig, own, request) for request in chats)
+    if chats and not refuses_long_prompts(server.version):
+        counted = max(_count_tokens(server, own, request) for request in chats)
         if counted >= own_context:
-            config = _with_context(rig, config, counted + answer_room + NONCE_TOKENS, trained)
+            config = _with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
     timings: list[Timing] = []
     while len(timings) < len(workload.requests):
         request = workload.requests[len(timings)]
-        with rig.running(config, fresh=False) as loaded:
-            timing = _plain_call(rig, loaded, request)
+        with server.load(config, fresh=False) as loaded:
+            timing = _plain_call(server, loaded, request)
         if timing:
             timings.append(timing)
             continue
         context = loaded.context or trained
-        counted = max(_count_tokens(rig, own, request), context)
-        config = _with_context(rig, config, counted + answer_room + NONCE_TOKENS, trained)
+        counted = max(_count_tokens(server, own, request), context)
+        config = _with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
 
     prompts = [timing.prompt_tokens for timing in timings]
     most = max(trained - max(prompts) - NONCE_TOKENS, answer_room)
@@ -78,8 +78,8 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
     answer = round(workload.mean(answers))
     needed = max(prompts) + max(answers) + NONCE_TOKENS
     if max(needed, min_context) > (loaded.context or trained):
-        config = _with_context(rig, config, max(needed, min_context), trained)
-    with rig.running(config, fresh=False) as loaded:
+        config = _with_context(server, config, max(needed, min_context), trained)
+    with server.load(config, fresh=False) as loaded:
         # A made-up prompt says nothing about how much context the user needs.
         floor = max(needed, min_context, (loaded.context or 0) if workload.bundled else 0)
     seconds = max(
@@ -102,19 +102,21 @@ def _survey(rig: Rig, own: Config, min_context: int, progress: Progress) -> Surv
     return Survey(job, config, loaded, raised, min(t.seconds_per_token for t in timings))
 
 
-def _plain_call(rig: Rig, loaded: Loaded, request: Request) -> Timing | None:
+def _plain_call(server: Server, loaded: Loaded, request: Request) -> Timing | None:
     """None when the context doesn't hold the prompt."""
-    options = rig.variants.model.parameters | rig.request(loaded, request)["options"]
+    options = server.variants.model.parameters | server.request(loaded, request)["options"]
     limit = int(options.get("num_predict", 0))
-    cap = min(rig.workload.answer_tokens or rig.workload.answer_cap, rig.workload.answer_cap)
-    if rig.workload.answer_tokens:
+    cap = min(
+        server.workload.answer_tokens or server.workload.answer_cap, server.workload.answer_cap
+    )
+    if server.workload.answer_tokens:
         cap = min(cap, 8)  # the length is known, so only the pace is of interest
-    body = rig.request(loaded, request, num_predict=min(limit, cap) if limit > 0 else cap)
+    body = server.request(loaded, request, num_predict=min(limit, cap) if limit > 0 else cap)
     try:
-        reply = rig.server.client.generate(body, FIRST_CALL_SECONDS)
+        reply = server.client.generate(body, FIRST_CALL_SECONDS)
         timing = reply.timing
         if reply.asked_twice:  # one token is thinking, so it takes one request and counts exactly
-            once = rig.server.client.ask(rig.request(loaded, request, num_predict=1))
+            once = server.client.ask(server.request(loaded, request, num_predict=1))
             timing = replace(timing, prompt_tokens=once["prompt_eval_count"])
     except TrialFailed as failure:
         if failure.status is not Status.TRUNCATED:
@@ -124,12 +126,12 @@ def _plain_call(rig: Rig, loaded: Loaded, request: Request) -> Timing | None:
     return None if loaded.context and timing.prompt_tokens >= loaded.context - 1 else timing
 
 
-def _count_tokens(rig: Rig, own: Config, request: Request) -> int:
+def _count_tokens(server: Server, own: Config, request: Request) -> int:
     """Ollama has no call for this, but it returns all the tokens of a prompt that it has cut."""
-    with rig.running(own | {"num_ctx": COUNTING_CONTEXT}) as loaded:
-        body = rig.request(loaded, request.text, num_predict=1) | {"truncate": True}
+    with server.load(own | {"num_ctx": COUNTING_CONTEXT}) as loaded:
+        body = server.request(loaded, request.text, num_predict=1) | {"truncate": True}
         try:
-            tokens = rig.server.client.ask(body).get("context", [])
+            tokens = server.client.ask(body).get("context", [])
         except TrialFailed as failure:
             if failure.status is not Status.TRUNCATED:
                 raise
@@ -137,15 +139,15 @@ def _count_tokens(rig: Rig, own: Config, request: Request) -> int:
     return len(tokens) - 1 + request.template_tokens
 
 
-def _with_context(rig: Rig, config: Config, needed: int, trained: int) -> Config:
+def _with_context(server: Server, config: Config, needed: int, trained: int) -> Config:
     if needed > trained:
         raise BadInput(
             f"The prompt and answer need at least {needed} tokens, and "
-            f"{rig.variants.model.label} holds {trained} at most. Shorten the prompt, lower "
+            f"{server.variants.model.label} holds {trained} at most. Shorten the prompt, lower "
             "--answer-tokens, or use a model with a longer context."
         )
     size = roomy_context(needed, trained)
-    if "num_ctx" in rig.workload.client_options:
+    if "num_ctx" in server.workload.client_options:
         raise BadInput(
             f"Your client's num_ctx of {config['num_ctx']} can't hold the {needed} tokens of the "
             f"prompt and answer. Send num_ctx {size}, and pass --client-option num_ctx={size}."

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 from tuner.core.job import Job
 from tuner.core.outcome import Status, Timing, TrialFailed
 from tuner.core.sizing import LLAMA_SERVER
-from tuner.measure.loaded import Loaded
-from tuner.measure.rig import Rig
 from tuner.ollama.client import Client, Reply
+from tuner.servers.loaded import Loaded
+from tuner.servers.protocol import Server
 from tuner.workload.player import Player, Step
-from tuner.workload.prefix import nonce
 from tuner.workload.request import Request
 from tuner.workload.run import Run
 
@@ -30,20 +29,19 @@ class Call:
 
 
 class Traffic:
-    def __init__(self, rig: Rig, job: Job, fewest_requests: int) -> None:
-        self._rig = rig
+    def __init__(self, server: Server, job: Job, fewest_requests: int) -> None:
+        self._server = server
         self._job = job
         under_load = max(job.clients, FEWEST_UNDER_LOAD) if job.clients > 1 else 1
         self._fewest = max(fewest_requests, under_load)
-        self.nonce = nonce  # Temporary: for a test that replaces it here.
-        self._player = Player(rig.workload, lambda: self.nonce())
+        self._player = Player(server.workload)
         self._replies: list[Reply] = []  # since the warm-up
         # When a lone client's prompts were read and answered.
         self.phases: dict[str, list[tuple[float, float]]] = {"prompt": [], "answer": []}
 
     def plan(self, *, confirming: bool) -> list[Call]:
         """Each run at least once, the usual ones more often, and evenly spread."""
-        workload = self._rig.workload
+        workload = self._server.workload
         shares = workload.mix(confirming=confirming)
         counts = dict.fromkeys(shares, 1)
         for _ in range(self._fewest - len(shares)):
@@ -86,20 +84,20 @@ class Traffic:
         def send(number: int) -> list[Timing]:
             return self.call(loaded, calls[number % len(calls)], longest, seconds)
 
-        return _closed_loop(send, self._job.clients, len(calls), self._rig.server.client)
+        return _closed_loop(send, self._job.clients, len(calls), self._server.client)
 
     def places(self, calls: Sequence[Call]) -> list[int]:
         """Where in the job each request of these calls is, in the order of their timings."""
-        workload = self._rig.workload
+        workload = self._server.workload
         return [workload.place(request) for call in calls for request in call.run.requests]
 
     def _send(self, loaded: Loaded, step: Step, tokens: int, seconds: float) -> Timing:
-        body = self._rig.request(loaded, step.request, num_predict=tokens, stop=[])
+        body = self._server.request(loaded, step.request, num_predict=tokens, stop=[])
         if self._job.clients > 1:
-            reply = self._rig.server.client.generate_once(body, seconds)
+            reply = self._server.client.generate_once(body, seconds)
         else:
             started = time.monotonic()
-            reply = self._rig.server.client.generate(body, seconds)
+            reply = self._server.client.generate(body, seconds)
             first_token = started + reply.timing.first_token_seconds
             self.phases["prompt"].append((started, first_token))
             self.phases["answer"].append((first_token, time.monotonic()))
@@ -110,8 +108,8 @@ class Traffic:
         return reply.timing
 
     def _short(self, loaded: Loaded, request: Request, tokens: int, seconds: float) -> Reply:
-        body = self._rig.request(loaded, request, num_predict=tokens, stop=[])
-        return self._rig.server.client.generate(body, seconds)
+        body = self._server.request(loaded, request, num_predict=tokens, stop=[])
+        return self._server.client.generate(body, seconds)
 
 
 def _closed_loop(

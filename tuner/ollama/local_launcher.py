@@ -8,7 +8,7 @@ import psutil
 
 from tuner.core.outcome import Status, TrialFailed
 from tuner.ollama.client import Client
-from tuner.ollama.launcher import FailedStart, Invocation, Launcher
+from tuner.ollama.launcher import FailedStart, Invocation
 
 _FOLDER_VARIABLES = ("HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP")
 
@@ -42,8 +42,3 @@ class LocalLauncher:
 
     def detached_processes(self, store: Path) -> list[psutil.Process]:
         return []
-
-
-def as_launcher(given: Launcher | Path) -> Launcher:
-    """Temporary alias, for callers that still give the program's path."""
-    return LocalLauncher(given) if isinstance(given, Path) else given

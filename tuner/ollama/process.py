@@ -18,7 +18,6 @@ from tuner.core.processes import guarded, is_running
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
 from tuner.ollama.launcher import FailedStart, Launcher
-from tuner.ollama.local_launcher import as_launcher
 from tuner.ollama.log.events import Listening
 from tuner.ollama.log.history import History, last_words, read_history
 from tuner.ollama.service import log_ends
@@ -33,14 +32,14 @@ _PORT_TAKEN = "(?i)address already in use|port is already allocated|one usage of
 class ServerProcess:
     def __init__(
         self,
-        launcher: Launcher | Path,
+        launcher: Launcher,
         store: Path,
         home: Path,
         deadline: Deadline,
         users_environment: Mapping[str, str] | None = None,
     ) -> None:
         """The user's environment is our own, unless one is given."""
-        self.launcher = as_launcher(launcher)
+        self.launcher = launcher
         self.store = store
         self.home = home
         self.deadline = deadline

@@ -12,29 +12,18 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from pathlib import Path
 
 import psutil
 
 from tuner.core.errors import BadInput
 from tuner.ollama.address import server_url
+from tuner.ollama.log.history import History, read_history
+from tuner.ollama.service_kind import Kind
 
 SERVICE_HOME = Path("/usr/share/ollama")
 LOG_LINES, LOG_BYTES = 50_000, 16_000_000
 _LOG_START_BYTES = 200_000  # a server's settings and devices come first
-
-
-class Kind(StrEnum):
-    """How a server is started, which decides how its variables are changed."""
-
-    SHELL = "a shell"
-    SYSTEMD = "systemd"
-    DOCKER = "Docker"
-    MAC_APP = "the macOS app"
-    HOMEBREW = "Homebrew"
-    WINDOWS = "the Windows app"
-    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -67,6 +56,9 @@ class Service:
             plain = ("--no-pager", "--quiet", "--output", "cat", "--lines", str(LOG_LINES))
             return _output("journalctl", "--unit", self.name, *plain)
         return ""
+
+    def history(self) -> History:
+        return read_history(self.log())
 
     def _log_files(self) -> list[Path]:
         if self.kind is Kind.MAC_APP:

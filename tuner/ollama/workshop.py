@@ -21,7 +21,7 @@ from tuner.core.progress import Progress
 from tuner.core.quantization import bits
 from tuner.ollama.address import is_loopback
 from tuner.ollama.launcher import Launcher
-from tuner.ollama.local_launcher import LocalLauncher, as_launcher
+from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
 from tuner.ollama.modelfile import Instruction, write
 from tuner.ollama.process import ServerProcess
@@ -54,7 +54,7 @@ class Workshop:
 
     def __init__(
         self,
-        launcher: Launcher | Path,
+        launcher: Launcher,
         scratch: Path,
         progress: Progress,
         deadline: Deadline,
@@ -64,7 +64,7 @@ class Workshop:
         self.scratch = scratch
         self.progress = progress
         self.store = cache_store()
-        self._launcher = as_launcher(launcher)
+        self._launcher = launcher
         self._deadline = deadline
         self._environment = environment
 

@@ -1,6 +1,5 @@
 """optuna-dashboard, and what it shows beside the trials."""
 
-import re
 from socketserver import ThreadingMixIn
 from typing import Any, TypeVar
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
@@ -9,15 +8,11 @@ import sqlalchemy
 from optuna.storages import RDBStorage
 from optuna.study._frozen import FrozenStudy
 from optuna.trial import FrozenTrial
-from optuna_dashboard import save_note, wsgi
+from optuna_dashboard import wsgi
 
-from tuner.core.decision import Verdict
 from tuner.core.errors import BadInput
-from tuner.report import words
 from tuner.report.access import local_and_read_only
-from tuner.study.result import Result, show_speedup
 from tuner.study.storage import Storage
-from tuner.study.study import Study
 
 _Stored = TypeVar("_Stored", FrozenStudy, FrozenTrial)
 
@@ -71,28 +66,3 @@ def dashboard_server(storage: Storage, port: int) -> WSGIServer:
         raise BadInput(
             f"Can't listen on port {port}: {error.strerror}. Choose another with --port."
         ) from error
-
-
-def write_note(study: Study, result: Result, modelfile: str) -> None:
-    number = result.winner.trial
-    gain = f"{show_speedup(result.speedup)} {study.objective.gain_words}"
-    title = {
-        Verdict.FASTER: f"Confirmed winner: trial {number}, {gain}",
-        Verdict.NO_GAIN: f"No gain: your own settings, trial {number}, are as good",
-        Verdict.UNCONFIRMED: f"Unconfirmed: trial {number} may be {gain}",
-        Verdict.WITHIN_LIMITS: f"Within your limits: trial {number}, {gain}",
-        Verdict.UNMET: f"Limits not met: trial {result.nearest} is the nearest",
-    }[result.verdict]
-    changes = words.changes_of(study, study.trial(number)) or "your own settings"
-    note = (
-        f"## {title}\n\n"
-        "The best trial in the charts is the best single sample, which is partly luck. "
-        "Only fresh paired rounds confirm a winner. A pruned trial's `reason` says why it "
-        f"may not win.\n\n{_literal(changes)}\n\n### Modelfile\n\n{_literal(modelfile)}\n"
-    )
-    study.with_optuna(lambda stored: save_note(stored, note))
-
-
-def _literal(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text.rstrip()}\n{fence}"

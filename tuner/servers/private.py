@@ -21,7 +21,6 @@ from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
 from tuner.ollama.variants import Variants
-from tuner.servers.aliases import Aliases
 from tuner.servers.calls import changed_variables, request_body, users_config
 from tuner.servers.gpus import GPU_KNOBS, Allotment, GpuNames, StudyGpus
 from tuner.servers.loaded import Loaded
@@ -32,7 +31,7 @@ from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 
 
-class PrivateServer(Aliases):
+class PrivateServer:
     traits = Traits(
         can_restart=True, can_build_weights=True, can_fill_context=True, is_shared=False
     )

@@ -18,7 +18,6 @@ from tuner.ollama.log.history import History
 from tuner.ollama.model import Model
 from tuner.ollama.service import Service
 from tuner.ollama.variants import Variants
-from tuner.servers.aliases import Aliases
 from tuner.servers.gpus import StudyGpus
 from tuner.servers.loaded import Loaded
 from tuner.servers.neighbour import Neighbour
@@ -36,7 +35,7 @@ class Traits:
     is_shared: bool  # other people may be using it
 
 
-class Server(Aliases, Protocol):
+class Server(Protocol):
     """An Ollama server with the user's model, ready for their workload."""
 
     settings: dict[str, str]  # the variables that a configuration's own are added to

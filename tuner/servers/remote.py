@@ -14,7 +14,6 @@ from tuner.hardware.watch import Watch
 from tuner.ollama.log.history import History
 from tuner.ollama.model import Model
 from tuner.ollama.variants import Variants
-from tuner.servers.aliases import Aliases
 from tuner.servers.calls import changed_variables, request_body, users_config
 from tuner.servers.connection import Connection
 from tuner.servers.gpus import StudyGpus
@@ -36,7 +35,7 @@ class Precautions(Protocol):
     def after_load(self, server: "RemoteServer", loaded: Loaded) -> None: ...
 
 
-class RemoteServer(Aliases):
+class RemoteServer:
     traits = Traits(
         can_restart=False, can_build_weights=False, can_fill_context=False, is_shared=True
     )

@@ -22,9 +22,8 @@ class Step:
 class Player:
     """Once it is warm, several threads may play at once."""
 
-    def __init__(self, workload: Workload, nonce: Callable[[], str] = nonce) -> None:
+    def __init__(self, workload: Workload) -> None:
         self._workload = workload
-        self._nonce = nonce
         self._warm_tokens = 0
 
     def warm_up(self, send: Callable[[Request], Timing]) -> Timing:
@@ -35,7 +34,7 @@ class Player:
 
     def play(self, run: Run, send: Callable[[Step], Timing]) -> list[Timing]:
         """A run has one nonce, so its requests can reuse each other's work and no one else's."""
-        mark = self._nonce()
+        mark = nonce()
         cacheable = self._warm_tokens
         timings = []
         for request in run.requests:
@@ -48,7 +47,7 @@ class Player:
     def short_request(self) -> Request:
         """What all runs begin with, and next to nothing else."""
         workload = self._workload
-        return workload.longest.opening(workload.shared_until, self._nonce() + "Hello")
+        return workload.longest.opening(workload.shared_until, nonce() + "Hello")
 
 
 def uncached(request: Request) -> Request:

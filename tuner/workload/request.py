@@ -38,11 +38,6 @@ class Request:
     route: Route = Route.GENERATE
     weight: float = 1.0
 
-    def __post_init__(self) -> None:
-        # Temporary: for fixtures that give a prompt in place of a body.
-        if isinstance(self.payload, str):
-            object.__setattr__(self, "payload", {"prompt": self.payload})
-
     def body(self) -> dict[str, Any]:
         """A copy, for the sender to add to."""
         return dict(self.payload)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from tuner.core.config import Config
 from tuner.ollama.devices import Device
-from tuner.ollama.service import Kind
+from tuner.ollama.service_kind import Kind
 
 WEIGHTS, CACHE, COMPUTE = "weights", "cache", "compute"
 

@@ -8,7 +8,7 @@ from tuner.ollama.failures import OUT_OF_MEMORY
 from tuner.ollama.log import events as e
 from tuner.ollama.log.load import Load
 from tuner.ollama.log.wording import events_in
-from tuner.ollama.service import Kind
+from tuner.ollama.service_kind import Kind
 
 # Where the signs disagree, the first of these holds.
 _KINDS = (Kind.WINDOWS, Kind.HOMEBREW, Kind.MAC_APP, Kind.SYSTEMD, Kind.DOCKER)

@@ -14,7 +14,7 @@ from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MIB, MLX, OLLAMA_ENGIN
 from tuner.ollama.devices import Device
 from tuner.ollama.failures import OUT_OF_MEMORY
 from tuner.ollama.log import events as e
-from tuner.ollama.service import Kind
+from tuner.ollama.service_kind import Kind
 
 Match = re.Match[str]
 
