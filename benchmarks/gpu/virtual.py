@@ -14,10 +14,12 @@ from tests import standin
 from tests.standin.library import Refused
 from tests.standin.machines import MACHINES
 from tests.standin.ollama import NOISE, Ollama
-from tuner.core.outcome import Status, TrialFailed
 from tuner.hardware.machine import Machine
 from tuner.ollama import client
-from tuner.ollama.failures import classify
+from tuner.ollama.errors import (
+    TimedOut,
+    error_for,
+)
 from tuner.ollama.installation import Installation
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
@@ -112,9 +114,9 @@ class VirtualClient(client.Client):
                     continue
                 world.now = min(world.now + step, started + seconds)
                 if world.now == started + seconds:
-                    raise TrialFailed(Status.TIMED_OUT, f"no answer within {seconds:.1f} s")
+                    raise TimedOut(f"no answer within {seconds:.1f} s")
         except Refused as refusal:
-            raise TrialFailed(classify(refusal.args[1]), refusal.args[1]) from None
+            raise error_for(refusal.args[1]) from None
 
 
 @contextmanager

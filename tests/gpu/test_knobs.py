@@ -15,7 +15,7 @@ from tuner.core.errors import BadInput
 from tuner.core.outcome import Status
 from tuner.core.sizing import MIB, SPARE_BYTES
 from tuner.estimate.fit import Fit
-from tuner.ollama.client import BrokeOff
+from tuner.ollama.errors import BrokeOff
 from tuner.space.spec import load_spec, presets
 
 PAIR = Scenario("pair", NEW, "qwen2.5:14b", ("q4_K_M",), 600, 100, {"num_ctx": 4096})
@@ -212,7 +212,7 @@ def test_neither_a_retake_nor_a_like_prompt_flatters_speculation():
 
 def test_an_answer_that_breaks_off_after_two_noisy_samples_does_not_cost_the_trial():
     with trials(PAIR) as (trial, _):
-        bench, paces = trial.bench, [None, None, BrokeOff([]), None]
+        bench, paces = trial.bench, [None, None, BrokeOff("it broke off"), None]
         with (
             patch.object(bench, "_interference", return_value=1),
             patch.object(bench, "_require_paces", side_effect=paces),

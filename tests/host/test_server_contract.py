@@ -14,6 +14,10 @@ from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.jobs.hosting import running_ollama
 from tuner.jobs.setup import private_ollama
+from tuner.ollama.errors import (
+    Busy,
+    TimedOut,
+)
 from tuner.workload.reading import load_workload
 
 MODEL = "smol:f16"
@@ -77,10 +81,10 @@ def test_a_load_is_kept_only_when_that_is_asked_for(server):
 def test_a_timeout_releases_the_server_and_a_refusal_does_not(server):
     config = config_of(server)
     with pytest.raises(TrialFailed), server.load(config):
-        raise TrialFailed(Status.REFUSED, "refused")
+        raise Busy("refused")
     assert server.loaded is not None
     with pytest.raises(TrialFailed, match="late"), server.load(config):
-        raise TrialFailed(Status.TIMED_OUT, "late")
+        raise TimedOut("late")
     assert server.loaded is None
     if server.traits.is_shared:
         assert server.client.version() == server.version

@@ -11,9 +11,12 @@ import pytest
 from tests import standin
 from tests.support import real
 from tuner.core.deadline import Deadline
-from tuner.core.outcome import Status, TrialFailed
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama.abilities import usual_engine
+from tuner.ollama.errors import (
+    OllamaError,
+    PromptTooLong,
+)
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
@@ -110,9 +113,8 @@ def test_a_long_prompt_is_cut_unless_that_is_forbidden(subject):
     assert cut["prompt_eval_count"] == pytest.approx(128 if subject.is_new else 256, abs=2)
     assert len(cut["context"]) > 400
     assert 'msg="truncating input prompt"' in subject.server.log(since)
-    with pytest.raises(TrialFailed) as refusal:
+    with pytest.raises(PromptTooLong):
         subject.ask(LONG, {"truncate": False})
-    assert refusal.value.status is Status.TRUNCATED
 
 
 def test_a_repeated_prompt_comes_from_the_cache_but_counts_in_full(subject):
@@ -164,7 +166,7 @@ def test_slots_multiply_the_cache(subject):
 def test_a_quantized_cache_without_flash_attention(subject):
     variables = {"OLLAMA_FLASH_ATTENTION": "0", "OLLAMA_KV_CACHE_TYPE": "q8_0"}
     if subject.is_new:
-        with pytest.raises(TrialFailed):
+        with pytest.raises(OllamaError):
             subject.load(variables)
         assert "requires flash_attn" in subject.server.last_words()
     else:

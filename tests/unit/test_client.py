@@ -6,8 +6,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tuner.core.deadline import Deadline
-from tuner.core.outcome import Status, TrialFailed
-from tuner.ollama.client import BrokeOff, Client
+from tuner.ollama.client import Client
+from tuner.ollama.errors import (
+    BrokeOff,
+    OllamaError,
+    TimedOut,
+)
 
 PIECES = ["a\x85b", "c\u2028d", ""]
 
@@ -51,7 +55,7 @@ class Scripted(Client):
     def stream(self, body, seconds):
         yield from enumerate(self.chunks, 1)
         if self.failure:
-            raise TrialFailed(self.failure, "as scripted")
+            raise self.failure("as scripted")
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,7 @@ class Scripted(Client):
     ids=["generate", "chat", "tags"],
 )
 def test_an_answer_that_runs_out_of_time_keeps_its_pace_and_its_thinking(chunks):
-    reply = Scripted(chunks, Status.TIMED_OUT).listen({}, 3)
+    reply = Scripted(chunks, TimedOut).listen({}, 3)
     assert (reply.done, reply.timing.answer_tokens, reply.timing.seconds_per_token) == (False, 3, 1)
     assert (reply.thinking_tokens, reply.thinking_until, reply.queue_seconds) == (2, 2, 0)
     assert Scripted(chunks).listen({}, 3, longest_gap=0.5).timing.answer_tokens == 2
@@ -73,9 +77,9 @@ def test_an_answer_that_runs_out_of_time_keeps_its_pace_and_its_thinking(chunks)
 
 
 def test_only_a_deadline_ends_listening_quietly():
-    assert Scripted([], Status.TIMED_OUT).listen({}, 3) is None
-    with pytest.raises(TrialFailed):
-        Scripted([{"response": "a"}], Status.CRASHED).listen({}, 3)
+    assert Scripted([], TimedOut).listen({}, 3) is None
+    with pytest.raises(OllamaError):
+        Scripted([{"response": "a"}], OllamaError).listen({}, 3)
 
 
 def test_a_queue_is_the_wait_that_was_neither_loading_nor_reading():

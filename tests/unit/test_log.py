@@ -5,9 +5,10 @@ import pytest
 from tests import recorded
 from tuner.core.outcome import Status
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MIB, MLX
-from tuner.ollama.failures import classify
+from tuner.ollama.errors import error_for
 from tuner.ollama.log.history import last_words, read_history
 from tuner.ollama.log.wording import events_in
+from tuner.servers.failures import trial_failure
 
 RELEASE = "0.32.15"
 USUAL = {
@@ -156,7 +157,8 @@ def test_two_devices_are_told_apart_though_they_have_one_id():
 def test_a_failed_load_has_its_cause(name, status, words):
     load = load_in(name)
     assert words in last_words(load.events)
-    assert (classify(last_words(load.events)), load.seconds) == (status, None)
+    failure = trial_failure(error_for(last_words(load.events)))
+    assert (failure.status, load.seconds) == (status, None)
     assert "speculation" not in load.settings
 
 

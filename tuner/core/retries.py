@@ -13,9 +13,12 @@ _UNEXPLAINED = (Status.INTERRUPTED, Status.CRASHED, Status.REFUSED, Status.TIMED
 MAY_PASS = (*_UNEXPLAINED, Status.OUT_OF_MEMORY, Status.UNAVAILABLE)
 
 
-def deserves_retry(outcome: Outcome) -> bool:
+def outcome_with_retry(attempt: Callable[[], Outcome]) -> Outcome:
     """A call that was given up for being slow waits for its second chance until the end."""
-    return outcome.status in _UNEXPLAINED and not outcome.gave_up_after
+    outcome = attempt()
+    if outcome.status in _UNEXPLAINED and not outcome.gave_up_after:
+        return attempt()
+    return outcome
 
 
 def with_retry(attempt: Callable[[], T]) -> T:

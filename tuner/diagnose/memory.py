@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
-from tuner.core.outcome import Status
 from tuner.core.units import show_bytes
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_option, set_variables
 from tuner.diagnose.gpus import fits_one_gpu, why_no_gpu
-from tuner.ollama.failures import classify
+from tuner.ollama.errors import (
+    Killed,
+    OutOfMemory,
+    error_for,
+)
 from tuner.ollama.log.events import Events, KilledForMemory, PromptCut, Served
 from tuner.ollama.log.history import last_words
 from tuner.ollama.service_kind import Kind
@@ -144,7 +147,7 @@ def _memory_failure(case: Case) -> str:
         failure = call.failure
         if not failure:
             return ""
-        if failure.status is Status.OUT_OF_MEMORY:
+        if isinstance(failure, OutOfMemory | Killed):
             return str(failure)
     events = case.load.events if case.load else case.history.events
     answered = (n for n, e in enumerate(events) if isinstance(e, Served) and e.status == 200)
@@ -152,7 +155,7 @@ def _memory_failure(case: Case) -> str:
     killed = events.last(KilledForMemory)
     if killed and not case.call:
         return "the kernel ended it for lack of memory"
-    return words if classify(words) is Status.OUT_OF_MEMORY else ""
+    return words if isinstance(error_for(words), OutOfMemory | Killed) else ""
 
 
 def _needed(case: Case) -> int:

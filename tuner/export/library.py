@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import TunerError
-from tuner.core.outcome import Status, TrialFailed
 from tuner.core.quantization import canonical
 from tuner.export.handover import Handover, copy_name
 from tuner.ollama.client import LOAD_SECONDS
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.instructions import IN_CONFIG, PARAMETER_TYPES, shown_parameters
 from tuner.ollama.model import Name, digest_name
 from tuner.ollama.remote import RemoteClient, entry_for
@@ -80,7 +82,7 @@ class Library(RemoteClient):
                 continue  # asking about it would go to Ollama's cloud
             try:
                 shown = Shown(entry["name"], self.show(entry["name"]))
-            except TrialFailed:
+            except OllamaError:
                 continue
             if shown.has_files_of(handover) and not shown.differences(handover):
                 return shown
@@ -134,7 +136,7 @@ class Library(RemoteClient):
         with self._typed_failures(LOAD_SECONDS):
             answer = self._http.post(path, timeout=LOAD_SECONDS, **content)
             if not answer.is_success:
-                raise TrialFailed(Status.CRASHED, str(answer.json().get("error")))
+                raise OllamaError(str(answer.json().get("error")))
 
 
 def _texts(handover: Handover) -> dict[str, Any]:

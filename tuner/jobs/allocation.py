@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tuner.core.errors import BadInput, WontStart
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.hardware import gpu
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.devices import SELECTING, Device, selecting_variable, working_together
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.installation import Installation
 from tuner.ollama.process import ServerProcess
 from tuner.servers.placed import identified
@@ -50,7 +52,7 @@ def _with(installation: Installation, variables: Mapping[str, str]) -> Installat
 def _start(process: ServerProcess, installation: Installation) -> list[Device]:
     try:
         process.start(installation.settings)
-    except TrialFailed as failure:
+    except OllamaError as failure:
         raise WontStart(f"{failure}.", "Name a working Ollama with --ollama.") from failure
     require_supported(process.version)
     return identified(process.devices())

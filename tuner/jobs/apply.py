@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.export.handover import Handover
 from tuner.export.library import Library, Shown
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.address import Address
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.model import Name
 
 _LONGEST_PART = 80  # of a name, in Ollama
@@ -35,7 +37,7 @@ def users_library(host: str | None, progress: Progress) -> Iterator[Library]:
         with library:
             require_supported(library.version())
             yield library
-    except TrialFailed as failure:
+    except OllamaError as failure:
         raise TunerError(f"{library.address} said: {failure}. Its log may say more.") from None
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
 from tuner.core.quoting import terminal_command
@@ -19,6 +18,9 @@ from tuner.jobs.options import Options
 from tuner.measure.probe import Probe
 from tuner.ollama.address import Address
 from tuner.ollama.client import Client
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.gguf import Header
 from tuner.ollama.log.events import PromptSaved
 from tuner.ollama.model import Model
@@ -57,7 +59,7 @@ def diagnose(options: Options, progress: Progress) -> Diagnosis:
                 why = f"Your server doesn't have {options.model}"
         progress.note(f"{why}, so this starts a private one with your settings.")
         return _on_private(options, workload, seconds, progress)
-    except TrialFailed as failure:
+    except OllamaError as failure:
         raise TunerError(f"The server failed: {failure}. Check it with `ollama ps`.") from failure
 
 

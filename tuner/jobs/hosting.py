@@ -13,7 +13,6 @@ from tuner.core.deadline import Deadline
 from tuner.core.errors import NoPrivateServer, TunerError, WontStart
 from tuner.core.knobs import Place, knob
 from tuner.core.locks import PROCESSORS, alone_on
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.diagnose import gather
 from tuner.diagnose.case import Case
@@ -26,6 +25,9 @@ from tuner.measure.precautions import TimedPrecautions
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.address import Address
 from tuner.ollama.command_launcher import CommandLauncher
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.installation import served_models
 from tuner.ollama.model import Name
 from tuner.ollama.served import choose_served
@@ -113,7 +115,7 @@ def remote_server(
             model = choose_served(client, None if name is None else str(name), progress)
             variants = ServedVariants(model, client, progress)
             connection = Connection(client, service, machine, deadline)
-        except TrialFailed as failure:
+        except OllamaError as failure:
             raise TunerError(f"{address} failed: {failure}. Check it with `ollama ps`.") from None
         stack.enter_context(connection)
         progress.note(f"Timing on {address}. Each sample reloads {model.label} for all its users.")

@@ -8,6 +8,7 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
 from tuner.core.requirement import requests_needed
+from tuner.core.retries import outcome_with_retry
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.export.folder import require_ours
 from tuner.export.recipe import recipe_of
@@ -129,9 +130,8 @@ class Opening:
             )
         progress.stage("Timing your current settings")
         fewest = requests_needed(options.limits().requirements)
-        outcome = Bench(server, found.job, found.baseline, setup.machine.gpus, fewest)(
-            found.baseline
-        )
+        bench = Bench(server, found.job, found.baseline, setup.machine.gpus, fewest)
+        outcome = outcome_with_retry(lambda: bench(found.baseline))
         if not outcome.sample:
             raise baseline_failed(outcome.status, outcome.reason)
         if not options.metric().timed and not outcome.sample.memory_bytes:

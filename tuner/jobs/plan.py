@@ -15,7 +15,6 @@ import psutil
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError, did_you_mean
 from tuner.core.files import read_text
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits, canonical, known_names, type_in
 from tuner.core.sizing import Card, Shape, Weights
@@ -27,6 +26,9 @@ from tuner.estimate.speed import ANSWER_ERROR, MAIN_MEMORY_GB_S, PROMPT_ERROR, H
 from tuner.hardware import cpu, gpu
 from tuner.ollama import gguf
 from tuner.ollama.devices import working_together
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.installation import APP_PROGRAMS, Installation, find_installation
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
@@ -187,7 +189,7 @@ def _own_cards(program: str | None) -> list[Card]:
         ):
             try:
                 process.start(settings)
-            except TrialFailed as failure:
+            except OllamaError as failure:
                 raise TunerError(f"{failure}\nDescribe your cards with --gpus.") from failure
             devices = process.devices()
         sizes = [(d.name, d.total_bytes) for d in working_together(devices)]

@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 
 from tuner.core.config import Config, Value
-from tuner.core.outcome import Outcome, Status, TrialFailed
+from tuner.core.outcome import Outcome, Status
 from tuner.core.quantization import bits
 from tuner.core.sizing import Sizing
 from tuner.estimate import weights
@@ -15,6 +15,9 @@ from tuner.estimate.speed import cpu_token_seconds
 from tuner.jobs.setup import Setup
 from tuner.measure.headroom import Headroom
 from tuner.measure.survey import Survey
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.variants import COMMON_TYPES, Variants
 from tuner.servers.placed import cards_of, sized
 from tuner.space.candidates import Facts, derive, roomy_context
@@ -79,7 +82,7 @@ def derive_space(
 
 
 def _sees(setup: Setup, found: Survey) -> bool:
-    with suppress(TrialFailed):  # the baseline's timing reports a server that has failed
+    with suppress(OllamaError):  # the baseline's timing reports a server that has failed
         shown = setup.server.client.show(found.loaded.name)
         return "vision" in (shown.get("capabilities") or [])
     return False

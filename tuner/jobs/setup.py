@@ -9,7 +9,6 @@ from tuner.core.cache import scratch_folder
 from tuner.core.deadline import Deadline
 from tuner.core.errors import NoPrivateServer
 from tuner.core.locks import PROCESSORS, alone_on
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.hardware import gpu
 from tuner.hardware.awake import awake
@@ -21,6 +20,9 @@ from tuner.ollama.address import is_loopback, server_url
 from tuner.ollama.catalog import Catalog
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.installation import Installation, find_installation
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.sources import resolve_model
@@ -114,7 +116,7 @@ def _require_accepted(server: PrivateServer) -> None:
     try:
         server.process.start(server.settings)
         server.client.show(server.offer(server.variants.model))
-    except TrialFailed as failure:
+    except OllamaError as failure:
         why = f"A private Ollama {server.version} doesn't take the model: {failure}."
         raise NoPrivateServer(why, "Start your server, and run this again.") from failure
 

@@ -3,9 +3,8 @@
 from tuner.core.config import Config
 from tuner.core.errors import BadInput
 from tuner.core.job import Job
-from tuner.core.outcome import TrialFailed
 from tuner.core.processes import run_guarded
-from tuner.ollama.client import BrokeOff
+from tuner.ollama.errors import BrokeOff
 from tuner.servers.protocol import Server
 
 CHECK_SECONDS = 600
@@ -30,11 +29,7 @@ def answers(server: Server, job: Job, config: Config) -> list[str]:
 
 def run_check(command: str, server: Server, job: Job, config: Config) -> str:
     """Why the answers fail, or nothing. The command's output may quote them, so it isn't kept."""
-    try:
-        texts = answers(server, job, config)
-    except TrialFailed as failure:
-        return f"it gave no answer to check: {failure}"
-    for text in texts:
+    for text in answers(server, job, config):
         status, said = run_guarded([command], text.encode(), server.deadline.cap(CHECK_SECONDS))
         if status is None:
             server.deadline.cap()

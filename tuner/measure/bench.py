@@ -100,10 +100,14 @@ class Bench:
                     continue
                 if failure.status is Status.STOPPED_EARLY and early_stops < RETAKES:
                     early_stops += 1
-                elif self._is_excused(failure, attempt) and retakes < RETAKES:
+                elif not self._is_excused(failure, attempt):
+                    return _failed(plan, attempt, failure)
+                elif retakes < RETAKES:
                     retakes += 1
                 else:
-                    return _failed(plan, attempt, failure)
+                    late = _failed(plan, attempt, failure)
+                    reason = f"{late.reason}, while other work kept the machine busy"
+                    return replace(late, status=Status.INTERRUPTED, reason=reason)
                 continue
             if self._displaced():
                 continue
@@ -297,8 +301,9 @@ class Bench:
 
 def _is_late(failure: TrialFailed, attempt: _Attempt) -> bool:
     """A load that times out is not late: only its warm-up has a deadline of ours."""
-    past_load = attempt.watch is not None
-    return isinstance(failure, SlowWarmUp) or (failure.status is Status.TIMED_OUT and past_load)
+    if isinstance(failure.__cause__, SlowWarmUp):
+        return True
+    return failure.status is Status.TIMED_OUT and attempt.watch is not None
 
 
 def _failed(plan: _Plan, attempt: _Attempt, failure: TrialFailed) -> Outcome:

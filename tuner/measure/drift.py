@@ -8,13 +8,13 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core.config import Config, key
 from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Drift, Status, TrialFailed
-from tuner.ollama.client import BrokeOff
+from tuner.ollama.errors import BrokeOff
 from tuner.servers.loaded import Loaded
 from tuner.servers.protocol import Server
 from tuner.workload.request import Request
@@ -93,20 +93,23 @@ class DriftMeter:
             if not self._texts:
                 requests = sorted(self.server.workload.requests, key=lambda r: -r.size)
                 self._texts = [self._render(loaded, r) for r in requests[:MOST_PROMPTS]]
-            places = list(self._places)
-            for index, text in enumerate(self._texts):
-                have = sum(owner == index for owner, _ in places)
-                wanted = math.ceil(positions / len(self._texts))
-                places += [(index, cut) for cut in self._extend(loaded, text, have, wanted)]
-            self._expected += self._ask(loaded, places[len(self._places) :])
-            self._places = places
+            # On copies, so that an attempt that fails leaves nothing half done.
+            texts = [replace(text) for text in self._texts]
+            wanted = math.ceil(positions / len(texts))
+            added = []
+            for index, text in enumerate(texts):
+                have = sum(owner == index for owner, _ in self._places)
+                added += [(index, cut) for cut in self._extend(loaded, text, have, wanted)]
+            self._expected += self._ask(loaded, texts, added)
+            self._places += added
+            self._texts = texts
 
     def measure(self, config: Config, positions: int) -> Drift:
         self.prepare(positions)
         seen = self._seen.setdefault(key(config), [])
         if len(seen) < min(positions, len(self._places)):
             with self._running(config) as loaded:
-                seen += self._ask(loaded, self._places[len(seen) : positions])
+                seen += self._ask(loaded, self._texts, self._places[len(seen) : positions])
         exhausted = len(seen) >= MOST_POSITIONS or (self._ended and len(seen) == len(self._places))
         return compare(self._expected, seen, exhausted)
 
@@ -154,10 +157,12 @@ class DriftMeter:
         # The rendered text already says whether to think; `think` here would only split it off.
         return self.server.request(loaded, text, **_PLAIN | options) | {"raw": True, "think": False}
 
-    def _ask(self, loaded: Loaded, places: list[tuple[int, int]]) -> list[Distribution]:
+    def _ask(
+        self, loaded: Loaded, texts: list[_Text], places: list[tuple[int, int]]
+    ) -> list[Distribution]:
         found = {}
         for text, cut in sorted(places):  # rising, so that the prefix cache makes each one cheap
-            body = self._raw(loaded, self._texts[text].whole[:cut], num_predict=1, stop=[])
+            body = self._raw(loaded, texts[text].whole[:cut], num_predict=1, stop=[])
             body |= {"logprobs": True, "top_logprobs": 20}
             first = (self.server.client.ask(body, self._seconds).get("logprobs") or [{}])[0]
             shares: Distribution = {}

@@ -10,6 +10,9 @@ from tuner.core.outcome import Fill, GpuShare, Memory, Status, TrialFailed
 from tuner.core.sizing import SPARE_BYTES
 from tuner.core.units import show_bytes
 from tuner.hardware.gpu import Gpu
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.servers.loaded import Loaded
 from tuner.servers.placed import unlogged_bytes, with_spare
 from tuner.servers.protocol import Server
@@ -68,6 +71,6 @@ class Headroom:
         seconds = 60 + 10 * self._job.call_seconds * (1 + words / max(self._job.prompt_tokens)) ** 2
         try:
             answer = self._server.client.ask(body, min(seconds, 86400))
-        except TrialFailed as failure:
-            raise TrialFailed(failure.status, f"with its context full, {failure}") from failure
+        except OllamaError as error:
+            raise type(error)(f"with its context full, {error}") from error
         return int(answer.get("prompt_eval_count", 0))

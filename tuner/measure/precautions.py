@@ -9,6 +9,9 @@ from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.units import show_seconds
 from tuner.measure.pace import SLOW_TOKEN_SECONDS, Pace, feel_prompt, pilot
+from tuner.ollama.errors import (
+    TimedOut,
+)
 from tuner.servers.loaded import Loaded
 from tuner.servers.remote import RemoteServer
 
@@ -71,7 +74,7 @@ def _pilot(server: RemoteServer, loaded: Loaded, expected: float) -> Pace:
     for _ in range(2):
         pace = client.retrying(lambda: pilot(client, call, PILOT_SECONDS))
         if pace is None:
-            raise TrialFailed(Status.TIMED_OUT, f"no token came within {PILOT_SECONDS} s")
+            raise TimedOut(f"no token came within {PILOT_SECONDS} s")
         if not expected + _JITTER_SECONDS < pace.token_seconds < SLOW_TOKEN_SECONDS:
             break
     assert pace

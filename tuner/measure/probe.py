@@ -9,10 +9,13 @@ from typing import Any
 
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
-from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.measure.pace import Pace, feel_prompt, pilot
 from tuner.ollama.client import Client, Reply
+from tuner.ollama.errors import (
+    OllamaError,
+    TimedOut,
+)
 from tuner.ollama.model import Model
 from tuner.ollama.remote import entry_for
 from tuner.workload.player import uncached
@@ -37,7 +40,7 @@ class Call:
     thinking_tokens: int = 0
     estimated: set[str] = field(default_factory=set)  # the parts scaled up from a short stretch
     unfinished: str = ""  # the part that was still going on when the time was up
-    failure: TrialFailed | None = None
+    failure: OllamaError | None = None
     dropped: bool = False  # the model was gone a moment after it had answered
     before: list[dict[str, Any]] = field(default_factory=list)  # what was loaded
     during: list[dict[str, Any]] = field(default_factory=list)
@@ -81,9 +84,7 @@ class Probe:
         with self._failing(), self._polling() as sightings:
             try:
                 self._client.ask(self._body, budget.left * 0.8)
-            except TrialFailed as failure:
-                if failure.status is not Status.TIMED_OUT:
-                    raise
+            except TimedOut:
                 call.unfinished = "load"
         waited = time.perf_counter() - started
         # A runner that must make room finishes its requests first, and that is no loading.
@@ -152,7 +153,7 @@ class Probe:
         body = self._body | {"prompt": self._request.text}
         body["options"] = self._options | {"num_predict": 1}
         # The user's call has worked, so a failure of this one is no finding.
-        with suppress(TrialFailed):
+        with suppress(OllamaError):
             reply = self._client.listen(body, budget.left * 0.8)
             if reply and reply.done:
                 self.call.prompt_tokens = max(self.call.prompt_tokens, reply.sent_tokens)
@@ -205,7 +206,7 @@ class Probe:
         """A server that fails is there to be diagnosed too."""
         try:
             yield
-        except TrialFailed as failure:
+        except OllamaError as failure:
             self.call.failure = failure
 
     @contextmanager
@@ -216,7 +217,7 @@ class Probe:
         sightings, ended = [], threading.Event()
 
         def look() -> None:
-            with suppress(TrialFailed, TunerError, RuntimeError):
+            with suppress(OllamaError, TunerError, RuntimeError):
                 listed = self._client.loaded()
                 sightings.append((time.perf_counter(), listed))
                 if entry_for(self._name, listed):

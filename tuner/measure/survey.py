@@ -7,7 +7,11 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.job import NONCE_TOKENS, Job
 from tuner.core.outcome import Status, Timing, TrialFailed
 from tuner.core.progress import Progress
+from tuner.core.retries import with_retry
 from tuner.ollama.abilities import refuses_long_prompts
+from tuner.ollama.errors import (
+    PromptTooLong,
+)
 from tuner.servers.loaded import Loaded
 from tuner.servers.protocol import Server
 from tuner.space.candidates import roomy_context
@@ -21,6 +25,7 @@ _REMEDIES = {
         "or use a smaller quantization."
     ),
     Status.STOPPED_EARLY: "Use a prompt that the model answers at some length.",
+    Status.INTERRUPTED: "See what else runs on this machine, and run the same command again.",
     Status.REFUSED: "Lower --concurrency, or raise your server's OLLAMA_MAX_QUEUE.",
 }
 
@@ -41,7 +46,7 @@ def baseline_failed(status: Status, reason: str) -> TunerError:
 
 def survey(server: Server, own: Config, min_context: int, progress: Progress) -> Survey:
     try:
-        return _survey(server, own, min_context, progress)
+        return with_retry(lambda: _survey(server, own, min_context, progress))
     except TrialFailed as failure:
         raise baseline_failed(failure.status, str(failure)) from failure
 
@@ -118,9 +123,7 @@ def _plain_call(server: Server, loaded: Loaded, request: Request) -> Timing | No
         if reply.asked_twice:  # one token is thinking, so it takes one request and counts exactly
             once = server.client.ask(server.request(loaded, request, num_predict=1))
             timing = replace(timing, prompt_tokens=once["prompt_eval_count"])
-    except TrialFailed as failure:
-        if failure.status is not Status.TRUNCATED:
-            raise
+    except PromptTooLong:
         return None
     # Before 0.12.6 the server can't be told to refuse; it fills the context instead.
     return None if loaded.context and timing.prompt_tokens >= loaded.context - 1 else timing
@@ -132,9 +135,7 @@ def _count_tokens(server: Server, own: Config, request: Request) -> int:
         body = server.request(loaded, request.text, num_predict=1) | {"truncate": True}
         try:
             tokens = server.client.ask(body).get("context", [])
-        except TrialFailed as failure:
-            if failure.status is not Status.TRUNCATED:
-                raise
+        except PromptTooLong:
             return 0
     return len(tokens) - 1 + request.template_tokens
 

@@ -11,6 +11,9 @@ from tuner.core.job import Job
 from tuner.core.outcome import Status, Timing, TrialFailed
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama.client import Client, Reply
+from tuner.ollama.errors import (
+    Busy,
+)
 from tuner.servers.loaded import Loaded
 from tuner.servers.protocol import Server
 from tuner.workload.player import Player, Step
@@ -140,11 +143,8 @@ def _closed_loop(
                 loops.append(pool.submit(keep_sending))
             for loop in wait(loops, return_when=FIRST_COMPLETED).done:
                 loop.result()
-        except TrialFailed as failure:
-            if failure.status is not Status.REFUSED:
-                raise
-            told = f"a request of one of {clients} clients was refused: {failure}"
-            raise TrialFailed(failure.status, told) from failure
+        except Busy as error:
+            raise Busy(f"a request of one of {clients} clients was refused: {error}") from error
         finally:
             ended.set()
             while wait(loops, timeout=0.01).not_done:

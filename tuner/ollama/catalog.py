@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import BadInput, NoPrivateServer, UnknownModel
-from tuner.core.outcome import TrialFailed
 from tuner.ollama.client import LOAD_SECONDS
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.model import Model, Name, digest_name
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
@@ -35,7 +37,7 @@ class Catalog(Store):
                 self._ask(server)
         except NoPrivateServer as obstacle:
             self._obstacle = obstacle  # it matters only if a stored model is wanted
-        except TrialFailed as failure:
+        except OllamaError as failure:
             why = f"A private Ollama can't list the models in {root}: {failure}."
             self._obstacle = NoPrivateServer(why, "Check the store with `ollama list`.")
         finally:
@@ -98,7 +100,7 @@ class Catalog(Store):
         for name, (first, *more) in rows.items():
             self._digests[name] = first["digest"]
             if more or first["digest"] not in self._paths:
-                with suppress(TrialFailed):
+                with suppress(OllamaError):
                     self._note_runners(name, server.client.show(str(name)).get("manifests") or [])
 
     def _note_runners(self, name: Name, children: list[dict[str, Any]]) -> None:

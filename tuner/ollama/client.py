@@ -15,11 +15,17 @@ import httpx
 import ollama
 
 from tuner.core.deadline import Deadline
-from tuner.core.outcome import TOKENS_PER_MARK, Status, Timing, TrialFailed
-from tuner.ollama.failures import classify
+from tuner.core.outcome import TOKENS_PER_MARK, Timing
+from tuner.ollama.errors import (
+    BrokeOff,
+    OllamaError,
+    TimedOut,
+    error_for,
+)
 
 SHORT_SECONDS = 30
 LOAD_SECONDS = 3600  # Ollama gives up on a load that stalls; this is for one that doesn't answer
+_BROKE_OFF = "the answer broke off, as it does when a token keeps repeating or is invalid text"
 
 Chunk = tuple[float, dict[str, Any]]  # a line of an answer, after the seconds that it took to come
 
@@ -64,15 +70,6 @@ class Reply:
         """The context that comes back holds the whole prompt, even a cut one. A chat has none."""
         whole = len(self.last.get("context", [])) - self.timing.answer_tokens
         return max(whole, self.timing.prompt_tokens)
-
-
-class BrokeOff(TrialFailed):
-    """A stream that ended without `done`."""
-
-    def __init__(self, pieces: list[str]) -> None:
-        reason = "the answer broke off, as it does when a token keeps repeating or is invalid text"
-        super().__init__(Status.STOPPED_EARLY, reason)
-        self.pieces = pieces
 
 
 class Client:
@@ -125,7 +122,7 @@ class Client:
         """Load a model of any kind, and ask it nothing."""
         try:
             self.ask(body)
-        except TrialFailed:
+        except OllamaError:
             self._json("POST", "/api/embed", body, LOAD_SECONDS)  # such a model can't generate
 
     def unload(self) -> None:
@@ -134,7 +131,7 @@ class Client:
             self.ask(self.naming(model) | {"keep_alive": 0}, SHORT_SECONDS)
         while self.loaded():
             if time.monotonic() > deadline:
-                raise TrialFailed(Status.TIMED_OUT, "the model didn't unload")
+                raise TimedOut("the model didn't unload")
             time.sleep(0.02)
 
     def generate(self, body: Mapping[str, Any], seconds: float) -> Reply:
@@ -146,7 +143,7 @@ class Client:
         # Read to its end, or the connection couldn't serve the next call.
         reply = _reply(body, list(self.stream(body, seconds)))
         if not reply or not reply.done:
-            raise BrokeOff(reply.pieces if reply else [])
+            raise BrokeOff(_BROKE_OFF, reply.pieces if reply else [])
         return reply
 
     def listen(
@@ -154,15 +151,12 @@ class Client:
     ) -> Reply | None:
         """What has arrived when the answer ends, the time is up, or a token has been too slow."""
         chunks: list[Chunk] = []
-        try:
+        with suppress(TimedOut):
             for at, chunk in self.stream(body, seconds):
                 gap = at - chunks[-1][0] if chunks else 0.0
                 chunks.append((at, chunk))
                 if gap > longest_gap:
                     break
-        except TrialFailed as failure:
-            if failure.status is not Status.TIMED_OUT:
-                raise
         return _reply(body, chunks)
 
     def stream(self, body: Mapping[str, Any], seconds: float) -> Iterator[Chunk]:
@@ -222,11 +216,11 @@ class Client:
             yield
         except httpx.TimeoutException as error:
             self._deadline.cap()  # raises if it is the whole run whose time is up
-            raise TrialFailed(Status.TIMED_OUT, f"no answer within {seconds:.1f} s") from error
+            raise TimedOut(f"no answer within {seconds:.1f} s") from error
         except ollama.ResponseError as error:
-            raise TrialFailed(classify(error.error), error.error) from error
+            raise error_for(error.error) from error
         except (httpx.HTTPError, ConnectionError, json.JSONDecodeError, UnicodeError) as error:
-            raise TrialFailed(Status.CRASHED, f"the server went away ({error})") from error
+            raise OllamaError(f"the server went away ({error})") from error
 
 
 def _lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -303,6 +297,5 @@ def _timing(last: dict[str, Any], arrivals: list[float]) -> Timing:
 
 def _checked(answer: dict[str, Any]) -> dict[str, Any]:
     if error := answer.get("error"):
-        words = str(error).strip()
-        raise TrialFailed(classify(words), words)
+        raise error_for(str(error).strip())
     return answer

@@ -22,8 +22,10 @@ import psutil
 from tuner.core.cache import cache_dir
 from tuner.core.errors import BadInput, TunerError, did_you_mean
 from tuner.core.files import replacing, require_writable
-from tuner.core.outcome import Status, TrialFailed
 from tuner.ollama.client import Client
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.launcher import FailedStart, Invocation
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.store import Store
@@ -116,7 +118,7 @@ class CommandLauncher:
         """A server that never worked is the command's fault; a later one, the settings'."""
         words = start.last_words or start.log.strip()[-200:] or "it said nothing"
         if start.started_before:
-            return TrialFailed(Status.CRASHED, f"--serve-command gave no server: {words}")
+            return OllamaError(f"--serve-command gave no server: {words}")
         return TunerError(
             f"--serve-command gave no server: {words}\nIt must run `ollama serve` in the "
             "foreground, listening on {port} of 127.0.0.1."

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import psutil
 
-from tuner.core.outcome import Status, TrialFailed
 from tuner.ollama.client import Client
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.launcher import FailedStart, Invocation
 
 _FOLDER_VARIABLES = ("HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP")
@@ -38,7 +40,7 @@ class LocalLauncher:
     def explain(self, start: FailedStart) -> Exception:
         silence = "it gave no answer" if start.hung else "it said nothing"
         words = start.last_words or silence
-        return TrialFailed(Status.CRASHED, f"`{self.path} serve` didn't start: {words}")
+        return OllamaError(f"`{self.path} serve` didn't start: {words}")
 
     def detached_processes(self, store: Path) -> list[psutil.Process]:
         return []

@@ -13,10 +13,13 @@ from typing import Self
 import psutil
 
 from tuner.core.deadline import Deadline
-from tuner.core.outcome import Status, TrialFailed
 from tuner.core.processes import guarded, is_running
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
+from tuner.ollama.errors import (
+    OllamaError,
+    TimedOut,
+)
 from tuner.ollama.launcher import FailedStart, Launcher
 from tuner.ollama.log.events import Listening
 from tuner.ollama.log.history import History, last_words, read_history
@@ -116,12 +119,12 @@ class ServerProcess:
         self._working = True
         try:
             yield
-        except TrialFailed as failure:
+        except OllamaError as failure:
             self.deadline.cap()
             if not (self._watchdog and self._watchdog.found_hung):
                 raise
             reason = f"the server hung: it did no work for {STILL_SECONDS:g} s"
-            raise TrialFailed(Status.TIMED_OUT, reason) from failure
+            raise TimedOut(reason) from failure
         finally:
             self._working = before
 
@@ -193,7 +196,7 @@ class ServerProcess:
     def _wait_until_ready(self) -> bool:
         deadline = time.monotonic() + START_SECONDS
         while self.runs_with(self._settings) and time.monotonic() < deadline:
-            with suppress(TrialFailed):
+            with suppress(OllamaError):
                 if self._has_port():
                     self.version = self.client.version()
                     return True

@@ -10,10 +10,13 @@ import httpx
 
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.ollama.address import BAD_PROXY, HEADERS_VARIABLE, TOKEN_VARIABLE, Address
 from tuner.ollama.client import SHORT_SECONDS, Client
+from tuner.ollama.errors import (
+    OllamaError,
+    TimedOut,
+)
 
 PAUSES = (1.0, 3.0, 8.0)  # before each new attempt
 _GATEWAY_TIMEOUTS = (408, 504, 524)
@@ -28,9 +31,9 @@ class Unreachable(TunerError):
 class Hiccup(TunerError):
     """A failure on the way to the server, which may be gone a moment later."""
 
-    def __init__(self, message: str, status: Status | None = None) -> None:
+    def __init__(self, message: str, if_lasting: type[OllamaError] | None = None) -> None:
         super().__init__(message)
-        self.status = status  # set where the request itself may be to blame
+        self.if_lasting = if_lasting  # set where the request itself may be to blame
 
 
 class RemoteClient(Client):
@@ -62,8 +65,8 @@ class RemoteClient(Client):
     def version(self) -> str:
         try:
             return super().version()
-        except (TrialFailed, KeyError, TypeError, AttributeError) as error:
-            late = isinstance(error, TrialFailed) and error.status is Status.TIMED_OUT
+        except (OllamaError, KeyError, TypeError, AttributeError) as error:
+            late = isinstance(error, TimedOut)
             what = "gives no answer" if late else "doesn't answer as Ollama does"
             raise TunerError(
                 f"{self.address} {what}. Check the address, and that the server is running."
@@ -106,14 +109,14 @@ class RemoteClient(Client):
             raise Hiccup(
                 f"{said}: a gateway gave up waiting.\nRaise its timeout (nginx: "
                 "proxy_read_timeout, with proxy_buffering off), or connect to Ollama directly.",
-                Status.TIMED_OUT,
+                TimedOut,
             )
         if code in (429, 503):
             raise Hiccup(f"{said}: it is busy.\nRun this again when it has less to do.")
         if code > 500:
             raise Hiccup(
                 f"{said}: a gateway lost Ollama.\nCheck that the server behind it runs.",
-                Status.CRASHED,
+                OllamaError,
             )
         if code >= 300 and "json" not in response.headers.get("content-type", ""):
             raise TunerError(
@@ -126,7 +129,7 @@ class RemoteClient(Client):
         try:
             with super()._typed_failures(seconds):
                 yield
-        except TrialFailed as failure:
+        except OllamaError as failure:
             cause = failure.__cause__
             words = self.address.without_secrets(str(cause or failure))
             if isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
@@ -138,9 +141,9 @@ class RemoteClient(Client):
             if cut_short or isinstance(cause, httpx.NetworkError | httpx.ProtocolError):
                 raise Hiccup(
                     f"The connection to {self.address} dropped.\nCheck the network and the server.",
-                    Status.CRASHED,
+                    OllamaError,
                 ) from None
-            raise TrialFailed(failure.status, self.address.without_secrets(str(failure))) from None
+            raise type(failure)(self.address.without_secrets(str(failure))) from None
 
 
 def entry_for(name: str, entries: list[dict[str, Any]]) -> Mapping[str, Any]:

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import BadInput, did_you_mean
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.quantization import canonical
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.gguf import Header
 from tuner.ollama.instructions import shown_parameters
 from tuner.ollama.model import Layer, Model, Name, digest_name
@@ -51,7 +53,7 @@ def read_served(client: RemoteClient, entry: Mapping[str, Any], runner: str = ""
         raise BadInput(f"{name} runs in Ollama's cloud. Name a local model with --model.")
     try:
         shown = client.show(name, runner)
-    except TrialFailed as failure:
+    except OllamaError as failure:
         raise BadInput(f"The server can't read {name}: {failure}. Pull it again.") from failure
     children, details = shown.get("manifests") or [], shown.get("details") or {}
     digest = chosen_digest(shown, entry)

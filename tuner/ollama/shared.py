@@ -6,10 +6,13 @@ from typing import Any
 
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
-from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.ollama.address import Address
 from tuner.ollama.client import LOAD_SECONDS, Reply
+from tuner.ollama.errors import (
+    Busy,
+    TimedOut,
+)
 from tuner.ollama.remote import Hiccup, RemoteClient, entry_for
 
 _QUEUE_SECONDS, _QUEUE_SHARE = 0.25, 0.1  # both must be passed for a wait to be someone's doing
@@ -32,13 +35,6 @@ class SharedClient(RemoteClient):
     def loaded(self) -> list[dict[str, Any]]:
         return [entry for entry in self.everything_loaded() if entry["name"] in self.ours]
 
-    def naming(self, loaded: Mapping[str, Any]) -> dict[str, Any]:
-        """Where a name has a model for each runner, only the digest tells which one is loaded."""
-        rows = [row for row in self.models() if row["name"] == loaded["name"]]
-        same = [row for row in rows if row["digest"] == loaded.get("digest") and len(rows) > 1]
-        runner = {"runner": same[0]["details"]["runner"]} if same else {}
-        return super().naming(loaded) | runner
-
     def ask(self, body: Mapping[str, Any], seconds: float = LOAD_SECONDS) -> dict[str, Any]:
         self._expiry = None
         try:
@@ -56,7 +52,7 @@ class SharedClient(RemoteClient):
         try:
             return super().generate_once(body, seconds)
         except Hiccup as hiccup:
-            raise TrialFailed(Status.REFUSED, str(hiccup).splitlines()[0]) from None
+            raise Busy(str(hiccup).splitlines()[0]) from None
 
     def generate(self, body: Mapping[str, Any], seconds: float) -> Reply:
         name, known, before = body["model"], self._expiry, self.everything_loaded()
@@ -76,9 +72,8 @@ class SharedClient(RemoteClient):
             reply = self.retrying(attempt)
         except Hiccup as hiccup:
             raise self._blame(hiccup) from None
-        except TrialFailed as failure:
-            if failure.status is Status.TIMED_OUT:
-                self._look_for_others(name, known, before, None)
+        except TimedOut:
+            self._look_for_others(name, known, before, None)
             raise
         if attempts == 1:
             self._look_for_others(name, known, before, reply)
@@ -87,10 +82,10 @@ class SharedClient(RemoteClient):
 
     def _blame(self, hiccup: Hiccup) -> Exception:
         """What keeps failing while the server answers otherwise is the configuration's doing."""
-        if hiccup.status is None:
+        if hiccup.if_lasting is None:
             return hiccup
         self.version()
-        return TrialFailed(hiccup.status, str(hiccup).replace("\n", " "))
+        return hiccup.if_lasting(str(hiccup).replace("\n", " "))
 
     def _look_for_others(
         self, name: str, known: object, before: list[dict[str, Any]], reply: Reply | None

@@ -7,8 +7,10 @@ from typing import Any
 
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import TunerError
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.remote import RemoteClient, entry_for
 
 RESTORE_SECONDS = 120
@@ -28,7 +30,7 @@ def keeping_stays(client: RemoteClient, used: str, progress: Progress) -> Iterat
         try:
             with RemoteClient(client.address, Deadline(RESTORE_SECONDS), progress) as restorer:
                 _restore(restorer, found, used, progress)
-        except (TunerError, TrialFailed, OutOfTime):
+        except (TunerError, OllamaError, OutOfTime):
             if found:
                 names = ", ".join(entry["name"] for entry in found)
                 progress.warn(

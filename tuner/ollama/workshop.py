@@ -15,11 +15,13 @@ from tuner.core.cache import cache_dir, changing_cache
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.files import link_or_copy, require_disk
-from tuner.core.outcome import TrialFailed
 from tuner.core.processes import run_guarded
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
 from tuner.ollama.address import is_loopback
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.launcher import Launcher
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
@@ -202,7 +204,7 @@ class Workshop:
                 server.start({n: v for n, v in self._environment.items() if n in DEVICE_VARIABLES})
                 with server.at_work():
                     yield server
-        except TrialFailed as failure:
+        except OllamaError as failure:
             raise TunerError(f"Ollama said: {failure}") from failure
         finally:
             self._sweep()

@@ -12,7 +12,7 @@ from tuner.core.deadline import Deadline
 from tuner.core.metrics import LATENCY
 from tuner.core.outcome import PASSING, Measure, Outcome, Status, Trial
 from tuner.core.progress import Progress
-from tuner.core.retries import deserves_retry
+from tuner.core.retries import outcome_with_retry
 from tuner.measure.guard import Guard
 from tuner.measure.survey import baseline_failed
 from tuner.search.frontier import Frontier
@@ -140,11 +140,8 @@ class Search:
         return float(np.log(predicted.cost[0] / predicted.cost[1])), predicted.spread[0]
 
     def _try(self, config: Config, patience: float | None) -> Outcome:
-        outcome = self.measure(config, give_up_after=patience, known=self._known())
-        if not deserves_retry(outcome):
-            return outcome
-        self.progress.note(f"Trying again after a failure: {outcome.reason}")
-        return self.measure(config, give_up_after=patience, known=self._known())
+        known = self._known()
+        return outcome_with_retry(lambda: self.measure(config, give_up_after=patience, known=known))
 
     def _retry_unsettled(self) -> None:
         failures = 0
@@ -171,9 +168,7 @@ class Search:
         return [trial for trial in self.study.trials if trial.seat == self.study.seat]
 
     def _time_again(self, trial: Trial) -> None:
-        outcome = self.measure(trial.config)
-        if deserves_retry(outcome):
-            outcome = self.measure(trial.config)
+        outcome = outcome_with_retry(lambda: self.measure(trial.config))
         if outcome.sample:
             self._repository.add_repeat(trial, outcome.sample)
         elif self.study.seat not in self.study.baseline_samples():

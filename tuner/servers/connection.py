@@ -9,10 +9,12 @@ import psutil
 
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import TunerError
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.hardware.machine import Machine
 from tuner.ollama.devices import Device
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.process import resident_bytes
 from tuner.ollama.service import Service
@@ -46,7 +48,7 @@ class Connection:
         """Our settings would otherwise serve the next caller."""
         patience = Deadline(min(max(self.deadline.left, 2), RESTORE_SECONDS))
         with (
-            suppress(TunerError, TrialFailed, OutOfTime),
+            suppress(TunerError, OllamaError, OutOfTime),
             SharedClient(self.client.address, patience, Progress()) as client,
         ):
             client.ours = self.client.ours
@@ -59,7 +61,7 @@ class Connection:
     def at_work(self) -> Iterator[None]:
         try:
             yield
-        except TrialFailed:
+        except OllamaError:
             self.deadline.cap()  # raises if it is the whole run whose time is up
             raise
 

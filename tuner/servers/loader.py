@@ -11,19 +11,23 @@ from tuner.core.config import Config
 from tuner.core.errors import TunerError
 from tuner.core.outcome import Memory, Status, TrialFailed
 from tuner.core.sizing import MLX
+from tuner.hardware.memory import oom_kills
 from tuner.ollama.abilities import abilities, usual_engine
 from tuner.ollama.devices import SELECTING, selecting_variable
-from tuner.ollama.failures import classify
+from tuner.ollama.errors import (
+    OllamaError,
+    TimedOut,
+    error_for,
+)
 from tuner.ollama.log.history import last_words
 from tuner.ollama.model import Model
 from tuner.ollama.variants import Variants
 from tuner.servers.endpoint import Endpoint
+from tuner.servers.failures import may_be_stuck, trial_failure
 from tuner.servers.loaded import Loaded, effective_settings, model_bytes
 from tuner.servers.placed import identified
 from tuner.servers.warm_up import limited_warm_up
 from tuner.workload.workload import Workload
-
-_MAY_BE_STUCK = (Status.TIMED_OUT, Status.CRASHED, Status.OUT_OF_MEMORY)
 
 
 class Loader:
@@ -64,18 +68,23 @@ class Loader:
 
     @contextmanager
     def recovering(self, release: Callable[[], None]) -> Iterator[None]:
-        """Releases a server that may be stuck, and adds what its log says to the failure."""
+        """Ollama's errors leave the block as a trial's failure. A stuck server is released."""
+        kills_before = oom_kills()
         try:
             yield
-        except TrialFailed as failure:
-            if failure.status not in _MAY_BE_STUCK:
-                raise
-            words = last_words(self._endpoint.history(self._log_position).events)
-            release()
-            if failure.status is Status.TIMED_OUT or not words or words in str(failure):
-                raise
-            told = f"{failure} (the log says: {words})"
-            raise TrialFailed(classify(told), told) from failure
+        except OllamaError as error:
+            explained = error
+            if may_be_stuck(error):
+                explained = self._with_last_words(error)
+                release()
+            short_of_memory = oom_kills() > kills_before
+            raise trial_failure(explained, kernel_freed_memory=short_of_memory) from error
+
+    def _with_last_words(self, error: OllamaError) -> OllamaError:
+        words = last_words(self._endpoint.history(self._log_position).events)
+        if isinstance(error, TimedOut) or not words or words in str(error):
+            return error
+        return error_for(f"{error} (the log says: {words})")
 
     def _read_back(
         self,

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tuner.core.errors import TunerError
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.units import show_bytes
 from tuner.hardware import gpu
 from tuner.ollama.client import Client
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.process import ServerProcess
 
 POLL_SECONDS = 1.0
@@ -41,7 +43,7 @@ class Neighbour:
                 f"could be false. Run `ollama stop {next(iter(held))}`, or let `tune run --unload` "
                 "do that."
             )
-        with suppress(TrialFailed):
+        with suppress(OllamaError):
             for name in held:
                 self._client.ask({"model": name, "keep_alive": 0}, UNLOAD_SECONDS)
         deadline = time.monotonic() + UNLOAD_SECONDS
@@ -72,7 +74,7 @@ class Neighbour:
         self._progress.note("The GPU is free again.")
 
     def _held(self) -> dict[str, int]:
-        with suppress(TrialFailed, KeyError, TypeError, AttributeError):
+        with suppress(OllamaError, KeyError, TypeError, AttributeError):
             sizes = {model["name"]: model.get("size_vram", 0) for model in self._client.loaded()}
             return {
                 name: size for name, size in sizes.items() if size and name not in self._tolerated

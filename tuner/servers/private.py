@@ -10,11 +10,13 @@ from typing import Any
 import psutil
 
 from tuner.core.config import Config
-from tuner.core.outcome import TrialFailed
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
@@ -136,7 +138,7 @@ class PrivateServer:
             try:
                 self.client.unload()
                 return None
-            except TrialFailed:
+            except OllamaError:
                 self.process.stop()  # no fault of the configuration that comes next
         started = time.perf_counter()
         self.process.start(variables)

@@ -11,6 +11,9 @@ from tuner.core.config import Config
 from tuner.core.outcome import Status, TrialFailed
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
+from tuner.ollama.errors import (
+    OllamaError,
+)
 from tuner.ollama.log.history import History
 from tuner.ollama.model import Model
 from tuner.ollama.variants import Variants
@@ -114,7 +117,7 @@ class RemoteServer:
         changed = changed_variables(config, self.own_config(list(config)))
         if self.settings | changed != self.connection.settings:
             raise TrialFailed(Status.UNAVAILABLE, "this server's settings can't be changed")
-        with suppress(TrialFailed):  # no fault of the configuration that comes next
+        with suppress(OllamaError):  # no fault of the configuration that comes next
             self.client.unload()
         return self._loader.load(config, model, naming, self.settings)
 

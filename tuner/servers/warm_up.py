@@ -9,14 +9,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tuner.core.outcome import Status, TrialFailed
+from tuner.ollama.errors import (
+    OllamaError,
+    TimedOut,
+)
 from tuner.ollama.log.events import WarmingUp
 from tuner.servers.endpoint import Endpoint
 
 POLL_SECONDS = 0.25
 
 
-class SlowWarmUp(TrialFailed):
+class SlowWarmUp(TimedOut):
     pass
 
 
@@ -40,11 +43,9 @@ def limited_warm_up(endpoint: Endpoint, log_position: int, seconds: float) -> It
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield
-    except TrialFailed as failure:
+    except OllamaError as failure:
         if late.is_set():
-            raise SlowWarmUp(
-                Status.TIMED_OUT, f"no first token within {seconds:.1f} s"
-            ) from failure
+            raise SlowWarmUp(f"no first token within {seconds:.1f} s") from failure
         raise
     finally:
         ended.set()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tuner.ollama.devices import Device
-from tuner.ollama.failures import OUT_OF_MEMORY
+from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
 from tuner.ollama.log import events as e
 from tuner.ollama.log.load import Load
 from tuner.ollama.log.wording import events_in
@@ -71,7 +71,8 @@ def read_history(log: str) -> History:
 def last_words(events: e.Events) -> str:
     """The line that best explains a failure."""
     lines = [complaint.words for complaint in events.of(e.Complaint)]
-    return next(filter(OUT_OF_MEMORY.search, lines), lines[0] if lines else "")
+    causes = (line for line in lines if OUT_OF_MEMORY.search(line) or KILLED.search(line))
+    return next(causes, lines[0] if lines else "")
 
 
 def _attempts(events: e.Events) -> list[e.Events]:

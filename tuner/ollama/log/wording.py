@@ -12,7 +12,7 @@ from datetime import datetime
 from tuner.core.config import Config
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MIB, MLX, OLLAMA_ENGINE
 from tuner.ollama.devices import Device
-from tuner.ollama.failures import OUT_OF_MEMORY
+from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
 from tuner.ollama.log import events as e
 from tuner.ollama.service_kind import Kind
 
@@ -248,7 +248,8 @@ def events_in(log: str) -> e.Events:
     for pattern, make in _COMPILED:
         found += [(m.start(), event) for m in pattern.finditer(text) if (event := make(m))]
     for line in lines:
-        if "level=INFO" not in line and (_COMPLAINT.search(line) or OUT_OF_MEMORY.search(line)):
+        complains = any(words.search(line) for words in (_COMPLAINT, OUT_OF_MEMORY, KILLED))
+        if complains and "level=INFO" not in line:
             found.append((place, e.Complaint(re.sub(r"^time=.*? msg=", "", line).strip()[:300])))
         place += len(line) + 1
     return e.Events(event for _, event in sorted(found, key=lambda pair: pair[0]))

@@ -1,0 +1,25 @@
+"""What an error of Ollama's means for the trial that met it."""
+
+from tuner.core.outcome import Status, TrialFailed
+from tuner.ollama import errors
+
+_STATUSES = {
+    errors.TimedOut: Status.TIMED_OUT,
+    errors.PromptTooLong: Status.TRUNCATED,
+    errors.Busy: Status.REFUSED,
+    errors.OutOfMemory: Status.OUT_OF_MEMORY,
+    errors.Killed: Status.INTERRUPTED,
+    errors.BrokeOff: Status.STOPPED_EARLY,
+}
+
+
+def trial_failure(error: errors.OllamaError, *, kernel_freed_memory: bool = False) -> TrialFailed:
+    """A kill is the configuration's own doing only if the kernel was short of memory meanwhile."""
+    if isinstance(error, errors.Killed) and kernel_freed_memory:
+        return TrialFailed(Status.OUT_OF_MEMORY, f"the kernel ended it for lack of memory: {error}")
+    statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    return TrialFailed(next(statuses, Status.CRASHED), str(error))
+
+
+def may_be_stuck(error: errors.OllamaError) -> bool:
+    return not isinstance(error, errors.PromptTooLong | errors.Busy | errors.BrokeOff)
