@@ -14,7 +14,7 @@ from benchmarks.search.replay import Replay, Tuner
 from tests import recorded, standin
 from tests.support import made
 from tuner.core.progress import Progress
-from tuner.jobs.options import Options
+from tuner.jobs.options import parse_options
 from tuner.jobs.tune import run
 from tuner.ollama.log.history import read_history
 from tuner.ollama.service import log_ends
@@ -43,7 +43,7 @@ def study(scenario: Scenario, prompt: str, models: int = 0) -> None:
             standin.stock(world.folder / "store", "tiny:1b", "f16", called=f"m{number}:1b")
         Path("prompt.txt").write_text(prompt)
         job = {"prompt_files": ["prompt.txt"], "answer_tokens": 32, "space": "quick", "trials": 4}
-        run(Options(model=scenario.model, pull=False, **job), Progress())
+        run(parse_options(model=scenario.model, pull=False, **job), Progress())
 
 
 def prompt(size: int) -> None:

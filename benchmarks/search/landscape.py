@@ -15,6 +15,7 @@ from tuner.core.job import Job
 from tuner.core.outcome import Drift, GpuShare, Status
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
+from tuner.study.identity import Identity
 from tuner.study.records import Record
 from tuner.study.schema import load
 
@@ -155,7 +156,7 @@ def _record(header: dict) -> Record:
         value or 0 for value in [*space.choices.get("num_gpu", []), space.defaults.get("num_gpu")]
     ]
     return Record(
-        identity={},
+        identity=Identity(model=""),
         model=header["model"],
         layers=header.get("layers") or max(*counts, 1),
         source=None,

@@ -10,7 +10,7 @@ from benchmarks.gpu.fitting import score
 from benchmarks.gpu.virtual import Scenario, simulated
 from tests import standin
 from tuner.core.progress import Progress
-from tuner.jobs.options import Options
+from tuner.jobs.options import parse_options
 from tuner.jobs.tune import run
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,7 @@ def test_a_long_study_without_a_timeout_offers_a_shorter_plan(agrees, timeout):
     questions, slow = [], Scenario("cpu", standin.NEW, MODEL, ("q4_K_M",), 3000, 32)
     with simulated(slow):
         job = {"model": MODEL, "prompt": slow.prompt, "answer_tokens": 32, "pull": False}
-        result = run(Options(**job, space="cpu", trials=16, timeout=timeout), Asked())
+        result = run(parse_options(**job, space="cpu", trials=16, timeout=timeout), Asked())
     assert ["12 trials" in question for question in questions] == [True] * (not timeout)
     assert (len(result.trials) < 16) == (agrees and not timeout)
 

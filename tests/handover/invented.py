@@ -9,6 +9,7 @@ from tuner.core.outcome import Memory, Outcome, Sample, Status, Timing
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
 from tuner.study.coordinator import Coordinator
+from tuner.study.identity import Identity
 from tuner.study.records import Recipe, Record
 from tuner.study.repository import Repository
 from tuner.study.storage import Storage
@@ -38,7 +39,7 @@ def invent(changes, recipes=None, name="invented", others=(), **fields):
             choices.setdefault(knob, []).append(value)
     baseline = dict.fromkeys(choices) | BASELINE | fields.pop("baseline", {})
     record = Record(
-        identity={"model": "digest"},
+        identity=Identity(model="digest"),
         model="smol:f16",
         layers=31,
         source="smol:f16",

@@ -16,7 +16,7 @@ from tests.support import real
 from tests.support.real import cli, cli_json
 from tuner.confirm import statistics
 from tuner.core.progress import Progress
-from tuner.jobs.options import Options
+from tuner.jobs.options import parse_options
 from tuner.jobs.tune import run
 from tuner.ollama.store import Store
 
@@ -135,7 +135,7 @@ def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
                 self.busy.__enter__()
 
     Path("space.yaml").write_text("env:\n  MEANS_NOTHING: [a, b]\n")
-    options = Options(
+    options = parse_options(
         model="single",
         prompt="Write a long story about a harbour.",
         answer_tokens=16,

@@ -9,6 +9,7 @@ from tuner.core.job import Job
 from tuner.core.outcome import Drift, Status
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
+from tuner.study.identity import Identity
 from tuner.study.records import Recipe, Record
 
 DEFAULTS = {
@@ -53,7 +54,7 @@ def landscape(speedups=SPEEDUPS, noise=0.01, choices=CHOICES, failing=lambda con
     draws = random.Random(0)
     series = [(draws.gauss(0, noise), draws.gauss(0, noise)) for _ in range(5000)]
     record = Record(
-        identity={"model": "made"},
+        identity=Identity(model="made"),
         model="made:latest",
         layers=33,
         source=None,

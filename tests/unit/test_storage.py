@@ -14,6 +14,7 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.evidence import Limits
 from tuner.jobs.opening import earlier_winner
 from tuner.study.coordinator import Coordinator
+from tuner.study.identity import Identity
 from tuner.study.repository import Repository
 from tuner.study.result import result_of
 from tuner.study.schema import FORMAT
@@ -89,7 +90,7 @@ def test_a_new_study_of_the_same_model_starts_from_the_earlier_winner(stored):
 
         (hint,) = started("upgraded", ollama_version="0.32.0")
         assert hint == {change.knob: change.after for change in stored.changes} != {}
-        assert started("other", model="other", identity={"model": "other"}) == []
+        assert started("other", model="other", identity=Identity(model="other")) == []
 
 
 def test_a_newer_format_is_refused(stored):

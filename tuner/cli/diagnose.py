@@ -34,12 +34,12 @@ def command(
     """
     from tuner.diagnose.screen import diagnosis_screen
     from tuner.jobs.diagnose import diagnose, diagnose_log
-    from tuner.jobs.options import Options
+    from tuner.jobs.options import parse_options
     from tuner.report import screen
     from tuner.report.console import ConsoleProgress
 
     if log is None:
-        checked = Options(
+        checked = parse_options(
             client_options=run._by_name(client_options),
             think=None if think is None else think == "on",
             **options,

@@ -138,12 +138,12 @@ def command(
     Example:
       tune --model llama3.1:8b --prompt "Explain:" --prompt-file big.py
     """
-    from tuner.jobs.options import Options
+    from tuner.jobs.options import parse_options
     from tuner.jobs.tune import Interrupted, run
     from tuner.report import words
     from tuner.report.console import ConsoleProgress
 
-    checked = Options(
+    checked = parse_options(
         client_options=_by_name(client_options),
         think=None if think is None else think == "on",
         server_changes=not no_server_changes,

@@ -11,7 +11,7 @@ from tuner.core.decision import Verdict
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Trial
 from tuner.core.progress import Progress
-from tuner.study.identity import slug
+from tuner.study.naming import slug
 from tuner.study.records import Recipe, WeightsFile
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
@@ -69,7 +69,7 @@ class Handover:
     @property
     def host(self) -> str | None:
         """The running server on which the study was made. Of its models only a part is known."""
-        return self.study.record.identity.get("--host")
+        return self.study.record.identity.host
 
     @property
     def is_winner(self) -> bool:

@@ -14,7 +14,7 @@ from tuner.diagnose.diagnosis import Diagnosis, findings_of, unseen
 from tuner.diagnose.limit import limit_of
 from tuner.hardware.watch import Watch
 from tuner.jobs.hosting import private
-from tuner.jobs.options import Options
+from tuner.jobs.options import Options, parse_options
 from tuner.measure.probe import Probe
 from tuner.ollama.address import Address
 from tuner.ollama.client import Client
@@ -38,13 +38,13 @@ DEFAULT_SECONDS = 90
 def diagnose_log(path: str) -> Diagnosis:
     case = gather.saved_log(path)
     version = f", Ollama {case.history.version}" if case.history.version else ""
-    return _conclude(f"The log {path}{version}", case, None, Options(), [])
+    return _conclude(f"The log {path}{version}", case, None, parse_options(), [])
 
 
 def diagnose(options: Options, progress: Progress) -> Diagnosis:
     host = options.host
-    workload, address = options.workload(), Address.of(host)
-    seconds = options.seconds() or DEFAULT_SECONDS
+    workload, address = options.read_workload(), Address.of(host)
+    seconds = options.timeout or DEFAULT_SECONDS
     try:
         with RemoteClient(address, Deadline(), progress) as client:
             try:

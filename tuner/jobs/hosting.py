@@ -1,9 +1,7 @@
 """Where a study runs: on a private server, started either way, or on a running one."""
 
-import hashlib
 import math
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
@@ -24,7 +22,6 @@ from tuner.jobs.setup import Setup, private_ollama
 from tuner.measure.precautions import TimedPrecautions
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.address import Address
-from tuner.ollama.command_launcher import CommandLauncher
 from tuner.ollama.errors import (
     OllamaError,
 )
@@ -187,17 +184,3 @@ def _too_risky(spec: Spec, setup: Setup) -> dict[str, str]:
     if not setup.machine.threads:
         reasons["num_thread"] = "the server's cores are unknown; a space may name values"
     return {name: why for name, why in reasons.items() if spec.get(name) == "auto"}
-
-
-def place_of(options: Options, setup: Setup) -> dict[str, str]:
-    """The part of a study's identity that says where it ran."""
-    if setup.host:
-        return {"--host": setup.host}
-    command = options.serve_command
-    return {"--serve-command": CommandLauncher.saved(command).digest} if command else {}
-
-
-def seat_of(setup: Setup) -> str:
-    """Tells apart the machines and GPUs of a study's workers, without naming them."""
-    local = socket.gethostname(), setup.program, setup.gpu_ids
-    return hashlib.sha256(repr(setup.host or local).encode()).hexdigest()[:8]

@@ -13,16 +13,16 @@ from tuner.core.sizing import LLAMA_SERVER
 from tuner.export.folder import require_ours
 from tuner.export.recipe import recipe_of
 from tuner.jobs.checks import check_first
-from tuner.jobs.hosting import caveats, place_of, searchable, seat_of
+from tuner.jobs.hosting import caveats, searchable
+from tuner.jobs.identifying import identity_of, out_folder, seat_of
 from tuner.jobs.options import Options
 from tuner.jobs.search_space import derive_space, gather_variants, with_runners
 from tuner.jobs.setup import ALWAYS_KNOWN, Setup
 from tuner.measure.bench import Bench
 from tuner.measure.survey import baseline_failed, survey
 from tuner.search.search import describe_trial
-from tuner.space.spec import Spec
 from tuner.study.coordinator import Coordinator
-from tuner.study.identity import derived_name, differences, identity_of
+from tuner.study.naming import derived_name, differences
 from tuner.study.records import Record
 from tuner.study.storage import Storage
 from tuner.study.study import Study
@@ -43,26 +43,19 @@ _SHARE_OF_GPUS = (
 
 class Opening:
     def __init__(
-        self, options: Options, setup: Setup, spec: Spec, storage: Storage, progress: Progress
+        self, options: Options, setup: Setup, storage: Storage, progress: Progress
     ) -> None:
-        self.options, self.setup, self.storage, self.progress = options, setup, storage, progress
-        server = setup.server
-        self._spec = spec = with_runners(spec, server.variants)
-        quantizations = gather_variants(server.variants, spec, options.pull)
-        self._identity = place_of(options, setup) | identity_of(
-            model_digest=server.variants.model.digest,
-            variants={choice: server.variants.fingerprint(choice) for choice in quantizations},
-            workload=server.workload,
-            objective=options.metric().name,
-            spec=spec,
-            min_context=options.min_context,
-            server_changes=options.server_changes,
-            ollama_version=server.version,
-            settings=server.settings,
-            machine=setup.machine,
-        )
-        self._name = options.study or derived_name(server.variants.model.label, self._identity)
-        require_ours(options.folder(self._name))
+        self.options = options
+        self.setup = setup
+        self.storage = storage
+        self.progress = progress
+        variants = setup.server.variants
+        self._spec = with_runners(options.spec, variants)
+        quantizations = gather_variants(variants, self._spec, options.pull)
+        self._identity = identity_of(options, setup, quantizations)
+        self._name = options.study or derived_name(variants.model.label, self._identity)
+        self.out = out_folder(options, self._name, storage)
+        require_ours(self.out)
 
     def join(self) -> Coordinator:
         seat = seat_of(self.setup)
@@ -108,7 +101,9 @@ class Opening:
         spec = searchable(self._spec, setup)
         own = server.own_config([*spec, *ALWAYS_KNOWN])
         check_first(setup, own, progress)
-        left_alone = caveats(self._spec, setup) + [_SHARE_OF_GPUS] * (options.workers > 1)
+        left_alone = caveats(self._spec, setup)
+        if options.workers > 1:
+            left_alone.append(_SHARE_OF_GPUS)
         for caveat in left_alone:
             progress.note(caveat)
         found = survey(server, own, options.min_context, progress)
@@ -129,12 +124,12 @@ class Opening:
                 "Give --answer-tokens for another length."
             )
         progress.stage("Timing your current settings")
-        fewest = requests_needed(options.limits().requirements)
+        fewest = requests_needed(options.limits.requirements)
         bench = Bench(server, found.job, found.baseline, setup.machine.gpus, fewest)
         outcome = outcome_with_retry(lambda: bench(found.baseline))
         if not outcome.sample:
             raise baseline_failed(outcome.status, outcome.reason)
-        if not options.metric().timed and not outcome.sample.memory_bytes:
+        if not options.metric.timed and not outcome.sample.memory_bytes:
             raise TunerError("This Ollama gives no figure for memory. Choose another --objective.")
         source = Path(options.model or "").expanduser()
         record = Record(
@@ -155,7 +150,7 @@ class Opening:
             space=space,
             context_raised=found.context_raised,
             caveats=left_alone,
-            objective=options.metric().name,
+            objective=options.objective,
             gpu_ids=setup.gpu_ids,
         )
         return record, outcome
@@ -167,9 +162,8 @@ class Opening:
         if workload.bundled:
             note("Using a bundled prompt. For figures that hold for you, give --prompt-file.")
         if skipped := workload.skipped:
-            note(
-                f"Left out for holding no text: {', '.join(skipped[:3])}{', …' * len(skipped[3:4])}"
-            )
+            shown = [*skipped[:3], "…"] if len(skipped) > 3 else skipped
+            note(f"Left out for holding no text: {', '.join(shown)}")
         searched, confirmed = (workload.mix(confirming=side) for side in (False, True))
         if searched.keys() != confirmed.keys():
             note(
@@ -185,7 +179,7 @@ class Opening:
 
 
 def _minds_memory(options: Options) -> bool:
-    metrics = [options.metric(), *(limit.metric for limit in options.limits().requirements)]
+    metrics = [options.metric, *(limit.metric for limit in options.limits.requirements)]
     return not all(metric.timed for metric in metrics)
 
 
@@ -197,7 +191,7 @@ def earlier_winner(study: Study, storage: Storage) -> list[Config]:
         except TunerError:
             continue  # of a newer format
         ours, theirs = study.record, other.record
-        same = ours.model == theirs.model or ours.identity["model"] == theirs.identity["model"]
+        same = ours.model == theirs.model or ours.identity.model == theirs.identity.model
         if same and (decision := other.last_decision) and decision.winner:
             changes = configs.changes(other.trial(decision.winner).config, theirs.space.baseline)
             return [{n: v for n, v in changes.items() if v in ours.space.parameters().get(n, [])}]

@@ -7,13 +7,13 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from tuner.core.deadline import Deadline, OutOfTime
-from tuner.core.errors import BadInput, TunerError, did_you_mean
+from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
 from tuner.export.folder import require_ours
 from tuner.jobs.helpers import helpers
 from tuner.jobs.hosting import ollama_for
 from tuner.jobs.opening import Opening
-from tuner.jobs.options import Options
+from tuner.jobs.options import Options, parse_options
 from tuner.jobs.worker import Worker
 from tuner.study.result import Result
 from tuner.study.storage import Storage
@@ -35,14 +35,11 @@ def tune(**options: Any) -> Result:
     The keywords are the options of `tune run`, and docs/reference.md lists them. Nothing is
     printed. Raises BadInput for what the caller can correct, and TunerError for the rest.
     """
-    known = Options.__dataclass_fields__
-    for name in options.keys() - known.keys():
-        raise BadInput(f"tune() has no keyword {name}.{did_you_mean(name, known)}")
-    return run(Options(**options), Progress())
+    return run(parse_options(**options), Progress())
 
 
 def run(options: Options, progress: Progress) -> Result:
-    workload = options.workload()
+    workload = options.read_workload()
     with _opening(options, workload, progress) as opening, ExitStack() as team:
         team.enter_context(helpers(options, workload, progress))
         coordinator = opening.join()
@@ -67,10 +64,9 @@ def help_search(options: Options, workload: Workload, place: int) -> None:
 def _opening(
     options: Options, workload: Workload, progress: Progress, place: int = 0
 ) -> Iterator[Opening]:
-    seconds, _, spec = options.seconds(), options.limits(), options.spec()
-    deadline = Deadline(seconds and seconds - CLOSING_SECONDS)
+    deadline = Deadline(options.timeout and options.timeout - CLOSING_SECONDS)
     if options.out:
-        require_ours(options.folder(""))
+        require_ours(options.out)
     try:
         with (
             # numpy's threads gain nothing on small matrices, and spin on the cores being timed.
@@ -78,7 +74,7 @@ def _opening(
             Storage(options.storage).opened(writing=True, progress=progress) as storage,
             ollama_for(options, workload, progress, deadline, place) as setup,
         ):
-            yield Opening(options, setup, spec, storage, progress)
+            yield Opening(options, setup, storage, progress)
     except OutOfTime:
         raise TunerError(
             "The time ran out before your own settings were timed. Give a longer --timeout."

@@ -9,6 +9,7 @@ from typing import Any
 
 from tuner.confirm import statistics
 from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
+from tuner.confirm.stopping import StoppingRule
 from tuner.core.config import Config
 from tuner.core.deadline import Deadline
 from tuner.core.decision import Decision, Speedup, Verdict
@@ -19,7 +20,7 @@ from tuner.core.requirement import breaches, requests_needed
 from tuner.export.handover import Handover
 from tuner.jobs.hosting import private, remote_server, setup_of
 from tuner.jobs.inspection import Inspection, as_served, inspect
-from tuner.jobs.options import Options
+from tuner.jobs.options import Options, parse_options
 from tuner.jobs.recall import recall_workload
 from tuner.jobs.setup import Setup
 from tuner.measure.bench import Bench
@@ -36,8 +37,6 @@ from tuner.study.result import Result, result_of, show_speedup
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
 from tuner.workload.workload import Workload
-
-PATIENT_ROUNDS = 14  # played before giving up on a gain that may still be there
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,9 @@ def verify(
     study: Study, host: str | None, name: str | None, progress: Progress, **given: Any
 ) -> Verification:
     """`given` are the options of a run that name the prompts, the model and the private server."""
-    handover, record, options = Handover.of(study), study.record, Options(**given)
+    handover = Handover.of(study)
+    record = study.record
+    options = parse_options(**given)
     workload = recall_workload(study, options.prompt, options.prompt_files)
     if host is None and not options.ollama and not options.serve_command:
         host = handover.host
@@ -106,7 +107,7 @@ def _started_as(record: Record, options: Options) -> Options:
     program = Path(record.program)
     if options.ollama or options.serve_command or not program.is_file():
         return options
-    if "--serve-command" in record.identity:
+    if record.identity.serve_command:
         return replace(options, serve_command=CommandLauncher(program).command())
     # After an upgrade the study's program may still be there, and is not the one that counts.
     return options if shutil.which("ollama") else replace(options, ollama=record.program)
@@ -233,20 +234,20 @@ def _compare(
     handover: Handover, rounds: Rounds, pair: list[Config], progress: Progress
 ) -> tuple[Decision, Speedup]:
     played: list[tuple[Sample, Sample]] = []
-    study, earlier = handover.study, decision_of(handover.study)
-    claimed, limits_only = earlier.speedup.ratio, earlier.verdict is Verdict.WITHIN_LIMITS
-    for look in statistics.LOOKS:
-        while len(played) < look:
-            progress.stage("Timing the winner against your settings", len(played), look)
-            before, after = rounds.play(pair, whole_answer=True)
-            played.append((before, after))
-        gains = [gain(*samples, study.objective) for samples in played]
-        now = statistics.speedup_at_last_look(gains)
-        faster = statistics.is_faster(now)
-        ruled_out = not faster and (now.high or 0) < claimed
-        clear = statistics.is_clear(gains) and (faster or ruled_out)
-        if clear or limits_only or look >= PATIENT_ROUNDS:
-            break
+    gains: list[float] = []
+    study = handover.study
+    earlier = decision_of(study)
+    limits_only = earlier.verdict is Verdict.WITHIN_LIMITS  # it claimed no gain to look for
+    max_rounds = min(statistics.LOOKS) if limits_only else statistics.PATIENT_ROUNDS
+    rule = StoppingRule(max_rounds, claimed=earlier.speedup.ratio)
+    while not rule.is_met(gains):
+        look = statistics.next_look(len(gains))
+        progress.stage("Timing the winner against your settings", len(gains), look)
+        before, after = rounds.play(pair, whole_answer=True)
+        played.append((before, after))
+        gains.append(gain(before, after, study.objective))
+    now = rule.speedup(gains)
+    faster = statistics.is_faster(now)
     decision = Decision(Verdict.UNCONFIRMED, handover.trial.number, now, "", played)
     if mostly_noisy(played):
         note = "Other programs kept the machine busy. Run this again when it is quiet."
@@ -254,7 +255,7 @@ def _compare(
         return replace(decision, verdict=Verdict.UNMET, note=f"With the winner, {missed}."), now
     elif faster or limits_only:
         return replace(decision, verdict=Verdict.FASTER if faster else Verdict.WITHIN_LIMITS), now
-    elif ruled_out:
+    elif rule.rules_out_claim(now):
         note = f"The winner is now {show_speedup(now)} {study.objective.gain_words}. Tune again."
         own = study.trials[0].number
         return Decision(Verdict.NO_GAIN, own, Speedup(1, 1, 1), note, played), now

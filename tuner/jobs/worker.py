@@ -45,7 +45,7 @@ class Worker:
         self._deadline = self._server.deadline
         self._conclusions = coordinator.conclusions
         self._concluded = False
-        fewest = requests_needed(self._options.limits().requirements)
+        fewest = requests_needed(self._options.limits.requirements)
         gpus = opening.setup.machine.gpus
         self._bench = Bench(self._server, study.record.job, study.space.baseline, gpus, fewest)
 
@@ -71,7 +71,7 @@ class Worker:
         """Write the winner's files, unless that is another worker's to do."""
         study = self._study
         coordinator = self._coordinator
-        out = self._options.folder(study.name)
+        out = self._opening.out
         self._server.release()
         coordinator.catch_up()
         last_one = not coordinator.crew.others() and coordinator.conclusions == self._conclusions
@@ -136,7 +136,7 @@ class Worker:
         guard = guard_for(self._repository, self._opening.setup, self._options, progress)
         priors = InformedPriors(study.record)
         tuning = Tuning(self._coordinator, self._measure, guard, priors, self._deadline, progress)
-        limits = self._options.limits()
+        limits = self._options.limits
         blind = why_no_drift(self._server.version)
         if blind and limits.max_drift is not None:
             progress.warn(blind_warning(blind))
@@ -158,7 +158,7 @@ class Worker:
 
         if trials <= study.searched or not needs_confirmation(study):
             return trials
-        limit, shorter = self._options.seconds(), max(SHORT_PLAN_TRIALS, study.searched)
+        limit, shorter = self._options.timeout, max(SHORT_PLAN_TRIALS, study.searched)
         most = min(trials, study.space.size + 1)  # the baseline may lie outside the space
         expected = min(seconds(most), limit or seconds(most))
         progress.note(f"Up to {most} trials and confirmation: about {show_seconds(expected)}.")

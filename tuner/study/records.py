@@ -9,6 +9,7 @@ from tuner.core.outcome import Sample
 from tuner.hardware.machine import Machine
 from tuner.ollama.modelfile import Instruction
 from tuner.space.space import Space
+from tuner.study.identity import Identity
 from tuner.workload.request import Request
 from tuner.workload.workload import Source
 
@@ -17,7 +18,7 @@ from tuner.workload.workload import Source
 class Record:
     """All that is settled once the baseline has run."""
 
-    identity: dict[str, Any]
+    identity: Identity
     model: str
     layers: int
     source: str | None  # what --model named, with a path made absolute

@@ -22,6 +22,8 @@ from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
 from tuner.ollama.modelfile import Instruction
 from tuner.space.space import Space
+from tuner.space.spec import Spec
+from tuner.study.identity import Identity
 from tuner.study.records import Recipe, Record, Repeat, Texts, UsersModelfile, WeightsFile
 from tuner.workload.request import Request, Route, Turn, texts_of
 from tuner.workload.workload import Source
@@ -93,6 +95,25 @@ KEYS: dict[type, dict[str, str]] = {
         "identity model layers source program store ollama_version machine settings own prompts "
         "client_options think job space context_raised caveats objective gpu_ids"
     ),
+    # A study's name is a hash of these, and users see them where two runs differ.
+    Identity: _keys(
+        "model quantizations system processor driver",
+        prompts="prompt",
+        objective="--objective",
+        concurrency="--concurrency",
+        answer_tokens="--answer-tokens",
+        client_options="--client-option",
+        think="--think",
+        space="search space",
+        min_context="--min-context",
+        no_server_changes="--no-server-changes",
+        ollama_version="Ollama version",
+        server_settings="server settings",
+        memory_gib="GiB of memory",
+        gpus="GPUs",
+        host="--host",
+        serve_command="--serve-command",
+    ),
     Machine: _keys("system cpu cores threads memory_gib gpus driver"),
     Gpu: _keys("uuid name memory_bytes"),
     Source: _keys("source sha256 characters requests"),
@@ -146,8 +167,52 @@ KEYS: dict[type, dict[str, str]] = {
     _StoredRequest: _keys("prompt source before chat fields weight"),
 }
 
-# The first release had none of these, and a study that has no use for them stays as it wrote it.
-_ONLY_WHEN_SET = {(Space, "slow_gpu"), (Memory, "spilled_experts"), (Decision, "raced")}
+# Left out where they are empty, so that a study with no use for them keeps its bytes and its name.
+_ONLY_WHEN_SET = {
+    (Identity, "--host"),
+    (Identity, "--serve-command"),
+    (Space, "slow_gpu"),
+    (Memory, "spilled_experts"),
+    (Decision, "raced"),
+}
+
+
+def _auto(names: str) -> Spec:
+    return dict.fromkeys(names.split(), "auto")
+
+
+# What stands for each preset in an identity. Its file can then gain a knob, and rename no study.
+PRESETS_IN_IDENTITY: dict[str, Spec] = {
+    "default": _auto(
+        "num_ctx num_batch num_gpu num_thread quantization flash_attention kv_cache_type gpus "
+        "rocm_gpus sched_spread split_mode tensor_split cpu_moe_layers draft_num_predict "
+        "speculation"
+    ),
+    "cpu": {
+        "num_gpu": [0],
+        **_auto(
+            "num_ctx num_batch num_thread use_mmap quantization flash_attention kv_cache_type "
+            "draft_num_predict speculation"
+        ),
+    },
+    "long-context": _auto(
+        "num_batch num_gpu quantization flash_attention kv_cache_type num_parallel sched_spread "
+        "cpu_moe_layers"
+    ),
+    "multi-gpu": {
+        "num_batch": [512, 1024, 2048],
+        **_auto(
+            "num_ctx num_gpu flash_attention gpus rocm_gpus sched_spread main_gpu split_mode "
+            "tensor_split cpu_moe_layers"
+        ),
+    },
+    "quick": {"num_batch": [64, 256, 1024], **_auto("num_ctx num_gpu num_thread flash_attention")},
+    "single-gpu": _auto(
+        "num_ctx num_batch num_gpu num_thread use_mmap quantization flash_attention "
+        "kv_cache_type cpu_moe_layers draft_num_predict speculation"
+    ),
+}
+
 
 for _kind, _stored in KEYS.items():
     with_config(ConfigDict(alias_generator=_stored.__getitem__))(_kind)
