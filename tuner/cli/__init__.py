@@ -74,7 +74,7 @@ def _drop_what_cannot_be_written() -> None:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ollama-tuner")
 def main() -> None:
-    """Find Ollama settings that are measurably faster, with the same answers.
+    """Find Ollama settings that are measurably faster for your prompt on your machine.
 
     Without a command, `run` is meant. `tune run --help` lists its options.
 

@@ -13,7 +13,7 @@ from tuner.cli.shared import storage_option
     default=8080,
     metavar="N",
     show_default=True,
-    help="0 takes any free one.",
+    help="The port; 0 takes any free one.",
 )
 def command(storage: str, port: int) -> None:
     """Browse the studies in optuna-dashboard: read-only, on loopback.

@@ -25,7 +25,8 @@ def command(
 ) -> None:
     """Say why a call on your running server is slow, and how to fix it.
 
-    It makes one bounded call, and restarts nothing.
+    It sends your request within a time limit, restarts nothing, and leaves each model's
+    keep_alive as it was.
 
     \b
     Examples:

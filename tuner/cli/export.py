@@ -37,9 +37,16 @@ force_option = click.option("--force", is_flag=True, help="Replace FILE if it ex
     type=click.Choice(FORMATS, case_sensitive=False),
     default="modelfile",
     show_default=True,
+    help="What to export.",
 )
 @trial_option
-@click.option("-o", "--output", type=output_path, metavar="FILE", help="Default: standard output.")
+@click.option(
+    "-o",
+    "--output",
+    type=output_path,
+    metavar="FILE",
+    help="The file to write. Default: standard output.",
+)
 @force_option
 def command(
     study: str | None, storage: str, form: str, trial: int | None, output: Path | None, force: bool

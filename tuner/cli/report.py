@@ -11,7 +11,13 @@ from tuner.core.files import write_bytes
 @study_argument
 @storage_option
 @click.option(
-    "-o", "--output", type=output_path, default="report.html", metavar="FILE", show_default=True
+    "-o",
+    "--output",
+    type=output_path,
+    default="report.html",
+    metavar="FILE",
+    show_default=True,
+    help="The file to write.",
 )
 @force_option
 def command(study: str | None, storage: str, output: Path, force: bool) -> None:

@@ -56,7 +56,7 @@ from tuner.core.errors import BadInput, TunerError
     default="latency",
     metavar="NAME",
     show_default=True,
-    help="latency, first-token, throughput or memory.",
+    help="What to improve: latency, first-token, throughput or memory.",
 )
 @click.option("--concurrency", type=int, default=1, metavar="N", help="Requests in flight at once.")
 @click.option(
@@ -70,7 +70,7 @@ from tuner.core.errors import BadInput, TunerError
     default="default",
     metavar="NAME|FILE",
     show_default=True,
-    help="A preset, or a YAML file.",
+    help="The settings to search: a preset, or a YAML file.",
 )
 @click.option(
     "--trials",
@@ -78,28 +78,28 @@ from tuner.core.errors import BadInput, TunerError
     default=50,
     metavar="N",
     show_default=True,
-    help="The study's total, so the same command resumes it.",
+    help="How many trials the study has in all, so the same command resumes it.",
 )
 @click.option("--timeout", metavar="30m", help="End within this time, confirmation included.")
 @click.option(
-    "--workers", type=int, default=1, metavar="N", help="Divide the GPUs among so many searches."
+    "--workers", type=int, default=1, metavar="N", help="Divide the GPUs among N searches."
 )
 @click.option(
-    "--seed", type=int, default=0, metavar="N", help="For the order of trials and rounds."
+    "--seed", type=int, default=0, metavar="N", help="Seeds the order of trials and rounds."
 )
 @click.option(
     "--sampler",
     default="guided",
     metavar="NAME",
     show_default=True,
-    help="guided, tpe, random or grid.",
+    help="How trials are chosen: guided, tpe, random or grid.",
 )
 @click.option(
     "--max-drift",
     default="0.01",
     metavar="X|off",
     show_default=True,
-    help="Mean KL divergence allowed beyond your own settings'.",
+    help="How much drift (mean KL divergence) a winner may add to that of your own settings.",
 )
 @click.option(
     "--check",
@@ -112,16 +112,21 @@ from tuner.core.errors import BadInput, TunerError
     help="Pull other quantizations without asking, or don't look for any.",
 )
 @click.option("--unload", is_flag=True, help="Unload what your own server has on the GPU first.")
-@click.option("--study", metavar="NAME", help="Default: a name derived from the inputs.")
+@click.option("--study", metavar="NAME", help="The study's name. Default: derived from the inputs.")
 @storage_option
-@click.option("--out", metavar="DIR", help="Gets Modelfile and ollama.env. Default: tuned/STUDY.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="The folder for Modelfile and ollama.env. Files that you wrote or edited are never "
+    "replaced. Default: tuned/STUDY.",
+)
 @click.option("--keep-text", is_flag=True, help="Store the prompts and answers, not only hashes.")
-@click.option("--ollama", metavar="PATH", help="The program for the private server.")
+@click.option("--ollama", metavar="PATH", help="The Ollama program for the private server.")
 @click.option(
     "--serve-command",
     metavar="COMMAND",
-    help="Start the private server with this instead, as for Docker. It has {port}, {env_file} "
-    "and {cache}.",
+    help="Start the private server with this command, as for Docker. The tuner fills in {port}, "
+    "{env_file} and {cache}.",
 )
 @click.option("--host", metavar="URL", help="Use this running server, and never restart it.")
 @json_option

@@ -13,18 +13,18 @@ if TYPE_CHECKING:
 @click.command("verify")
 @study_argument
 @storage_option
-@click.option("--prompt", metavar="TEXT", help="As in the study, which stores only its hash.")
+@click.option("--prompt", metavar="TEXT", help="The study's --prompt, as only its hash is stored.")
 @click.option(
     "--prompt-file",
     "prompt_files",
     metavar="F",
     multiple=True,
-    help="Default: the study's files, read again.",
+    help="A prompt file that has moved. Default: the study's files, read again.",
 )
 @click.option("--host", metavar="URL", help="Check that this server runs the winner's settings.")
 @click.option("--name", metavar="MODEL", help="The winner on that server. Default: look for it.")
 @click.option("--model", metavar="M", help="The untuned model, if it has moved.")
-@click.option("--ollama", metavar="PATH", help="The program for the private server.")
+@click.option("--ollama", metavar="PATH", help="The Ollama program for the private server.")
 @click.option("--serve-command", metavar="COMMAND", help="What starts the private server.")
 @json_option
 def command(
