@@ -1,6 +1,6 @@
 """Llama 3.1 405B on four H100s, simulated: python -m examples.405b
 
-It shows where the call's time goes, and then tunes it. docs/405b.md explains the output.
+It shows where the call's time goes, and then tunes it. benchmarks/README.md explains the output.
 """
 
 from pathlib import Path
