@@ -14,14 +14,14 @@ from tuner.ollama import process, watchdog
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.workshop import Workshop
 from tuner.study import storage
-from tuner.study.study import Study
+from tuner.study.coordinator import Coordinator
 
 STANDIN, DATABASE = Path("standin"), Path("studies.db")
 # Each stage's entry in the tuner, and the moment of the server's work that then comes.
 STAGES = {
     "start-up": (ServerProcess, "start", "start-up"),
     "build": (Workshop, "build", "/api/create"),
-    "load": (Study, "ask", "load"),
+    "load": (Coordinator, "ask", "load"),
     "prompt": (Traffic, "call", "prompt"),
     "answer": (Traffic, "call", "answer"),
     "confirmation": (Confirmation, "_confirm", "answer"),
