@@ -3,7 +3,7 @@ ARGS ?= --trials 50
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check --quiet
 
-.PHONY: run test test-real lint gpu-check
+.PHONY: run test test-fast test-real lint gpu-check
 
 run: .venv/installed
 	$(BIN)/tune $(ARGS)
@@ -11,6 +11,9 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -m 'not quiet' -n 3
 	$(BIN)/pytest -m quiet
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest -m 'not (quiet or real or external or slow)' -n 3
 
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real

@@ -1,38 +1,77 @@
-import functools
 import multiprocessing
 import os
+import random
 import socket
+import subprocess
 import tempfile
 
 import pytest
 from hypothesis import settings
 
-from tests.support import real
+from tests.support import postgres, real
 from tests.support.thin import thinned
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-
-SIDE_BY_SIDE = (
-    *("unit/", "faults/", "standin/", "stored/", "test_workers", "test_packages"),
-    *("diagnose/test_reports", "diagnose/test_rules", "host/test_access"),
-    *("gpu/test_plan", "gpu/test_estimates", "gpu/test_knobs", "gpu/test_virtual"),
-    *("handover/test_modelfile_text", "handover/test_pages", "real/test_variants"),
-    *("real/test_store", "host/test_fallback", "gpu/test_allocation"),
-)
+# A test that uses one of these fixtures needs no marker of its own.
+MARKED_BY_FIXTURE = {
+    "real": {"ollama", "stocked_store", "thin_weights"},
+    "external": {"browser", "conda_prefix", "nvml_library", "postgres"},
+}
 
 
 def pytest_addoption(parser):
     parser.addoption("--every-fault", action="store_true", help="Each fault at each stage.")
+    parser.addoption(
+        "--fault-third",
+        type=int,
+        choices=range(3),
+        help="Which third of the faults and stages to run. By default the commit chooses.",
+    )
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        config.option.fault_third = config.workerinput["fault_third"]
+    elif config.option.fault_third is None:
+        config.option.fault_third = third_of_this_commit(config.rootpath)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """All of xdist's workers must collect the same tests."""
+    node.workerinput["fault_third"] = node.config.option.fault_third
+
+
+def third_of_this_commit(root):
+    try:
+        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=root, text=True)
+    except (OSError, subprocess.CalledProcessError):
+        return random.randrange(3)
+    return int(commit, 16) % 3
 
 
 def pytest_generate_tests(metafunc):
     """Without --every-fault, each fault meets every third stage."""
     if mark := metafunc.definition.get_closest_marker("faults"):
-        (faults, stages), step = mark.args, 1 if metafunc.config.option.every_fault else 3
-        pairs = [(f, s) for n, f in enumerate(faults) for s in list(stages)[n % step :: step]]
+        faults, stages = mark.args
+        option = metafunc.config.option
+        pairs = [
+            (fault, stage)
+            for row, fault in enumerate(faults)
+            for column, stage in enumerate(stages)
+            if option.every_fault or (column - row) % 3 == option.fault_third
+        ]
         metafunc.parametrize(("fault", "stage"), pairs)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    reports = [report for reports in terminalreporter.stats.values() for report in reports]
+    ran = [report for report in reports if isinstance(report, pytest.TestReport)]
+    if not config.option.every_fault and any("faults" in report.keywords for report in ran):
+        option = f"--fault-third {config.option.fault_third}"
+        terminalreporter.line(f"A third of the faults ran. Repeat it with {option}")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -41,10 +80,24 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("older")])
         items[:] = [item for item in items if not item.get_closest_marker("older")]
     for item in items:
-        if not item.nodeid.removeprefix("tests/").startswith(SIDE_BY_SIDE):
-            item.add_marker("quiet")
-        if {"ollama", "stocked_store"} & set(item.fixturenames):
-            item.add_marker("real")
+        for marker, fixtures in MARKED_BY_FIXTURE.items():
+            if fixtures & set(item.fixturenames):
+                item.add_marker(marker)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Keeps `make test-fast` free of downloads, even where they are already in the cache."""
+
+    def refuse(*arguments):
+        pytest.fail("Mark this test `real` or `external`: it needs a program or a download.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not any(map(item.get_closest_marker, MARKED_BY_FIXTURE)):
+            patch.setattr(real, "program", refuse)
+            patch.setattr(real, "safetensors", refuse)
+            patch.setattr(postgres, "programs", refuse)
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -77,17 +130,17 @@ def ollama():
 
 
 @pytest.fixture(scope="session")
-def thin_weights(tmp_path_factory):
-    return thinned(real.safetensors(), tmp_path_factory.mktemp("thin") / "weights")
+def thin_weights():
+    return real.kept("thin", lambda target: thinned(real.safetensors(), target))
 
 
 @pytest.fixture(scope="session")
 def thin_gguf(thin_weights):
     """Gives the file, at a quantization if one is named."""
 
-    @functools.cache
     def made(kind=None):
-        return real.gguf(thin_weights, thin_weights.with_name(f"{kind or 'f16'}.gguf"), kind)
+        name = f"{kind or 'f16'}.gguf"
+        return real.kept(name, lambda target: real.gguf(thin_weights, target, kind))
 
     return made
 

@@ -12,6 +12,7 @@ from uv import find_uv_bin
 from tests import standin
 from tests.support.postgres import postgres
 
+pytestmark = pytest.mark.external
 ROOT = Path(__file__).parents[1]
 
 

@@ -56,6 +56,7 @@ def load(server, **options):
 
 
 @pytest.mark.parametrize("version", real.RELEASES)
+@pytest.mark.quiet
 def test_a_healthy_server_is_told_so_and_a_cut_prompt_is_found(serving, store, tmp_path, version):
     before = real.snapshot(store)
     with serving(version=version) as server:
@@ -79,6 +80,7 @@ def test_a_healthy_server_is_told_so_and_a_cut_prompt_is_found(serving, store, t
 
 
 @pytest.mark.parametrize("redirect", ["", ">/dev/null 2>&1"], ids=["with a log", "without"])
+@pytest.mark.quiet
 def test_mistakes_in_the_environment(serving, monkeypatch, redirect):
     wrong = "OLLAMA_NUM_CTX=8192 OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_KEEP_ALIVE=0"
     with serving(f"{wrong} exec", redirect=redirect):
@@ -109,6 +111,7 @@ def test_clients_that_disagree_are_found_without_one_more_reload(serving):
     assert "num_ctx 512 or 1024" in " ".join(screen.split())
 
 
+@pytest.mark.quiet
 def test_a_server_that_is_hopelessly_slow_is_diagnosed_from_a_few_tokens(serving):
     one = min(os.sched_getaffinity(0))
     with serving(f"exec taskset -c {one}"):
@@ -120,6 +123,7 @@ def test_a_server_that_is_hopelessly_slow_is_diagnosed_from_a_few_tokens(serving
     assert result["estimated"] == ["answer", "prompt"] or result["unfinished"]
 
 
+@pytest.mark.quiet
 def test_a_call_that_waits_behind_another(serving):
     with serving() as server:
         busy, leave = threading.Event(), threading.Event()

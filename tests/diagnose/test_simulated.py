@@ -101,6 +101,7 @@ def test_another_program_on_a_hot_card(serving, gpus):  # noqa: F811
     assert {"gpu-shared", "cpu-spill", "throttled"} <= set(faults(findings))
 
 
+@pytest.mark.quiet
 def test_a_card_at_its_limit_is_told_so(serving):
     with serving("24gb", "llama3.1:8b", speed=2):
         result, findings = diagnose("--answer-tokens", 200)
@@ -108,6 +109,7 @@ def test_a_card_at_its_limit_is_told_so(serving):
     assert result["command"] is None
 
 
+@pytest.mark.quiet
 def test_a_call_that_would_outlast_the_time_is_estimated(serving, tmp_path):
     (tmp_path / "long.txt").write_text("word " * 100_000)
     with serving("cpu", "llama3.1:8b", speed=3, OLLAMA_CONTEXT_LENGTH="131072"):

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 from tests.standin import faults
+from tests.support.forked import set_existing
 from tuner.confirm.confirmation import Confirmation
 from tuner.jobs import worker
 from tuner.measure.traffic import Traffic
@@ -32,8 +33,9 @@ _held = []
 
 
 def inject(stage, fault, port=None):
-    process.START_SECONDS, watchdog.STILL_SECONDS, watchdog.IDLE_SHARE = 2, 1, 0.2
-    storage.LOCK_SECONDS = 0.1
+    set_existing(process, START_SECONDS=2)
+    set_existing(watchdog, STILL_SECONDS=1, IDLE_SHARE=0.2)
+    set_existing(storage, LOCK_SECONDS=0.1)
     owner, name, moment = STAGES[stage]
     entry = getattr(owner, name)
 

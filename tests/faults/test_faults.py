@@ -1,5 +1,7 @@
 """Each fault at each stage, on the stand-in. benchmarks/soak.py kills the tuner on real Ollama."""
 
+import hashlib
+import json
 import os
 import re
 import signal
@@ -26,7 +28,8 @@ from tuner.ollama import watchdog
 from tuner.study.storage import Storage
 
 WITH_A_SERVER = [stage for stage in STAGES if stage != "export"]
-FILES = {"Modelfile": "FROM ", "ollama.env": "", ".tuner-written": "]"}
+FILES = {"Modelfile", "ollama.env", ".tuner-written"}
+OWN_SETTING = {"OLLAMA_CONTEXT_LENGTH": "2048"}  # without one, ollama.env is empty even when whole
 
 
 class Scene:
@@ -40,21 +43,35 @@ class Scene:
 
     def run(self, *more, prepare=None, steady=True, **variables):
         places = {"OLLAMA_MODELS": str(self.store), "TUNER_CACHE": str(self.folder / "cache")}
-        return Run(*self.arguments, *more, prepare=prepare, steady=steady, **places, **variables)
+        variables |= places | OWN_SETTING
+        return Run(*self.arguments, *more, prepare=prepare, steady=steady, **variables)
 
     def require_unharmed(self, run):
         assert left_running(self.folder) == []
         assert real.snapshot(self.store) == self.before
         kept = stored_trials()
         assert {int(n) for n in re.findall(r"(?m)^ {3}(\d) ", run.said)} <= kept.keys()
-        for path in Path("out").glob("[!.]*"):
-            assert path.suffix == ".gguf" or FILES[path.name] in path.read_text()
+        require_whole_or_absent(Path("out"))
         resumed = self.run().ended()
         assert kept.items() <= stored_trials().items()
         assert resumed.result["verdict"] in ("faster", "no-gain")
-        assert {path.name for path in Path("out").iterdir() if path.suffix != ".gguf"} == {*FILES}
+        assert {path.name for path in Path("out").iterdir() if path.suffix != ".gguf"} == FILES
+        require_whole_or_absent(Path("out"))
         assert not list(self.folder.rglob("*.partial*")) + list(Path("cache/scratch").iterdir())
         return resumed.result
+
+
+def require_whole_or_absent(out):
+    names = {path.name for path in out.glob("[!.]*") if path.suffix != ".gguf"}
+    assert names <= FILES
+    ledger = out / ".tuner-written"
+    hashes = json.loads(ledger.read_text()) if ledger.exists() else []
+    for name in names:
+        assert hashlib.sha256((out / name).read_bytes()).hexdigest() in hashes, name
+    if "Modelfile" in names:
+        assert re.search(r"(?m)^FROM \S+\n", (out / "Modelfile").read_text())
+    if "ollama.env" in names:
+        assert "OLLAMA_CONTEXT_LENGTH=2048\n" in (out / "ollama.env").read_text()
 
 
 def stored_trials():

@@ -68,6 +68,7 @@ def test_a_number_means_the_card_that_cuda_takes_it_for(opened, order, index):
     )
 
 
+@pytest.mark.quiet
 def test_an_export_names_the_allotted_card(opened, gpus, monkeypatch):
     program = standin.install(gpus.parent, "4xh100", standin.NEW, speed=200)
     Path("space.yaml").write_text('gpus: "1"\n')

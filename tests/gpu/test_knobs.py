@@ -201,13 +201,19 @@ def test_draft_tokens_and_memory_mapping():
 
 def test_neither_a_retake_nor_a_like_prompt_flatters_speculation():
     with trials(PAIR) as (trial, _):
-        bench, plain = trial.bench, trial().sample.answer_seconds
-        bench.server.workload.requests.append(bench.server.workload.requests[0])
+        bench = trial.bench
+        first_time = trial(speculation="ngram-mod").sample.answer_seconds
+        (request,) = bench.server.workload.requests
+        body = bench.server.request(bench.server.loaded, request, num_predict=100)
+        remembered = bench.server.client.generate(body, 600).timing.server_answer_seconds
+        assert remembered < first_time / 1.5  # or there would be no flattery to avoid
+
+        bench.server.workload.requests.append(request)
         bench.job.prompt_tokens.append(bench.job.prompt_tokens[0])
         with patch.object(bench, "_interference", return_value=1):
             outcome = trial(speculation="ngram-mod")
         assert len(outcome.retaken) == 2
-        assert plain / outcome.sample.answer_seconds == pytest.approx(1.12, rel=0.01)
+        assert outcome.sample.answer_seconds == pytest.approx(first_time, rel=0.01)
 
 
 def test_an_answer_that_breaks_off_after_two_noisy_samples_does_not_cost_the_trial():

@@ -91,6 +91,7 @@ def test_sqlite_itself_refuses_the_dashboard_a_write():
     require_a_view_that_cannot_write("studies.db")
 
 
+@pytest.mark.external
 def test_postgres_itself_refuses_the_dashboard_a_write():
     with postgres() as server:
         require_a_view_that_cannot_write(server.url)

@@ -69,6 +69,7 @@ def test_a_shell_reads_env_as_text_and_what_is_left_out_is_named(tune, awkward_s
     assert "'LLAMA_ARG_LINES' is left out" in ended.stderr
 
 
+@pytest.mark.external
 def test_systemd_reads_the_drop_in(tune, awkward_study):
     Path("ollama.service").write_text("[Service]\nExecStart=/bin/true\nEnvironment=KEPT=1\n")
     tune("export", "--format", "systemd", "-o", "ollama.service.d/tuned.conf")

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tuner.core import quoting
 
 TEXTS = [
@@ -50,6 +52,7 @@ def test_powershell_reads_each_form_back(conda_prefix):
     assert [json.loads(line) for line in shown.splitlines()] == [TEXTS] * len(forms)
 
 
+@pytest.mark.external
 def test_systemd_reads_each_value_back():
     lines = [quoting.systemd_environment(f"V{n}", text) for n, text in enumerate(TEXTS)]
     unit = "\n".join(["[Service]", "ExecStart=/bin/true", *lines])

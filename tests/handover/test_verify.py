@@ -9,7 +9,6 @@ import pytest
 
 from tests.handover.invented import invent, outcome
 from tests.support import real
-from tuner.confirm import statistics
 from tuner.confirm.rounds import Rounds
 from tuner.core.errors import BadInput
 from tuner.core.job import Job
@@ -35,7 +34,6 @@ def prompts(prompt, *files):
 def study(server, read, monkeypatch):
     """Of a model that the user's server has, with this batch size."""
     monkeypatch.setenv("OLLAMA_MODELS", str(server.store))
-    monkeypatch.setattr(statistics, "LOOKS", {3: 2.0})  # plenty for so large an effect
     Path("prompt.txt").write_text(TEXT)
 
     def made(batch, changes, **fields):
@@ -54,6 +52,7 @@ def study(server, read, monkeypatch):
     return made
 
 
+@pytest.mark.quiet
 def test_the_applied_winner_is_found_and_timed_on_the_users_server(tune, study, server):
     study(real.TINY_BATCH, {"num_batch": 96})
     tune("apply", "--name", "any-name", "--host", server.host)
@@ -66,6 +65,7 @@ def test_the_applied_winner_is_found_and_timed_on_the_users_server(tune, study, 
     assert real.snapshot(server.store) == before
 
 
+@pytest.mark.quiet
 def test_a_gain_that_is_gone_fails_and_says_what_changed(tune, study, server):
     machine = replace(this_machine(), driver="550")
     study(512, {"num_batch": real.TINY_BATCH}, ollama_version="0.12.11", machine=machine)
@@ -75,6 +75,7 @@ def test_a_gain_that_is_gone_fails_and_says_what_changed(tune, study, server):
     assert "The driver was 550" in said and "mine:latest has another template" in said
 
 
+@pytest.mark.quiet
 def test_a_server_without_the_winners_variables_fails_though_the_gain_holds(tune, study, server):
     study(real.TINY_BATCH, {"num_batch": 80, "flash_attention": False})
     found = json.loads(tune("verify", "--host", server.host, "--json", status=1).stdout)

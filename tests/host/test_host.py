@@ -58,6 +58,7 @@ def timed(body):
     return PROMPT in body.get("prompt", "") and not body.get("raw")
 
 
+@pytest.mark.quiet
 def test_a_study_through_a_failing_gateway_leaves_the_server_as_it_was(server, tmp_path):
     server.post("/api/generate", model="smol:f16", options={"num_ctx": 777})
     server.post("/api/generate", model="smol:q4_K_M")
@@ -123,6 +124,7 @@ def test_a_gateway_that_always_times_out_fails_the_trial_with_the_fix(server):
 
 
 @pytest.mark.parametrize("theirs", ["smol:f16", "smol:q8_0"])
+@pytest.mark.quiet
 def test_a_sample_that_other_people_disturb_is_retaken(server, theirs):
     body = real.long_call(theirs, 300)
     started, threads = threading.Event(), []
@@ -158,6 +160,7 @@ def test_a_local_server_is_inspected_and_never_sent_too_many_threads(server):
     assert list(spec) == ["num_thread"]
 
 
+@pytest.mark.quiet
 def test_on_a_remote_server_threads_only_double_until_they_hurt(store, tmp_path, tools):
     two = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     launch = f'exec taskset -c {two} "{real.program()}" serve'

@@ -47,6 +47,7 @@ def survivors(folder):
     return found
 
 
+@pytest.mark.quiet
 def test_a_study_searches_server_settings_through_the_command(
     store, wrapper, tmp_path, monkeypatch
 ):

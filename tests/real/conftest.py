@@ -14,7 +14,6 @@ from tuner.measure.survey import survey
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 
-WHOLE_FILE = "whole.gguf"
 KNOBS = ["num_ctx", "num_batch", "num_thread", "flash_attention", "kv_cache_type"]
 MODELS = {
     "cramped": "PARAMETER num_ctx 64",
@@ -41,9 +40,7 @@ def models(stocked_store, tmp_path_factory):
     """The user's store: the thinned `smol:f16`, `whole:f16`, and the models made from each."""
     store = real.copy_store(stocked_store, tmp_path_factory.mktemp("models") / "store")
     with real.users_server(store, tmp_path_factory.mktemp("home")) as server:
-        server.create(
-            "whole:f16", f'FROM "{real.gguf(real.safetensors(), store.with_name(WHOLE_FILE))}"'
-        )
+        server.create("whole:f16", f'FROM "{real.whole_gguf()}"')
         for parent, made in {"smol:f16": MODELS, "whole:f16": WHOLE_MODELS}.items():
             for name, instructions in made.items():
                 server.create(name, f"FROM {parent}\n{instructions}\n")

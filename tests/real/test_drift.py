@@ -7,6 +7,7 @@ from tests.support import real
 from tests.support.real import cli, cli_json
 from tuner.measure.drift import DriftMeter
 
+pytestmark = pytest.mark.quiet
 POSITIONS = 24
 
 

@@ -1,6 +1,8 @@
 """The main job from end to end, as a user runs it."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import time
@@ -14,7 +16,7 @@ import pytest
 
 from tests.support import real
 from tests.support.real import cli, cli_json
-from tuner.confirm import statistics
+from tuner.confirm import confirmation, statistics
 from tuner.core.progress import Progress
 from tuner.jobs.options import parse_options
 from tuner.jobs.tune import run
@@ -25,7 +27,7 @@ SPACE = f"num_batch: [{real.TINY_BATCH}, 64]\nquantization: q8_0\nflash_attentio
 
 @pytest.fixture(scope="module")
 def study(models, ollama, tmp_path_factory):
-    """A finished study of a model that reads its prompt in tiny batches."""
+    """A finished study of a model that reads its prompt in tiny batches. Nothing is patched."""
     folder = tmp_path_factory.mktemp("my études")
     (folder / "space.yaml").write_text(SPACE)
     (folder / "call.txt").write_text(real.PROMPT)
@@ -36,12 +38,13 @@ def study(models, ollama, tmp_path_factory):
         *("--max-drift", 0.1),  # a thinned model is touchy
     ]
     before = real.snapshot(models)
-    result = cli_json(*arguments, brief=True)
+    result = cli_json(*arguments)
     return SimpleNamespace(
         folder=folder, arguments=arguments, storage=storage, result=result, before=before
     )
 
 
+@pytest.mark.quiet
 def test_the_gain_is_found_and_confirmed(study):
     result = study.result
     assert result["verdict"] == "faster"
@@ -56,6 +59,7 @@ def test_the_gain_is_found_and_confirmed(study):
     assert result["study"] in cli("list", *study.storage).stdout
 
 
+@pytest.mark.quiet
 def test_the_users_store_is_untouched_and_their_prompt_is_not_stored(study, models):
     assert real.snapshot(models) == study.before
     stored = (study.folder / "studies.db").read_bytes()
@@ -63,6 +67,7 @@ def test_the_users_store_is_untouched_and_their_prompt_is_not_stored(study, mode
     assert b"scale_3" not in stored
 
 
+@pytest.mark.quiet
 def test_the_same_command_resumes_and_other_inputs_never_mix_in(study):
     again = cli(*study.arguments, "--json")
     assert "Resuming" in again.stderr
@@ -71,6 +76,7 @@ def test_the_same_command_resumes_and_other_inputs_never_mix_in(study):
     assert "prompt was" in cli(*study.arguments, *other, status=2).stderr
 
 
+@pytest.mark.quiet
 def test_an_edited_modelfile_is_not_overwritten(study):
     cli(*study.arguments, "--out", "mine")
     Path("mine/Modelfile").write_text("FROM my-own\n")
@@ -79,6 +85,7 @@ def test_an_edited_modelfile_is_not_overwritten(study):
     cli(*study.arguments)
 
 
+@pytest.mark.quiet
 def test_the_dashboard_serves_the_study_with_its_verdict(study):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -97,6 +104,7 @@ def test_the_dashboard_serves_the_study_with_its_verdict(study):
     assert "Confirmed winner: trial 1" in shown["note"]["body"]
 
 
+@pytest.mark.quiet
 def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, models, tmp_path):
     assert cli_json("clean")["freed"] > 20e6
     assert cli_json("clean")["held"] == []
@@ -119,10 +127,13 @@ def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, model
         assert tuned.of_kind(kind)[0].text() == own.of_kind(kind)[0].text()
 
 
+@pytest.mark.quiet
 def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
     models, ollama, busy_machine, monkeypatch
 ):
-    monkeypatch.setattr(statistics, "LOOKS", {n: statistics.LOOKS[n] for n in (3, 5)})
+    # Stopping at the second look can't make a gain appear, and each look keeps its t.
+    monkeypatch.setattr(confirmation, "LONG_SECONDS", 0)
+    monkeypatch.setattr(statistics, "PATIENT_ROUNDS", 5)
 
     class BusyAtFirst(Progress):
         busy = None
@@ -150,18 +161,33 @@ def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
     assert b"about a harbour" in Path("studies.db").read_bytes()
 
 
-def test_a_killed_tuner_leaves_no_runner_and_keeps_its_trials(models, ollama):
+def heed_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a test run in the background ignores it
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
+@pytest.mark.quiet
+def test_a_stopped_tuner_leaves_no_process_and_keeps_its_trials(models, ollama, how):
     arguments = ["--model", "smol:f16", "--space", "quick", "--ollama", ollama, "--json"]
     arguments += ["--prompt", real.PROMPT, "--answer-tokens", 16]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    foreground = {"process_group": 0, "preexec_fn": heed_ctrl_c}
 
-    with subprocess.Popen(real.command(*arguments), **pipes) as tune:
+    with subprocess.Popen(real.command(*arguments), **pipes, **foreground) as tune:
         assert any(line.startswith("   1 ") for line in tune.stderr)
         while len(family := psutil.Process(tune.pid).children(recursive=True)) < 3:
+            assert tune.poll() is None
             time.sleep(0.02)
-        tune.kill()
+        if how == signal.SIGINT:
+            os.killpg(tune.pid, how)  # as a terminal sends it
+        else:
+            tune.kill()
+        printed, told = tune.communicate(timeout=60)
     _, alive = psutil.wait_procs(family, timeout=5)
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    if how == signal.SIGINT:
+        assert (tune.returncode, "Traceback" in told) == (130, False), told
+        assert json.loads(printed)["verdict"] == "unconfirmed"
     assert len(cli_json("show")["trials"]) >= 2
     resumed = cli_json(*arguments, "--timeout", "5s")
     assert resumed["study"] == cli_json("list")["studies"][0]["study"]

@@ -2,11 +2,14 @@
 
 from statistics import fmean
 
+import pytest
+
 from tests.support import real
 from tuner.core.outcome import Status
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.workload.bodies import request_from
 
+pytestmark = pytest.mark.quiet
 BRIEF = "You review code for a large bank, and explain every line with care. " * 4
 
 

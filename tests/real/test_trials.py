@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from tests.support import derived, real
+from tests.support.forked import left_running
 from tuner.core.config import key
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status
@@ -25,6 +26,7 @@ from tuner.workload.reading import load_workload
 
 
 @pytest.mark.parametrize("version", real.RELEASES)
+@pytest.mark.quiet
 def test_settings_are_read_back_and_neither_a_cut_prompt_nor_an_ignored_one_counts(
     bench_for, version
 ):
@@ -50,6 +52,7 @@ def test_settings_are_read_back_and_neither_a_cut_prompt_nor_an_ignored_one_coun
         assert twin.status in (Status.DUPLICATE, Status.MEASURED if version == "0.5.12" else None)
 
 
+@pytest.mark.quiet
 def test_a_repeated_prompt_is_not_served_from_the_cache(bench_for):
     with bench_for() as bench:
         bench.traffic = Traffic(bench.server, bench.job, fewest_requests=2)
@@ -67,12 +70,14 @@ def test_a_repeated_prompt_is_not_served_from_the_cache(bench_for):
         assert reused()[-1] >= length - 1
 
 
+@pytest.mark.quiet
 def test_an_answer_that_stops_at_once_is_not_a_fast_one(bench_for):
     with bench_for("terse") as bench:
         outcome = bench(bench.baseline)
     assert (outcome.status, outcome.seconds) == (Status.STOPPED_EARLY, None)
 
 
+@pytest.mark.quiet
 def test_a_sample_on_a_busy_machine_is_retaken_and_then_marked(bench_for, busy_machine):
     with bench_for("single") as bench, busy_machine():
         outcome = bench(bench.baseline)
@@ -81,13 +86,14 @@ def test_a_sample_on_a_busy_machine_is_retaken_and_then_marked(bench_for, busy_m
     assert len(outcome.retaken) == 2
 
 
+@pytest.mark.quiet
 def test_a_hang_and_a_crash_each_cost_one_trial(bench_for):
     with bench_for(prompts=[real.PROMPT * 10]) as bench:
         server = bench.server.process
-        ollama = server.processes()[0]
+        assert len(left_running(server.home, 0)) >= 3  # the guardian, the server and its runner
         stalled = bench.baseline | {"num_thread": 16 * cpu.threads()}
         assert bench(stalled, give_up_after=bench.job.call_seconds).status is Status.TOO_SLOW
-        assert not ollama.is_running()
+        assert left_running(server.home, 0) == []
 
         def call_and_die(*arguments):
             threading.Timer(0.3, server.processes()[-1].kill).start()
@@ -129,6 +135,7 @@ def test_the_private_server_gets_the_users_environment_less_what_must_differ(
         assert not Path(variables[cache]).is_relative_to(scratch)
 
 
+@pytest.mark.quiet
 def test_hopeless_threads_are_cut_short_though_they_stall_the_load(bench_for):
     with bench_for("whole:f16") as bench:
         assert bench(bench.baseline).status is Status.MEASURED
@@ -138,6 +145,7 @@ def test_hopeless_threads_are_cut_short_though_they_stall_the_load(bench_for):
     assert ("no first token" in outcome.reason) == (engine == LLAMA_SERVER)
 
 
+@pytest.mark.quiet
 def test_a_thinking_model_with_a_format_counts_its_prompt_and_its_thoughts(bench_for):
     schema = {"format": {"type": "array", "items": {"type": "integer"}, "maxItems": 3}}
     messages = [{"role": "user", "content": "Why is the sky blue?"}]

@@ -30,6 +30,7 @@ def inputs():
 
 @pytest.mark.older
 @pytest.mark.parametrize("version", OLDER)
+@pytest.mark.quiet
 def test_an_older_release_from_end_to_end(models, version, tmp_path):
     program = real.program(version)
     result = Run("--model", "crawling", "--ollama", program, *CALL, "--out", "out").ended().result
@@ -76,6 +77,7 @@ def test_a_release_that_is_too_old_is_refused_by_name(tmp_path):
     assert "Ollama 0.3.14 is too old" in on_the_standin("0.3.14", tmp_path).ended(1).said
 
 
+@pytest.mark.quiet
 def test_another_accounts_read_only_store_and_old_lock_are_no_hindrance(models, ollama, tmp_path):
     Path(tempfile.gettempdir()).chmod(0o1777)
     with alone_on([PROCESSORS], Progress(), Deadline()):

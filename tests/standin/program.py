@@ -16,6 +16,8 @@ from tests.standin.library import Refused
 from tests.standin.ollama import Ollama
 from tests.standin.runner import MIB
 
+NOISE = 0.002  # so little that the first look of confirmation sees a gain of a tenth
+
 
 class Cards:
     """A file for each process that uses the cards. The stand-in NVML reads them too."""
@@ -157,4 +159,5 @@ def main(machine, version, speed, folder):
     server.slots = Slots(int(variables.get("OLLAMA_NUM_PARALLEL") or 1), queue)
     server.reading = threading.Lock()
     server.ollama = Ollama(machine, version, variables, log, server.cards.others)
+    server.ollama.noise = NOISE
     server.serve_forever()

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from tuner.cli import main
-from tuner.confirm import confirmation, reversion, statistics
+from tuner.confirm import confirmation, reversion
 from tuner.core.outcome import Timing
 from tuner.hardware import cpu
 from tuner.measure import guard
@@ -27,8 +27,9 @@ _context.set_forkserver_preload([__name__, "tuner.jobs.tune", "tuner.cli.show", 
 
 
 class Run:
-    """`prepare` is called in the new process first. A `brief` study takes the fewest samples.
+    """`prepare` is called in the new process first.
 
+    A `brief` study takes the fewest samples to choose a winner, and then confirms it as shipped.
     A `steady` one times calls by the stand-in's account, so that other tests can run beside it.
     """
 
@@ -99,6 +100,21 @@ def left_running(folder, seconds=5):
     return alive
 
 
+def set_existing(owner, **values):
+    """Plain assignment would go on passing, and change nothing, after a name is renamed."""
+    for name, value in values.items():
+        assert hasattr(owner, name), f"{owner.__name__} has no {name}"
+        setattr(owner, name, value)
+
+
+def _shorten():
+    set_existing(confirmation, SELECTION_ROUNDS=1, MODELFILE_ONLY_ROUNDS=2)
+    set_existing(reversion, FEWEST_ROUNDS=1, MOST_ROUNDS=1)
+    set_existing(guard, FEWEST_POSITIONS=8)
+    # No retakes: the gains are too large for load to hide.
+    set_existing(cpu, busy_seconds=lambda: (0, 1))
+
+
 def _by_the_servers_account(last, arrivals):
     """Much longer than it took, so that no deadline comes near."""
     prompt, answer = last["prompt_eval_duration"] / 1e6 + 5, last["eval_duration"] / 1e6 * 5
@@ -117,12 +133,9 @@ def _tune(arguments, variables, folder, prepare, brief, steady, pipes):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # a test run in the background ignores both
     if brief:
-        statistics.LOOKS, confirmation.SELECTION_ROUNDS = {3: 1.0}, 1
-        confirmation.MODELFILE_ONLY_ROUNDS, guard.FEWEST_POSITIONS = 2, 8
-        reversion.FEWEST_ROUNDS = reversion.MOST_ROUNDS = 1
-        cpu.busy_seconds = lambda: (0, 1)  # no retakes: the gains are too large for load to hide
+        _shorten()
     if steady:
-        client._timing = _by_the_servers_account
+        set_existing(client, _timing=_by_the_servers_account)
     if prepare:
         prepare()
     sys.argv = ["tune", *arguments]

@@ -1,6 +1,8 @@
 """Real Ollama releases and a real model, fetched once and kept between test runs."""
 
 import functools
+import hashlib
+import inspect
 import json
 import os
 import re
@@ -16,6 +18,7 @@ import httpx
 import platformdirs
 import pytest
 
+from tests.support import thin
 from tests.support.forked import Run
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
@@ -78,6 +81,23 @@ def safetensors():
             return (DOWNLOADS / "partial").rename(folder)
         assert folder.exists(), f"no model could be fetched: {failures}"
     return folder
+
+
+def kept(name, make):
+    """What `make` writes at the path that it is given, made once for all of pytest's processes."""
+    recipe = inspect.getsource(thin) + inspect.getsource(gguf) + PACKAGED
+    folder = DOWNLOADS / f"made-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / f"{name}.lock"):
+        if not (folder / name).exists():
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                make(Path(scratch, name))
+                Path(scratch, name).rename(folder / name)
+    return folder / name
+
+
+def whole_gguf():
+    return kept("whole.gguf", lambda target: gguf(safetensors(), target))
 
 
 def gguf(weights, target, kind=None):

@@ -23,7 +23,10 @@ def test_every_landscape_is_exhaustive_and_plays_back(name, monkeypatch):
     monkeypatch.setattr(race, "MOST_TRIALS", 4)
     found = race.read(name)
     assert len(found.points) == len(landscape.distinct(found.record.space))
+    own = found.seconds(found.record.space.baseline)
+    best = found.seconds(found.best())
     for runner in race.RUNNERS:
         clocks, regrets = zip(*race.race(name, runner, seed=0).steps, strict=True)
-        assert list(clocks) == sorted(clocks)
-        assert min(regrets) >= 0
+        assert len(clocks) == 4, runner
+        assert all(sooner < later for sooner, later in itertools.pairwise(clocks)), runner
+        assert regrets[0] == pytest.approx(own / best - 1), runner

@@ -1,5 +1,6 @@
 """Whatever a parser is given, it gives a value or a message; and limits hold at little cost."""
 
+import re
 import resource
 import struct
 from contextlib import suppress
@@ -26,6 +27,9 @@ from tuner.space.spec import load_spec
 from tuner.study.storage import Storage
 
 LOG = recorded.log("0.32.15/two-devices")
+NUMBER = re.compile(r"(?<=[ =])\d+(?:\.\d+)?(?=\s)")
+NUMBERS = sorted(set(NUMBER.findall(LOG)))
+NO_NUMBERS = [".", "..", "x", "-", "\N{SUPERSCRIPT TWO}", "\N{REPLACEMENT CHARACTER}"]
 
 
 def made_of(*words):
@@ -84,17 +88,14 @@ def test_a_models_name_reads_back_and_stays_inside_the_store(text):
         assert not any(part.startswith(".") or "/" in part for part in vars(name).values())
 
 
-@given(
-    st.lists(st.tuples(st.sampled_from(LOG.split(" ")), made_of("", ".", "-1", "x")), max_size=30)
-)
-def test_a_damaged_log_gives_what_can_be_read(damage):
-    log = LOG
-    for word, other in damage:
-        log = log.replace(word, other) if any(map(str.isdigit, word)) else log
-    history = read_history(log)
-    (load,) = history.loads
-    assert load.settings.get("flash_attention", False) is False
-    assert all(share.bytes >= share.weight_bytes for share in load.shares(history.gpus or []))
+@given(st.dictionaries(st.sampled_from(NUMBERS), st.sampled_from(NO_NUMBERS), max_size=30))
+def test_a_log_with_garbled_numbers_gives_less_and_nothing_else(damage):
+    whole = read_history(LOG)
+    garbled = read_history(re.sub(NUMBER, lambda found: damage.get(found[0], found[0]), LOG))
+    (load,) = garbled.loads
+    assert load.settings.items() <= whole.last_load.settings.items()
+    held = sum(share.bytes for share in load.shares(garbled.gpus or []))
+    assert held <= sum(share.bytes for share in whole.last_load.shares(whole.gpus))
 
 
 @given(st.lists(st.tuples(st.integers(4, 900), st.integers(0, 255)), min_size=1, max_size=3))
