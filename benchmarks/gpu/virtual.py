@@ -16,10 +16,7 @@ from tests.standin.machines import MACHINES
 from tests.standin.ollama import NOISE, Ollama
 from tuner.hardware.machine import Machine
 from tuner.ollama import client
-from tuner.ollama.errors import (
-    TimedOut,
-    error_for,
-)
+from tuner.ollama.errors import TimedOut, error_for
 from tuner.ollama.installation import Installation
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess

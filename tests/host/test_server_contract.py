@@ -14,10 +14,7 @@ from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.jobs.hosting import running_ollama
 from tuner.jobs.setup import private_ollama
-from tuner.ollama.errors import (
-    Busy,
-    TimedOut,
-)
+from tuner.ollama.errors import Busy, TimedOut
 from tuner.workload.reading import load_workload
 
 MODEL = "smol:f16"

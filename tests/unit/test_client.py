@@ -7,11 +7,7 @@ import pytest
 
 from tuner.core.deadline import Deadline
 from tuner.ollama.client import Client
-from tuner.ollama.errors import (
-    BrokeOff,
-    OllamaError,
-    TimedOut,
-)
+from tuner.ollama.errors import BrokeOff, OllamaError, TimedOut
 
 PIECES = ["a\x85b", "c\u2028d", ""]
 

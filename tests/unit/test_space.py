@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from tests.support.made import BASELINE, DEFAULTS
 from tuner.core.errors import BadInput
-from tuner.space.candidates import Facts, derive
+from tuner.core.knobs.facts import Capabilities, Facts
+from tuner.space.candidates import derive
 from tuner.space.space import Space
 from tuner.space.spec import load_spec, presets
 
@@ -22,7 +23,7 @@ FACTS = Facts(
     cores=8,
     threads=16,
     quantizations=["f16", "q8_0"],
-    abilities=frozenset({"load options", "flash attention"}),
+    capabilities=Capabilities(flash_attention_on_cpu=True),
 )
 
 

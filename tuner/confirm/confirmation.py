@@ -18,6 +18,7 @@ from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.eligibility import rule_on_config
 from tuner.core.errors import TunerError
 from tuner.core.knobs import Place, knob
+from tuner.core.knobs.table import IMPLIED
 from tuner.core.outcome import Measure, Sample, Status, Trial
 from tuner.core.progress import Progress
 from tuner.core.requirement import breaches
@@ -153,7 +154,7 @@ class Confirmation:
         space, worth = self._study.space, dict[str, Speedup | None]()
         changed = configs.changes(config, self._baseline).keys() - space.fixed.keys()
         # What may harm goes first, and what another change may need goes last.
-        order = sorted(changed, key=lambda n: (knob(n).enables, not knob(n).changes_answers, n))
+        order = sorted(changed, key=lambda n: (n in IMPLIED, not knob(n).changes_answers, n))
         for number, name in enumerate(order):
             without = config | {name: self._baseline[name]}
             if not space.can_run(without) or self._is_refused(without):

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 from statistics import fmean, variance
 
+from tuner.core.knobs import knob
+
 FEWEST_ROUNDS, MOST_ROUNDS = 2, 5
 WORTH_A_LINE = 0.015
 USUAL_SPREAD = 0.06  # of a pair's log ratio
-# A shorter context holds less, and a pinned placement can stop fitting.
-_COSTLY = ("num_ctx", "num_gpu")
 
 
 @dataclass
@@ -42,4 +42,4 @@ class Case:
         weight = 1 / error**2 + count * weight_of_a_round
         mean = (expected / error**2 + sum(self.gains) * weight_of_a_round) / weight
         error = 1 / math.sqrt(weight)
-        return mean - WORTH_A_LINE - (2 * error if self.knob in _COSTLY else 0), error
+        return mean - WORTH_A_LINE - (2 * error if knob(self.knob).costly_to_keep else 0), error

@@ -1,17 +1,13 @@
 """A configuration: a value for each knob, with None for one that is left to Ollama."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from tuner.core.knobs import ENV_PREFIX, KNOBS, Place, knob, setting
+from tuner.core.knobs.facts import Config as Config
+from tuner.core.knobs.facts import Value as Value
 from tuner.core.quantization import bits
-
-Value = bool | int | str | None
-Config = dict[str, Value]
-
-PARALLEL_SPLITS = ("row", "tensor")
 
 
 def key(config: Config) -> str:
@@ -62,31 +58,17 @@ def variant(config: Config) -> str:
     return f"runner {config['runner']}" if config.get("runner") else str(config["quantization"])
 
 
-def names_gpu(word: str, gpu_id: str) -> bool:
-    """The start of a UUID stands for the whole. That of a number doesn't."""
-    return word == gpu_id or (word.startswith(("GPU-", "MIG-")) and gpu_id.startswith(word))
-
-
-def chosen_gpus(config: Config) -> list[str]:
-    """Empty where all may be used."""
-    listed = str(config.get("gpus") or config.get("rocm_gpus") or "")
-    return [word.strip() for word in listed.split(",") if word.strip()]
-
-
-def proportions(config: Config) -> tuple[float, ...]:
-    parts = tuple(map(float, re.findall(r"\d+\.?\d*", str(config.get("tensor_split") or ""))))
-    return parts if any(parts) else ()
-
-
 def pins_placement(config: Config) -> bool:
     """Whether Ollama must load it as it is, and can't move layers out until it fits."""
-    fixing = config.get("cpu_moe_layers") or config.get("tensor_split")
-    parallel = config.get("split_mode") in PARALLEL_SPLITS
-    return int(config.get("num_gpu") or 0) > 0 or bool(fixing) or parallel
+    return any(row.pins(config.get(row.name)) for row in KNOBS.values() if row.pins)
 
 
-def speculates(config: Config) -> bool:
-    return any(setting(n) == "speculation" and v not in (None, "none") for n, v in config.items())
+def speculates(config: Config, variables: Mapping[str, str]) -> bool:
+    """Whether the runner remembers answers. `variables` are the server's own."""
+    if any(variables.get(row.variable) for row in KNOBS.values() if row.remembers_answers):
+        return True
+    in_use = (name for name, value in config.items() if value not in (None, "none"))
+    return any(knob(setting(name)).remembers_answers for name in in_use)
 
 
 def from_user(name: str, options: Mapping[str, Any], variables: Mapping[str, str]) -> Value:

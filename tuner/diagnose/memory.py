@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator
 
+from tuner.core.knobs.context import roomy_context
 from tuner.core.units import show_bytes
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_option, set_variables
 from tuner.diagnose.gpus import fits_one_gpu, why_no_gpu
-from tuner.ollama.errors import (
-    Killed,
-    OutOfMemory,
-    error_for,
-)
+from tuner.ollama.errors import Killed, OutOfMemory, error_for
 from tuner.ollama.log.events import Events, KilledForMemory, PromptCut, Served
 from tuner.ollama.log.history import last_words
 from tuner.ollama.service_kind import Kind
-from tuner.space.candidates import roomy_context
 
 SMALLEST_CONTEXT = 2048  # that is advised without knowing the prompt
 GPU_RESERVE = 2**30  # roughly what a card needs beside weights and cache

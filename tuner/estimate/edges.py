@@ -7,6 +7,9 @@ from tuner.core.config import Config, Value
 from tuner.core.sizing import SPARE_BYTES, Card
 from tuner.estimate.fit import Fit
 
+# They size the cache, so the edges are sought from what the baseline ran them with.
+CACHE_KNOBS = ("num_ctx", "num_parallel", "flash_attention", "kv_cache_type")
+
 
 def edges(fit: Fit, baseline: Config, roomy: int, floor: int) -> dict[str, list[Value]]:
     """Candidates by knob. `roomy` is the smallest usual context, `floor` the least that does."""

@@ -6,6 +6,8 @@ from statistics import fmean
 
 from tuner.core import config as configs
 from tuner.core.config import Config
+from tuner.core.knobs.gpu_lists import chosen_gpus, names_gpu, proportions
+from tuner.core.knobs.multi_gpu import PARALLEL_SPLITS
 from tuner.core.outcome import Outcome, Status
 from tuner.core.sizing import DRIVER_BYTES, MIB, Card, Sizing
 from tuner.estimate.memory import Settings, scratch_bytes
@@ -35,9 +37,9 @@ def request_of(config: Config) -> Request:
         layers=int(layers) if isinstance(layers, int) and layers >= 0 else None,
         cpu_experts=int(config.get("cpu_moe_layers") or 0) or None,
         # A tensor split is even unless told otherwise, whatever the cards' sizes.
-        proportions=configs.proportions(config) or _EVEN * (config.get("split_mode") == "tensor"),
+        proportions=proportions(config) or _EVEN * (config.get("split_mode") == "tensor"),
         spread=bool(config.get("sched_spread")),
-        parallel=config.get("split_mode") in configs.PARALLEL_SPLITS,
+        parallel=config.get("split_mode") in PARALLEL_SPLITS,
     )
 
 
@@ -79,7 +81,7 @@ class Fit:
         if (shares := outcome.memory.shares) and outcome.status is not Status.OUT_OF_MEMORY:
             # The log gives a card's whole id, and a configuration only its start.
             cards = self.sizing.cards
-            used = (c for c in cards if any(configs.names_gpu(c.id, s.id) for s in shares))
+            used = (c for c in cards if any(names_gpu(c.id, s.id) for s in shares))
             ids = ",".join(card.id for card in used)
             as_run: Config = config | outcome.effective | {"gpus": ids, "sched_spread": True}
             placement = self.placement(as_run | {"main_gpu": None})
@@ -124,9 +126,9 @@ class Fit:
 
     def _cards(self, config: Config) -> tuple[Card, ...]:
         cards, main = self.sizing.cards, config.get("main_gpu")
-        if wanted := configs.chosen_gpus(config):
+        if wanted := chosen_gpus(config):
             # The user's own setting may number them instead, and then all here are meant.
-            named = (c for c in cards if any(configs.names_gpu(word, c.id) for word in wanted))
+            named = (c for c in cards if any(names_gpu(word, c.id) for word in wanted))
             cards = tuple(named) or cards
         return cards[main : main + 1] or cards if isinstance(main, int) else cards
 

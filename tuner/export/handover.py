@@ -9,6 +9,7 @@ from tuner.core import config as configs
 from tuner.core.config import Value
 from tuner.core.decision import Verdict
 from tuner.core.errors import BadInput, TunerError
+from tuner.core.knobs.gpu_lists import GPU_KNOBS, listed_gpus
 from tuner.core.outcome import Trial
 from tuner.core.progress import Progress
 from tuner.study.naming import slug
@@ -87,9 +88,9 @@ class Handover:
     def new_variables(self) -> dict[str, str]:
         record = self.study.record
         changed = configs.changes(self.trial.config, record.own)
-        for name in changed.keys() & {"gpus", "rocm_gpus"}:
+        for name in changed.keys() & GPU_KNOBS:
             # Some stored studies name a card by its place among the user's own.
-            own, chosen = (configs.chosen_gpus({name: c[name]}) for c in (record.own, changed))
+            own, chosen = (listed_gpus(c[name]) for c in (record.own, changed))
             places = [str(place) for place in range(len(own))]
             if own and record.gpu_ids == places and not {*chosen} <= {*own}:
                 changed[name] = ",".join(own[int(place)] for place in chosen)

@@ -10,9 +10,7 @@ from tuner.core.errors import TunerError
 from tuner.core.quantization import canonical
 from tuner.export.handover import Handover, copy_name
 from tuner.ollama.client import LOAD_SECONDS
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.instructions import IN_CONFIG, PARAMETER_TYPES, shown_parameters
 from tuner.ollama.model import Name, digest_name
 from tuner.ollama.remote import RemoteClient, entry_for

@@ -9,9 +9,7 @@ from tuner.core.progress import Progress
 from tuner.hardware import gpu
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.devices import SELECTING, Device, selecting_variable, working_together
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import Installation
 from tuner.ollama.process import ServerProcess
 from tuner.servers.placed import identified

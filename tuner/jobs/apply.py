@@ -11,9 +11,7 @@ from tuner.export.handover import Handover
 from tuner.export.library import Library, Shown
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.address import Address
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.model import Name
 
 _LONGEST_PART = 80  # of a name, in Ollama

@@ -18,9 +18,7 @@ from tuner.jobs.options import Options, parse_options
 from tuner.measure.probe import Probe
 from tuner.ollama.address import Address
 from tuner.ollama.client import Client
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.gguf import Header
 from tuner.ollama.log.events import PromptSaved
 from tuner.ollama.model import Model

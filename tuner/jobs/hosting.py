@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tuner.core.deadline import Deadline
 from tuner.core.errors import NoPrivateServer, TunerError, WontStart
-from tuner.core.knobs import Place, knob
+from tuner.core.knobs import KNOBS, Place, knob
 from tuner.core.locks import PROCESSORS, alone_on
 from tuner.core.progress import Progress
 from tuner.diagnose import gather
@@ -22,9 +22,7 @@ from tuner.jobs.setup import Setup, private_ollama
 from tuner.measure.precautions import TimedPrecautions
 from tuner.ollama.abilities import require_supported
 from tuner.ollama.address import Address
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import served_models
 from tuner.ollama.model import Name
 from tuner.ollama.served import choose_served
@@ -32,6 +30,7 @@ from tuner.ollama.served_variants import ServedVariants
 from tuner.ollama.service import Service, running_service
 from tuner.ollama.shared import SharedClient
 from tuner.servers.connection import Connection
+from tuner.servers.loaded import Loaded
 from tuner.servers.remote import RemoteServer
 from tuner.space.spec import Spec
 from tuner.workload.workload import Workload
@@ -144,12 +143,10 @@ def caveats(spec: Spec, setup: Setup) -> list[str]:
         spec = {name: asked for name, asked in spec.items() if knob(name).place is Place.MODEL}
     names = [name for name in spec if knob(name).place is Place.SERVER]
     # Those of several cards are worth a word only where they could apply.
-    names = [
-        n for n in names if spec[n] != "auto" or (loaded and knob(n).needs in loaded.abilities)
-    ]
+    names = [n for n in names if spec[n] != "auto" or _has_what_it_needs(n, loaded)]
     left = dict.fromkeys(knob(n).variable for n in ("flash_attention", "kv_cache_type", *names))
     on_gpu = bool(loaded and loaded.memory.gpu_bytes)
-    risky = {n: why for n, why in _too_risky(spec, setup).items() if on_gpu or n != "num_gpu"}
+    risky = {n: why for n, why in _too_risky(spec, setup).items() if on_gpu or not knob(n).places}
     trusted = {
         "the server's settings": server.service is None,
         "that options other than num_ctx took effect, as no log can be read": (
@@ -176,11 +173,15 @@ def caveats(spec: Spec, setup: Setup) -> list[str]:
     return lines[1:] if server.variants.model.runs_on_mlx else lines  # none of them acts on MLX
 
 
+def _has_what_it_needs(name: str, loaded: Loaded | None) -> bool:
+    needs = knob(name).needs
+    return bool(loaded and needs and needs.is_met(loaded.capabilities))
+
+
 def _too_risky(spec: Spec, setup: Setup) -> dict[str, str]:
     """The knobs whose `auto` isn't safe to derive here, and why."""
     if not setup.server.traits.is_shared:
         return {}
-    reasons = {"num_gpu": "forcing layers can exhaust a GPU that others rely on"}
-    if not setup.machine.threads:
-        reasons["num_thread"] = "the server's cores are unknown; a space may name values"
-    return {name: why for name, why in reasons.items() if spec.get(name) == "auto"}
+    knows_cores = bool(setup.machine.threads)
+    reasons = {name: row.shared_risk(knows_cores) for name, row in KNOBS.items()}
+    return {name: why for name, why in reasons.items() if why and spec.get(name) == "auto"}

@@ -26,9 +26,7 @@ from tuner.estimate.speed import ANSWER_ERROR, MAIN_MEMORY_GB_S, PROMPT_ERROR, H
 from tuner.hardware import cpu, gpu
 from tuner.ollama import gguf
 from tuner.ollama.devices import working_together
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import APP_PROGRAMS, Installation, find_installation
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess

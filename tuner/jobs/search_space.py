@@ -5,26 +5,25 @@ from contextlib import suppress
 import psutil
 
 from tuner.core.config import Config, Value
+from tuner.core.knobs.context import roomy_context
+from tuner.core.knobs.facts import Facts
 from tuner.core.outcome import Outcome, Status
 from tuner.core.quantization import bits
 from tuner.core.sizing import Sizing
 from tuner.estimate import weights
-from tuner.estimate.edges import edges
+from tuner.estimate.edges import CACHE_KNOBS, edges
 from tuner.estimate.fit import Fit
 from tuner.estimate.speed import cpu_token_seconds
 from tuner.jobs.setup import Setup
 from tuner.measure.headroom import Headroom
 from tuner.measure.survey import Survey
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.variants import COMMON_TYPES, Variants
 from tuner.servers.placed import cards_of, sized
-from tuner.space.candidates import Facts, derive, roomy_context
+from tuner.space.candidates import derive
 from tuner.space.space import Space
 from tuner.space.spec import Spec
 
-_SIZED = ("num_ctx", "num_parallel", "flash_attention", "kv_cache_type")
 _VISION_CONTEXT = 2048  # the least that Ollama gives a model that can see
 _SPILL_SLOWNESS = 4  # a spill runs at main memory's pace, which the estimate may overrate
 
@@ -65,11 +64,10 @@ def derive_space(
         cores=setup.machine.cores,
         threads=setup.machine.threads,
         quantizations=variants.common(),
-        abilities=found.loaded.abilities,
+        capabilities=found.loaded.capabilities,
         held_by_client=frozenset(setup.server.workload.client_options),
         server_changes=server_changes,
         clients=job.clients,
-        engine=found.loaded.engine,
         smallest_context=_VISION_CONTEXT if _sees(setup, found) else 0,
         slow_gpu=_gpu_is_slow(found),
         spilled_experts=bool(found.loaded.memory.spilled_experts),
@@ -120,7 +118,7 @@ def _sizing(setup: Setup, spec: Spec, found: Survey) -> Sizing | None:
 
 def _edges(setup: Setup, sizing: Sizing, found: Survey) -> dict[str, list[Value]]:
     loaded, job = found.loaded, found.job
-    ran: Config = {name: loaded.effective.get(name) for name in _SIZED}
+    ran: Config = {name: loaded.effective.get(name) for name in CACHE_KNOBS}
     fit = Fit(sizing, ran)
     memory = Headroom(setup.server, job, found.baseline, setup.machine.gpus).memory(loaded)
     fit.observe(found.baseline, Outcome(Status.MEASURED, effective=loaded.effective, memory=memory))

@@ -8,6 +8,7 @@ from pathlib import Path
 from tuner.core.cache import scratch_folder
 from tuner.core.deadline import Deadline
 from tuner.core.errors import NoPrivateServer
+from tuner.core.knobs import KNOBS
 from tuner.core.locks import PROCESSORS, alone_on
 from tuner.core.progress import Progress
 from tuner.hardware import gpu
@@ -20,9 +21,7 @@ from tuner.ollama.address import is_loopback, server_url
 from tuner.ollama.catalog import Catalog
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import Installation, find_installation
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.sources import resolve_model
@@ -35,8 +34,7 @@ from tuner.servers.protocol import Server
 from tuner.study.records import Record
 from tuner.workload.workload import Workload
 
-# Every configuration has these, searched or not: other knobs and the guards depend on them.
-ALWAYS_KNOWN = ("num_ctx", "quantization", "flash_attention")
+ALWAYS_KNOWN = tuple(name for name, row in KNOBS.items() if row.always_known)
 _NO_PATH = "."  # what a study on a running server notes as its program and its store
 
 

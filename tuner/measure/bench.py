@@ -170,7 +170,7 @@ class Bench:
         return arrived
 
     def _speculates(self, config: Config) -> bool:
-        return configs.speculates(config) or bool(self.server.settings.get("LLAMA_ARG_SPEC_TYPE"))
+        return configs.speculates(config, self.server.settings)
 
     def _parts(self, config: Config, calls: list[Call]) -> list[list[Call]]:
         """The calls that share a load. Under speculation a like one would flatter the next."""

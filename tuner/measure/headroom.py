@@ -10,9 +10,7 @@ from tuner.core.outcome import Fill, GpuShare, Memory, Status, TrialFailed
 from tuner.core.sizing import SPARE_BYTES
 from tuner.core.units import show_bytes
 from tuner.hardware.gpu import Gpu
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.servers.loaded import Loaded
 from tuner.servers.placed import unlogged_bytes, with_spare
 from tuner.servers.protocol import Server

@@ -9,9 +9,7 @@ from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.units import show_seconds
 from tuner.measure.pace import SLOW_TOKEN_SECONDS, Pace, feel_prompt, pilot
-from tuner.ollama.errors import (
-    TimedOut,
-)
+from tuner.ollama.errors import TimedOut
 from tuner.servers.loaded import Loaded
 from tuner.servers.remote import RemoteServer
 

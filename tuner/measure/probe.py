@@ -12,10 +12,7 @@ from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
 from tuner.measure.pace import Pace, feel_prompt, pilot
 from tuner.ollama.client import Client, Reply
-from tuner.ollama.errors import (
-    OllamaError,
-    TimedOut,
-)
+from tuner.ollama.errors import OllamaError, TimedOut
 from tuner.ollama.model import Model
 from tuner.ollama.remote import entry_for
 from tuner.workload.player import uncached

@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 from tuner.core.config import Config
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.job import NONCE_TOKENS, Job
+from tuner.core.knobs.context import roomy_context
 from tuner.core.outcome import Status, Timing, TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.retries import with_retry
 from tuner.ollama.abilities import refuses_long_prompts
-from tuner.ollama.errors import (
-    PromptTooLong,
-)
+from tuner.ollama.errors import PromptTooLong
 from tuner.servers.loaded import Loaded
 from tuner.servers.protocol import Server
-from tuner.space.candidates import roomy_context
 from tuner.workload.request import Request
 
 FIRST_CALL_SECONDS = 6 * 3600  # nothing is known yet about how long a call takes

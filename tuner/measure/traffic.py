@@ -11,9 +11,7 @@ from tuner.core.job import Job
 from tuner.core.outcome import Status, Timing, TrialFailed
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama.client import Client, Reply
-from tuner.ollama.errors import (
-    Busy,
-)
+from tuner.ollama.errors import Busy
 from tuner.servers.loaded import Loaded
 from tuner.servers.protocol import Server
 from tuner.workload.player import Player, Step

@@ -1,10 +1,9 @@
 """What each Ollama release can do. Version numbers are interpreted here and nowhere else."""
 
 import re
-from collections.abc import Sequence
 
 from tuner.core.errors import TunerError
-from tuner.core.sizing import LLAMA_SERVER, MLX, OLLAMA_ENGINE
+from tuner.core.sizing import LLAMA_SERVER
 
 OLDEST = (0, 5, 12)
 
@@ -27,38 +26,8 @@ def usual_engine(version: str) -> str:
     return LLAMA_SERVER if _numbers(version) >= (0, 30) else ""
 
 
-def abilities(
-    version: str,
-    *,
-    gpu: bool,
-    engine: str,
-    libraries: Sequence[str] = (),
-    amd_by_number: bool = False,
-    experts: bool = False,
-    drafts: bool = False,
-    runners: bool = False,
-) -> frozenset[str]:
-    """`libraries` has each GPU's. The last three say what the model has."""
-    if engine == MLX:
-        return frozenset(["runners"] if runners else [])
-    llama_server = engine == LLAMA_SERVER
-    several = len(libraries) > len(set(libraries))
-    has = {
-        "load options": True,
-        "gpu": gpu,
-        "flash attention": gpu or _numbers(version) >= (0, 11, 5),
-        "memory mapping": engine != OLLAMA_ENGINE,
-        "cards": several,
-        "NVIDIA cards": libraries.count("cuda") > 1,
-        # Hiding a card would change which ones the user's numbers mean.
-        "AMD cards": libraries.count("rocm") > 1 and not amd_by_number,
-        "splits": llama_server and several,
-        "experts": llama_server and gpu and experts,
-        "drafts": llama_server and drafts,
-        "speculation": llama_server,
-        "runners": runners,
-    }
-    return frozenset(name for name, present in has.items() if present)
+def has_flash_attention_on_cpu(version: str) -> bool:
+    return _numbers(version) >= (0, 11, 5)
 
 
 def why_no_drift(version: str) -> str:

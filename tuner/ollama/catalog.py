@@ -13,9 +13,7 @@ from typing import Any
 
 from tuner.core.errors import BadInput, NoPrivateServer, UnknownModel
 from tuner.ollama.client import LOAD_SECONDS
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.model import Model, Name, digest_name
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store

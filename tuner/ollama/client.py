@@ -16,12 +16,7 @@ import ollama
 
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import TOKENS_PER_MARK, Timing
-from tuner.ollama.errors import (
-    BrokeOff,
-    OllamaError,
-    TimedOut,
-    error_for,
-)
+from tuner.ollama.errors import BrokeOff, OllamaError, TimedOut, error_for
 
 SHORT_SECONDS = 30
 LOAD_SECONDS = 3600  # Ollama gives up on a load that stalls; this is for one that doesn't answer

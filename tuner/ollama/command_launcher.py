@@ -23,9 +23,7 @@ from tuner.core.cache import cache_dir
 from tuner.core.errors import BadInput, TunerError, did_you_mean
 from tuner.core.files import replacing, require_writable
 from tuner.ollama.client import Client
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.launcher import FailedStart, Invocation
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.store import Store

@@ -43,6 +43,16 @@ class Header:
         return int(self.metadata.get(f"{self.architecture}.{name}", 0))
 
     @property
+    def numbers(self) -> dict[str, int]:
+        """All that `number` can give."""
+        prefix = f"{self.architecture}."
+        return {
+            name.removeprefix(prefix): int(value)
+            for name, value in self.metadata.items()
+            if name.startswith(prefix) and isinstance(value, int)
+        }
+
+    @property
     def quantization(self) -> str:
         kind = self.metadata.get("general.file_type", -1)
         return FILE_TYPES[kind][0] if kind in FILE_TYPES else self.stated_type or f"type{kind}"

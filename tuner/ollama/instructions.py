@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.core.errors import BadInput, did_you_mean
-from tuner.core.knobs import KNOBS, Knob
+from tuner.core.knobs import KNOBS, Knob, Place
 from tuner.core.progress import Progress
 from tuner.core.units import parse_count, parse_switch
 from tuner.ollama.model import Layer, Model
@@ -22,6 +22,7 @@ PARAMETER_TYPES: dict[str, type] = {
     **dict.fromkeys(_FRACTIONS.split(), float),
     "use_mmap": bool,
     "stop": str,
+    **{name: row.type for name, row in KNOBS.items() if row.place is Place.REQUEST},
 }
 RETIRED_PARAMETERS = (
     *("penalize_newline", "low_vram", "f16_kv", "logits_all", "vocab_only", "use_mlock"),

@@ -7,9 +7,7 @@ from pathlib import Path
 import psutil
 
 from tuner.ollama.client import Client
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.launcher import FailedStart, Invocation
 
 _FOLDER_VARIABLES = ("HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP")

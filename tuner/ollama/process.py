@@ -16,10 +16,7 @@ from tuner.core.deadline import Deadline
 from tuner.core.processes import guarded, is_running
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
-from tuner.ollama.errors import (
-    OllamaError,
-    TimedOut,
-)
+from tuner.ollama.errors import OllamaError, TimedOut
 from tuner.ollama.launcher import FailedStart, Launcher
 from tuner.ollama.log.events import Listening
 from tuner.ollama.log.history import History, last_words, read_history

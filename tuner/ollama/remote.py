@@ -13,10 +13,7 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.progress import Progress
 from tuner.ollama.address import BAD_PROXY, HEADERS_VARIABLE, TOKEN_VARIABLE, Address
 from tuner.ollama.client import SHORT_SECONDS, Client
-from tuner.ollama.errors import (
-    OllamaError,
-    TimedOut,
-)
+from tuner.ollama.errors import OllamaError, TimedOut
 
 PAUSES = (1.0, 3.0, 8.0)  # before each new attempt
 _GATEWAY_TIMEOUTS = (408, 504, 524)

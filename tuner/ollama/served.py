@@ -10,9 +10,7 @@ from typing import Any
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.progress import Progress
 from tuner.core.quantization import canonical
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.gguf import Header
 from tuner.ollama.instructions import shown_parameters
 from tuner.ollama.model import Layer, Model, Name, digest_name

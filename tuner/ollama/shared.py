@@ -9,10 +9,7 @@ from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
 from tuner.ollama.address import Address
 from tuner.ollama.client import LOAD_SECONDS, Reply
-from tuner.ollama.errors import (
-    Busy,
-    TimedOut,
-)
+from tuner.ollama.errors import Busy, TimedOut
 from tuner.ollama.remote import Hiccup, RemoteClient, entry_for
 
 _QUEUE_SECONDS, _QUEUE_SHARE = 0.25, 0.1  # both must be passed for a wait to be someone's doing

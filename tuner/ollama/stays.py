@@ -8,9 +8,7 @@ from typing import Any
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.remote import RemoteClient, entry_for
 
 RESTORE_SECONDS = 120

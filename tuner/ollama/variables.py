@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from tuner.core.knobs.table import BY_VARIABLE
 from tuner.ollama.devices import SELECTING
 
 PRIVATE_MARK = "TUNER_PRIVATE_SERVER"
@@ -11,24 +12,20 @@ SELECTING_VARIABLES = tuple(dict.fromkeys(name for names in SELECTING.values() f
 # The order says which card a number means.
 CHOOSING_DEVICES = (*SELECTING_VARIABLES, "CUDA_DEVICE_ORDER")
 DEVICE_VARIABLES = (*CHOOSING_DEVICES, "HSA_OVERRIDE_GFX_VERSION", "JETSON_JETPACK")
-# The `OLLAMA_` variables that are known to bear on speed.
+# The `OLLAMA_` variables that are known to bear on speed, beside those of knobs.
 SPEED_VARIABLES = tuple(
     f"OLLAMA_{name}"
     for name in (
         "CONTEXT_LENGTH",
-        "FLASH_ATTENTION",
         "GO_TEMPLATE",
         "GPU_OVERHEAD",
         "IGPU_ENABLE",
         "INTEL_GPU",
-        "KV_CACHE_TYPE",
         "LLM_LIBRARY",
         "LOAD_TIMEOUT",
         "MAX_QUEUE",
         "MULTIUSER_CACHE",
         "NEW_ENGINE",
-        "NUM_PARALLEL",
-        "SCHED_SPREAD",
         "VULKAN",
     )
 )
@@ -63,4 +60,5 @@ def inherited(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _is_setting(name: str) -> bool:
-    return name in (*SPEED_VARIABLES, *DEVICE_VARIABLES) or name.startswith(_FOR_THE_RUNNER)
+    known = (*BY_VARIABLE, *SPEED_VARIABLES, *DEVICE_VARIABLES)
+    return name in known or name.startswith(_FOR_THE_RUNNER)

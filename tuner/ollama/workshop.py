@@ -19,9 +19,7 @@ from tuner.core.processes import run_guarded
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
 from tuner.ollama.address import is_loopback
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.launcher import Launcher
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name

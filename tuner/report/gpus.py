@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from tuner.core import config as configs
+from tuner.core.knobs.multi_gpu import PARALLEL_SPLITS
 from tuner.core.units import show_bytes
 from tuner.study.result import Result
 from tuner.study.study import Study
@@ -39,7 +40,7 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
         )
     used = [use for use in outcome.sample.gpus if use.uuid[4:] in {s.id[4:] for s in shares}]
     busy = [use.phases["answer"].mean_utilisation for use in used if "answer" in use.phases]
-    taking_turns = outcome.effective.get("split_mode") not in configs.PARALLEL_SPLITS
+    taking_turns = outcome.effective.get("split_mode") not in PARALLEL_SPLITS
     if alone and len(shares) > 1 and taking_turns:
         read = busy and None not in busy
         share = f"{fmean(b or 0 for b in busy):.0%}" if read else f"at most {1 / len(shares):.0%}"

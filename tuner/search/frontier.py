@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.eligibility import rule_on_config
-from tuner.core.knobs import Place
+from tuner.core.knobs import KNOBS, Place, knob
 from tuner.core.outcome import Status
 from tuner.core.quantization import bits
 from tuner.core.sizing import SPARE_BYTES
@@ -14,19 +14,7 @@ from tuner.estimate.fit import Fit
 from tuner.study.study import Study
 
 MOST_LISTED = 3000  # a larger space is sampled
-_TAKE_MEMORY = ("num_ctx", "num_batch", "num_gpu", "num_parallel", "quantization", "kv_cache_type")
-_TAKE_NONE = ("num_thread", "use_mmap", "speculation")
-# Whether Ollama heeds one of these hangs on the others.
-_PLACING = (
-    "sched_spread",
-    "tensor_split",
-    "cpu_moe_layers",
-    "split_mode",
-    "num_gpu",
-    "main_gpu",
-    "gpus",
-    "rocm_gpus",
-)
+_PLACING = {name for name, row in KNOBS.items() if row.places}
 _NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED)
 
 
@@ -148,7 +136,9 @@ def _needs_as_much(config: Config, other: Config) -> bool:
     def size(value: configs.Value) -> float:
         return max(value, 0) if isinstance(value, int) else bits(str(value))
 
-    return all(
-        name in _TAKE_NONE or (name in _TAKE_MEMORY and size(value) > size(other[name]) > 0)
-        for name, value in configs.changes(config, other).items()
-    )
+    def takes_no_less(name: str) -> bool:
+        if knob(name).takes_memory:
+            return size(config[name]) > size(other[name]) > 0
+        return knob(name).takes_memory is False
+
+    return all(map(takes_no_less, configs.changes(config, other)))

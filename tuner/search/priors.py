@@ -9,33 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tuner.core.config import Config
+from tuner.core.knobs import knob
+from tuner.core.knobs.definition import Prior
 from tuner.core.metrics import Metric
 from tuner.core.quantization import bits
 from tuner.estimate.fit import Fit
 from tuner.estimate.speed import Host, Speed, speed
 from tuner.study.records import Record
 
-# How far a knob may move the logarithm of the prompt's time, and of the answer's.
-_SPREADS = {
-    "num_ctx": (0.03, 0.03),
-    "num_batch": (0.12, 0.01),  # an answer comes one token at a time
-    "num_gpu": (0.2, 0.3),
-    "num_thread": (0.12, 0.15),
-    "quantization": (0.25, 0.15),  # it hangs on which instructions the processor has
-    "runner": (0.4, 0.4),
-    "flash_attention": (0.15, 0.08),
-    "kv_cache_type": (0.08, 0.04),
-    "use_mmap": (0.05, 0.02),
-    "split_mode": (0.4, 0.4),  # it hangs on the links between the cards, which nothing here knows
-    "draft_num_predict": (0.02, 0.3),
-    "speculation": (0.01, 0.15),
-}
-_UNKNOWN = (0.12, 0.12)
-# Where an estimate of the placement explains most of what these knobs do.
-_ESTIMATED = dict.fromkeys(
-    ("num_gpu", "gpus", "rocm_gpus", "sched_spread", "main_gpu", "tensor_split", "cpu_moe_layers"),
-    (0.08, 0.06),
-) | {"num_ctx": (0.06, 0.06)}
 _USUAL_GB_S, _USUAL_TFLOPS = 500.0, 60.0  # for a card that isn't in the table
 _CPU_LAYER_COST = 8  # a layer on the CPU, in layers on a GPU: about the ratio of their bandwidths
 # Where the GPU has proved slower than a CPU should be, little more than the direction is known.
@@ -49,7 +30,7 @@ class Priors:
         return self
 
     def spread(self, name: str) -> tuple[float, float]:
-        return _UNKNOWN
+        return Prior.prompt, Prior.answer
 
     def log_times(self, config: Config) -> tuple[float, float]:
         """For the prompt and the answer, each up to a constant."""
@@ -61,7 +42,7 @@ class Priors:
 
 class _MemoryPriors(Priors):
     def spread(self, name: str) -> tuple[float, float]:
-        spread = 0.005 if name in ("num_thread", "use_mmap") else 0.15
+        spread = knob(name).prior.memory
         return spread, spread
 
     def log_times(self, config: Config) -> tuple[float, float]:
@@ -87,7 +68,8 @@ class InformedPriors(Priors):
             return _SLOW_GPU_SPREAD
         if name == "num_thread" and self._on_gpu(space.defaults) == 1 and not space.slow_gpu:
             return 0.02, 0.02
-        return (_SPREADS | _ESTIMATED if self._fit else _SPREADS).get(name, _UNKNOWN)
+        prior = knob(name).prior
+        return prior.estimated if prior.estimated and self._fit else (prior.prompt, prior.answer)
 
     def log_times(self, config: Config) -> tuple[float, float]:
         machine, on_gpu = self.record.machine, self._on_gpu(config)

@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.core import config as configs
 from tuner.core.config import Config
+from tuner.core.knobs import knob
 from tuner.ollama.variants import Variants
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
@@ -16,8 +17,7 @@ def users_config(
     names: list[str], variants: Variants, workload: Workload, settings: Mapping[str, str]
 ) -> Config:
     options = variants.model.parameters | workload.client_options
-    if {"split_mode", "tensor_split"} & set(names):
-        names = [*names, "sched_spread"]  # which they need
+    names = [*names, *(implied.switch for name in names for implied in knob(name).implies)]
     config = {name: configs.from_user(name, options, settings) for name in names}
     return config | {"quantization": variants.own}
 

@@ -12,9 +12,7 @@ from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
 from tuner.hardware.machine import Machine
 from tuner.ollama.devices import Device
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.process import resident_bytes
 from tuner.ollama.service import Service

@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tuner.core import config as configs
 from tuner.core.config import Config
+from tuner.core.knobs.gpu_lists import GPU_KNOBS, listed_gpus, names_gpu
 from tuner.core.outcome import Status, TrialFailed
 from tuner.ollama.devices import SELECTING, Device
 from tuner.ollama.variables import SELECTING_VARIABLES
 from tuner.servers.placed import cards_of
-
-GPU_KNOBS = ("gpus", "rocm_gpus")
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Allotment:
             own = [d.id for d in self.devices if name in SELECTING.get(d.library, ())]
             own += _words(settings.get(name, ""))
             for word in set(_words(variables[name])) - {"", "-1"}:
-                if not any(configs.names_gpu(word, i) or configs.names_gpu(i, word) for i in own):
+                if not any(names_gpu(word, i) or names_gpu(i, word) for i in own):
                     reason = f"{name}={variables[name]} names a GPU outside your allocation"
                     raise TrialFailed(Status.UNAVAILABLE, reason)
 
@@ -72,7 +70,7 @@ def _renamed(config: Config, names: Mapping[str, str]) -> Config:
     renamed = dict(config)
     for knob in GPU_KNOBS:
         if names and (listed := config.get(knob)):
-            each = ",".join(names.get(word, word) for word in configs.chosen_gpus({knob: listed}))
+            each = ",".join(names.get(word, word) for word in listed_gpus(listed))
             renamed[knob] = names.get(str(listed), each) or None
     return renamed
 

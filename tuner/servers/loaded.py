@@ -6,16 +6,18 @@ from typing import Any
 
 from tuner.core import config as configs
 from tuner.core.config import Config
-from tuner.core.knobs import KNOBS, knob, setting
+from tuner.core.knobs import KNOBS, Place, knob, setting
+from tuner.core.knobs.facts import Capabilities, Mismatch
 from tuner.core.outcome import GpuShare, Memory
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama.devices import Device
 from tuner.ollama.log.events import CACHE, COMPUTE
-from tuner.ollama.log.load import RARE_SETTINGS, Load
+from tuner.ollama.log.load import Load
 from tuner.ollama.model import FILE_KINDS, Model
 from tuner.servers.placed import placement_settings
 
-_ONLY_ON_GPUS = ("gpus", "rocm_gpus", "sched_spread", "tensor_split", "cpu_moe_layers")
+_FROM_BUFFERS = {name for name, row in KNOBS.items() if row.from_buffers}
+_PLACED = [name for name, row in KNOBS.items() if row.settled_anew and not row.always_read]
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Loaded:
     memory: Memory
     seconds: float
     restart_seconds: float | None  # None where the server was running as needed
-    abilities: frozenset[str]
+    capabilities: Capabilities
     engine: str = ""
     devices: tuple[Device, ...] = ()
     listed_as_on_gpu: bool = False  # wholly, by /api/ps
@@ -47,24 +49,25 @@ def effective_settings(
     shares: Sequence[GpuShare],
 ) -> Config:
     """`listed` is the model's row in /api/ps."""
-    effective = {name: value for name, value in load.settings.items() if name not in RARE_SETTINGS}
-    effective |= {name: config[name] for name in ("quantization", "runner") if name in config}
+    effective = {name: value for name, value in load.settings.items() if knob(name).always_read}
+    effective |= {n: config[n] for n in KNOBS if n in config and knob(n).place is Place.MODEL}
     if listed.get("context_length"):
         effective.setdefault("num_ctx", listed["context_length"])
     if not devices and not listed.get("size_vram"):
         effective["num_gpu"] = 0
     asked = {setting(name): value for name, value in config.items()}
-    rare = {name: value for name, value in load.settings.items() if name in RARE_SETTINGS}
+    # Few searches name these, and a trial stores them only where it does.
+    rare = {name: value for name, value in load.settings.items() if not knob(name).always_read}
     rare |= placement_settings(asked | effective, model.header, devices, shares)
     if load.held == {}:  # the model is on the CPU, so no placement took effect
-        rare |= dict.fromkeys(("main_gpu", *_ONLY_ON_GPUS))
+        rare |= dict.fromkeys(_PLACED)
     effective |= {name: rare[setting(name)] for name in config if setting(name) in rare}
     # No log confirms an arbitrary variable, but two values of it are two configurations.
     return effective | {
         name: value
         for name, value in config.items()
         if name not in effective
-        and (name not in KNOBS or (value is None and name in _ONLY_ON_GPUS))
+        and (name not in KNOBS or (value is None and name in _FROM_BUFFERS))
     }
 
 
@@ -79,20 +82,13 @@ def model_bytes(model: Model, load: Load, listed: Mapping[str, Any]) -> int | No
 
 def ignored_knobs(loaded: Loaded, baseline: Config) -> list[str]:
     """The changes from the baseline that the server didn't make."""
-    ceilings = {
-        "num_batch": loaded.context,
-        "num_gpu": loaded.model.header.number("block_count") + 1,
-    }
+    layers = loaded.model.header.number("block_count") + 1
     ignored = []
     for name, asked in configs.changes(loaded.config, baseline).items():
         ran = loaded.effective.get(name, asked)
-        automatic = asked is None or (knob(name).type is int and int(asked) < 0)
-        # These two leave Ollama a choice: of fewer GPUs than it sees, or of all that it needs.
-        if name in ("gpus", "rocm_gpus"):
-            used, allowed = ({*configs.chosen_gpus({name: value})} for value in (ran, asked))
-            automatic |= bool(used) and used <= allowed
-        automatic |= name == "sched_spread" and not asked
-        capped = ran == ceilings.get(name) and name in ceilings and int(asked or 0) > int(ran or 0)
-        if ran != asked and not automatic and not capped:
+        if asked is None or ran == asked:
+            continue
+        mismatch = Mismatch(asked=asked, ran=ran, context=loaded.context, layers=layers)
+        if not knob(name).tolerates(mismatch):
             ignored.append(name)
     return ignored

@@ -9,16 +9,13 @@ from typing import Any
 from tuner.core import config as configs
 from tuner.core.config import Config
 from tuner.core.errors import TunerError
+from tuner.core.knobs.facts import Capabilities
 from tuner.core.outcome import Memory, Status, TrialFailed
 from tuner.core.sizing import MLX
 from tuner.hardware.memory import oom_kills
-from tuner.ollama.abilities import abilities, usual_engine
+from tuner.ollama.abilities import has_flash_attention_on_cpu, usual_engine
 from tuner.ollama.devices import SELECTING, selecting_variable
-from tuner.ollama.errors import (
-    OllamaError,
-    TimedOut,
-    error_for,
-)
+from tuner.ollama.errors import OllamaError, TimedOut, error_for
 from tuner.ollama.log.history import last_words
 from tuner.ollama.model import Model
 from tuner.ollama.variants import Variants
@@ -96,12 +93,21 @@ class Loader:
         restart_seconds: float | None,
     ) -> Loaded:
         endpoint = self._endpoint
-        header = model.header
         load = endpoint.history(self._log_position).last_load
         devices = identified(endpoint.devices())
         listed = next(iter(endpoint.client.loaded()), {})
         shares = load.shares(devices)
         engine = MLX if model.runs_on_mlx else load.engine or usual_engine(endpoint.version)
+        capabilities = Capabilities(
+            engine=engine,
+            gpu=engine != MLX and bool(devices or listed.get("size_vram")),  # MLX places by itself
+            flash_attention_on_cpu=has_flash_attention_on_cpu(endpoint.version),
+            libraries=tuple(device.library for device in devices),
+            amd_by_number=selecting_variable("rocm", settings) != SELECTING["rocm"][0],
+            other_runners=bool(self._variants.runners),
+            model_parts=frozenset(layer.kind for layer in model.layers),
+            model_numbers=model.header.numbers,
+        )
         return Loaded(
             config=config,
             model=model,
@@ -116,16 +122,7 @@ class Loader:
             ),
             seconds=seconds,
             restart_seconds=restart_seconds,
-            abilities=abilities(
-                endpoint.version,
-                gpu=bool(devices or listed.get("size_vram")),
-                engine=engine,
-                libraries=[device.library for device in devices],
-                amd_by_number=selecting_variable("rocm", settings) != SELECTING["rocm"][0],
-                experts=bool(header.number("expert_count")),
-                drafts=bool(header.number("nextn_predict_layers") or model.of_kind("draft")),
-                runners=bool(self._variants.runners),
-            ),
+            capabilities=capabilities,
             engine=engine,
             devices=tuple(devices),
             listed_as_on_gpu=0 < listed.get("size_vram", 0) == listed.get("size"),

@@ -9,9 +9,7 @@ from tuner.core.progress import Progress
 from tuner.core.units import show_bytes
 from tuner.hardware import gpu
 from tuner.ollama.client import Client
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.process import ServerProcess
 
 POLL_SECONDS = 1.0

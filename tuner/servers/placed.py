@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
 
-from tuner.core import config as configs
 from tuner.core.config import Config
+from tuner.core.knobs import KNOBS
+from tuner.core.knobs.definition import Unknown
+from tuner.core.knobs.facts import Buffers
+from tuner.core.knobs.multi_gpu import PARALLEL_SPLITS
 from tuner.core.outcome import GpuShare
 from tuner.core.sizing import DRIVER_BYTES, Card, Shape, Weights
 from tuner.estimate import shapes, weights
@@ -17,9 +19,6 @@ from tuner.estimate.speed import answer_limit
 from tuner.hardware import gpu
 from tuner.ollama.devices import Device, working_together
 from tuner.ollama.gguf import Header
-
-# Cards take whole layers, and the last one also the output layer.
-_SPLIT_TOLERANCE = 0.08
 
 
 def sized(header: Header) -> tuple[Shape, Weights] | None:
@@ -51,26 +50,16 @@ def placement_settings(
     if not shares:
         return {}
     held = {share.id: share.weight_bytes for share in shares}
-    used = ",".join(device.short_id for device in devices if device.id in held)
-    devices = working_together(devices)
-    settings: Config = {"gpus": used, "rocm_gpus": used}
-    settings["sched_spread"] = len(shares) == len(devices) > 1
-    asked = [*configs.proportions(config), *[0.0] * len(devices)][: len(devices)]
-    taken = sum(asked) > 0 and all(
-        abs(held.get(device.id, 0) / sum(held.values()) - part / sum(asked)) < _SPLIT_TOLERANCE
-        for device, part in zip(devices, asked, strict=True)
+    buffers = Buffers(
+        config=config,
+        used_ids=tuple(device.short_id for device in devices if device.id in held),
+        used_count=len(shares),
+        weight_bytes=tuple(held.get(device.id, 0) for device in working_together(devices)),
+        all_weight_bytes=sum(held.values()),
+        sized=sized(header),
     )
-    settings["tensor_split"] = config.get("tensor_split") if taken else None
-    if (known := sized(header)) and isinstance(placed := config.get("num_gpu"), int):
-        shape, sizes = known
-        first = shape.layers + 1 - placed
-        missing = sum(sizes.layers[first:]) + sizes.output - sum(held.values())
-        moved = [0, *accumulate(size * (n >= first) for n, size in enumerate(sizes.experts))]
-        count = min(range(len(moved)), key=lambda n: abs(moved[n] - missing))
-        wanted = int(config.get("cpu_moe_layers") or 0)
-        agrees = abs(min(wanted, shape.layers) - count) <= 1 and wanted and count
-        settings["cpu_moe_layers"] = wanted if agrees else count
-    return settings
+    read = {name: row.from_buffers(buffers) for name, row in KNOBS.items() if row.from_buffers}
+    return {name: value for name, value in read.items() if value is not Unknown.VALUE}
 
 
 def with_spare(
@@ -105,7 +94,7 @@ def limit_of(
     request = Request(
         proportions=tuple(float(share.weight_bytes) for share in shares),
         spread=True,
-        parallel=effective.get("split_mode") in configs.PARALLEL_SPLITS,
+        parallel=effective.get("split_mode") in PARALLEL_SPLITS,
     )
     cards = [identify(share.name, share.free_bytes, share.id) for share in shares]
     return answer_limit(place(shape, sizes, settings_of(effective, ""), cards, request), context)

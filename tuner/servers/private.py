@@ -10,13 +10,12 @@ from typing import Any
 import psutil
 
 from tuner.core.config import Config
+from tuner.core.knobs.gpu_lists import GPU_KNOBS
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
@@ -24,7 +23,7 @@ from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
 from tuner.ollama.variants import Variants
 from tuner.servers.calls import changed_variables, request_body, users_config
-from tuner.servers.gpus import GPU_KNOBS, Allotment, GpuNames, StudyGpus
+from tuner.servers.gpus import Allotment, GpuNames, StudyGpus
 from tuner.servers.loaded import Loaded
 from tuner.servers.loader import Loader
 from tuner.servers.neighbour import Neighbour

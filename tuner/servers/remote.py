@@ -11,9 +11,7 @@ from tuner.core.config import Config
 from tuner.core.outcome import Status, TrialFailed
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.watch import Watch
-from tuner.ollama.errors import (
-    OllamaError,
-)
+from tuner.ollama.errors import OllamaError
 from tuner.ollama.log.history import History
 from tuner.ollama.model import Model
 from tuner.ollama.variants import Variants

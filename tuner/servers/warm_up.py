@@ -9,10 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tuner.ollama.errors import (
-    OllamaError,
-    TimedOut,
-)
+from tuner.ollama.errors import OllamaError, TimedOut
 from tuner.ollama.log.events import WarmingUp
 from tuner.servers.endpoint import Endpoint
 

@@ -5,14 +5,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tuner.core.config import PARALLEL_SPLITS, Config, Value, at, changes, chosen_gpus, key
-from tuner.core.knobs import Place
+from tuner.core.config import Config, Value, changes, key
+from tuner.core.knobs import KNOBS, knob
+from tuner.core.knobs.definition import Implies, Proposal
 from tuner.core.sizing import Sizing
 
-_AMONG_GPUS = {
-    *("gpus", "rocm_gpus", "sched_spread", "main_gpu"),
-    *("split_mode", "tensor_split", "cpu_moe_layers"),
-}
+_IMPLICATIONS = [implied for row in KNOBS.values() for implied in row.implies]
+_EXCLUSIONS = [row.excludes for row in KNOBS.values() if row.excludes]
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,9 @@ class Space:
     def parameters(self) -> dict[str, list[Value]]:
         """Every value that a knob can have in a trial, for the knobs that vary."""
         extra: dict[str, list[Value]] = {name: [value] for name, value in self.fixed.items()}
-        named = self.choices | self.fixed
-        flash_is_off = self.defaults.get("flash_attention") is False
-        if "kv_cache_type" in named or ("split_mode" in named and flash_is_off):
-            extra.setdefault("flash_attention", [True])
-        if {"split_mode", "tensor_split"} & named.keys():
-            extra.setdefault("sched_spread", [True])
+        for name in self.choices | self.fixed:
+            for implied in filter(self._must_be_set, knob(name).implies):
+                extra.setdefault(implied.switch, [True])
         values = {
             name: list(dict.fromkeys([own, *self.choices.get(name, []), *extra.get(name, [])]))
             for name, own in self.baseline.items()
@@ -73,37 +69,19 @@ class Space:
         config = self.baseline | chosen | self.fixed
         for name in chosen.keys() - self.fixed.keys():
             # A layer count that automatic placement reaches today still pins it tomorrow.
-            if name != "num_gpu" and chosen[name] == self.defaults.get(name):
+            if not knob(name).settled_anew and chosen[name] == self.defaults.get(name):
                 config[name] = self.baseline[name]
-        needs_flash = self._quantizes_cache(config) or self._needs_flash_to_split(config)
-        if needs_flash and chosen.get("flash_attention", True) is not False:
-            config["flash_attention"] = self.fixed.get("flash_attention", True)
-        if self._splits(config) and chosen.get("sched_spread", True) is not False:
-            config["sched_spread"] = self.fixed.get("sched_spread", True)
+        proposal = self._proposal(config)
+        for implied in filter(self._must_be_set, _IMPLICATIONS):
+            if implied.when(proposal) and chosen.get(implied.switch) is not False:
+                config[implied.switch] = self.fixed.get(implied.switch, True)
         return config
 
     def can_run(self, config: Config) -> bool:
-        # Without flash attention a quantized cache is silently ignored, or fails to load.
-        if self._quantizes_cache(config) and config.get("flash_attention") is not True:
+        proposal = self._proposal(config)
+        if any(implied.is_broken_by(proposal) for implied in _IMPLICATIONS):
             return False
-        changed = changes(config, self.baseline)
-        if changed.get("split_mode") == "tensor" and config.get("flash_attention") is False:
-            return False
-        if config.get("num_gpu") == 0 and changed.keys() & _AMONG_GPUS:
-            return False
-        if changed.get("runner") == "mlx" and at(Place.REQUEST, changed):
-            return False  # it takes no load options
-        if changed.get("runner") and "quantization" in changed:
-            return False  # a runner has one model under a name
-        if changed.get("tensor_split") and config.get("split_mode") == "tensor":
-            return False  # the log then shows one card's share only, so it can't be confirmed
-        # Left to itself Ollama may pick one GPU, and then overrules any split.
-        if self._splits(config) and not config.get("sched_spread"):
-            return False
-        if chosen_gpus(changed) and changed.keys() & {"main_gpu", "tensor_split"}:
-            return False  # both count the GPUs that the user's server sees
-        alone = len(chosen_gpus(changed)) == 1 or changed.get("main_gpu") is not None
-        return not (alone and (changed.get("sched_spread") or self._splits(config)))
+        return not any(excludes(proposal) for excludes in _EXCLUSIONS)
 
     def identity(self, config: Config) -> str:
         """Equal for configurations that are expected to run alike."""
@@ -113,15 +91,9 @@ class Space:
         """With what Ollama chose for the baseline in place of each None."""
         return {n: self.defaults.get(n) if v is None else v for n, v in config.items()}
 
-    def _splits(self, config: Config) -> bool:
+    def _proposal(self, config: Config) -> Proposal:
         changed = changes(config, self.baseline)
-        return changed.get("split_mode") in PARALLEL_SPLITS or bool(changed.get("tensor_split"))
+        return Proposal(config, changed, [knob(name) for name in changed])
 
-    def _needs_flash_to_split(self, config: Config) -> bool:
-        """Ollama leaves flash attention off on some devices, unless it is told otherwise."""
-        is_tensor = changes(config, self.baseline).get("split_mode") == "tensor"
-        return is_tensor and self.defaults.get("flash_attention") is False
-
-    def _quantizes_cache(self, config: Config) -> bool:
-        asked = config.get("kv_cache_type")
-        return asked not in (None, "f16", self.baseline.get("kv_cache_type"))
+    def _must_be_set(self, implied: Implies) -> bool:
+        return not implied.trusts_default or self.defaults.get(implied.switch) is False

@@ -13,6 +13,7 @@ from tuner.core.config import Value
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.files import read_text
 from tuner.core.knobs import ENV_PREFIX, KNOBS, Knob, knob, setting
+from tuner.core.knobs.table import BY_VARIABLE
 from tuner.core.quantization import canonical
 from tuner.core.units import parse_count, parse_switch
 
@@ -28,7 +29,6 @@ RESERVED = {
     "OLLAMA_DEBUG_LOG_REQUESTS",  # it would write prompts to disk
     "CUDA_DEVICE_ORDER",  # an allocation's numbers would mean other cards
 }
-_BY_VARIABLE = {row.variable: row.name for row in KNOBS.values() if row.variable}
 
 
 def presets() -> dict[str, Path]:
@@ -141,7 +141,7 @@ class _Reader:
         return str(node.value)
 
     def knob(self, node: yaml.Node) -> Knob:
-        name = _BY_VARIABLE.get(node.value.upper(), node.value.lower())
+        name = BY_VARIABLE.get(node.value.upper(), node.value.lower())
         if name not in KNOBS:
             raise self.error(
                 node,
@@ -157,7 +157,7 @@ class _Reader:
             raise self.error(node, f"the tuner sets {node.value} itself. Remove it.")
         if node.value.startswith("LLAMA_ARG_"):
             return knob(ENV_PREFIX + node.value)  # these take more values than their knobs do
-        return knob(_BY_VARIABLE.get(node.value.upper(), ENV_PREFIX + node.value))
+        return knob(BY_VARIABLE.get(node.value.upper(), ENV_PREFIX + node.value))
 
     def choices(self, row: Knob, node: yaml.Node) -> list[Value] | Literal["auto"]:
         values: list[Value]
@@ -190,9 +190,8 @@ class _Reader:
             return canonical(text) or text.lower()
         if not text.isprintable() or not text:
             raise self.error(node, f"a value of {row.name} must be one line of text.")
-        if row.name == "quantization":
-            file = self.path.parent / os.path.expanduser(text)  # noqa: PTH111
-            return canonical(text) or (str(file.absolute()) if os.path.isfile(file) else text)  # noqa: PTH113
+        if row.from_text:
+            return row.from_text(text, self.path.parent)
         # Ollama reads every word it doesn't know as true, a bare `off` included.
         return str(int(bool(parse_switch(text)))) if node.tag.endswith(":bool") else text
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tuner.core.errors import did_you_mean
-from tuner.core.knobs import KNOBS
+from tuner.core.knobs import KNOBS, Place
 from tuner.core.units import parse_count, parse_switch
 from tuner.workload.request import Request, Route, Turn, texts_of
 
@@ -11,6 +11,7 @@ _READ = ("prompt", "system", "messages", "format", "think", "options", "weight")
 _NOT_NEEDED = ("model", "stream", "keep_alive", "id")
 _NOT_TUNED = ("images", "tools", "tool_calls", "suffix", "template", "raw", "context")
 _ROLES = ("system", "user", "assistant", "tool")
+_SWITCHES = {name for name, row in KNOBS.items() if row.place is Place.REQUEST and row.type is bool}
 _EFFORTS = ("low", "medium", "high")
 
 
@@ -94,7 +95,7 @@ def _fields(line: dict[str, Any]) -> dict[str, Any]:
 
 def _option(name: str, value: Any) -> Any:
     if name != "stop" and isinstance(value, str):
-        value = parse_switch(value) if name == "use_mmap" else parse_count(value)
+        value = parse_switch(value) if name in _SWITCHES else parse_count(value)
     if name != "stop" and not isinstance(value, int | float):
         raise ValueError(f"the option {name} takes a number, without quotes.")
     # Some programs write every number with a point.

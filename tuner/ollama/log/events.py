@@ -196,6 +196,13 @@ class Flash(Allocating):
     on: bool
 
 
+@dataclass(frozen=True)
+class Stated(Event):
+    """A knob's value, from the line that the knob names."""
+
+    settings: Config
+
+
 class WarmingUp(Event):
     pass
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 from tuner.core.config import Config
 from tuner.core.outcome import GpuShare
@@ -10,9 +11,6 @@ from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MLX, OLLAMA_ENGINE
 from tuner.ollama.devices import Device, working_together
 from tuner.ollama.log import events as e
 from tuner.ollama.log.allocation import ALL_AS_ONE, Allocation, Held, allocations, held, is_host
-
-# Few searches name these, and a trial stores them only where it does.
-RARE_SETTINGS = ("use_mmap", "main_gpu", "split_mode", "speculation", "draft_num_predict")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +59,7 @@ class Load:
             settings["num_gpu"] = offloaded.placed
         if model.is_on_cpu:
             settings["num_gpu"] = 0
-        return settings | self._split() | self._drafting()
+        return settings | self._stated() | self._split() | self._drafting()
 
     @property
     def layers(self) -> tuple[int, int] | None:
@@ -159,6 +157,12 @@ class Load:
     @property
     def _reserved(self) -> dict[tuple[str, str], int]:
         return {(line.part, line.label): line.bytes for line in self.events.of(e.Reserved)}
+
+    def _stated(self) -> Config:
+        """Trial runs come before the model's own lines, and a draft model after them."""
+        draft_begins = self._models[1][0] if len(self._models) > 1 else None
+        own = e.Events(takewhile(lambda event: event is not draft_begins, self.events))
+        return {name: value for line in own.of(e.Stated) for name, value in line.settings.items()}
 
     def _split(self) -> Config:
         found: Config = {}

@@ -5,12 +5,14 @@ Lines are searched, not matched, so the prefixes of journalctl and Compose do no
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from tuner.core.config import Config
+from tuner.core.config import Config, Value
+from tuner.core.knobs import KNOBS, Knob
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MIB, MLX, OLLAMA_ENGINE
+from tuner.core.units import parse_count, parse_switch
 from tuner.ollama.devices import Device
 from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
 from tuner.ollama.log import events as e
@@ -25,13 +27,6 @@ _PARTS = {
     **dict.fromkeys(("model", "model weights"), e.WEIGHTS),
     **dict.fromkeys(("KV", "RS", "kv cache"), e.CACHE),
     **dict.fromkeys(("compute", "compute graph"), e.COMPUTE),
-}
-_FLAGS = {
-    "num_ctx": "-c|--ctx-size",
-    "num_batch": "-b|--batch-size",
-    "num_thread": "-t|--threads",
-    "num_parallel": "-np|--parallel",
-    "num_gpu": "--n-gpu-layers",  # llama-server's -ngl is only a wish
 }
 _REQUEST_FIELDS = {
     "num_ctx": "KvSize",
@@ -59,24 +54,49 @@ def launch_of(command: str, engine: str = "") -> e.Launched:
     return e.Launched(
         engine or (OLLAMA_ENGINE if "--ollama-engine" in command else LLAMA_RUNNER),
         f"sha256:{digest[1]}" if digest else path,
-        _numbers(command, {name: rf" (?:{flags}) " for name, flags in _FLAGS.items()}),
+        _per_slot(_flag_values(command)),
         draft_tokens=int(drafted[1]) if drafted else 0,
         on_one_gpu=" --main-gpu " in command,
         layers_requested=int(layers[1]) if layers else None,
     )
 
 
-def _numbers(text: str, labels: dict[str, str]) -> Config:
-    matches = {name: re.search(label + _N, text) for name, label in labels.items()}
-    numbers = {name: int(match[1]) for name, match in matches.items() if match}
-    if "num_ctx" in numbers:  # it is given for all slots together
-        numbers["num_ctx"] //= numbers.get("num_parallel") or 1
-    return dict(numbers)
+def _flag_values(command: str) -> Config:
+    found: Config = {}
+    for row in KNOBS.values():
+        for flag in row.flags:
+            for match in re.finditer(rf' {flag}(?: (?!-)([^\s"]+)|(?=[\s"]|$))', command):
+                bare = "on" if row.type is bool else ""
+                found |= _setting(row, match[1] or bare)
+    return found
+
+
+def _setting(row: Knob, text: str) -> Config:
+    """Empty for a word that is none of the knob's values, such as `auto` for a switch."""
+    readers: dict[type, Callable[[str], Value]] = {int: parse_count, bool: parse_switch, str: str}
+    value = readers[row.type](text)
+    return {} if value in (None, "") else {row.name: value}
+
+
+def _per_slot(settings: Config) -> Config:
+    """The context is given for all slots together."""
+    if "num_ctx" not in settings:
+        return settings
+    slots = int(settings.get("num_parallel") or 1)
+    return settings | {"num_ctx": int(settings["num_ctx"] or 0) // slots}
+
+
+def _statements(text: str) -> Iterator[tuple[int, e.Event]]:
+    for row in KNOBS.values():
+        if row.logged_as:
+            for match in re.finditer(rf" {re.escape(row.logged_as)} += +([^\s,]+)", text):
+                yield match.start(), e.Stated(_setting(row, match[1]))
 
 
 def _committed(match: Match) -> e.Committed:
     request = match[1]
-    settings = _numbers(request, {name: rf"\b{f}:" for name, f in _REQUEST_FIELDS.items()})
+    numbers = {n: re.search(rf"\b{field}:{_N}", request) for n, field in _REQUEST_FIELDS.items()}
+    settings = _per_slot({name: int(found[1]) for name, found in numbers.items() if found})
     if "GPULayers:[]" in request:
         settings["num_gpu"] = 0
     if cache := re.search(r"KvCacheType:(\w*)", request):
@@ -247,6 +267,7 @@ def events_in(log: str) -> e.Events:
     text, found, place = "\n".join(lines), list[tuple[int, e.Event]](), 0
     for pattern, make in _COMPILED:
         found += [(m.start(), event) for m in pattern.finditer(text) if (event := make(m))]
+    found += _statements(text)
     for line in lines:
         complains = any(words.search(line) for words in (_COMPLAINT, OUT_OF_MEMORY, KILLED))
         if complains and "level=INFO" not in line:
