@@ -22,6 +22,7 @@ class Frontier:
     def __init__(self, study: Study, seed: int) -> None:
         self._study, self._space, self._random = study, study.space, random.Random(seed)
         self._whole = self._distinct(self._space.configs()) if self._listable else None
+        self._identities: dict[int, str] = {}  # by trial
         self._tried: set[str] = set()
         self._hopeless: list[Config] = []
         self._too_large: list[Config] = []
@@ -43,8 +44,10 @@ class Frontier:
 
     def _update(self) -> None:
         study, space = self._study, self._space
-        taken = [*(trial.config for trial in study.trials), *study.running]
-        self._tried = set(map(space.identity, taken))
+        for trial in study.trials:
+            if trial.number not in self._identities:
+                self._identities[trial.number] = space.identity(trial.config)
+        self._tried = {*self._identities.values(), *map(space.identity, study.running)}
         self._hopeless, self._too_large = [], []
         for trial in study.trials:
             config, outcome = trial.config, trial.outcome
@@ -54,7 +57,7 @@ class Frontier:
                 together = config.keys() & _PLACING if name in _PLACING else [name]
                 self._hopeless.append({other: config[other] for other in together})
             if isinstance(layers := outcome.effective.get("num_gpu"), int):
-                self._placed[space.identity(config)] = layers
+                self._placed[self._identities[trial.number]] = layers
             if outcome.status in (Status.OUT_OF_MEMORY, Status.NO_HEADROOM):
                 self._too_large.append(space.resolved(config))
             elif self._has_refused_loss(config):
@@ -97,8 +100,9 @@ class Frontier:
 
     def _has_refused_loss(self, config: Config) -> bool:
         evidence = self._study.evidence
-        is_refused = rule_on_config(config, evidence).status in _NOT_FOR_ANSWERS
-        return is_refused and bool(evidence.lossy(config))
+        if not evidence.lossy(config):
+            return False
+        return rule_on_config(config, evidence).status in _NOT_FOR_ANSWERS
 
     def _viable(self, config: Config) -> bool:
         if any(part.items() <= config.items() for part in self._hopeless):

@@ -30,6 +30,8 @@ PAIR_EFFECT = 3.0  # two knobs with spreads a and b have a joint effect of this 
 WANDER_TRIALS = 20
 OTHER_SEAT = 1.0  # so wide that only its own timings of the baseline say how fast it is
 MOST_SEEN = 120  # a fit's time grows with the cube of this
+SETTLED_AFTER = 60  # trials: from then on one more sample hardly moves the levels of noise
+LEVELS_EVERY = 20
 # What slows the prompt also slows the answer, so each tells of the other's luck.
 _NOISE_SHARED = np.array([[1, 0.5], [0.5, 1]])
 _WANDER_SHARED = np.array([[1, 0.9], [0.9, 1]])
@@ -68,8 +70,18 @@ class _Seen:
 
 
 class Surrogate:
-    def __init__(self, study: Study, priors: Priors, metric: Metric, guessing: bool = True) -> None:
-        """Without `guessing`, the trials that have no time count for nothing."""
+    def __init__(
+        self,
+        study: Study,
+        priors: Priors,
+        metric: Metric,
+        guessing: bool = True,
+        earlier: "Surrogate | None" = None,
+    ) -> None:
+        """Without `guessing`, the trials that have no time count for nothing.
+
+        An `earlier` fit of the same study, priors and metric spares work that would come out alike.
+        """
         self._space, self._priors, self._metric = study.space, priors.about(metric), metric
         self._first_seat = study.trials[0].seat
         self._wander_trials = WANDER_TRIALS * len(study.baseline_samples())
@@ -81,10 +93,16 @@ class Surrogate:
         self._similarity = [self._similarities(name) for name in self._names]
         self._now = study.trials[-1].number + 1
         self._costs: dict[int, float] = {}
+        self._expectations: dict[object, tuple[float, float]] = {}
+        settled = None
+        if earlier:
+            self._expectations = earlier._expectations
+            if self._now > SETTLED_AFTER and self._now % LEVELS_EVERY:
+                settled = earlier._levels
         seen = _most_telling(study, metric)
-        self._fit(seen)
+        self._fit(seen, settled)
         if guessing and (guesses := self._guesses(study)):
-            self._fit(seen + guesses)
+            self._fit(seen + guesses, settled)
 
     def predict(self, candidates: Sequence[Config], against: Config | None = None) -> Prediction:
         """At the machine's usual pace. The spread is that of each one's ratio to `against`."""
@@ -121,8 +139,8 @@ class Surrogate:
         apart = OTHER_SEAT**2 * together * (self._seats != self._first_seat)
         return np.kron(_WANDER_SHARED, near), np.kron(_OFFSET_SHARED, apart)
 
-    def _fit(self, seen: list[_Seen]) -> None:
-        """Takes the levels of noise and wander that best explain the trials."""
+    def _fit(self, seen: list[_Seen], settled: list[float] | None) -> None:
+        """Unless they are settled, takes the levels of noise and wander that explain the most."""
         configs, count = [entry.config for entry in seen], len(seen)
         self._known, self._when = self._encode(configs), np.array([entry.when for entry in seen])
         self._seats = np.array([entry.seat for entry in seen])
@@ -145,9 +163,10 @@ class Surrogate:
             apart = np.log(levels[0] / levels[1]) ** 2
             return float(fit + apart + np.sum(np.log(np.divide(levels, USUAL_LEVEL)) ** 2) / 2)
 
-        levels = [USUAL_LEVEL] * 3  # the prompt's noise, the answer's, and the wander
-        for place in (2, 1, 0, 2):
+        levels = settled or [USUAL_LEVEL] * 3  # the prompt's noise, the answer's, and the wander
+        for place in () if settled else (2, 1, 0, 2):
             levels = min(([*levels[:place], x, *levels[place + 1 :]] for x in LEVELS), key=misfit)
+        self._levels: list[float] = levels
         self.noise, self._wander = max(levels[:2]), levels[2]
         self._inverse = np.linalg.inv(covariance(levels))
         self._weights = self._inverse @ surprise
@@ -197,7 +216,11 @@ class Surrogate:
         return np.array(columns, dtype=np.int64).reshape(len(self._names), len(configs))
 
     def _expected(self, configs: Sequence[Config]) -> Array:
-        return np.array([self._priors.log_times(self._space.resolved(c)) for c in configs])
+        keys = [tuple(config.items()) for config in configs]
+        for key, config in zip(keys, configs, strict=True):
+            if key not in self._expectations:
+                self._expectations[key] = self._priors.log_times(self._space.resolved(config))
+        return np.array([self._expectations[key] for key in keys])
 
     def _kernel(self, rows: NDArray[np.int64], columns: NDArray[np.int64], phase: int) -> Array:
         shape = rows.shape[1], columns.shape[1]
@@ -218,18 +241,28 @@ def _deviance(covariance: Array, values: Array) -> float:
     return float(np.sum(factor[-1, :-1] ** 2) + 2 * np.log(factor.diagonal()[:-1]).sum())
 
 
-_latest: WeakKeyDictionary[Study, tuple[object, dict[str, Surrogate]]] = WeakKeyDictionary()
+@dataclass(frozen=True)
+class _Fitted:
+    priors: Priors
+    samples: tuple[int, int]
+    surrogate: Surrogate
+
+
+_latest: WeakKeyDictionary[Study, dict[str, _Fitted]] = WeakKeyDictionary()
 
 
 def surrogate_for(study: Study, priors: Priors, metric: Metric | None = None) -> Surrogate:
     """By default of the objective. It is fitted anew only when there is a new sample."""
-    state, metric = (len(study.trials), len(study.repeats), id(priors)), metric or study.objective
-    if study not in _latest or _latest[study][0] != state:
-        _latest[study] = state, {}
-    fitted = _latest[study][1]
-    if metric.name not in fitted:
-        fitted[metric.name] = Surrogate(study, priors, metric)
-    return fitted[metric.name]
+    metric = metric or study.objective
+    samples = len(study.trials), len(study.repeats)
+    fits = _latest.setdefault(study, {})
+    last = fits.get(metric.name)
+    if last and last.priors is not priors:
+        last = None
+    if not last or last.samples != samples:
+        surrogate = Surrogate(study, priors, metric, earlier=last.surrogate if last else None)
+        fits[metric.name] = last = _Fitted(priors, samples, surrogate)
+    return last.surrogate
 
 
 def _most_telling(study: Study, metric: Metric) -> list[_Seen]:
