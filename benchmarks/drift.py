@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 import numpy as np
 
-from tuner.core.config import describe
+from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
-from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
-from tuner.measure.drift import DriftMeter
-from tuner.measure.survey import survey
+from tuner.knobs.config import describe
+from tuner.measure.calibration import survey
+from tuner.quality.drift import DriftMeter
 from tuner.workload.reading import load_workload
 
 POSITIONS = 128

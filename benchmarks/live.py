@@ -16,16 +16,16 @@ import optuna
 
 import tuner
 from benchmarks.search.plain import plain_search
+from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
+from tuner.commands.steps.derive_space import derive_space
 from tuner.confirm.rounds import Rounds, gain
 from tuner.confirm.statistics import mean_and_error
-from tuner.core import config as configs
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
-from tuner.jobs.search_space import derive_space
-from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
-from tuner.measure.bench import Bench
-from tuner.measure.drift import DriftMeter
-from tuner.measure.survey import survey
+from tuner.knobs import config as configs
+from tuner.measure.calibration import survey
+from tuner.measure.trial_runner import Bench
+from tuner.quality.drift import DriftMeter
 from tuner.search.search import HOPELESS
 from tuner.space.spec import load_spec
 from tuner.workload.reading import load_workload

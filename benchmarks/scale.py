@@ -13,13 +13,13 @@ from benchmarks.gpu.virtual import Scenario, simulated
 from benchmarks.search.replay import Replay, Tuner
 from tests import recorded, standin
 from tests.support import made
+from tuner.commands.options import parse_options
+from tuner.commands.tune import run
 from tuner.core.progress import Progress
-from tuner.jobs.options import parse_options
-from tuner.jobs.tune import run
 from tuner.ollama.log.history import read_history
 from tuner.ollama.service import log_ends
 from tuner.report.page import page
-from tuner.study.storage import Storage
+from tuner.storage.database import Storage
 
 LOG = recorded.FOLDER / "0.32.15" / "cpu-tuned.log"
 SCENARIO = Scenario("8xh100", standin.NEW, "llama3.1:8b", ("q4_K_M",), 500, 32)

@@ -19,7 +19,7 @@ from tests.support import real
 from tests.support.forked import left_running
 from tests.support.thin import thinned
 from tuner.core.errors import BadInput
-from tuner.study.storage import Storage
+from tuner.storage.database import Storage
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 KILLS_A_STUDY = 25

@@ -12,7 +12,7 @@ from tests import standin
 from tests.support.forked import Run
 from tests.support.postgres import postgres
 from tuner.hardware import cpu
-from tuner.study.storage import Storage
+from tuner.storage.database import Storage
 
 MODEL = "llama3.1:8b"
 

@@ -17,8 +17,8 @@ from tests.support import real
 from tests.support.forked import Run, left_running
 from tuner.core.errors import TunerError
 from tuner.ollama.process import ServerProcess
-from tuner.study import crew
-from tuner.study.storage import Storage
+from tuner.storage import heartbeats
+from tuner.storage.database import Storage
 
 SPACE = "num_batch: {min: 8, max: 100}\nquantization: [f16, q8_0]\n"
 
@@ -42,7 +42,7 @@ def arguments(program, *more):
 
 def become(host):
     socket.gethostname = lambda: host
-    crew.BEAT_SECONDS = 0.4
+    heartbeats.BEAT_SECONDS = 0.4
 
 
 def machine(name, url, study, *more, played="cpu", speed=60, version=standin.OLD):

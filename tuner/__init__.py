@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tuner.commands.tune import tune
     from tuner.core.errors import BadInput, TunerError
-    from tuner.jobs.tune import tune
     from tuner.study.result import Result
 
 __all__ = ["BadInput", "Result", "TunerError", "tune"]
@@ -17,7 +17,7 @@ _HOMES = {
     "BadInput": "tuner.core.errors",
     "Result": "tuner.study.result",
     "TunerError": "tuner.core.errors",
-    "tune": "tuner.jobs.tune",
+    "tune": "tuner.commands.tune",
 }
 
 

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from tuner.cli import main
-from tuner.measure.bench import Bench
-from tuner.measure.guard import Guard
+from tuner.measure.trial_runner import Bench
+from tuner.quality.guard import Guard
 
 taken = dict.fromkeys(["sample", "sample cpu", "guard", "guard cpu"], 0.0)
 

@@ -8,18 +8,18 @@ from dataclasses import replace
 
 import click
 
-from tuner.core import config as configs
-from tuner.core.config import Config
+from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
+from tuner.commands.steps.derive_space import derive_space
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.outcome import Outcome
 from tuner.core.sizing import DRIVER_BYTES, GIB
+from tuner.core.values import Config
 from tuner.estimate.fit import Fit
 from tuner.estimate.speed import Host, speed
-from tuner.jobs.search_space import derive_space
-from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
-from tuner.measure.bench import Bench
-from tuner.measure.survey import survey
+from tuner.knobs import config as configs
+from tuner.measure.calibration import survey
+from tuner.measure.trial_runner import Bench
 from tuner.report.console import ConsoleProgress
 from tuner.workload.reading import load_workload
 

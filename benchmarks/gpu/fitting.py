@@ -17,12 +17,12 @@ from tests.standin.models import MODELS
 from tests.standin.ollama import CACHE_DRIFT, WEIGHT_DRIFT, Ollama
 from tests.standin.runner import LoadFailed, Runner
 from tuner import tune
-from tuner.core import config as configs
-from tuner.core.config import Config
-from tuner.core.evidence import DEFAULT_MAX_DRIFT
 from tuner.core.outcome import Status
-from tuner.search.frontier import Frontier
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.search.candidate_pool import Frontier
 from tuner.space.spec import load_spec
+from tuner.study.evidence import DEFAULT_MAX_DRIFT
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from benchmarks.gpu.scenarios import SCENARIOS, bench_for
 from benchmarks.gpu.virtual import RESTART_SECONDS, simulated
 from benchmarks.search.landscape import FOLDER, distinct
 from tests.standin.ollama import NOISE
-from tuner.core import config as configs
-from tuner.core.config import Config
 from tuner.core.outcome import Outcome, Status
-from tuner.measure.drift import DriftMeter
-from tuner.study.schema import dump
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.quality.drift import DriftMeter
+from tuner.storage.schema import dump
 
 NOISY_PAIRS = 30
 DRIFT_POSITIONS = 64

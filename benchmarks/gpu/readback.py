@@ -8,14 +8,14 @@ It needs two devices. The runner's own lines are printed too, to compare with.
 import re
 import sys
 
-from tuner.core import config as configs
-from tuner.core.config import Config
+from tuner.commands.steps.context import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
-from tuner.jobs.setup import private_ollama
-from tuner.servers.loaded import ignored_knobs
+from tuner.core.values import Config
+from tuner.knobs import config as configs
 from tuner.servers.private import PrivateServer
+from tuner.servers.read_back import ignored_knobs
 from tuner.workload.reading import load_workload
 
 SPREAD: Config = {"sched_spread": True}

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from benchmarks.gpu.virtual import Scenario, World
 from tests.standin import NEW, OLD
+from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
+from tuner.commands.steps.derive_space import derive_space, gather_variants
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
-from tuner.jobs.search_space import derive_space, gather_variants
-from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
-from tuner.measure.bench import Bench
-from tuner.measure.survey import survey
+from tuner.measure.calibration import survey
+from tuner.measure.trial_runner import Bench
 from tuner.space.space import Space
 from tuner.space.spec import Spec
 from tuner.workload.reading import load_workload

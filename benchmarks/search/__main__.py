@@ -13,8 +13,8 @@ import click
 from benchmarks.search import landscape, race, verdicts
 from benchmarks.search.plot import plot
 from benchmarks.search.screening import screening
-from tuner.core import config as configs
 from tuner.core.units import show_seconds
+from tuner.knobs import config as configs
 
 HELD_OUT = "held-out"
 REGRET_AFTER = (10, 12, 20, 50)

@@ -8,16 +8,16 @@ from pathlib import Path
 from statistics import fmean, geometric_mean, median, stdev
 
 from benchmarks.search.pace import paces
-from tuner.core import config as configs
-from tuner.core.config import Config
-from tuner.core.evidence import DEFAULT_MAX_DRIFT
-from tuner.core.job import Job
 from tuner.core.outcome import Drift, GpuShare, Status
+from tuner.core.profile import Job
+from tuner.core.values import Config
 from tuner.hardware.machine import Machine
+from tuner.knobs import config as configs
 from tuner.space.space import Space
+from tuner.storage.schema import load
+from tuner.study.evidence import DEFAULT_MAX_DRIFT
 from tuner.study.identity import Identity
 from tuner.study.records import Record
-from tuner.study.schema import load
 
 FOLDER = Path(__file__).with_name("landscapes")
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tuner.core.config import Config
+from tuner.core.values import Config
 
 NEIGHBOURS = 4
 ROUNDS = 20

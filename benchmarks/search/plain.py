@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 import optuna
 
-from tuner.core.config import Config
-from tuner.core.eligibility import rule_on_config
-from tuner.core.evidence import Evidence
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
-from tuner.measure.guard import Guard, Meter
+from tuner.core.values import Config
+from tuner.quality.guard import Guard, Meter
 from tuner.space.space import Space
+from tuner.study.eligibility import rule_on_config
+from tuner.study.evidence import Evidence
 
 
 def plain_search(

@@ -11,9 +11,9 @@ import optuna
 from benchmarks.search import landscape as landscapes
 from benchmarks.search.plain import plain_search
 from benchmarks.search.replay import Replay, Tuner
-from tuner.core.config import Config
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
+from tuner.core.values import Config
 from tuner.search import search
 
 NEAR = 0.03

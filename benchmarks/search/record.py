@@ -16,16 +16,16 @@ from typing import Any
 import click
 
 from benchmarks.search import landscape
-from tuner.core import config as configs
-from tuner.core.config import Config
+from tuner.commands.steps.context import ALWAYS_KNOWN, Setup, private_ollama
+from tuner.commands.steps.derive_space import derive_space, gather_variants
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
-from tuner.jobs.search_space import derive_space, gather_variants
-from tuner.jobs.setup import ALWAYS_KNOWN, Setup, private_ollama
-from tuner.measure.bench import Bench
-from tuner.measure.drift import DriftMeter
-from tuner.measure.survey import Survey, survey
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.measure.calibration import Survey, survey
+from tuner.measure.trial_runner import Bench
+from tuner.quality.drift import DriftMeter
 from tuner.space.space import Space
 from tuner.space.spec import load_spec
 from tuner.workload.prefix import nonce

@@ -7,20 +7,20 @@ from dataclasses import replace
 import optuna
 
 from benchmarks.search.landscape import Landscape
-from tuner.core import config as configs
-from tuner.core.config import Config
+from tuner.commands.steps.search_and_confirm import Tuning
 from tuner.core.deadline import Deadline
 from tuner.core.decision import Decision
-from tuner.core.evidence import Limits
-from tuner.core.job import SHORT_ANSWER_TOKENS
 from tuner.core.outcome import Drift, Memory, Outcome, Sample, Status, Timing
+from tuner.core.profile import SHORT_ANSWER_TOKENS
 from tuner.core.progress import Progress
-from tuner.jobs.tuning import Tuning
-from tuner.measure.bench import DEADLINE_CALLS, SHORTEST_DEADLINE
-from tuner.measure.guard import Guard
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.measure.trial_runner import DEADLINE_CALLS, SHORTEST_DEADLINE
+from tuner.quality.guard import Guard
 from tuner.search.priors import InformedPriors, Priors
-from tuner.study.coordinator import Coordinator
-from tuner.study.repository import Repository
+from tuner.storage.coordinator import Coordinator
+from tuner.storage.repository import Repository
+from tuner.study.evidence import Limits
 from tuner.study.verdict import decision_of
 
 WARM_UP_TOKENS = 4

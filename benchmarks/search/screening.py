@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.search.landscape import read_lines
 from benchmarks.search.race import read
-from tuner.core.job import SHORT_ANSWER_TOKENS
+from tuner.core.profile import SHORT_ANSWER_TOKENS
 
 SCREENED_TOKENS = 8
 

@@ -15,7 +15,7 @@ from tests.support import real
 from tuner.diagnose.case import Card, Case, Limit
 from tuner.diagnose.diagnosis import findings_of, unseen
 from tuner.diagnose.fixes import set_option, set_variables
-from tuner.measure.probe import Call
+from tuner.measure.live_call import Call
 from tuner.ollama.log.history import read_history
 from tuner.ollama.service import running_service
 from tuner.ollama.service_kind import Kind

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from tests.standin import faults
 from tests.support.forked import set_existing
+from tuner.commands.steps import worker
 from tuner.confirm.confirmation import Confirmation
-from tuner.jobs import worker
 from tuner.measure.traffic import Traffic
+from tuner.models.builder import Workshop
 from tuner.ollama import process, watchdog
 from tuner.ollama.process import ServerProcess
-from tuner.ollama.workshop import Workshop
-from tuner.study import storage
-from tuner.study.coordinator import Coordinator
+from tuner.storage import database
+from tuner.storage.coordinator import Coordinator
 
 STANDIN, DATABASE = Path("standin"), Path("studies.db")
 # Each stage's entry in the tuner, and the moment of the server's work that then comes.
@@ -35,7 +35,7 @@ _held = []
 def inject(stage, fault, port=None):
     set_existing(process, START_SECONDS=2)
     set_existing(watchdog, STILL_SECONDS=1, IDLE_SHARE=0.2)
-    set_existing(storage, LOCK_SECONDS=0.1)
+    set_existing(database, LOCK_SECONDS=0.1)
     owner, name, moment = STAGES[stage]
     entry = getattr(owner, name)
 

@@ -22,10 +22,10 @@ from tests.support import real
 from tests.support.forked import Run, left_running
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
-from tuner.core.processes import guarded
 from tuner.measure.traffic import Traffic
 from tuner.ollama import watchdog
-from tuner.study.storage import Storage
+from tuner.storage.database import Storage
+from tuner.system.processes import guarded
 
 WITH_A_SERVER = [stage for stage in STAGES if stage != "export"]
 FILES = {"Modelfile", "ollama.env", ".tuner-written"}

@@ -19,7 +19,7 @@ from tuner.estimate.speed import ANSWER_ERROR, PROMPT_ERROR, Constants, speed
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
-from tuner.servers.placed import sized
+from tuner.servers.read_back_gpus import sized
 
 
 def placed(model, quantization, gpus, settings, request=None):

@@ -10,12 +10,12 @@ import pytest
 
 from tests import standin
 from tests.support import real
+from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
-from tuner.measure.bench import Bench
-from tuner.measure.survey import survey
+from tuner.measure.calibration import survey
+from tuner.measure.trial_runner import Bench
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
 from tuner.workload.reading import load_workload

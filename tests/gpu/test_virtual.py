@@ -9,9 +9,9 @@ import pytest
 from benchmarks.gpu.fitting import score
 from benchmarks.gpu.virtual import Scenario, simulated
 from tests import standin
+from tuner.commands.options import parse_options
+from tuner.commands.tune import run
 from tuner.core.progress import Progress
-from tuner.jobs.options import parse_options
-from tuner.jobs.tune import run
 
 ROOT = Path(__file__).parents[2]
 MODEL = "llama3.1:8b"

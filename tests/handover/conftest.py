@@ -6,11 +6,11 @@ from tests.support import real
 from tuner.cli import main
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
+from tuner.models.builder import Workshop
+from tuner.models.resolve import resolve_model
 from tuner.ollama import conda
 from tuner.ollama.local_launcher import LocalLauncher
-from tuner.ollama.sources import resolve_model
 from tuner.ollama.store import Store
-from tuner.ollama.workshop import Workshop
 
 
 class Heard(Progress):

@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from tuner.core.decision import Decision, Speedup, Verdict
-from tuner.core.evidence import Limits
-from tuner.core.job import Job
 from tuner.core.outcome import Memory, Outcome, Sample, Status, Timing
+from tuner.core.profile import Job
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
-from tuner.study.coordinator import Coordinator
+from tuner.storage.coordinator import Coordinator
+from tuner.storage.database import Storage
+from tuner.storage.repository import Repository
+from tuner.study.evidence import Limits
 from tuner.study.identity import Identity
 from tuner.study.records import Recipe, Record
-from tuner.study.repository import Repository
-from tuner.study.storage import Storage
 from tuner.workload.workload import Source
 
 BASELINE = {"num_ctx": None, "num_batch": None, "quantization": "f16", "flash_attention": None}

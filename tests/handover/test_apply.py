@@ -7,7 +7,7 @@ import pytest
 from tests.handover.invented import AWKWARD, invent
 from tests.handover.made import contents
 from tests.support import real
-from tuner.export.recipe import recipe_of
+from tuner.export.model_source import recipe_of
 from tuner.ollama.model import Layer
 from tuner.ollama.store import Store
 

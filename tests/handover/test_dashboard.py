@@ -11,7 +11,7 @@ from tests.handover.invented import invent
 from tests.handover.test_pages import CHANGES, OTHERS, browser, dashboard, visit  # noqa: F401
 from tests.support.postgres import postgres
 from tuner.report.dashboard import _View
-from tuner.study.storage import Storage
+from tuner.storage.database import Storage
 
 LOOPBACK = ["localhost", "LOCALHOST:9000", "127.0.0.1:9000", "127.0.0.2", "[::1]:9000"]
 ELSEWHERE = ["", "a.test", "localhost.a.test:80", "127.0.0.1.a.test", "0.0.0.0", "192.0.2.1", "["]

@@ -9,7 +9,7 @@ import pytest
 
 from tests.handover.invented import AWKWARD, invent
 from tests.handover.made import contents, created
-from tuner.export.recipe import recipe_of
+from tuner.export.model_source import recipe_of
 from tuner.ollama.model import Layer
 
 USERS_FILE = '''\

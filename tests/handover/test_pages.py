@@ -16,9 +16,9 @@ from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import GpuUse, Outcome, Status
 from tuner.hardware.gpu import Gpu
 from tuner.report.dashboard_note import write_note
+from tuner.storage.database import Storage
 from tuner.study.records import Texts
 from tuner.study.result import result_of
-from tuner.study.storage import Storage
 from tuner.workload.request import Request
 
 CHANGES = {"num_batch": 64, "flash_attention": False}

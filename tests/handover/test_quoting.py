@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tuner.core import quoting
+from tuner.system import quoting
 
 TEXTS = [
     "plain",

@@ -9,16 +9,16 @@ import pytest
 
 from tests.handover.invented import invent, outcome
 from tests.support import real
+from tuner.commands import verify
+from tuner.commands.steps.inspect_server import inspect
+from tuner.commands.steps.recall_workload import recall_workload
 from tuner.confirm.rounds import Rounds
 from tuner.core.errors import BadInput
-from tuner.core.job import Job
+from tuner.core.profile import Job
 from tuner.core.progress import Progress
 from tuner.export.handover import Handover
-from tuner.export.recipe import recipe_of
+from tuner.export.model_source import recipe_of
 from tuner.hardware.machine import this_machine
-from tuner.jobs import verify
-from tuner.jobs.inspection import inspect
-from tuner.jobs.recall import recall_workload
 from tuner.study.records import Texts
 from tuner.workload.reading import load_workload
 from tuner.workload.request import Request

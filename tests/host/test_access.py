@@ -5,18 +5,18 @@ from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.progress import Progress
-from tuner.ollama import remote
+from tuner.ollama import remote_client
 from tuner.ollama.address import Address
 
 
 @pytest.fixture(autouse=True)
 def with_a_token(monkeypatch):
     monkeypatch.setenv("OLLAMA_API_KEY", TOKEN)
-    monkeypatch.setattr(remote, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(remote_client, "PAUSES", (0, 0, 0))
 
 
 def version(gateway):
-    with remote.RemoteClient(Address.of(gateway.url), Deadline(), Progress()) as client:
+    with remote_client.RemoteClient(Address.of(gateway.url), Deadline(), Progress()) as client:
         return client.version()
 
 

@@ -9,15 +9,15 @@ import pytest
 
 from tests.host.gateway import TOKEN, Gateway
 from tests.support import real
+from tuner.commands.steps.choose_server import running_ollama, searchable
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
-from tuner.core.job import Job
 from tuner.core.outcome import Status
+from tuner.core.profile import Job
 from tuner.core.progress import Progress
-from tuner.jobs.hosting import running_ollama, searchable
 from tuner.measure import precautions
-from tuner.measure.bench import Bench
-from tuner.ollama import remote
+from tuner.measure.trial_runner import Bench
+from tuner.ollama import remote_client
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
 from tuner.workload.reading import load_workload
@@ -40,7 +40,7 @@ def server(stocked_store, thin_gguf, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def with_a_token(monkeypatch):
     monkeypatch.setenv("OLLAMA_API_KEY", TOKEN)
-    monkeypatch.setattr(remote, "PAUSES", (0,))
+    monkeypatch.setattr(remote_client, "PAUSES", (0,))
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
+from tuner.models.builder import Workshop, cached_name
 from tuner.ollama.command_launcher import CommandLauncher
 from tuner.ollama.process import ServerProcess
-from tuner.ollama.workshop import Workshop, cached_name
 
 CALL = ("--model", "smol:f16", "--prompt", "Count to thirty in words.", "--answer-tokens", 8)
 

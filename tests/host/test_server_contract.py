@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from tests.support import real
+from tuner.commands.steps.choose_server import running_ollama
+from tuner.commands.steps.context import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
-from tuner.jobs.hosting import running_ollama
-from tuner.jobs.setup import private_ollama
 from tuner.ollama.errors import Busy, TimedOut
 from tuner.workload.reading import load_workload
 

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support import real
+from tuner.commands.steps.context import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.hardware import cpu
-from tuner.jobs.setup import private_ollama
-from tuner.measure.bench import Bench
-from tuner.measure.survey import survey
+from tuner.measure.calibration import survey
+from tuner.measure.trial_runner import Bench
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 

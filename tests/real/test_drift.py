@@ -5,7 +5,7 @@ import pytest
 import tuner
 from tests.support import real
 from tests.support.real import cli, cli_json
-from tuner.measure.drift import DriftMeter
+from tuner.quality.drift import DriftMeter
 
 pytestmark = pytest.mark.quiet
 POSITIONS = 24

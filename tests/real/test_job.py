@@ -16,10 +16,10 @@ import pytest
 
 from tests.support import real
 from tests.support.real import cli, cli_json
+from tuner.commands.options import parse_options
+from tuner.commands.tune import run
 from tuner.confirm import confirmation, statistics
 from tuner.core.progress import Progress
-from tuner.jobs.options import parse_options
-from tuner.jobs.tune import run
 from tuner.ollama.store import Store
 
 SPACE = f"num_batch: [{real.TINY_BATCH}, 64]\nquantization: q8_0\nflash_attention: false\n"

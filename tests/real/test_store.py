@@ -6,14 +6,14 @@ import json
 import pytest
 
 from tests.support import real
+from tuner.commands.steps.context import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
-from tuner.jobs.setup import private_ollama
+from tuner.models.builder import Workshop
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import Layer, Model, Name
 from tuner.ollama.store import MANIFEST_TYPE, Store
-from tuner.ollama.workshop import Workshop
 from tuner.workload.reading import load_workload
 
 LIST_TYPE = "application/vnd.ollama.manifest.list.v2+json"

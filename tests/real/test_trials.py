@@ -8,17 +8,17 @@ import pytest
 
 from tests.support import derived, real
 from tests.support.forked import left_running
-from tuner.core.config import key
+from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
+from tuner.commands.steps.derive_space import derive_space
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status
 from tuner.core.progress import Progress
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.hardware import cpu
-from tuner.jobs.search_space import derive_space
-from tuner.jobs.setup import ALWAYS_KNOWN, private_ollama
-from tuner.measure.survey import survey
+from tuner.knobs.config import key
+from tuner.measure.calibration import survey
 from tuner.measure.traffic import Traffic
-from tuner.ollama.abilities import usual_engine
+from tuner.ollama.capabilities import usual_engine
 from tuner.ollama.model import Layer, Model, Name
 from tuner.ollama.store import Store
 from tuner.workload.bodies import request_from

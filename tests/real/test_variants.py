@@ -13,14 +13,15 @@ from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, NoPrivateServer, TunerError
 from tuner.core.progress import Progress
-from tuner.ollama import conda, starter
-from tuner.ollama.abilities import buildable_types
+from tuner.models import demo_model
+from tuner.models.builder import Workshop
+from tuner.models.resolve import resolve_model
+from tuner.models.stored_variants import StoredVariants
+from tuner.ollama import conda
+from tuner.ollama.capabilities import buildable_types
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import Layer, Name
-from tuner.ollama.sources import resolve_model
 from tuner.ollama.store import Store
-from tuner.ollama.stored_variants import StoredVariants
-from tuner.ollama.workshop import Workshop
 
 
 class Screen(Progress):
@@ -117,10 +118,10 @@ def test_a_model_can_be_a_modelfile_a_gguf_file_or_a_folder_of_links(
 
 def test_the_starter_model_is_gguf_on_every_release(ollama, thin_weights, tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(starter, "download", lambda _, to, __: shutil.copytree(thin_weights, to))
+    monkeypatch.setattr(demo_model, "download", lambda _, to, __: shutil.copytree(thin_weights, to))
     monkeypatch.setattr(conda, "converter", lambda _: real.program(real.PACKAGED))
     workshop = Workshop(LocalLauncher(ollama), tmp_path, Screen(), Deadline())
-    assert starter.starter_model(workshop).header.quantization == "f16"
+    assert demo_model.starter_model(workshop).header.quantization == "f16"
     assert len(list(workshop.store.root.glob("blobs/*"))) < 10
 
 

@@ -11,9 +11,9 @@ from tests import standin
 from tests.support import real
 from tests.support.forked import Run
 from tuner.core.deadline import Deadline
-from tuner.core.locks import PROCESSORS, alone_on
 from tuner.core.progress import Progress
 from tuner.ollama.store import Store
+from tuner.system.locks import PROCESSORS, alone_on
 
 NOBODY = 65534
 OLDER = ["0.5.12", "0.12.11"]  # test_job.py has the newest

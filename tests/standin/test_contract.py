@@ -12,7 +12,7 @@ from tests import standin
 from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.sizing import LLAMA_SERVER
-from tuner.ollama.abilities import usual_engine
+from tuner.ollama.capabilities import usual_engine
 from tuner.ollama.errors import OllamaError, PromptTooLong
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tuner.core.decision import Decision
-from tuner.core.evidence import Evidence
 from tuner.core.outcome import Trial
-from tuner.study import schema
+from tuner.storage import schema
+from tuner.study.evidence import Evidence
 from tuner.study.records import Recipe, Record, Repeat
 
 RELEASED = Path(__file__).parent / "format-1" / "studies.db"

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.real import cli, cli_json
 from tuner.cli.export import FORMATS
-from tuner.study.schema import FORMAT
+from tuner.storage.schema import FORMAT
 
 HERE = Path(__file__).parent
 STUDIES = sorted(HERE.glob("format-*/*.json"))

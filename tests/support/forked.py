@@ -14,16 +14,16 @@ from pathlib import Path
 import psutil
 
 from tuner.cli import main
-from tuner.confirm import confirmation, reversion
+from tuner.confirm import confirmation, drop_changes
 from tuner.core.outcome import Timing
 from tuner.hardware import cpu
-from tuner.measure import guard
 from tuner.ollama import client
+from tuner.quality import guard
 
 PATIENCE_SECONDS = 240
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, "tuner.jobs.tune", "tuner.cli.show", "pytest"])
+_context.set_forkserver_preload([__name__, "tuner.commands.tune", "tuner.cli.show", "pytest"])
 
 
 class Run:
@@ -109,7 +109,7 @@ def set_existing(owner, **values):
 
 def _shorten():
     set_existing(confirmation, SELECTION_ROUNDS=1, MODELFILE_ONLY_ROUNDS=2)
-    set_existing(reversion, FEWEST_ROUNDS=1, MOST_ROUNDS=1)
+    set_existing(drop_changes, FEWEST_ROUNDS=1, MOST_ROUNDS=1)
     set_existing(guard, FEWEST_POSITIONS=8)
     # No retakes: the gains are too large for load to hide.
     set_existing(cpu, busy_seconds=lambda: (0, 1))

@@ -4,10 +4,10 @@ import random
 from dataclasses import replace
 
 from benchmarks.search.landscape import Landscape, Point, distinct
-from tuner.core import config as configs
-from tuner.core.job import Job
 from tuner.core.outcome import Drift, Status
+from tuner.core.profile import Job
 from tuner.hardware.machine import Machine
+from tuner.knobs import config as configs
 from tuner.space.space import Space
 from tuner.study.identity import Identity
 from tuner.study.records import Recipe, Record

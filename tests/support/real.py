@@ -23,8 +23,9 @@ from tests.support.forked import Run
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.core.sizing import LLAMA_SERVER
-from tuner.ollama import conda, starter
-from tuner.ollama.abilities import usual_engine
+from tuner.models import demo_model
+from tuner.ollama import conda
+from tuner.ollama.capabilities import usual_engine
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
@@ -72,9 +73,9 @@ def safetensors():
     folder = DOWNLOADS / "weights"
     with filelock.FileLock(DOWNLOADS / "lock"):
         failures = []
-        for repository in [] if folder.exists() else starter.REPOSITORIES:
+        for repository in [] if folder.exists() else demo_model.REPOSITORIES:
             try:
-                starter.download(repository, DOWNLOADS / "partial", Progress())
+                demo_model.download(repository, DOWNLOADS / "partial", Progress())
             except (OSError, httpx.HTTPError) as error:
                 failures.append(error)
                 continue

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from tuner.core.files import NotText, decode
+from tuner.system.files import NotText, decode
 
 WESTERN = [
     "“IRMÃ” … AMANHÃ…",

@@ -7,11 +7,11 @@ import pytest
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tuner.core.errors import BadInput
-from tuner.core.evidence import Evidence, Limits
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Drift, Sample, Status, Timing
 from tuner.core.requirement import Requirement
-from tuner.study.merging import merged
+from tuner.storage.merging import merged
+from tuner.study.evidence import Evidence, Limits
 from tuner.study.result import result_of
 
 # Smaller weights are slower here, and a larger batch reads prompts faster but takes memory.

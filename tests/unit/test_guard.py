@@ -3,12 +3,12 @@ import math
 import pytest
 
 from tests.support.made import BASELINE
-from tuner.core.eligibility import rule_on_config
-from tuner.core.evidence import Evidence, Limits
 from tuner.core.outcome import Drift, Status, TrialFailed
 from tuner.core.progress import Progress
-from tuner.measure.drift import divergence
-from tuner.measure.guard import Guard
+from tuner.quality.drift import divergence
+from tuner.quality.guard import Guard
+from tuner.study.eligibility import rule_on_config
+from tuner.study.evidence import Evidence, Limits
 
 
 class Meter:

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from tests import recorded
-from tuner.core import config as configs
-from tuner.core import knobs
-from tuner.core.knobs import KNOBS, Knob, Place, setting
-from tuner.core.knobs.facts import Capabilities, Facts
-from tuner.core.knobs.table import manual_rows
+from tuner import knobs
 from tuner.core.sizing import LLAMA_SERVER, OLLAMA_ENGINE
-from tuner.ollama.instructions import parameter_lines, parameter_value
+from tuner.knobs import KNOBS, Knob, Place, setting
+from tuner.knobs import config as configs
+from tuner.knobs.facts import Capabilities, Facts
+from tuner.knobs.table import manual_rows
+from tuner.models.modelfile_layers import parameter_lines, parameter_value
 from tuner.ollama.log.history import read_history
 from tuner.ollama.variables import speed_settings
 from tuner.space.candidates import derive

@@ -14,17 +14,17 @@ from tests import recorded
 from tests.standin.models import MODELS, gguf_of
 from tests.support.forked import Run
 from tuner.core.errors import BadInput
-from tuner.core.files import decode
 from tuner.core.requirement import Requirement
 from tuner.core.units import parse_count, parse_duration
 from tuner.estimate.cards import described
+from tuner.models.modelfile_layers import PARAMETER_TYPES, parameter_value, shown_parameters
 from tuner.ollama import gguf, modelfile
 from tuner.ollama.address import Address
-from tuner.ollama.instructions import PARAMETER_TYPES, parameter_value, shown_parameters
 from tuner.ollama.log.history import read_history
 from tuner.ollama.model import Name
 from tuner.space.spec import load_spec
-from tuner.study.storage import Storage
+from tuner.storage.database import Storage
+from tuner.system.files import decode
 
 LOG = recorded.log("0.32.15/two-devices")
 NUMBER = re.compile(r"(?<=[ =])\d+(?:\.\d+)?(?=\s)")

@@ -7,13 +7,13 @@ import pytest
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tests.support.real import cli
-from tuner.core.config import key
 from tuner.core.decision import Decision, Speedup, Verdict
-from tuner.core.evidence import Limits
 from tuner.core.outcome import Outcome, Status, TrialFailed
+from tuner.knobs.config import key
 from tuner.report import words
+from tuner.storage.database import Storage
+from tuner.study.evidence import Limits
 from tuner.study.result import result_of
-from tuner.study.storage import Storage
 from tuner.study.verdict import needs_confirmation
 
 CHOICES = {"quantization": ["f16", "q8_0"], "num_batch": [None, 64, 256]}

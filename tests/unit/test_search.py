@@ -5,12 +5,12 @@ import pytest
 from benchmarks.search.landscape import distinct
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
-from tuner.core.config import changes
-from tuner.core.evidence import Limits
 from tuner.core.outcome import Status
 from tuner.core.progress import Progress
+from tuner.knobs.config import changes
 from tuner.search.samplers import SAMPLERS
 from tuner.space.space import Space
+from tuner.study.evidence import Limits
 
 
 class Notes(Progress):

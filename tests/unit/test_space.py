@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.made import BASELINE, DEFAULTS
 from tuner.core.errors import BadInput
-from tuner.core.knobs.facts import Capabilities, Facts
+from tuner.knobs.facts import Capabilities, Facts
 from tuner.space.candidates import derive
 from tuner.space.space import Space
 from tuner.space.spec import load_spec, presets

@@ -14,12 +14,12 @@ import pytest
 
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.ollama import starter
+from tuner.models import demo_model
 
-REPOSITORY = starter.REPOSITORIES[0]
+REPOSITORY = demo_model.REPOSITORIES[0]
 COMMIT = "a" * 40
-CONTENTS = {name: name.encode() * 100 for name in (*starter.FILES, "unwanted.onnx")}
-SIZE = sum(len(CONTENTS[name]) for name in starter.FILES)
+CONTENTS = {name: name.encode() * 100 for name in (*demo_model.FILES, "unwanted.onnx")}
+SIZE = sum(len(CONTENTS[name]) for name in demo_model.FILES)
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -86,9 +86,9 @@ class Watching(Progress):
 
 def test_the_files_arrive_with_no_token_sent_and_nothing_else_left(hub):
     counts = []
-    starter.download(REPOSITORY, Path("model"), Watching(hub, counts.append))
+    demo_model.download(REPOSITORY, Path("model"), Watching(hub, counts.append))
     fetched = {path.name: path.read_bytes() for path in Path("model").iterdir()}
-    assert fetched == {name: CONTENTS[name] for name in starter.FILES}
+    assert fetched == {name: CONTENTS[name] for name in demo_model.FILES}
     assert counts[-1] == SIZE
     assert not any("Authorization" in headers for headers in hub.headers)
     assert not Path("own").exists()
@@ -97,7 +97,7 @@ def test_the_files_arrive_with_no_token_sent_and_nothing_else_left(hub):
 def test_a_full_disk_is_found_before_any_file_is_fetched(hub, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10))
     with pytest.raises(TunerError, match=f"Downloading {REPOSITORY} needs"):
-        starter.download(REPOSITORY, Path("model"), Progress())
+        demo_model.download(REPOSITORY, Path("model"), Progress())
     assert not hub.fetching.is_set()
 
 
@@ -112,7 +112,7 @@ def test_ctrl_c_does_not_wait_for_a_file(hub):
     hub.may_send.clear()
     before = psutil.Process().children()
     with pytest.raises(KeyboardInterrupt):
-        starter.download(REPOSITORY, Path("model"), Watching(hub, press_ctrl_c))
+        demo_model.download(REPOSITORY, Path("model"), Watching(hub, press_ctrl_c))
     assert time.monotonic() - pressed[0] < 5
     assert psutil.Process().children() == before
 
@@ -122,4 +122,4 @@ def test_a_hub_that_is_down_gives_a_message(hub):
     hub.server_close()
     workshop = SimpleNamespace(kept=lambda name: None, scratch=Path(), progress=Progress())
     with pytest.raises(TunerError, match=r"from Hugging Face failed: .*refused.*\nGet one with"):
-        starter.starter_model(workshop)
+        demo_model.starter_model(workshop)

@@ -10,15 +10,15 @@ import sqlalchemy
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tests.support.real import cli, cli_json
+from tuner.commands.steps.open_study import earlier_winner
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.evidence import Limits
-from tuner.jobs.opening import earlier_winner
-from tuner.study.coordinator import Coordinator
+from tuner.storage.coordinator import Coordinator
+from tuner.storage.database import Storage
+from tuner.storage.repository import Repository
+from tuner.storage.schema import FORMAT
+from tuner.study.evidence import Limits
 from tuner.study.identity import Identity
-from tuner.study.repository import Repository
 from tuner.study.result import result_of
-from tuner.study.schema import FORMAT
-from tuner.study.storage import Storage
 from tuner.study.verdict import needs_confirmation
 
 
@@ -108,7 +108,7 @@ def test_another_programs_study_is_neither_listed_nor_taken_over():
 
 
 def test_a_locked_database_gets_a_message(stored, monkeypatch):
-    monkeypatch.setattr("tuner.study.storage.LOCK_SECONDS", 0.1)
+    monkeypatch.setattr("tuner.storage.database.LOCK_SECONDS", 0.1)
     other = sqlite3.connect("studies.db")
     with pytest.raises(TunerError, match="locked"), Storage("studies.db").opened() as storage:
         coordinator = Coordinator(storage.repository("replay"))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tuner.study import schema
+from tuner.storage import schema
 from tuner.study.records import Texts
 from tuner.workload.reading import load_workload
 

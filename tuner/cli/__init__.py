@@ -23,7 +23,7 @@ from tuner.cli import (
     verify,
 )
 from tuner.core.errors import TunerError
-from tuner.core.signals import treat_all_as_ctrl_c
+from tuner.system.signals import treat_all_as_ctrl_c
 
 INTERRUPTED = 130
 

@@ -31,12 +31,12 @@ def command(
     Example:
       tune apply --name llama-fast
     """
+    from tuner.commands.apply import apply
     from tuner.export import steps
     from tuner.export.handover import Handover
-    from tuner.jobs.apply import apply
     from tuner.report import screen
     from tuner.report.console import ConsoleProgress
-    from tuner.study.storage import Storage
+    from tuner.storage.database import Storage
 
     with Storage(storage).opened() as opened, ConsoleProgress() as progress:
         handover = Handover.of(opened.get(study), trial)

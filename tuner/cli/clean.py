@@ -18,10 +18,10 @@ def command(dry_run: bool, as_json: bool) -> None:
     Example:
       tune clean --dry-run
     """
-    from tuner.core.cache import cache_dir
-    from tuner.jobs.clean import clean, held
+    from tuner.commands.clean import clean, held
     from tuner.report import screen
     from tuner.report.console import ConsoleProgress
+    from tuner.system.cache import cache_dir
 
     found = held()
     total = sum(entry.bytes for entry in found)

@@ -23,7 +23,7 @@ def command(storage: str, port: int) -> None:
       tune dashboard --port 8080
     """
     from tuner.report.dashboard import dashboard_server
-    from tuner.study.storage import Storage
+    from tuner.storage.database import Storage
 
     with (
         Storage(storage).opened() as opened,

@@ -33,9 +33,9 @@ def command(
       tune diagnose --model llama3.1:8b --prompt-file call.txt
       journalctl -u ollama | tune diagnose --log -
     """
+    from tuner.commands.diagnose import diagnose, diagnose_log
+    from tuner.commands.options import parse_options
     from tuner.diagnose.screen import diagnosis_screen
-    from tuner.jobs.diagnose import diagnose, diagnose_log
-    from tuner.jobs.options import parse_options
     from tuner.report import screen
     from tuner.report.console import ConsoleProgress
 

@@ -7,7 +7,7 @@ import click
 
 from tuner.cli.shared import storage_option, study_argument
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.files import require_writable, write_bytes
+from tuner.system.files import require_writable, write_bytes
 
 FORMATS = (
     "modelfile",
@@ -62,7 +62,7 @@ def command(
     """
     from tuner.export.formats import export
     from tuner.report.console import ConsoleProgress
-    from tuner.study.storage import Storage
+    from tuner.storage.database import Storage
 
     if output:
         require_free(output, force, Storage(storage).path)

@@ -15,7 +15,7 @@ def command(storage: str, as_json: bool) -> None:
       tune list --storage studies.db
     """
     from tuner.report import screen
-    from tuner.study.storage import Storage
+    from tuner.storage.database import Storage
     from tuner.study.verdict import decision_of
 
     rows, listed = [], screen.table("study", "model", "trials>", "verdict", "gain>", "last run")

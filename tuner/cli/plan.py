@@ -66,7 +66,7 @@ def command(listing: bool, as_json: bool, **options: Any) -> None:
     Example:
       tune plan --model llama3.1:405b --gpus 4xH100 --prompt-tokens 8000
     """
-    from tuner.jobs import plan
+    from tuner.commands import plan
     from tuner.report.plan import known, known_screen, plan_screen
     from tuner.report.screen import show
 

@@ -4,7 +4,7 @@ import click
 
 from tuner.cli.export import force_option, output_path, require_free, writing
 from tuner.cli.shared import storage_option, study_argument
-from tuner.core.files import write_bytes
+from tuner.system.files import write_bytes
 
 
 @click.command("report")
@@ -32,7 +32,7 @@ def command(study: str | None, storage: str, output: Path, force: bool) -> None:
     from tuner.export.handover import Handover
     from tuner.export.steps import without_files
     from tuner.report.page import SIGNATURE, page
-    from tuner.study.storage import Storage
+    from tuner.storage.database import Storage
 
     with Storage(storage).opened() as opened, writing():
         earlier = False

@@ -143,8 +143,8 @@ def command(
     Example:
       tune --model llama3.1:8b --prompt "Explain:" --prompt-file big.py
     """
-    from tuner.jobs.options import parse_options
-    from tuner.jobs.tune import Interrupted, run
+    from tuner.commands.options import parse_options
+    from tuner.commands.tune import Interrupted, run
     from tuner.report import words
     from tuner.report.console import ConsoleProgress
 

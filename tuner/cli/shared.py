@@ -5,12 +5,12 @@ import json
 import click
 
 from tuner.core.errors import TunerError
-from tuner.core.files import DEFAULT_STORAGE
 from tuner.core.units import parse_count
+from tuner.system.files import DEFAULT_STORAGE
 
 
 def _study_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-    from tuner.study.storage import Storage
+    from tuner.storage.database import Storage
 
     try:
         with Storage(ctx.params.get("storage") or DEFAULT_STORAGE).opened() as storage:

@@ -22,8 +22,8 @@ def print_result(place: str, name: str | None, as_json: bool, *, with_trials: bo
     from tuner.export.handover import Handover
     from tuner.export.steps import after_tuning
     from tuner.report import screen
+    from tuner.storage.database import Storage
     from tuner.study.result import result_of
-    from tuner.study.storage import Storage
 
     with Storage(place).opened() as storage:
         study = storage.get(name)

@@ -7,7 +7,7 @@ import click
 from tuner.cli.shared import json_option, print_json, storage_option, study_argument
 
 if TYPE_CHECKING:
-    from tuner.jobs.inspection import Inspection
+    from tuner.commands.steps.inspect_server import Inspection
 
 
 @click.command("verify")
@@ -39,10 +39,10 @@ def command(
     Example:
       tune verify --host localhost:11434
     """
-    from tuner.jobs.verify import verify
+    from tuner.commands.verify import verify
     from tuner.report import screen
     from tuner.report.console import ConsoleProgress
-    from tuner.study.storage import Storage
+    from tuner.storage.database import Storage
 
     with Storage(storage).opened() as opened, ConsoleProgress() as progress:
         found = verify(opened.get(study), options.pop("host"), name, progress, **options)

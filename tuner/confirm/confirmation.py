@@ -7,25 +7,26 @@ from dataclasses import replace
 from statistics import fmean
 
 from tuner.confirm import statistics
-from tuner.confirm.bound import Race, bound_for, bounded_seconds
-from tuner.confirm.reversion import Case
+from tuner.confirm.drop_changes import Case
 from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
+from tuner.confirm.slow_baseline import Race, bound_for, bounded_seconds
 from tuner.confirm.stopping import StoppingRule
-from tuner.core import config as configs
-from tuner.core.config import Config, key
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.decision import Decision, Speedup, Verdict
-from tuner.core.eligibility import rule_on_config
 from tuner.core.errors import TunerError
-from tuner.core.knobs import Place, knob
-from tuner.core.knobs.table import IMPLIED
 from tuner.core.outcome import Measure, Sample, Status, Trial
 from tuner.core.progress import Progress
 from tuner.core.requirement import breaches
 from tuner.core.units import show_seconds
-from tuner.measure.guard import Guard
+from tuner.core.values import Config
+from tuner.knobs import Place, knob
+from tuner.knobs import config as configs
+from tuner.knobs.config import key
+from tuner.knobs.table import IMPLIED
+from tuner.quality.guard import Guard
+from tuner.storage.repository import Repository
 from tuner.study.costs import FAR, Costs
-from tuner.study.repository import Repository
+from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
 from tuner.workload.workload import BUNDLED
 

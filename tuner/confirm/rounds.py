@@ -5,10 +5,11 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from tuner.core.config import Config, key
 from tuner.core.metrics import LATENCY, Metric
 from tuner.core.outcome import Measure, Outcome, Sample, Status, TrialFailed, equally_long
-from tuner.core.retries import MAY_PASS
+from tuner.core.values import Config
+from tuner.knobs.config import key
+from tuner.measure.retries import MAY_PASS
 
 # Of one rival, over all its rounds. With more, one that fails now and then could still win.
 MAX_RETRIES = 2

@@ -1,1 +1,1 @@
-"""The knob table and the plain types that every layer shares."""
+"""Errors and plain types, which every layer shares."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Protocol
 
-from tuner.core.config import Config
+from tuner.core.values import Config
 
 TOKENS_PER_MARK = 8
 FEWEST_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.core.config import Config
-from tuner.measure.probe import Call
+from tuner.core.values import Config
+from tuner.measure.live_call import Call
 from tuner.ollama.devices import Device
 from tuner.ollama.log.events import WEIGHTS
 from tuner.ollama.log.history import History

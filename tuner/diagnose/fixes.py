@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
-from tuner.core.quoting import (
+from tuner.diagnose.case import Case
+from tuner.ollama.service_kind import Kind
+from tuner.system.quoting import (
     POWERSHELL_NULL_ARGUMENT,
     posix_command,
     posix_word,
     powershell_string,
     systemd_environment,
 )
-from tuner.diagnose.case import Case
-from tuner.ollama.service_kind import Kind
 
 Changes = Mapping[str, str | None]  # None removes a variable
 

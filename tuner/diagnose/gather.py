@@ -10,15 +10,15 @@ from pathlib import Path
 import psutil
 
 from tuner.core.errors import BadInput
-from tuner.core.files import decode
 from tuner.diagnose.case import Card, Case
 from tuner.hardware import cpu, gpu
-from tuner.hardware.watch import Watch
+from tuner.hardware.resource_monitor import Watch
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.model import Model
 from tuner.ollama.service import Service, log_ends
 from tuner.ollama.service_kind import Kind
+from tuner.system.files import decode
 from tuner.workload.workload import Workload
 
 

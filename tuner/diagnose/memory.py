@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tuner.core.knobs.context import roomy_context
 from tuner.core.units import show_bytes
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_option, set_variables
 from tuner.diagnose.gpus import fits_one_gpu, why_no_gpu
+from tuner.knobs.context import roomy_context
 from tuner.ollama.errors import Killed, OutOfMemory, error_for
 from tuner.ollama.log.events import Events, KilledForMemory, PromptCut, Served
 from tuner.ollama.log.history import last_words

@@ -10,7 +10,7 @@ from rich.text import Text
 from tuner.core.units import show_seconds
 from tuner.diagnose.case import Finding, Limit
 from tuner.diagnose.diagnosis import Diagnosis
-from tuner.measure.probe import Call
+from tuner.measure.live_call import Call
 
 
 def diagnosis_screen(diagnosis: Diagnosis) -> list[RenderableType]:

@@ -5,10 +5,10 @@ import math
 import re
 from collections.abc import Iterator
 
-from tuner.core.config import from_user
-from tuner.core.knobs import KNOBS
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import restart, set_option, set_variables
+from tuner.knobs import KNOBS
+from tuner.knobs.config import from_user
 from tuner.ollama.log.events import (
     FlashRefused,
     InvalidOption,

@@ -11,7 +11,7 @@ from tuner.diagnose.fixes import set_variables
 from tuner.diagnose.settings import too_many_threads
 from tuner.ollama.log.events import LoadStalled, RunnersCounted, WarmingUp
 from tuner.ollama.log.wording import duration, events_in
-from tuner.ollama.remote import entry_for
+from tuner.ollama.remote_client import entry_for
 
 QUEUE_SECONDS = 1.0  # less can be the server's own bookkeeping
 RECENT_LOADS, RECENT_REQUESTS = 5, 20

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
-from tuner.core.config import Config, Value
 from tuner.core.sizing import SPARE_BYTES, Card
+from tuner.core.values import Config, Value
 from tuner.estimate.fit import Fit
 
 # They size the cache, so the edges are sought from what the baseline ran them with.

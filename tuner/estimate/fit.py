@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from statistics import fmean
 
-from tuner.core import config as configs
-from tuner.core.config import Config
-from tuner.core.knobs.gpu_lists import chosen_gpus, names_gpu, proportions
-from tuner.core.knobs.multi_gpu import PARALLEL_SPLITS
 from tuner.core.outcome import Outcome, Status
 from tuner.core.sizing import DRIVER_BYTES, MIB, Card, Sizing
+from tuner.core.values import Config
 from tuner.estimate.memory import Settings, scratch_bytes
 from tuner.estimate.placement import Placement, Request, place
+from tuner.knobs import config as configs
+from tuner.knobs.gpu_lists import chosen_gpus, names_gpu, proportions
+from tuner.knobs.multi_gpu import PARALLEL_SPLITS
 
 # Compute buffers in published logs are within this share of the estimate, or nearly so.
 _COMPUTE_ERROR = 0.6

@@ -6,10 +6,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from tuner.core import config as configs
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Trial
 from tuner.export.handover import EVERY_MODEL, Handover
+from tuner.knobs import config as configs
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
 

@@ -1,8 +1,8 @@
 """Plain `NAME=value` lines. They hold no comments, so that any program can read them."""
 
 from tuner.core.progress import Progress
-from tuner.core.quoting import posix_word
 from tuner.export.handover import EVERY_MODEL, Handover
+from tuner.system.quoting import posix_word
 
 HOW = (
     "Install: save this as ollama.env, and start your server with it:\n"

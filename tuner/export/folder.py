@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from tuner.core.errors import BadInput
-from tuner.core.files import require_writable, write_bytes
 from tuner.core.progress import Progress
 from tuner.export.env import env_file
 from tuner.export.handover import Handover
 from tuner.export.modelfile import modelfile
+from tuner.system.files import require_writable, write_bytes
 
 MODELFILE, VARIABLES = "Modelfile", "ollama.env"
 _LEDGER = ".tuner-written"

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from tuner.core import config as configs
-from tuner.core.config import Value
 from tuner.core.decision import Verdict
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.knobs.gpu_lists import GPU_KNOBS, listed_gpus
 from tuner.core.outcome import Trial
 from tuner.core.progress import Progress
-from tuner.study.naming import slug
+from tuner.core.values import Value
+from tuner.knobs import config as configs
+from tuner.knobs.gpu_lists import GPU_KNOBS, listed_gpus
+from tuner.storage.naming import slug
 from tuner.study.records import Recipe, WeightsFile
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of

@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.errors import TunerError
-from tuner.core.files import link_or_copy
 from tuner.core.progress import Progress
 from tuner.export.handover import Handover, comments, copy_name
-from tuner.ollama.instructions import PARAMETER_TYPES, parameter_lines, tidied
+from tuner.models.modelfile_layers import PARAMETER_TYPES, parameter_lines, tidied
+from tuner.models.resolve import beside, stamp
 from tuner.ollama.modelfile import FILE_KEYWORDS, Instruction, parse, write
-from tuner.ollama.sources import beside, stamp
 from tuner.ollama.store import Store
 from tuner.study.records import UsersModelfile
+from tuner.system.files import link_or_copy
 
 # By which the header of an earlier export is known, when that is tuned again.
 _MARK = "# tune:"

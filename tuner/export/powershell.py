@@ -1,8 +1,8 @@
 """A script that sets the Windows account's variables, and can put them back."""
 
 from tuner.core.progress import Progress
-from tuner.core.quoting import POWERSHELL_NULL_ARGUMENT, powershell_ascii_string
 from tuner.export.handover import EVERY_MODEL, Handover, comments
+from tuner.system.quoting import POWERSHELL_NULL_ARGUMENT, powershell_ascii_string
 
 _RUN = r"powershell -ExecutionPolicy Bypass -File .\tuned.ps1"
 _HOW = (

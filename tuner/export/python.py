@@ -1,7 +1,7 @@
 """The user's call, with the winner's options."""
 
-from tuner.core import config as configs
 from tuner.export.handover import Handover, comments
+from tuner.knobs import config as configs
 
 
 def call(handover: Handover) -> str:

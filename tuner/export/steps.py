@@ -4,15 +4,15 @@ import os
 import sys
 from pathlib import Path
 
-from tuner.core import config as configs
 from tuner.core.decision import Verdict
-from tuner.core.files import DEFAULT_STORAGE
-from tuner.core.quoting import terminal_command, terminal_word
 from tuner.export.folder import MODELFILE, VARIABLES
 from tuner.export.handover import Handover
+from tuner.knobs import config as configs
+from tuner.storage.database import Storage
 from tuner.study.result import result_of, show_speedup
-from tuner.study.storage import Storage
 from tuner.study.verdict import decision_of
+from tuner.system.files import DEFAULT_STORAGE
+from tuner.system.quoting import terminal_command, terminal_word
 
 Steps = list[tuple[str, list[str]]]
 

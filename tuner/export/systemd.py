@@ -1,8 +1,8 @@
 """A drop-in for the Linux service."""
 
 from tuner.core.progress import Progress
-from tuner.core.quoting import systemd_environment
 from tuner.export.handover import EVERY_MODEL, Handover, comments
+from tuner.system.quoting import systemd_environment
 
 # Drop-ins apply in the order of their names, so this one outranks `systemctl edit`'s override.conf.
 _PLACE = "/etc/systemd/system/ollama.service.d/tuned.conf"

@@ -1,1 +1,1 @@
-"""One trial on a real server: timing, validity and drift."""
+"""One trial on a real server: its timing, and whether it did the whole job."""

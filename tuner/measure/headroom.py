@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.core import config as configs
-from tuner.core.config import Config
-from tuner.core.job import Job
 from tuner.core.outcome import Fill, GpuShare, Memory, Status, TrialFailed
+from tuner.core.profile import Job
 from tuner.core.sizing import SPARE_BYTES
 from tuner.core.units import show_bytes
+from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
+from tuner.knobs import config as configs
 from tuner.ollama.errors import OllamaError
-from tuner.servers.loaded import Loaded
-from tuner.servers.placed import unlogged_bytes, with_spare
 from tuner.servers.protocol import Server
+from tuner.servers.read_back import Loaded
+from tuner.servers.read_back_gpus import unlogged_bytes, with_spare
 
 _FILLER = " the"
 _ANSWER_TOKENS = 4

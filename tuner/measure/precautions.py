@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 
-from tuner.core import config as configs
-from tuner.core.config import Config
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.units import show_seconds
-from tuner.measure.pace import SLOW_TOKEN_SECONDS, Pace, feel_prompt, pilot
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.measure.token_rates import SLOW_TOKEN_SECONDS, Pace, feel_prompt, pilot
 from tuner.ollama.errors import TimedOut
-from tuner.servers.loaded import Loaded
+from tuner.servers.read_back import Loaded
 from tuner.servers.remote import RemoteServer
 
 BATCH_SECONDS = 60  # the longest that the server may be held by work that can't be interrupted

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
-from tuner.core.job import Job
 from tuner.core.outcome import Status, Timing, TrialFailed
+from tuner.core.profile import Job
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import Busy
-from tuner.servers.loaded import Loaded
 from tuner.servers.protocol import Server
+from tuner.servers.read_back import Loaded
 from tuner.workload.player import Player, Step
 from tuner.workload.request import Request
 from tuner.workload.run import Run

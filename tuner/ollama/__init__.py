@@ -1,1 +1,1 @@
-"""Everything that knows Ollama: its installation, process, API, logs and files."""
+"""Talking to Ollama: its installation, process, API and log."""

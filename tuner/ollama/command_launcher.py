@@ -19,15 +19,15 @@ from typing import Self
 
 import psutil
 
-from tuner.core.cache import cache_dir
 from tuner.core.errors import BadInput, TunerError, did_you_mean
-from tuner.core.files import replacing, require_writable
 from tuner.ollama.client import Client
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.launcher import FailedStart, Invocation
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.store import Store
 from tuner.ollama.variables import speed_settings
+from tuner.system.cache import cache_dir
+from tuner.system.files import replacing, require_writable
 
 PLACEHOLDERS = ("port", "env_file", "cache")
 LINGER_SECONDS = 20  # for a container to close its port once its command has ended

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tuner.core.cache import cache_dir, changing_cache
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError, extra_needed
 from tuner.core.progress import Progress
+from tuner.system.cache import cache_dir, changing_cache
 
 SPEC = "ollama * cpu*"
 

@@ -13,7 +13,6 @@ from typing import Self
 import psutil
 
 from tuner.core.deadline import Deadline
-from tuner.core.processes import guarded, is_running
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
 from tuner.ollama.errors import OllamaError, TimedOut
@@ -23,6 +22,7 @@ from tuner.ollama.log.history import History, last_words, read_history
 from tuner.ollama.service import log_ends
 from tuner.ollama.variables import PRIVATE_MARK, inherited
 from tuner.ollama.watchdog import STILL_SECONDS, Watchdog
+from tuner.system.processes import guarded, is_running
 
 START_SECONDS = 120  # finding several GPUs can take a minute
 LOG_START_BYTES = 2_000_000

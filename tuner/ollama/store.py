@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import BadInput, NoPrivateServer
-from tuner.core.files import write_bytes
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
+from tuner.system.files import write_bytes
 
 LAYER_TYPE = "application/vnd.ollama.image."
 MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from tuner.core.knobs.table import BY_VARIABLE
+from tuner.knobs.table import BY_VARIABLE
 from tuner.ollama.devices import SELECTING
 
 PRIVATE_MARK = "TUNER_PRIVATE_SERVER"

@@ -12,7 +12,7 @@ from optuna_dashboard import wsgi
 
 from tuner.core.errors import BadInput
 from tuner.report.access import local_and_read_only
-from tuner.study.storage import Storage
+from tuner.storage.database import Storage
 
 _Stored = TypeVar("_Stored", FrozenStudy, FrozenTrial)
 

@@ -6,7 +6,7 @@ from optuna_dashboard import save_note
 
 from tuner.core.decision import Verdict
 from tuner.report import words
-from tuner.study.repository import Repository
+from tuner.storage.repository import Repository
 from tuner.study.result import Result, show_speedup
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from tuner.core import config as configs
-from tuner.core.knobs.multi_gpu import PARALLEL_SPLITS
 from tuner.core.units import show_bytes
+from tuner.knobs import config as configs
+from tuner.knobs.multi_gpu import PARALLEL_SPLITS
 from tuner.study.result import Result
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of

@@ -10,9 +10,9 @@ from typing import Any
 
 import jinja2
 
-from tuner.core import config as configs
 from tuner.core.outcome import Sample
 from tuner.core.units import show_bytes, show_seconds
+from tuner.knobs import config as configs
 from tuner.report import words
 from tuner.report.charts import Charts
 from tuner.study.result import Result, result_of, show_speedup

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tuner.core import config as configs
 from tuner.core.decision import Speedup, Verdict
-from tuner.core.knobs import ENV_PREFIX, Place, knob
 from tuner.core.metrics import OBJECTIVES, Figures
 from tuner.core.outcome import Trial
 from tuner.core.units import show_bytes, show_seconds
+from tuner.knobs import ENV_PREFIX, Place, knob
+from tuner.knobs import config as configs
 from tuner.report.gpus import gpu_sentences
 from tuner.study.result import Refused, Result, show_speedup
 from tuner.study.study import Study

@@ -8,13 +8,13 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tuner.core.config import Config
-from tuner.core.knobs import knob
-from tuner.core.knobs.definition import Prior
 from tuner.core.metrics import Metric
 from tuner.core.quantization import bits
+from tuner.core.values import Config
 from tuner.estimate.fit import Fit
 from tuner.estimate.speed import Host, Speed, speed
+from tuner.knobs import knob
+from tuner.knobs.definition import Prior
 from tuner.study.records import Record
 
 _USUAL_GB_S, _USUAL_TFLOPS = 500.0, 60.0  # for a card that isn't in the table

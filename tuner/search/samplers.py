@@ -12,16 +12,16 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial
 
-from tuner.core import config as configs
-from tuner.core.config import Config
-from tuner.core.eligibility import rule_on_config
-from tuner.core.knobs import Cost, knob
 from tuner.core.metrics import LATENCY
-from tuner.search.frontier import Frontier
+from tuner.core.values import Config
+from tuner.knobs import Cost, knob
+from tuner.knobs import config as configs
+from tuner.search.candidate_pool import Frontier
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Array, surrogate_for
+from tuner.storage.optuna_adapter import distributions
 from tuner.study.costs import Costs
-from tuner.study.ledger import distributions
+from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
 
 TPE_ATTEMPTS = 20

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tuner.core import config as configs
-from tuner.core.config import Config
 from tuner.core.deadline import Deadline
 from tuner.core.metrics import LATENCY
 from tuner.core.outcome import PASSING, Measure, Outcome, Status, Trial
 from tuner.core.progress import Progress
-from tuner.core.retries import outcome_with_retry
-from tuner.measure.guard import Guard
-from tuner.measure.survey import baseline_failed
-from tuner.search.frontier import Frontier
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.measure.calibration import baseline_failed
+from tuner.measure.retries import outcome_with_retry
+from tuner.quality.guard import Guard
+from tuner.search.candidate_pool import Frontier
 from tuner.search.priors import Priors
 from tuner.search.samplers import SAMPLERS
 from tuner.search.second_chances import doubtful
 from tuner.search.surrogate import Array, surrogate_for
-from tuner.study.coordinator import Coordinator
+from tuner.storage.coordinator import Coordinator
 from tuner.study.costs import Costs
 from tuner.study.study import Study
 

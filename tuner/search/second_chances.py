@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tuner.core.config import key
 from tuner.core.outcome import PASSING, Trial
+from tuner.knobs.config import key
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Surrogate
 from tuner.study.study import Study

@@ -11,10 +11,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.core.config import Config
-from tuner.core.knobs import knob
 from tuner.core.metrics import FIRST_TOKEN, Metric
 from tuner.core.outcome import Sample, Status, Trial
+from tuner.core.values import Config
+from tuner.knobs import knob
 from tuner.search.priors import Priors
 from tuner.study.costs import Costs
 from tuner.study.study import Study

@@ -16,7 +16,7 @@ from tuner.ollama.errors import OllamaError
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.process import resident_bytes
 from tuner.ollama.service import Service
-from tuner.ollama.shared import SharedClient
+from tuner.ollama.shared_client import SharedClient
 from tuner.ollama.variables import speed_settings
 
 RESTORE_SECONDS = 120

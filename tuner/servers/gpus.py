@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tuner.core.config import Config
-from tuner.core.knobs.gpu_lists import GPU_KNOBS, listed_gpus, names_gpu
 from tuner.core.outcome import Status, TrialFailed
+from tuner.core.values import Config
+from tuner.knobs.gpu_lists import GPU_KNOBS, listed_gpus, names_gpu
 from tuner.ollama.devices import SELECTING, Device
 from tuner.ollama.variables import SELECTING_VARIABLES
-from tuner.servers.placed import cards_of
+from tuner.servers.read_back_gpus import cards_of
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tuner.core import config as configs
-from tuner.core.config import Config
 from tuner.core.errors import TunerError
-from tuner.core.knobs.facts import Capabilities
 from tuner.core.outcome import Memory, Status, TrialFailed
 from tuner.core.sizing import MLX
+from tuner.core.values import Config
 from tuner.hardware.memory import oom_kills
-from tuner.ollama.abilities import has_flash_attention_on_cpu, usual_engine
+from tuner.knobs import config as configs
+from tuner.knobs.facts import Capabilities
+from tuner.models.variants import Variants
+from tuner.ollama.capabilities import has_flash_attention_on_cpu, usual_engine
 from tuner.ollama.devices import SELECTING, selecting_variable
 from tuner.ollama.errors import OllamaError, TimedOut, error_for
 from tuner.ollama.log.history import last_words
 from tuner.ollama.model import Model
-from tuner.ollama.variants import Variants
 from tuner.servers.endpoint import Endpoint
 from tuner.servers.failures import may_be_stuck, trial_failure
-from tuner.servers.loaded import Loaded, effective_settings, model_bytes
-from tuner.servers.placed import identified
+from tuner.servers.read_back import Loaded, effective_settings, model_bytes
+from tuner.servers.read_back_gpus import identified
 from tuner.servers.warm_up import limited_warm_up
 from tuner.workload.workload import Workload
 

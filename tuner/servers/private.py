@@ -9,10 +9,11 @@ from typing import Any
 
 import psutil
 
-from tuner.core.config import Config
-from tuner.core.knobs.gpu_lists import GPU_KNOBS
+from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.watch import Watch
+from tuner.hardware.resource_monitor import Watch
+from tuner.knobs.gpu_lists import GPU_KNOBS
+from tuner.models.variants import Variants
 from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
 from tuner.ollama.errors import OllamaError
@@ -21,13 +22,12 @@ from tuner.ollama.log.history import History
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
-from tuner.ollama.variants import Variants
-from tuner.servers.calls import changed_variables, request_body, users_config
+from tuner.servers.gpu_contention import Neighbour
 from tuner.servers.gpus import Allotment, GpuNames, StudyGpus
-from tuner.servers.loaded import Loaded
 from tuner.servers.loader import Loader
-from tuner.servers.neighbour import Neighbour
 from tuner.servers.protocol import Traits
+from tuner.servers.read_back import Loaded
+from tuner.servers.request_options import changed_variables, request_body, users_config
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 

@@ -8,19 +8,19 @@ from typing import Any, Protocol
 
 import psutil
 
-from tuner.core.config import Config
 from tuner.core.deadline import Deadline
+from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.watch import Watch
+from tuner.hardware.resource_monitor import Watch
+from tuner.models.variants import Variants
 from tuner.ollama.client import Client
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History
 from tuner.ollama.model import Model
 from tuner.ollama.service import Service
-from tuner.ollama.variants import Variants
+from tuner.servers.gpu_contention import Neighbour
 from tuner.servers.gpus import StudyGpus
-from tuner.servers.loaded import Loaded
-from tuner.servers.neighbour import Neighbour
+from tuner.servers.read_back import Loaded
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 

@@ -7,20 +7,20 @@ from typing import Any, Protocol
 
 import psutil
 
-from tuner.core.config import Config
 from tuner.core.outcome import Status, TrialFailed
+from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.watch import Watch
+from tuner.hardware.resource_monitor import Watch
+from tuner.models.variants import Variants
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.log.history import History
 from tuner.ollama.model import Model
-from tuner.ollama.variants import Variants
-from tuner.servers.calls import changed_variables, request_body, users_config
 from tuner.servers.connection import Connection
 from tuner.servers.gpus import StudyGpus
-from tuner.servers.loaded import Loaded
 from tuner.servers.loader import Loader
 from tuner.servers.protocol import Traits
+from tuner.servers.read_back import Loaded
+from tuner.servers.request_options import changed_variables, request_body, users_config
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from tuner.core.config import Config, Value
-from tuner.core.knobs import KNOBS, Knob, Place, knob, setting
-from tuner.core.knobs.facts import Facts
 from tuner.core.sizing import MLX
+from tuner.core.values import Config, Value
+from tuner.knobs import KNOBS, Knob, Place, knob, setting
+from tuner.knobs.facts import Facts
 from tuner.space.space import Space
 from tuner.space.spec import Spec
 

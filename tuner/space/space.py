@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tuner.core.config import Config, Value, changes, key
-from tuner.core.knobs import KNOBS, knob
-from tuner.core.knobs.definition import Implies, Proposal
 from tuner.core.sizing import Sizing
+from tuner.core.values import Config, Value
+from tuner.knobs import KNOBS, knob
+from tuner.knobs.config import changes, key
+from tuner.knobs.definition import Implies, Proposal
 
 _IMPLICATIONS = [implied for row in KNOBS.values() for implied in row.implies]
 _EXCLUSIONS = [row.excludes for row in KNOBS.values() if row.excludes]

@@ -9,13 +9,13 @@ from typing import Literal
 
 import yaml
 
-from tuner.core.config import Value
 from tuner.core.errors import BadInput, did_you_mean
-from tuner.core.files import read_text
-from tuner.core.knobs import ENV_PREFIX, KNOBS, Knob, knob, setting
-from tuner.core.knobs.table import BY_VARIABLE
 from tuner.core.quantization import canonical
 from tuner.core.units import parse_count, parse_switch
+from tuner.core.values import Value
+from tuner.knobs import ENV_PREFIX, KNOBS, Knob, knob, setting
+from tuner.knobs.table import BY_VARIABLE
+from tuner.system.files import read_text
 
 Spec = dict[str, list[Value] | Literal["auto"]]
 

@@ -1,1 +1,1 @@
-"""What a study stores, and reading it back."""
+"""What is known of a study, and what follows from it. Nothing here does I/O."""

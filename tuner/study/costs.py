@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from tuner.core.job import SHORT_ANSWER_TOKENS
+from tuner.core.profile import SHORT_ANSWER_TOKENS
 from tuner.study.study import Study
 
 FAR = 5  # times the leader's time: a baseline this slow says nothing of what other trials cost

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.core.config import Config
-from tuner.core.job import Job
 from tuner.core.outcome import Sample
+from tuner.core.profile import Job
+from tuner.core.values import Config
 from tuner.hardware.machine import Machine
 from tuner.ollama.modelfile import Instruction
 from tuner.space.space import Space

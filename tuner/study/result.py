@@ -6,11 +6,12 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from tuner.core import config as configs
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Sample, Status, Trial
 from tuner.core.requirement import breaches
+from tuner.core.values import Value
+from tuner.knobs import config as configs
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of, faults
 
@@ -39,8 +40,8 @@ class Timed:
 @dataclass(frozen=True)
 class Change:
     knob: str
-    before: configs.Value
-    after: configs.Value
+    before: Value
+    after: Value
     share: float | None  # of the gain; None where it wasn't measured apart
     worth: Speedup | None
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from statistics import geometric_mean
 
-from tuner.core.config import Config, key
 from tuner.core.decision import Decision
-from tuner.core.eligibility import Ruling, rule_on_trial
-from tuner.core.evidence import Evidence
 from tuner.core.metrics import LATENCY, MEMORY, OBJECTIVES, THROUGHPUT, Metric
 from tuner.core.outcome import PASSING, Sample, Status, Trial
+from tuner.core.values import Config
+from tuner.knobs.config import key
+from tuner.study.eligibility import Ruling, rule_on_trial
+from tuner.study.evidence import Evidence
 from tuner.study.records import Recipe, Record, Repeat, Texts
 
 TIE = 1.03  # figures this close don't earn a second point on the front

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner.core import config as configs
-from tuner.core.config import Config
 from tuner.core.decision import Decision, Speedup, Verdict
-from tuner.core.eligibility import rule_on_config
 from tuner.core.outcome import PASSING, Status
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
 
 MIN_FAIR_TRIALS = 10  # with the baseline, unless the space has fewer

@@ -3,8 +3,8 @@
 from typing import Any
 
 from tuner.core.errors import did_you_mean
-from tuner.core.knobs import KNOBS, Place
 from tuner.core.units import parse_count, parse_switch
+from tuner.knobs import KNOBS, Place
 from tuner.workload.request import Request, Route, Turn, texts_of
 
 _READ = ("prompt", "system", "messages", "format", "think", "options", "weight")

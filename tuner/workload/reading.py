@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import BadInput
-from tuner.core.files import MAX_TEXT_BYTES, NotText, decode, read_text
-from tuner.core.knobs import KNOBS
 from tuner.core.units import show_bytes
+from tuner.knobs import KNOBS
+from tuner.system.files import MAX_TEXT_BYTES, NotText, decode, read_text
 from tuner.workload.lines import SUFFIXES, read_lines
 from tuner.workload.request import Request
 from tuner.workload.workload import BUNDLED, Workload

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tuner.core.config import Config
+from tuner.core.values import Config
 from tuner.ollama.devices import Device
 from tuner.ollama.service_kind import Kind
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
-from tuner.core.config import Config
 from tuner.core.outcome import GpuShare
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MLX, OLLAMA_ENGINE
+from tuner.core.values import Config
 from tuner.ollama.devices import Device, working_together
 from tuner.ollama.log import events as e
 from tuner.ollama.log.allocation import ALL_AS_ONE, Allocation, Held, allocations, held, is_host

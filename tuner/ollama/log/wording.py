@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from tuner.core.config import Config, Value
-from tuner.core.knobs import KNOBS, Knob
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MIB, MLX, OLLAMA_ENGINE
 from tuner.core.units import parse_count, parse_switch
+from tuner.core.values import Config, Value
+from tuner.knobs import KNOBS, Knob
 from tuner.ollama.devices import Device
 from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
 from tuner.ollama.log import events as e

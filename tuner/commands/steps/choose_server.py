@@ -1,0 +1,187 @@
+"""Where a study runs: on a private server, started either way, or on a running one."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.commands.options import Options
+from tuner.commands.steps.context import Setup, private_ollama
+from tuner.core.deadline import Deadline
+from tuner.core.errors import NoPrivateServer, TunerError, WontStart
+from tuner.core.progress import Progress
+from tuner.diagnose import gather
+from tuner.diagnose.case import Case
+from tuner.hardware import gpu
+from tuner.hardware.awake import awake
+from tuner.hardware.machine import Machine, this_machine, unknown_machine
+from tuner.knobs import KNOBS, Place, knob
+from tuner.measure.precautions import TimedPrecautions
+from tuner.models.served import choose_served
+from tuner.models.served_variants import ServedVariants
+from tuner.ollama.address import Address
+from tuner.ollama.capabilities import require_supported
+from tuner.ollama.errors import OllamaError
+from tuner.ollama.installation import served_models
+from tuner.ollama.model import Name
+from tuner.ollama.service import Service, running_service
+from tuner.ollama.shared_client import SharedClient
+from tuner.servers.connection import Connection
+from tuner.servers.read_back import Loaded
+from tuner.servers.remote import RemoteServer
+from tuner.space.spec import Spec
+from tuner.system.locks import PROCESSORS, alone_on
+from tuner.workload.workload import Workload
+
+
+@contextmanager
+def ollama_for(
+    options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
+) -> Iterator[Setup]:
+    """A private server if there can be one, and else the user's running server."""
+    with ExitStack() as stack:
+        host = options.host
+        if host is None:
+            try:
+                setup = stack.enter_context(private(options, workload, progress, deadline, place))
+            except NoPrivateServer as obstacle:
+                if options.serve_command or not _running_server_has(options.model):
+                    raise
+                named_program = options.ollama and isinstance(obstacle, WontStart)
+                # That server is another program, or may run on other cards, or can't be shared.
+                if named_program or gpu.allocation(os.environ) is not None or options.workers > 1:
+                    raise TunerError(
+                        f"{obstacle}\nOr time your running server: add --host {Address.of(None)}"
+                    ) from obstacle
+                progress.warn(f"{obstacle.why} Going on with your running server.")
+                host = str(Address.of(None))
+        if host is not None:
+            running = running_ollama(host, options.model, workload, progress, deadline)
+            setup = stack.enter_context(running)
+        yield setup
+
+
+def private(
+    options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
+) -> AbstractContextManager[Setup]:
+    return private_ollama(
+        options.ollama,
+        options.model,
+        workload,
+        progress,
+        deadline,
+        unload=options.unload,
+        share=(place, options.workers),
+        serve_command=options.serve_command,
+    )
+
+
+def _running_server_has(model: str | Path | None) -> bool:
+    """Only one on this machine counts."""
+    names = [name.lower() for name in served_models("tags")]
+    return bool(names) if model is None else str(Name.parse(str(model))).lower() in names
+
+
+@contextmanager
+def running_ollama(
+    host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
+) -> Iterator[Setup]:
+    with remote_server(host, name, workload, progress, deadline) as server:
+        yield setup_of(server)
+
+
+def setup_of(server: RemoteServer) -> Setup:
+    return Setup(server, server.connection.machine, host=str(server.client.address))
+
+
+@contextmanager
+def remote_server(
+    host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
+) -> Iterator[RemoteServer]:
+    address = Address.of(host)
+    with SharedClient(address, deadline, progress) as client, awake(), ExitStack() as stack:
+        try:
+            require_supported(client.version())
+            service = running_service(address.url.port) if address.on_loopback else None
+            machine = _machine(address, service)
+            own = [f"GPU {card.uuid}" for card in machine.gpus] or [PROCESSORS]
+            stack.enter_context(alone_on(own if service else [str(address)], progress, deadline))
+            model = choose_served(client, None if name is None else str(name), progress)
+            variants = ServedVariants(model, client, progress)
+            connection = Connection(client, service, machine, deadline)
+        except OllamaError as failure:
+            raise TunerError(f"{address} failed: {failure}. Check it with `ollama ps`.") from None
+        stack.enter_context(connection)
+        progress.note(f"Timing on {address}. Each sample reloads {model.label} for all its users.")
+        yield RemoteServer(connection, variants, workload, TimedPrecautions(machine.threads))
+
+
+def _machine(address: Address, service: Service | None) -> Machine:
+    seen = gather.with_service(Case(), service) if service else Case()
+    if not seen.affinity:
+        return unknown_machine(f"the server {address}")
+    threads = max(math.floor(min(seen.affinity, seen.quota or math.inf)), 1)
+    return replace(this_machine(), threads=threads, cores=min(seen.cores or threads, threads))
+
+
+def searchable(spec: Spec, setup: Setup) -> Spec:
+    left = set(_too_risky(spec, setup))
+    if not setup.server.traits.can_restart:
+        left |= {name for name in spec if knob(name).place is Place.SERVER}
+    return {name: asked for name, asked in spec.items() if name not in left}
+
+
+def caveats(spec: Spec, setup: Setup) -> list[str]:
+    """What a study on a running server leaves alone, and what it takes on trust."""
+    server = setup.server
+    if not server.traits.is_shared:
+        return []
+    loaded = server.loaded
+    if server.variants.model.runs_on_mlx:
+        spec = {name: asked for name, asked in spec.items() if knob(name).place is Place.MODEL}
+    names = [name for name in spec if knob(name).place is Place.SERVER]
+    # Those of several cards are worth a word only where they could apply.
+    names = [n for n in names if spec[n] != "auto" or _has_what_it_needs(n, loaded)]
+    left = dict.fromkeys(knob(n).variable for n in ("flash_attention", "kv_cache_type", *names))
+    on_gpu = bool(loaded and loaded.memory.gpu_bytes)
+    risky = {n: why for n, why in _too_risky(spec, setup).items() if on_gpu or not knob(n).places}
+    trusted = {
+        "the server's settings": server.service is None,
+        "that options other than num_ctx took effect, as no log can be read": (
+            not server.history().events
+        ),
+        "the load on its machine, beyond what the API shows": not setup.machine.threads,
+        "that no one else used the server while requests were sent at once": (
+            server.workload.clients > 1
+        ),
+        "that the winner has memory for a full context, as that call would be long": (
+            on_gpu and not server.traits.can_fill_context
+        ),
+        "that the variants are one model, beyond names, metadata and drift": (
+            "quantization" in spec and len(server.variants.common()) > 1
+        ),
+    }
+    unverified = "; ".join(what for what, applies in trusted.items() if applies)
+    lines = [
+        f"Server settings left as they are, as this server is never restarted: {', '.join(left)}. "
+        "Only a study on a private server can search them.",
+        *(f"{name} is left too, as {why}." for name, why in risky.items()),
+        *([f"Not verified: {unverified}."] if unverified else []),
+    ]
+    return lines[1:] if server.variants.model.runs_on_mlx else lines  # none of them acts on MLX
+
+
+def _has_what_it_needs(name: str, loaded: Loaded | None) -> bool:
+    needs = knob(name).needs
+    return bool(loaded and needs and needs.is_met(loaded.capabilities))
+
+
+def _too_risky(spec: Spec, setup: Setup) -> dict[str, str]:
+    """The knobs whose `auto` isn't safe to derive here, and why."""
+    if not setup.server.traits.is_shared:
+        return {}
+    knows_cores = bool(setup.machine.threads)
+    reasons = {name: row.shared_risk(knows_cores) for name, row in KNOBS.items()}
+    return {name: why for name, why in reasons.items() if why and spec.get(name) == "auto"}

@@ -1,0 +1,154 @@
+"""From the user's inputs to a private server with their model."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tuner.commands.steps.assign_gpus import start_on_allocation
+from tuner.core.deadline import Deadline
+from tuner.core.errors import NoPrivateServer
+from tuner.core.progress import Progress
+from tuner.hardware import gpu
+from tuner.hardware.awake import awake
+from tuner.hardware.machine import Machine, this_machine
+from tuner.knobs import KNOBS
+from tuner.models.builder import Workshop
+from tuner.models.catalog import Catalog
+from tuner.models.resolve import resolve_model
+from tuner.models.stored_variants import StoredVariants
+from tuner.ollama import conda
+from tuner.ollama.address import is_loopback, server_url
+from tuner.ollama.capabilities import buildable_types
+from tuner.ollama.client import Client
+from tuner.ollama.devices import Device
+from tuner.ollama.errors import OllamaError
+from tuner.ollama.installation import Installation, find_installation
+from tuner.ollama.process import ServerProcess
+from tuner.servers.gpu_contention import Neighbour
+from tuner.servers.gpus import StudyGpus
+from tuner.servers.private import PrivateServer
+from tuner.servers.protocol import Server
+from tuner.study.records import Record
+from tuner.system.cache import scratch_folder
+from tuner.system.locks import PROCESSORS, alone_on
+from tuner.workload.workload import Workload
+
+ALWAYS_KNOWN = tuple(name for name, row in KNOBS.items() if row.always_known)
+_NO_PATH = "."  # what a study on a running server notes as its program and its store
+
+
+@dataclass(frozen=True)
+class Setup:
+    server: Server
+    machine: Machine
+    gpu_ids: list[str] = field(default_factory=list)
+    host: str | None = None  # the running server that is used in a private one's place
+
+    @property
+    def program(self) -> str:
+        installation = self.server.installation
+        return str(installation.program) if installation else _NO_PATH
+
+    @property
+    def store(self) -> str:
+        installation = self.server.installation
+        return str(installation.store) if installation else _NO_PATH
+
+    @property
+    def imposed(self) -> dict[str, str]:
+        """The settings that keep the server to an allocation."""
+        installation = self.server.installation
+        return installation.imposed if installation else {}
+
+    def take_up_gpus_of(self, record: Record) -> None:
+        self.server.take_up_gpus(StudyGpus(record.gpu_ids, record.settings, record.own))
+
+
+@contextmanager
+def private_ollama(
+    program: str | Path | None,
+    model: str | Path | None,
+    workload: Workload,
+    progress: Progress,
+    deadline: Deadline,
+    unload: bool = False,
+    share: tuple[int, int] = (0, 1),
+    serve_command: str | None = None,
+) -> Iterator[Setup]:
+    """`share` is this worker's place among those that divide the GPUs, and their number."""
+    with scratch_folder(progress, deadline) as scratch, awake(), ExitStack() as locks:
+        installation = find_installation(program, progress, serve_command)
+        if installation.is_snap:
+            why = "The snap's Ollama can't be started with a port and a store of the tuner's."
+            raise NoPrivateServer(why, "Start it with `snap start ollama`, and run this again.")
+        launcher = installation.launcher
+        environment = installation.environment
+        with ServerProcess(
+            launcher, scratch / "models", scratch / "home", deadline, environment
+        ) as process:
+            progress.stage("Starting a private Ollama")
+            installation, devices = start_on_allocation(process, installation, share, progress)
+            store = Catalog(installation.store, process)
+            workshop = Workshop(
+                launcher, scratch, progress, deadline, environment | installation.settings
+            )
+            machine = _machine(installation, devices, progress)
+            # A server notes the free memory as it starts, so it starts anew after a wait.
+            used = [f"GPU {device.id}" for device in devices] or [PROCESSORS]
+            locks.enter_context(alone_on(used, progress, deadline, process.stop))
+            resolved = resolve_model(model, store, workshop)
+            variants = StoredVariants(resolved, store, workshop, buildable_types(process.version))
+            with _neighbour(machine, devices, progress) as neighbour:
+                server = PrivateServer(
+                    process, installation, variants, workload, devices, neighbour
+                )
+                _require_accepted(server)
+                if neighbour and neighbour.settle(unload):
+                    process.stop()
+                yield Setup(server, machine, server.allotment.ids)
+
+
+def _require_accepted(server: PrivateServer) -> None:
+    """A later Ollama may no longer read the manifests that the tuner writes."""
+    try:
+        server.process.start(server.settings)
+        server.client.show(server.offer(server.variants.model))
+    except OllamaError as failure:
+        why = f"A private Ollama {server.version} doesn't take the model: {failure}."
+        raise NoPrivateServer(why, "Start your server, and run this again.") from failure
+
+
+def _machine(installation: Installation, devices: list[Device], progress: Progress) -> Machine:
+    """With the GPUs that Ollama will use. NVML numbers cards otherwise, and knows only NVIDIA's."""
+    if not devices:
+        machine = this_machine(gpu.visible_gpus(installation.settings.get("CUDA_VISIBLE_DEVICES")))
+        if machine.gpus and installation.program.is_relative_to(conda.own_prefix()):
+            progress.warn(
+                f"This build of Ollama can't use your {machine.gpus[0].name}, so only the CPU "
+                "is tuned. Install Ollama from https://ollama.com/download to use the GPU."
+            )
+        elif machine.gpus:
+            progress.warn(
+                f"Ollama doesn't find your {machine.gpus[0].name}, so only the CPU is tuned. "
+                "Fixing that will gain far more: `tune diagnose` looks for the cause."
+            )
+        return machine
+    gpus = []
+    for device in devices:
+        size = None if device.library == "metal" else device.total_bytes  # main memory, there
+        by_uuid = device.library == "cuda" and not device.id.isdecimal()
+        known = gpu.visible_gpus(device.id) if by_uuid else []
+        gpus += known or [gpu.Gpu(device.id, device.name, size)]
+    return this_machine(gpus)
+
+
+@contextmanager
+def _neighbour(
+    machine: Machine, devices: list[Device], progress: Progress
+) -> Iterator[Neighbour | None]:
+    if not devices or not is_loopback((url := server_url()).host):
+        yield None
+        return
+    with closing(Client(str(url), Deadline())) as client:
+        yield Neighbour(client, machine.gpus, sum(d.total_bytes for d in devices), progress)

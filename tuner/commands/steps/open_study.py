@@ -1,0 +1,198 @@
+"""Finding the study that these inputs belong to, or starting it with the baseline."""
+
+from pathlib import Path
+
+from tuner.commands.options import Options
+from tuner.commands.steps.choose_server import caveats, searchable
+from tuner.commands.steps.context import ALWAYS_KNOWN, Setup
+from tuner.commands.steps.derive_space import derive_space, gather_variants, with_runners
+from tuner.commands.steps.identify_study import identity_of, out_folder, seat_of
+from tuner.commands.steps.preflight import check_first
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.outcome import Outcome
+from tuner.core.progress import Progress
+from tuner.core.requirement import requests_needed
+from tuner.core.sizing import LLAMA_SERVER
+from tuner.core.values import Config
+from tuner.export.folder import require_ours
+from tuner.export.model_source import recipe_of
+from tuner.knobs import config as configs
+from tuner.measure.calibration import baseline_failed, survey
+from tuner.measure.retries import outcome_with_retry
+from tuner.measure.trial_runner import Bench
+from tuner.search.search import describe_trial
+from tuner.storage.coordinator import Coordinator
+from tuner.storage.database import Storage
+from tuner.storage.naming import derived_name, differences
+from tuner.study.records import Record
+from tuner.study.study import Study
+
+EARLIER_STUDIES = 20  # that are searched for a winner to start from
+_UNREADABLE = (
+    "The log of Ollama {} can't be read, so settings are unverified. The context and the answers "
+    "are still checked through its API."
+)
+_PROMPT_CACHE = (
+    "Figures for memory leave out the earlier prompts that Ollama keeps in main memory: up to "
+    "8 GiB, or the MiB in LLAMA_ARG_CACHE_RAM."
+)
+_SHARE_OF_GPUS = (
+    "With --workers, all figures are for one worker's share of the GPUs. ollama.env names those."
+)
+
+
+class Opening:
+    def __init__(
+        self, options: Options, setup: Setup, storage: Storage, progress: Progress
+    ) -> None:
+        self.options = options
+        self.setup = setup
+        self.storage = storage
+        self.progress = progress
+        variants = setup.server.variants
+        self._spec = with_runners(options.spec, variants)
+        quantizations = gather_variants(variants, self._spec, options.pull)
+        self._identity = identity_of(options, setup, quantizations)
+        self._name = options.study or derived_name(variants.model.label, self._identity)
+        self.out = out_folder(options, self._name, storage)
+        require_ours(self.out)
+
+    def join(self) -> Coordinator:
+        seat = seat_of(self.setup)
+        baseline = None
+        if not (repository := self.storage.find(self._name)):
+            record, baseline = self._start()
+            recipe = recipe_of(self.setup.server.variants.model)
+            repository = self.storage.find_or_create(self._name, record, baseline, seat, recipe)
+        coordinator = Coordinator(repository)
+        study = repository.study
+        together = bool(coordinator.crew.others())
+        self._require_alike(study, together)
+        study.seat = seat
+        self.setup.take_up_gpus_of(study.record)
+        sample = baseline.sample if baseline else None
+        if sample == study.trials[0].outcome.sample:
+            self.progress.note(describe_trial(study, study.trials[0]))
+            return coordinator
+        if sample and sample.answer_tokens == study.record.job.answer_tokens:
+            repository.add_repeat(study.trials[0], sample)
+        verb = "Joining" if baseline or together else "Resuming"
+        self.progress.note(f"{verb} {study.name}, which has {study.searched} trials.")
+        return coordinator
+
+    def _require_alike(self, study: Study, together: bool) -> None:
+        if changed := differences(study.record.identity, self._identity):
+            fix = "Make this worker like the others." if together else "Or leave --study out."
+            raise BadInput(
+                f"The study {study.name} was made with other inputs, and trials are never mixed:\n"
+                + "".join(f"  {difference}\n" for difference in changed)
+                + f"Give --study a new name. {fix}"
+            )
+        if together and self.setup.host:
+            raise BadInput(
+                f"Another tuner is timing {study.name} on that server. Wait for its end."
+            )
+
+    def _start(self) -> tuple[Record, Outcome]:
+        setup, options, progress = self.setup, self.options, self.progress
+        server = setup.server
+        workload, model = server.workload, server.variants.model
+        self._introduce()
+        spec = searchable(self._spec, setup)
+        own = server.own_config([*spec, *ALWAYS_KNOWN])
+        check_first(setup, own, progress)
+        left_alone = caveats(self._spec, setup)
+        if options.workers > 1:
+            left_alone.append(_SHARE_OF_GPUS)
+        for caveat in left_alone:
+            progress.note(caveat)
+        found = survey(server, own, options.min_context, progress)
+        if not setup.host and "num_parallel" not in found.loaded.effective:
+            left_alone.append(_UNREADABLE.format(server.version))
+            progress.warn(left_alone[-1])
+        if found.loaded.engine == LLAMA_SERVER and _minds_memory(options):
+            left_alone.append(_PROMPT_CACHE)
+            progress.note(_PROMPT_CACHE)
+        if found.context_raised:
+            progress.warn(found.context_raised)
+        space, notes = derive_space(setup, spec, found, options.server_changes)
+        for note in notes:
+            progress.note(note)
+        if not workload.answer_tokens and found.job.answer_tokens >= workload.answer_cap:
+            progress.note(
+                f"Tuning for answers of {workload.answer_cap} tokens, the most that is measured. "
+                "Give --answer-tokens for another length."
+            )
+        progress.stage("Timing your current settings")
+        fewest = requests_needed(options.limits.requirements)
+        bench = Bench(server, found.job, found.baseline, setup.machine.gpus, fewest)
+        outcome = outcome_with_retry(lambda: bench(found.baseline))
+        if not outcome.sample:
+            raise baseline_failed(outcome.status, outcome.reason)
+        if not options.metric.timed and not outcome.sample.memory_bytes:
+            raise TunerError("This Ollama gives no figure for memory. Choose another --objective.")
+        source = Path(options.model or "").expanduser()
+        record = Record(
+            identity=self._identity,
+            model=model.label,
+            layers=model.header.number("block_count") + 1,
+            source=model.tag or (str(source.absolute()) if options.model else None),
+            program=setup.program,
+            store=setup.store,
+            ollama_version=server.version,
+            machine=setup.machine,
+            settings=server.settings,
+            own=own,
+            prompts=workload.sources(),
+            client_options=workload.client_options,
+            think=workload.think,
+            job=found.job,
+            space=space,
+            context_raised=found.context_raised,
+            caveats=left_alone,
+            objective=options.objective,
+            gpu_ids=setup.gpu_ids,
+        )
+        return record, outcome
+
+    def _introduce(self) -> None:
+        server, note = self.setup.server, self.progress.note
+        workload, model = server.workload, f"{server.variants.model.label} ({server.variants.own})"
+        note(f"Study {self._name}: {model}, Ollama {server.version}.")
+        if workload.bundled:
+            note("Using a bundled prompt. For figures that hold for you, give --prompt-file.")
+        if skipped := workload.skipped:
+            shown = [*skipped[:3], "…"] if len(skipped) > 3 else skipped
+            note(f"Left out for holding no text: {', '.join(shown)}")
+        searched, confirmed = (workload.mix(confirming=side) for side in (False, True))
+        if searched.keys() != confirmed.keys():
+            note(
+                f"Of {len(workload.given)} requests, the search times {len(searched)}, the longest "
+                f"included. Confirmation times {len(confirmed)}, of which "
+                f"{len(confirmed.keys() - searched.keys())} are new to it."
+            )
+        if workload.shared_until != (0, 0):
+            note("The start that all requests share is served from the cache, as in production.")
+        if server.settings:
+            listed = " ".join(f"{variable}={value}" for variable, value in server.settings.items())
+            note(f"Server settings, from {server.settings_from}: {listed}")
+
+
+def _minds_memory(options: Options) -> bool:
+    metrics = [options.metric, *(limit.metric for limit in options.limits.requirements)]
+    return not all(metric.timed for metric in metrics)
+
+
+def earlier_winner(study: Study, storage: Storage) -> list[Config]:
+    """The latest confirmed winner for this model, as a place to start from."""
+    for name in [name for name in storage.names() if name != study.name][:EARLIER_STUDIES]:
+        try:
+            other = storage.repository(name).study
+        except TunerError:
+            continue  # of a newer format
+        ours, theirs = study.record, other.record
+        same = ours.model == theirs.model or ours.identity.model == theirs.identity.model
+        if same and (decision := other.last_decision) and decision.winner:
+            changes = configs.changes(other.trial(decision.winner).config, theirs.space.baseline)
+            return [{n: v for n, v in changes.items() if v in ours.space.parameters().get(n, [])}]
+    return []

@@ -1,0 +1,77 @@
+"""Search and confirmation, on anything that can measure: a server, a recording or a simulation."""
+
+from tuner.confirm.confirmation import Confirmation, time_needed, time_to_keep
+from tuner.core.deadline import Deadline
+from tuner.core.decision import Decision, Verdict
+from tuner.core.outcome import Measure
+from tuner.core.progress import Progress
+from tuner.core.values import Config
+from tuner.quality.guard import Guard
+from tuner.search.priors import Priors
+from tuner.search.search import Search
+from tuner.storage.coordinator import Coordinator
+from tuner.study.eligibility import rule_on_config
+from tuner.study.evidence import Limits
+
+
+class Tuning:
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        measure: Measure,
+        guard: Guard,
+        priors: Priors,
+        deadline: Deadline,
+        progress: Progress,
+    ) -> None:
+        self.study = study = coordinator.study
+        self.repository = coordinator.repository
+        self._coordinator = coordinator
+        self._shut_out: list[Config] = []  # those that couldn't win, or run, during a search
+        seconds = deadline.left
+
+        def reserve() -> tuple[float, float]:
+            return time_to_keep(study, seconds), time_needed(study)[1]
+
+        self.search = Search(coordinator, measure, guard, priors, deadline, progress, reserve)
+
+    def begin(self, limits: Limits, blind: str = "") -> None:
+        """`blind` says why this server can't show drift, if it can't."""
+        study = self.study
+        tried = [trial.config for trial in study.trials]
+        self._shut_out = [c for c in tried if rule_on_config(c, study.evidence).is_refusal]
+        self._shut_out += [trial.config for trial in study.unsettled()]
+        self._coordinator.join(limits, blind)
+
+    def decide(self, seed: int = 0) -> Decision:
+        """Once the search is over."""
+        self._shut_out += [trial.config for trial in self.study.unsettled()]
+        self.search.give_second_chances()
+        self.search.examine_all()
+        decision = self._confirm(seed)
+        if decision.verdict is Verdict.NO_GAIN and self.study.unexamined_leaders():
+            # The trials that were ahead of these have dropped out.
+            self.search.examine_all()
+            decision = self._confirm(seed)
+        return decision
+
+    def _confirm(self, seed: int) -> Decision:
+        search = self.search
+        ranked = [trial.config for trial in search.ranked()]
+        confirmation = Confirmation(
+            self.repository, search.measure, search.guard, search.deadline, search.progress, seed
+        )
+        return confirmation.decide(self._with_newly_admitted(ranked), search.expected_gain)
+
+    def _with_newly_admitted(self, ranked: list[Config]) -> list[Config]:
+        """The search drops a lossy change once it is refused, so it may never have met the best."""
+        study = self.study
+        admitted = [config for config in ranked if config in self._shut_out]
+        others = [config for config in ranked if config not in self._shut_out]
+        if not admitted or not others:
+            return ranked
+        crossed = study.space.choice_for(others[0] | study.evidence.lossy(admitted[0]))
+        tried = [trial.config for trial in study.trials]
+        if crossed and study.space.can_run(crossed) and crossed not in tried:
+            return [crossed, *ranked]
+        return ranked

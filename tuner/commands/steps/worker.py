@@ -1,0 +1,181 @@
+"""One tuner's part in a study: it searches, and of all that do, one confirms and hands over."""
+
+import time
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from tuner.commands.steps.open_study import Opening, earlier_winner
+from tuner.commands.steps.search_and_confirm import Tuning
+from tuner.commands.steps.set_up_guard import guard_for
+from tuner.confirm.confirmation import time_needed
+from tuner.core.outcome import Outcome, TrialFailed
+from tuner.core.requirement import requests_needed
+from tuner.core.units import show_seconds
+from tuner.core.values import Config
+from tuner.export.folder import MODELFILE, write_folder
+from tuner.export.handover import Handover
+from tuner.export.model_source import recipe_of
+from tuner.knobs.config import variant
+from tuner.measure.trial_runner import Bench
+from tuner.ollama.capabilities import why_no_drift
+from tuner.quality.guard import blind_warning
+from tuner.quality.user_check import answers
+from tuner.report.dashboard_note import write_note
+from tuner.search.priors import InformedPriors
+from tuner.storage.coordinator import Coordinator
+from tuner.study.costs import Costs
+from tuner.study.records import Texts
+from tuner.study.result import Result, result_of
+from tuner.study.verdict import decision_of, needs_confirmation
+
+LONG_STUDY_SECONDS = 30 * 60
+SHORT_PLAN_TRIALS = 12
+POLL_SECONDS = 1.0
+
+
+class Worker:
+    def __init__(self, coordinator: Coordinator, opening: Opening) -> None:
+        self._coordinator = coordinator
+        self._repository = coordinator.repository
+        self._study = study = coordinator.study
+        self._opening = opening
+        self._options = opening.options
+        self._progress = opening.progress
+        self._server = opening.setup.server
+        self._deadline = self._server.deadline
+        self._conclusions = coordinator.conclusions
+        self._concluded = False
+        fewest = requests_needed(self._options.limits.requirements)
+        gpus = opening.setup.machine.gpus
+        self._bench = Bench(self._server, study.record.job, study.space.baseline, gpus, fewest)
+
+    def search(self) -> None:
+        options = self._options
+        hints = earlier_winner(self._study, self._opening.storage)
+        self._tuning.search.run(self._trials, options.sampler, options.seed, hints)
+
+    def search_and_confirm(self) -> None:
+        self.search()
+        while self._await_lead():
+            if needs_confirmation(self._study):
+                decision = self._tuning.decide(self._options.seed)
+                if not self._coordinator.lead(self._conclusions):
+                    continue  # it was silent for so long that another has taken over
+                self._repository.save_decision(decision)
+            self._concluded = True
+            if self._options.keep_text:
+                self._keep_texts()
+            return
+
+    def hand_over(self) -> Result:
+        """Write the winner's files, unless that is another worker's to do."""
+        study = self._study
+        coordinator = self._coordinator
+        out = self._opening.out
+        self._server.release()
+        coordinator.catch_up()
+        last_one = not coordinator.crew.others() and coordinator.conclusions == self._conclusions
+        if not self._concluded and not last_one:
+            self._progress.note("The winner's files are left to another worker.")
+            return result_of(study)
+        winner = study.trial(decision_of(study).winner).config
+        model = self._server.variants.model_for(winner)  # builds it if cleaned
+        self._repository.save_recipe(variant(winner), recipe_of(model))
+        write_folder(Handover.of(study), out, self._progress)
+        self._warn_of_other_gpus()
+        self._repository.save_out(str(out))
+        result = result_of(study)
+        write_note(self._repository, result, (out / MODELFILE).read_text(encoding="utf-8"))
+        if self._concluded:
+            coordinator.conclude(self._conclusions + 1)
+        return result
+
+    def _warn_of_other_gpus(self) -> None:
+        setup = self._opening.setup
+        has_moved = self._study.record.gpu_ids != setup.gpu_ids
+        if setup.imposed and has_moved and self._options.workers == 1:
+            self._progress.warn(
+                "ollama.env names the GPUs on which this study began, which aren't those that you "
+                "have now. Edit it before you use it here."
+            )
+
+    def _await_lead(self) -> bool:
+        """True once the search is over and this one is to confirm; False if another has."""
+        study = self._study
+        coordinator = self._coordinator
+        abandoned = len(study.abandoned)
+        while True:
+            coordinator.catch_up()
+            self._tuning.search.tell_of_new_trials()
+            if len(study.abandoned) > abandoned:
+                abandoned = len(study.abandoned)
+                self.search()
+                continue
+            if coordinator.conclusions != self._conclusions:
+                if study.last_decision and study.last_decision.searched == study.searched:
+                    return False
+                self._conclusions = coordinator.conclusions  # of a worker with a smaller budget
+            if not study.running and coordinator.lead(self._conclusions):
+                return True
+            self._server.release()
+            what = "the last trials of the others" if study.running else "another worker to confirm"
+            self._progress.stage(f"Waiting for {what}")
+            time.sleep(self._deadline.cap(POLL_SECONDS))
+
+    def _measure(self, config: Config, **limits: Any) -> Outcome:
+        """Notes how each variant is made as it is timed, so that any trial can be exported."""
+        outcome = self._bench(config, **limits)
+        if outcome.sample and self._server.loaded:
+            self._repository.save_recipe(variant(config), recipe_of(self._server.loaded.model))
+        return outcome
+
+    @cached_property
+    def _tuning(self) -> Tuning:
+        study = self._study
+        progress = self._progress
+        guard = guard_for(self._repository, self._opening.setup, self._options, progress)
+        priors = InformedPriors(study.record)
+        tuning = Tuning(self._coordinator, self._measure, guard, priors, self._deadline, progress)
+        limits = self._options.limits
+        blind = why_no_drift(self._server.version)
+        if blind and limits.max_drift is not None:
+            progress.warn(blind_warning(blind))
+        tuning.begin(limits, blind)
+        # Now, so that a command that can't run is found before the search.
+        if not guard.passes_check(study.space.baseline):
+            progress.warn("Your current settings fail your check. So may all others.")
+        return tuning
+
+    @cached_property
+    def _trials(self) -> int:
+        """Tell what the study will cost, and give the number of trials that the user agrees to."""
+        study, progress, trials = self._study, self._progress, self._options.trials
+        workers = max(self._options.workers, 1 + len(self._coordinator.crew.others()))
+
+        def seconds(trials: int) -> float:
+            searching = Costs.of(study).search(trials - study.searched)
+            return searching / workers + time_needed(study)[1]
+
+        if trials <= study.searched or not needs_confirmation(study):
+            return trials
+        limit, shorter = self._options.timeout, max(SHORT_PLAN_TRIALS, study.searched)
+        most = min(trials, study.space.size + 1)  # the baseline may lie outside the space
+        expected = min(seconds(most), limit or seconds(most))
+        progress.note(f"Up to {most} trials and confirmation: about {show_seconds(expected)}.")
+        if not limit and workers == 1 and expected > LONG_STUDY_SECONDS and shorter < most:
+            short = show_seconds(seconds(shorter))
+            plan = f"{shorter} trials usually find most of the gain, in {short}"
+            if progress.ask(f"{plan}. Run that shorter plan?"):
+                return shorter
+            progress.note(f"{plan}. Ctrl-C gives the best so far, and the same command resumes.")
+        return trials
+
+    def _keep_texts(self) -> None:
+        study = self._study
+        texts = study.texts or Texts(self._server.workload.given)
+        with suppress(TrialFailed):
+            for number in {0, decision_of(study).winner} - texts.answers.keys():
+                config = study.trial(number).config
+                texts.answers[number] = answers(self._server, study.record.job, config)
+        self._repository.save_texts(texts)

@@ -1,0 +1,85 @@
+"""The main job: baseline, search, confirmation, and the winner's files."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from tuner.commands.options import Options, parse_options
+from tuner.commands.steps.choose_server import ollama_for
+from tuner.commands.steps.open_study import Opening
+from tuner.commands.steps.spawn_workers import helpers
+from tuner.commands.steps.worker import Worker
+from tuner.core.deadline import Deadline, OutOfTime
+from tuner.core.errors import TunerError
+from tuner.core.progress import Progress
+from tuner.export.folder import require_ours
+from tuner.storage.database import Storage
+from tuner.study.result import Result
+from tuner.workload.workload import Workload
+
+CLOSING_SECONDS = 2  # of --timeout, for starting up, stopping the server and writing the files
+
+
+class Interrupted(KeyboardInterrupt):
+    """The run was stopped, after the best so far was written."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+def tune(**options: Any) -> Result:
+    """Search, confirm, write the winner's files, and return the result.
+
+    The keywords are the options of `tune run`, and docs/reference.md lists them. Nothing is
+    printed. Raises BadInput for what the caller can correct, and TunerError for the rest.
+    """
+    return run(parse_options(**options), Progress())
+
+
+def run(options: Options, progress: Progress) -> Result:
+    workload = options.read_workload()
+    with _opening(options, workload, progress) as opening, ExitStack() as team:
+        team.enter_context(helpers(options, workload, progress))
+        coordinator = opening.join()
+        with coordinator.crew:
+            worker = Worker(coordinator, opening)
+            try:
+                with team, suppress(OutOfTime):
+                    worker.search_and_confirm()
+            except KeyboardInterrupt:
+                raise Interrupted(worker.hand_over()) from None
+            return worker.hand_over()
+
+
+def help_search(options: Options, workload: Workload, place: int) -> None:
+    with _opening(options, workload, Progress(), place) as opening:
+        coordinator = opening.join()
+        with coordinator.crew, suppress(OutOfTime):
+            Worker(coordinator, opening).search()
+
+
+@contextmanager
+def _opening(
+    options: Options, workload: Workload, progress: Progress, place: int = 0
+) -> Iterator[Opening]:
+    deadline = Deadline(options.timeout and options.timeout - CLOSING_SECONDS)
+    if options.out:
+        require_ours(options.out)
+    try:
+        with (
+            # numpy's threads gain nothing on small matrices, and spin on the cores being timed.
+            threadpool_limits(1),
+            Storage(options.storage).opened(writing=True, progress=progress) as storage,
+            ollama_for(options, workload, progress, deadline, place) as setup,
+        ):
+            yield Opening(options, setup, storage, progress)
+    except OutOfTime:
+        raise TunerError(
+            "The time ran out before your own settings were timed. Give a longer --timeout."
+        ) from None
+    except OSError as error:
+        raise TunerError(
+            f"{error}. Finished trials are kept: fix it, and run this again."
+        ) from error

@@ -1,0 +1,264 @@
+"""Timing a study's winner against its baseline again, now. Nothing is stored."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tuner.commands.options import Options, parse_options
+from tuner.commands.steps.choose_server import private, remote_server, setup_of
+from tuner.commands.steps.context import Setup
+from tuner.commands.steps.inspect_server import Inspection, as_served, inspect
+from tuner.commands.steps.recall_workload import recall_workload
+from tuner.confirm import statistics
+from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
+from tuner.confirm.stopping import StoppingRule
+from tuner.core.deadline import Deadline
+from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.outcome import Outcome, Sample
+from tuner.core.progress import Progress
+from tuner.core.requirement import breaches, requests_needed
+from tuner.core.values import Config
+from tuner.export.handover import Handover
+from tuner.measure.calibration import baseline_failed, survey
+from tuner.measure.precautions import TimedPrecautions
+from tuner.measure.trial_runner import Bench
+from tuner.models.resolve import STARTER
+from tuner.models.served import choose_served
+from tuner.models.served_variants import ServedVariants
+from tuner.ollama.command_launcher import CommandLauncher
+from tuner.servers.protocol import Server
+from tuner.servers.remote import RemoteServer
+from tuner.study.records import Record
+from tuner.study.result import Result, result_of, show_speedup
+from tuner.study.study import Study
+from tuner.study.verdict import decision_of
+from tuner.workload.workload import Workload
+
+
+@dataclass(frozen=True)
+class Verification:
+    result: Result
+    had_gain: bool
+    before: Speedup  # in the study
+    now: Speedup | None  # of the study's winner, whatever the verdict
+    timed_on: str
+    changed: list[str]
+    server: Inspection | None
+
+    @property
+    def holds(self) -> bool:
+        verdict = self.result.verdict
+        kept = verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS) or not self.had_gain
+        gain_holds = kept and verdict is not Verdict.UNMET
+        return gain_holds and not (self.server and self.server.faults)
+
+    def as_json(self) -> dict[str, Any]:
+        return {k: v for k, v in asdict(self).items() if k != "result"} | self.result.as_json()
+
+
+@dataclass(frozen=True)
+class _Rivals:
+    setup: Setup  # whose server has the baseline
+    baseline: Config
+    winner_server: Server
+    winner: Config
+    where: str
+    users_settings: dict[str, str]  # as they are today
+
+
+def verify(
+    study: Study, host: str | None, name: str | None, progress: Progress, **given: Any
+) -> Verification:
+    """`given` are the options of a run that name the prompts, the model and the private server."""
+    handover = Handover.of(study)
+    record = study.record
+    options = parse_options(**given)
+    workload = recall_workload(study, options.prompt, options.prompt_files)
+    if host is None and not options.ollama and not options.serve_command:
+        host = handover.host
+    if name and host is None:
+        raise BadInput("--name is a model on your server. Give that server with --host.")
+    source = str(options.model or record.source or STARTER)
+    server = None if host is None else inspect(handover, host, name, source, workload, progress)
+    # The baseline needs the old server settings, which a running server can't be given.
+    if host and server and server.model and server.baseline_model and not handover.new_variables:
+        arena = _on_host(handover, host, server, workload, progress)
+    elif host and handover.host:
+        raise TunerError(
+            f"{host} no longer has {source} and the winner. Name the first with --model, and "
+            "create the second with `tune apply`."
+        )
+    else:
+        arena = _in_private(handover, replace(options, model=source), workload, progress)
+    with arena as rivals:
+        changed = list(_changes(handover, rivals))
+        decision, now = _time(handover, rivals, progress)
+    had_gain, before = handover.trial != study.trials[0], decision_of(study).speedup
+    result = result_of(study, decision)
+    return Verification(result, had_gain, before, now, rivals.where, changed, server)
+
+
+def _started_as(record: Record, options: Options) -> Options:
+    """The options, with the study's way to start a server where the user has no other."""
+    program = Path(record.program)
+    if options.ollama or options.serve_command or not program.is_file():
+        return options
+    if record.identity.serve_command:
+        return replace(options, serve_command=CommandLauncher(program).command())
+    # After an upgrade the study's program may still be there, and is not the one that counts.
+    return options if shutil.which("ollama") else replace(options, ollama=record.program)
+
+
+@contextmanager
+def _in_private(
+    handover: Handover, options: Options, workload: Workload, progress: Progress
+) -> Iterator[_Rivals]:
+    record, baseline = handover.study.record, handover.study.space.baseline
+    with private(_started_as(record, options), workload, progress, Deadline()) as setup:
+        server = setup.server
+        weights = str(handover.trial.config["quantization"])
+        variants = server.variants
+        if variants.own != baseline["quantization"]:
+            raise TunerError(
+                f"{variants.model.label} is now {variants.own}, and the study tuned it as "
+                f"{baseline['quantization']}. Name that one with --model, or tune again."
+            )
+        try:
+            variants.admit(weights)
+        except BadInput as error:
+            raise TunerError(
+                f"The winner's {weights} weights are gone. Run the study's command again."
+            ) from error
+        users_settings = server.settings
+        # The user's server may have the winner's settings by now, which the baseline must not get.
+        allotted = setup.imposed  # a scheduler gives other cards to each job
+        server.settings = record.settings | allotted
+        if allotted:
+            setup.take_up_gpus_of(record)
+        where = f"a private Ollama {server.version}"
+        yield _Rivals(
+            setup=setup,
+            baseline=dict(baseline),
+            winner_server=server,
+            winner=handover.trial.config,
+            where=where,
+            users_settings=users_settings,
+        )
+
+
+@contextmanager
+def _on_host(
+    handover: Handover, host: str, found: Inspection, workload: Workload, progress: Progress
+) -> Iterator[_Rivals]:
+    with remote_server(host, found.baseline_model, workload, progress, Deadline()) as server:
+        setup = setup_of(server)
+        model = choose_served(server.client, found.model, progress)
+        variants = ServedVariants(model, server.client, progress)
+        precautions = TimedPrecautions(setup.machine.threads)
+        other = RemoteServer(server.connection, variants, workload, precautions)
+        yield _Rivals(
+            setup=setup,
+            baseline=as_served(server, handover.study.space.baseline, send_options=True),
+            winner_server=other,
+            winner=as_served(other, handover.trial.config, send_options=found.as_options),
+            where=found.host,
+            users_settings=server.settings,
+        )
+
+
+def _changes(handover: Handover, rivals: _Rivals) -> Iterator[str]:
+    record = handover.study.record
+    server = rivals.setup.server
+    machine = rivals.setup.machine
+    model = server.variants.model
+    pairs = {
+        "Ollama": (record.ollama_version, server.version),
+        "The driver": (record.machine.driver or "none", machine.driver or "none"),
+        "The machine": tuple(replace(m, driver=None).describe() for m in (record.machine, machine)),
+    }
+    # Settings that are the winner's are no news.
+    settings = rivals.users_settings
+    if settings != handover.variables:
+        for name in sorted(record.settings | settings):
+            pairs[name] = record.settings.get(name, "not set"), settings.get(name, "not set")
+    yield from (f"{what} was {a}, and is {b}." for what, (a, b) in pairs.items() if a != b)
+    recipe = handover.baseline.recipe
+    # A running server's digests are of other things than the tuner's own.
+    comparable = bool(handover.host) == bool(rivals.setup.host)
+    if model.weights.digest != recipe.files[0].digest:
+        yield f"The model {model.label} has other weights."
+    elif model.digest != recipe.digest if comparable else model.parameters != recipe.parameters:
+        yield f"The model {model.label} has another template, system text or parameters."
+
+
+def _time(
+    handover: Handover, rivals: _Rivals, progress: Progress
+) -> tuple[Decision, Speedup | None]:
+    study = handover.study
+    server = rivals.setup.server
+    gpus = rivals.setup.machine.gpus
+    # Afresh, since a new release may count the prompt otherwise, and takes another time for it.
+    found = survey(server, rivals.baseline, 0, progress)
+    job = replace(found.job, answer_lengths=study.record.job.answer_lengths)
+    job = replace(job, context_floor=job.context_needed)
+    requirements = study.evidence.limits.requirements
+    fewest = requests_needed(requirements)
+    before = Bench(server, job, found.baseline, gpus, fewest)
+    after = Bench(rivals.winner_server, job, found.baseline, gpus, fewest)
+
+    def measure(config: Config, **limits: Any) -> Outcome:
+        return (before if config is found.baseline else after)(config, **limits)
+
+    rounds, own = Rounds(measure, seed=0), study.trials[0].number
+    note = "The study found no gain, so there is none to lose."
+    try:
+        if handover.trial.number != own:
+            try:
+                return _compare(handover, rounds, [found.baseline, rivals.winner], progress)
+            except RivalFailed as failure:
+                if failure.config is found.baseline:
+                    raise
+                note = f"The winner fails now ({failure.status}): {failure}."
+        (sample,) = rounds.play([found.baseline], whole_answer=True)
+    except RivalFailed as failure:
+        raise baseline_failed(failure.status, str(failure)) from failure
+    verdict = Verdict.UNMET if breaches(requirements, [sample]) else Verdict.NO_GAIN
+    return Decision(verdict, own, Speedup(1, 1, 1), note, [(sample, sample)]), None
+
+
+def _compare(
+    handover: Handover, rounds: Rounds, pair: list[Config], progress: Progress
+) -> tuple[Decision, Speedup]:
+    played: list[tuple[Sample, Sample]] = []
+    gains: list[float] = []
+    study = handover.study
+    earlier = decision_of(study)
+    limits_only = earlier.verdict is Verdict.WITHIN_LIMITS  # it claimed no gain to look for
+    max_rounds = min(statistics.LOOKS) if limits_only else statistics.PATIENT_ROUNDS
+    rule = StoppingRule(max_rounds, claimed=earlier.speedup.ratio)
+    while not rule.is_met(gains):
+        look = statistics.next_look(len(gains))
+        progress.stage("Timing the winner against your settings", len(gains), look)
+        before, after = rounds.play(pair, whole_answer=True)
+        played.append((before, after))
+        gains.append(gain(before, after, study.objective))
+    now = rule.speedup(gains)
+    faster = statistics.is_faster(now)
+    decision = Decision(Verdict.UNCONFIRMED, handover.trial.number, now, "", played)
+    if mostly_noisy(played):
+        note = "Other programs kept the machine busy. Run this again when it is quiet."
+    elif missed := breaches(study.evidence.limits.requirements, [after for _, after in played]):
+        return replace(decision, verdict=Verdict.UNMET, note=f"With the winner, {missed}."), now
+    elif faster or limits_only:
+        return replace(decision, verdict=Verdict.FASTER if faster else Verdict.WITHIN_LIMITS), now
+    elif rule.rules_out_claim(now):
+        note = f"The winner is now {show_speedup(now)} {study.objective.gain_words}. Tune again."
+        own = study.trials[0].number
+        return Decision(Verdict.NO_GAIN, own, Speedup(1, 1, 1), note, played), now
+    else:
+        note = "The timings vary too much to tell. Run this again when the machine is quieter."
+    return replace(decision, note=note), now

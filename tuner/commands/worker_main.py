@@ -1,0 +1,32 @@
+"""The program that `--workers` starts. It searches, and leaves the rest to the first worker."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+from tuner.commands.tune import help_search
+from tuner.core.errors import TunerError
+from tuner.system.signals import treat_all_as_ctrl_c
+
+
+def main() -> None:
+    def end_with_parent() -> None:
+        while os.read(0, 1):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    treat_all_as_ctrl_c()
+    with suppress(KeyboardInterrupt, EOFError):
+        options, workload, place = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        try:
+            help_search(options, workload, place)
+        except TunerError as error:
+            sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,0 @@
-"""The settings that a study can search. Each is one `Knob` in the file for its subject."""
-
-from tuner.core.knobs.definition import Cost, Knob, Place
-from tuner.core.knobs.table import ENV_PREFIX, KNOBS, knob, setting
-
-__all__ = ["ENV_PREFIX", "KNOBS", "Cost", "Knob", "Place", "knob", "setting"]

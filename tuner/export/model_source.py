@@ -1,0 +1,39 @@
+"""Noting how a variant is made, so that it can be exported without a server."""
+
+from tuner.models.modelfile_layers import instructions_of
+from tuner.ollama.model import FILE_KINDS, Model
+from tuner.study.records import Recipe, UsersModelfile, WeightsFile
+from tuner.system.cache import cache_dir
+
+_KEYWORDS = {"adapter": "ADAPTER", "draft": "DRAFT"}  # weights and projectors are FROM lines
+
+
+def recipe_of(model: Model) -> Recipe:
+    files = [
+        WeightsFile(
+            _KEYWORDS.get(kind, "FROM"),
+            str(layer.path),
+            layer.digest,
+            layer.size,
+            cached=layer.path.is_relative_to(cache_dir()),
+        )
+        for kind in FILE_KINDS
+        for layer in model.of_kind(kind)
+    ]
+    return Recipe(
+        model.digest, model.tag, files, instructions_of(model), model.parameters, _modelfile(model)
+    )
+
+
+def _modelfile(model: Model) -> UsersModelfile | None:
+    if not (origin := model.origin):
+        return None
+    parent = origin.parent
+    return UsersModelfile(
+        str(origin.path),
+        origin.text,
+        origin.stamps,
+        other_weights=model.weights.digest != origin.weights,
+        parent=parent.tag if parent else None,
+        parent_digest=parent.digest if parent else None,
+    )

@@ -1,0 +1,107 @@
+"""Working with configurations: comparing them, and splitting them by where each knob is set."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.core.quantization import bits
+from tuner.core.values import Config, Value
+from tuner.knobs import ENV_PREFIX, KNOBS, Place, knob, setting
+
+
+def key(config: Config) -> str:
+    return json.dumps(config, sort_keys=True)
+
+
+def from_key(name: str) -> Config:
+    return dict(json.loads(name))
+
+
+def changes(config: Config, baseline: Config) -> Config:
+    return {name: value for name, value in config.items() if value != baseline.get(name)}
+
+
+def at(place: Place, config: Config) -> Config:
+    return {name: value for name, value in config.items() if knob(name).place is place}
+
+
+def answer_changing(config: Config) -> Config:
+    return {name: value for name, value in config.items() if knob(name).changes_answers}
+
+
+def lossy_changes(config: Config, baseline: Config) -> Config:
+    """Changes that may damage answers: all that can alter them, bar a step up in precision."""
+
+    def more_precise(name: str) -> bool:
+        new, old = bits(str(config[name])), bits(str(baseline.get(name) or "f16"))
+        return name in KNOBS and new >= old > 0
+
+    altering = answer_changing(changes(config, baseline))
+    return {name: value for name, value in altering.items() if not more_precise(name)}
+
+
+def request_options(config: Config) -> dict[str, Value]:
+    return {name: value for name, value in at(Place.REQUEST, config).items() if value is not None}
+
+
+def server_variables(config: Config) -> dict[str, str]:
+    return {
+        knob(name).variable: str(int(value) if isinstance(value, bool) else value)
+        for name, value in at(Place.SERVER, config).items()
+        if value is not None
+    }
+
+
+def variant(config: Config) -> str:
+    """Stands for the weights that a configuration runs."""
+    return f"runner {config['runner']}" if config.get("runner") else str(config["quantization"])
+
+
+def pins_placement(config: Config) -> bool:
+    """Whether Ollama must load it as it is, and can't move layers out until it fits."""
+    return any(row.pins(config.get(row.name)) for row in KNOBS.values() if row.pins)
+
+
+def speculates(config: Config, variables: Mapping[str, str]) -> bool:
+    """Whether the runner remembers answers. `variables` are the server's own."""
+    if any(variables.get(row.variable) for row in KNOBS.values() if row.remembers_answers):
+        return True
+    in_use = (name for name, value in config.items() if value not in (None, "none"))
+    return any(knob(setting(name)).remembers_answers for name in in_use)
+
+
+def from_user(name: str, options: Mapping[str, Any], variables: Mapping[str, str]) -> Value:
+    """The value that the user's model, client or server gives a knob, as Ollama reads it."""
+    row = knob(name)
+    if row.place is Place.REQUEST:
+        value = options.get(name)
+        return row.type(value) if isinstance(value, int | float) else None
+    text = variables.get(row.variable, "").strip().strip("\"'")
+    if not text:
+        return None
+    if row.type is bool:
+        return text not in ("0", "f", "F", "false", "False", "FALSE")  # even "off" means on
+    if row.type is int:
+        return int(text) if text.isdecimal() else None
+    return text.lower() if row.values else text
+
+
+def nested(config: Config) -> dict[str, Any]:
+    """The shape that users know from YAML, with other variables under `env`."""
+    shown: dict[str, Any] = {name: config[name] for name in config if name in KNOBS}
+    for name, value in config.items():
+        if name.startswith(ENV_PREFIX):
+            shown.setdefault("env", {})[knob(name).variable] = value
+    return shown
+
+
+def show_value(value: Value) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "default" if value is None else str(value)
+
+
+def describe(config: Config) -> str:
+    return ", ".join(
+        f"{name.removeprefix(ENV_PREFIX)} {show_value(value)}" for name, value in config.items()
+    )

@@ -1,0 +1,90 @@
+"""What a knob may look at: the server, the baseline, and a load."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tuner.core.sizing import LLAMA_SERVER, Shape, Sizing, Weights
+from tuner.core.values import Config, Value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a server and its model have, as a load showed it."""
+
+    engine: str = ""
+    gpu: bool = False
+    flash_attention_on_cpu: bool = False
+    libraries: tuple[str, ...] = ()  # each GPU's
+    amd_by_number: bool = False  # the user's server is limited to some AMD cards by their numbers
+    other_runners: bool = False
+    model_parts: frozenset[str] = frozenset()  # its manifest's kinds of layer, such as "draft"
+    model_numbers: Mapping[str, int] = field(default_factory=dict)  # such as "expert_count"
+
+    @property
+    def llama_server(self) -> bool:
+        return self.engine == LLAMA_SERVER
+
+    @property
+    def several_gpus(self) -> bool:
+        """Only those of one library can share a model."""
+        return len(self.libraries) > len(set(self.libraries))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """The model, the workload and the machine, once the baseline has run."""
+
+    baseline: Config
+    defaults: Config
+    prompt_tokens: int
+    context_needed: int
+    context_floor: int
+    trained_context: int
+    layers: int
+    cores: int
+    threads: int
+    quantizations: list[str]
+    capabilities: Capabilities
+    held_by_client: frozenset[str] = frozenset()
+    server_changes: bool = True
+    clients: int = 1
+    smallest_context: int = 0  # to which Ollama raises any other
+    slow_gpu: bool = False
+    spilled_experts: bool = False
+    runners: tuple[str, ...] = ()  # other than the one that Ollama chooses
+    gpu_ids: tuple[str, ...] = ()
+    sizing: Sizing | None = None
+    # By knob, the values that are estimated to just fit. Empty without a sizing.
+    edges: dict[str, list[Value]] = field(default_factory=dict)
+
+    @property
+    def placed(self) -> int:
+        return int(self.defaults.get("num_gpu") or 0)
+
+    def edge_counts(self, name: str) -> list[int]:
+        return [int(value or 0) for value in self.edges.get(name, [])]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Buffers:
+    """Where a load put the weights."""
+
+    config: Config  # as the log shows it, and else as it was asked for
+    used_ids: tuple[str, ...]
+    used_count: int  # two libraries can find one GPU, so an id may stand there twice
+    weight_bytes: tuple[int, ...]  # on each GPU that could take a part, in the server's order
+    all_weight_bytes: int  # on any GPU
+    sized: tuple[Shape, Weights] | None  # None for an architecture that isn't known
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mismatch:
+    """A value that was asked for, and the other one that ran."""
+
+    asked: Value
+    ran: Value
+    context: int | None
+    layers: int
+
+    def is_capped_at(self, ceiling: int | None) -> bool:
+        return self.ran == ceiling and int(self.asked or 0) > int(self.ran or 0)

@@ -1,0 +1,154 @@
+"""One plain call with the user's own settings, to learn what the job is."""
+
+from dataclasses import dataclass, replace
+
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.outcome import Status, Timing, TrialFailed
+from tuner.core.profile import NONCE_TOKENS, Job
+from tuner.core.progress import Progress
+from tuner.core.values import Config
+from tuner.knobs.context import roomy_context
+from tuner.measure.retries import with_retry
+from tuner.ollama.capabilities import refuses_long_prompts
+from tuner.ollama.errors import PromptTooLong
+from tuner.servers.protocol import Server
+from tuner.servers.read_back import Loaded
+from tuner.workload.request import Request
+
+FIRST_CALL_SECONDS = 6 * 3600  # nothing is known yet about how long a call takes
+COUNTING_CONTEXT = 128
+_REMEDIES = {
+    Status.OUT_OF_MEMORY: (
+        "Free memory (`ollama ps` and `ollama stop` for your own server), lower num_ctx, "
+        "or use a smaller quantization."
+    ),
+    Status.STOPPED_EARLY: "Use a prompt that the model answers at some length.",
+    Status.INTERRUPTED: "See what else runs on this machine, and run the same command again.",
+    Status.REFUSED: "Lower --concurrency, or raise your server's OLLAMA_MAX_QUEUE.",
+}
+
+
+@dataclass(frozen=True)
+class Survey:
+    job: Job
+    baseline: Config
+    loaded: Loaded
+    context_raised: str  # why the baseline has more context than the user's own settings
+    token_seconds: float  # of the fastest answer
+
+
+def baseline_failed(status: Status, reason: str) -> TunerError:
+    remedy = _REMEDIES.get(status, "Check that `ollama run` works with this model and Ollama.")
+    return TunerError(f"Your current settings can't run ({status}): {reason}\n{remedy}")
+
+
+def survey(server: Server, own: Config, min_context: int, progress: Progress) -> Survey:
+    try:
+        return with_retry(lambda: _survey(server, own, min_context, progress))
+    except TrialFailed as failure:
+        raise baseline_failed(failure.status, str(failure)) from failure
+
+
+def _survey(server: Server, own: Config, min_context: int, progress: Progress) -> Survey:
+    workload, config = server.workload, own
+    trained = server.variants.model.header.number("context_length") or 2**20
+    answer_room = workload.answer_tokens or 1
+    if min_context > trained:
+        raise BadInput(f"The model holds {trained} tokens at most. Lower --min-context.")
+    progress.stage("Making your call with your current settings")
+    with server.load(own, fresh=False) as loaded:
+        own_context = loaded.context or trained
+    chats = [r for r in workload.requests if r.may_lose_turns(own_context)]
+    if chats and not refuses_long_prompts(server.version):
+        counted = max(_count_tokens(server, own, request) for request in chats)
+        if counted >= own_context:
+            config = _with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
+    timings: list[Timing] = []
+    while len(timings) < len(workload.requests):
+        request = workload.requests[len(timings)]
+        with server.load(config, fresh=False) as loaded:
+            timing = _plain_call(server, loaded, request)
+        if timing:
+            timings.append(timing)
+            continue
+        context = loaded.context or trained
+        counted = max(_count_tokens(server, own, request), context)
+        config = _with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
+
+    prompts = [timing.prompt_tokens for timing in timings]
+    most = max(trained - max(prompts) - NONCE_TOKENS, answer_room)
+    answers = [min(workload.answer_tokens or max(t.answer_tokens, 1), most) for t in timings]
+    answer = round(workload.mean(answers))
+    needed = max(prompts) + max(answers) + NONCE_TOKENS
+    if max(needed, min_context) > (loaded.context or trained):
+        config = _with_context(server, config, max(needed, min_context), trained)
+    with server.load(config, fresh=False) as loaded:
+        # A made-up prompt says nothing about how much context the user needs.
+        floor = max(needed, min_context, (loaded.context or 0) if workload.bundled else 0)
+    seconds = max(
+        timing.first_token_seconds + timing.seconds_per_token * (length - 1)
+        for timing, length in zip(timings, answers, strict=True)
+    )
+    raised = ""
+    if config != own:
+        cause = (
+            f"Your settings cut the prompt: it has {max(prompts)} tokens, and"
+            if max(prompts) >= own_context
+            else f"The workload needs a context of {max(needed, min_context)}, and"
+        )
+        raised = (
+            f"{cause} your context holds {own_context}. The baseline is therefore your "
+            f"settings with num_ctx {config['num_ctx']}."
+        )
+    lengths = answers if len(set(answers)) > 1 else []
+    job = Job(prompts, answer, floor, seconds, lengths, workload.clients)
+    return Survey(job, config, loaded, raised, min(t.seconds_per_token for t in timings))
+
+
+def _plain_call(server: Server, loaded: Loaded, request: Request) -> Timing | None:
+    """None when the context doesn't hold the prompt."""
+    options = server.variants.model.parameters | server.request(loaded, request)["options"]
+    limit = int(options.get("num_predict", 0))
+    cap = min(
+        server.workload.answer_tokens or server.workload.answer_cap, server.workload.answer_cap
+    )
+    if server.workload.answer_tokens:
+        cap = min(cap, 8)  # the length is known, so only the pace is of interest
+    body = server.request(loaded, request, num_predict=min(limit, cap) if limit > 0 else cap)
+    try:
+        reply = server.client.generate(body, FIRST_CALL_SECONDS)
+        timing = reply.timing
+        if reply.asked_twice:  # one token is thinking, so it takes one request and counts exactly
+            once = server.client.ask(server.request(loaded, request, num_predict=1))
+            timing = replace(timing, prompt_tokens=once["prompt_eval_count"])
+    except PromptTooLong:
+        return None
+    # Before 0.12.6 the server can't be told to refuse; it fills the context instead.
+    return None if loaded.context and timing.prompt_tokens >= loaded.context - 1 else timing
+
+
+def _count_tokens(server: Server, own: Config, request: Request) -> int:
+    """Ollama has no call for this, but it returns all the tokens of a prompt that it has cut."""
+    with server.load(own | {"num_ctx": COUNTING_CONTEXT}) as loaded:
+        body = server.request(loaded, request.text, num_predict=1) | {"truncate": True}
+        try:
+            tokens = server.client.ask(body).get("context", [])
+        except PromptTooLong:
+            return 0
+    return len(tokens) - 1 + request.template_tokens
+
+
+def _with_context(server: Server, config: Config, needed: int, trained: int) -> Config:
+    if needed > trained:
+        raise BadInput(
+            f"The prompt and answer need at least {needed} tokens, and "
+            f"{server.variants.model.label} holds {trained} at most. Shorten the prompt, lower "
+            "--answer-tokens, or use a model with a longer context."
+        )
+    size = roomy_context(needed, trained)
+    if "num_ctx" in server.workload.client_options:
+        raise BadInput(
+            f"Your client's num_ctx of {config['num_ctx']} can't hold the {needed} tokens of the "
+            f"prompt and answer. Send num_ctx {size}, and pass --client-option num_ctx={size}."
+        )
+    return config | {"num_ctx": size}

@@ -1,0 +1,317 @@
+"""One trial: load, check that it is what it claims, and time the whole job on a quiet machine."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from tuner.core.outcome import GpuUse, Outcome, Sample, Status, Timing, TrialFailed
+from tuner.core.profile import SHORT_ANSWER_TOKENS, Job
+from tuner.core.values import Config
+from tuner.hardware.gpu import Gpu
+from tuner.hardware.resource_monitor import Watch
+from tuner.knobs import KNOBS, setting
+from tuner.knobs import config as configs
+from tuner.measure.headroom import Headroom
+from tuner.measure.traffic import Call, Traffic
+from tuner.servers.protocol import Server
+from tuner.servers.read_back import Loaded, ignored_knobs
+from tuner.servers.read_back_gpus import limit_of
+from tuner.servers.warm_up import SlowWarmUp
+
+RETAKES = 2
+DEADLINE_CALLS = 3.5  # no call runs longer than this many of the baseline's
+SHORTEST_DEADLINE = 2.0
+COMPILE_SECONDS = 30  # for a GPU's driver, which compiles kernels as they are first needed
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What each attempt at a trial does."""
+
+    config: Config
+    calls: list[Call]
+    whole_answer: bool
+    tokens: int  # the most that a request may decode
+    deadline: float  # for each request
+    give_up_after: float | None
+    known: dict[str, int]
+
+
+@dataclass
+class _Attempt:
+    """How far one has come, which tells what its failure means."""
+
+    outcome: Outcome
+    loaded: Loaded | None = None
+    watch: Watch | None = None  # the latest, and in the end the most disturbed
+
+
+class Bench:
+    """A `Measure` on the private server."""
+
+    def __init__(
+        self,
+        server: Server,
+        job: Job,
+        baseline: Config,
+        gpus: Sequence[Gpu],
+        fewest_requests: int = 1,
+    ) -> None:
+        self.server, self.job, self.baseline, self.gpus = server, job, baseline, gpus
+        self.traffic = Traffic(server, job, fewest_requests)
+        self._longest_warm_up = self._load_allowance = 0.0
+        self._headroom = Headroom(server, job, baseline, gpus)
+
+    def __call__(
+        self,
+        config: Config,
+        *,
+        whole_answer: bool = False,
+        give_up_after: float | None = None,
+        known: dict[str, int] | None = None,
+    ) -> Outcome:
+        calls = self.traffic.plan(confirming=whole_answer)
+        whole = whole_answer or self.job.clients > 1  # a short answer would hold no one up
+        plan = _Plan(
+            config=config,
+            calls=calls,
+            whole_answer=whole_answer,
+            tokens=self.job.context_needed if whole else SHORT_ANSWER_TOKENS,
+            deadline=self._deadline(config, give_up_after, calls),
+            give_up_after=give_up_after,
+            known=known or {},
+        )
+        return self._with_retakes(plan)
+
+    def _with_retakes(self, plan: _Plan) -> Outcome:
+        retaken: list[Sample] = []
+        retakes = 0
+        early_stops = 0  # counted apart, or one after two noisy samples would cost the trial
+        while True:
+            attempt = _Attempt(Outcome(Status.MEASURED, retaken=retaken))
+            # A speculating runner remembers the answer that is to be timed again.
+            fresh = not (retakes or early_stops) or self._speculates(plan.config)
+            try:
+                sample = self._take_sample(plan, attempt, fresh)
+            except TrialFailed as failure:
+                if self._displaced():
+                    continue
+                if failure.status is Status.STOPPED_EARLY and early_stops < RETAKES:
+                    early_stops += 1
+                elif not self._is_excused(failure, attempt):
+                    return _failed(plan, attempt, failure)
+                elif retakes < RETAKES:
+                    retakes += 1
+                else:
+                    late = _failed(plan, attempt, failure)
+                    reason = f"{late.reason}, while other work kept the machine busy"
+                    return replace(late, status=Status.INTERRUPTED, reason=reason)
+                continue
+            if self._displaced():
+                continue
+            if attempt.watch and attempt.watch.slept:
+                retakes = max(retakes, 1)  # it is dropped, however often that happens
+            elif sample.noisy and retakes < RETAKES:
+                retaken.append(sample)
+                retakes += 1
+            else:
+                return replace(attempt.outcome, sample=sample)
+
+    def _take_sample(self, plan: _Plan, attempt: _Attempt, fresh: bool) -> Sample:
+        config = plan.config
+        patience = self._patience_with_load(config, plan.deadline)
+        with ExitStack() as stack:
+            with Watch([], self.gpus) as loading:
+                running = self.server.load(config, fresh=fresh, warm_up_seconds=patience)
+                loaded = stack.enter_context(running)
+            self._prepare(plan, attempt, loaded)
+            timings: list[Timing] = []
+            watches = []
+            for part in self._parts(config, plan.calls):
+                if timings:
+                    loaded = attempt.loaded = stack.enter_context(self.server.load(config))
+                    self._warm_up(loaded, plan.deadline)
+                attempt.watch = self.server.watch(self.gpus)
+                with attempt.watch:
+                    timings += self._time_workload(plan, loaded, part)
+                watches.append(attempt.watch)
+            self._require_paces(timings, plan.tokens)
+            attempt.watch = max(watches, key=lambda w: (w.slept, self._interference(w, loaded)))
+            sample = self._sample(timings, attempt.watch, loaded, loading.gpu_use())
+            if plan.whole_answer:
+                sample = replace(sample, fill=self._headroom.fill(loaded))
+        return sample
+
+    def _prepare(self, plan: _Plan, attempt: _Attempt, loaded: Loaded) -> None:
+        """Check what was loaded and warm it up, before anything is timed."""
+        self.traffic.start_sample()
+        attempt.loaded = loaded
+        attempt.outcome = self._as_loaded(attempt.outcome, loaded)
+        self._require_valid(loaded, attempt.outcome.ignored, plan.known)
+        attempt.watch = self.server.watch(self.gpus)
+        with attempt.watch:
+            self._warm_up(loaded, plan.deadline)
+        memory = self._headroom.memory(loaded)
+        attempt.outcome = replace(attempt.outcome, memory=memory)
+        self._headroom.require(plan.config, memory.shares)
+
+    def _is_excused(self, failure: TrialFailed, attempt: _Attempt) -> bool:
+        """Being late is no fault of the configuration if the machine slept or was busy."""
+        if not (attempt.watch and attempt.loaded and _is_late(failure, attempt)):
+            return False
+        return attempt.watch.slept or self._sample([], attempt.watch, attempt.loaded, []).noisy
+
+    def _displaced(self) -> bool:
+        """Whether the user's server came onto the GPU, so that the next load must wait for it."""
+        if arrived := bool(self.server.neighbour and self.server.neighbour.has_arrived()):
+            self.server.loaded = None
+        return arrived
+
+    def _speculates(self, config: Config) -> bool:
+        return configs.speculates(config, self.server.settings)
+
+    def _parts(self, config: Config, calls: list[Call]) -> list[list[Call]]:
+        """The calls that share a load. Under speculation a like one would flatter the next."""
+        apart = self._speculates(config) and self.job.clients == 1
+        return [[call] for call in calls] if apart else [calls]
+
+    def _as_loaded(self, outcome: Outcome, loaded: Loaded) -> Outcome:
+        asked = [name for name, value in loaded.config.items() if value is not None]
+        depth = fmean(self.job.prompt_tokens) + self.job.answer_tokens / 2
+        header, shares = loaded.model.header, loaded.memory.shares
+        return replace(
+            outcome,
+            effective=loaded.effective,
+            unverified=[n for n in asked if setting(n) not in KNOBS or n not in loaded.effective],
+            ignored=ignored_knobs(loaded, self.baseline),
+            memory=self._headroom.memory(loaded),
+            load_seconds=loaded.seconds,
+            restart_seconds=loaded.restart_seconds,
+            answer_limit=limit_of(header, loaded.effective, shares, depth),
+        )
+
+    def _require_valid(self, loaded: Loaded, ignored: list[str], known: dict[str, int]) -> None:
+        if loaded.context and loaded.context < self.job.context_floor:
+            reason = f"its context is {loaded.context}, and the job needs {self.job.context_floor}"
+            raise TrialFailed(Status.TRUNCATED, reason)
+        if ignored:
+            asked = configs.describe({name: loaded.config[name] for name in ignored})
+            ran = configs.describe({name: loaded.effective[name] for name in ignored})
+            raise TrialFailed(Status.IGNORED, f"asked for {asked}, but Ollama ran {ran}")
+        twin = known.get(configs.key(loaded.effective))
+        if twin is not None and all(name in loaded.effective for name in loaded.config):
+            raise TrialFailed(Status.DUPLICATE, f"Ollama runs it just as it ran trial {twin}")
+
+    def _deadline(
+        self, config: Config, give_up_after: float | None = None, calls: Sequence[Call] = ()
+    ) -> float:
+        # The baseline is never cut short for being slow: without it nothing can be compared.
+        times = DEADLINE_CALLS * (10 if config == self.baseline else 1) * self.job.clients
+        longest = max(times * self.job.call_seconds, SHORTEST_DEADLINE)
+        if not give_up_after:
+            return longest
+        # Past this, even the call with the least weight lifts the mean too far by itself.
+        return min(longest, give_up_after / min(call.weight for call in calls))
+
+    def _patience_with_load(self, config: Config, deadline: float) -> float:
+        """How long the load's own warm-up may take. Nothing is known before a first load."""
+        if (last := self.server.loaded) and (
+            last.config == self.baseline or not self._load_allowance
+        ):
+            allowance = 3 * last.seconds + (COMPILE_SECONDS if last.devices else 0)
+            self._load_allowance = max(self._load_allowance, allowance)
+        if config == self.baseline or not self._load_allowance:
+            return math.inf
+        return deadline + self._load_allowance
+
+    def _warm_up(self, loaded: Loaded, deadline: float) -> None:
+        # Long system text is read here, and can take longer than the timed call itself.
+        allowed = 3 * self._longest_warm_up or self._deadline(loaded.config)
+        seconds = self.traffic.warm_up(loaded, max(deadline, allowed)).total_seconds
+        if loaded.config == self.baseline:
+            self._longest_warm_up = max(self._longest_warm_up, seconds)
+
+    def _time_workload(self, plan: _Plan, loaded: Loaded, calls: list[Call]) -> list[Timing]:
+        if self.job.clients > 1:
+            timings = self.traffic.under_load(loaded, calls, plan.deadline)
+        else:
+            timings = self._time_in_turn(plan, loaded, calls)
+        self._require_whole_prompts(loaded, calls, timings)
+        return timings
+
+    def _time_in_turn(self, plan: _Plan, loaded: Loaded, calls: list[Call]) -> list[Timing]:
+        # The limit is on the mean of all calls, which short answers don't give.
+        limit = plan.give_up_after if plan.whole_answer else None
+        timings: list[Timing] = []
+        for call in calls:
+            left = (limit or math.inf) - sum(t.weight * t.total_seconds for t in timings)
+            seconds = min(plan.deadline, max(left / call.weight, SHORTEST_DEADLINE))
+            timings += self.traffic.call(loaded, call, plan.tokens, seconds)
+        timings[0] = timings[0].delayed(self.traffic.saving_seconds(loaded, plan.deadline))
+        return timings
+
+    def _require_whole_prompts(
+        self, loaded: Loaded, calls: list[Call], timings: list[Timing]
+    ) -> None:
+        # Another engine may split the same text into fewer tokens; the drift guard judges that.
+        changed = configs.changes(loaded.config, self.baseline).keys()
+        same_engine = changed <= KNOBS.keys() - {"runner"}
+        for place, timing in zip(self.traffic.places(calls), timings, strict=True):
+            read = timing.prompt_tokens
+            length = self.job.prompt_tokens[place]
+            filled = loaded.context is not None and read >= loaded.context - 1
+            if filled or (read < length and (same_engine or not loaded.context)):
+                raise TrialFailed(Status.TRUNCATED, f"it read {read} of {length} prompt tokens")
+
+    def _require_paces(self, timings: list[Timing], most_tokens: int) -> None:
+        """A few answers that are too short to have a pace take that of the others."""
+        asked = [(t, min(t.answer_length or most_tokens, most_tokens)) for t in timings]
+        short = [(timing, tokens) for timing, tokens in asked if not timing.has_pace(tokens)]
+        if 2 * len(short) >= len(timings):
+            reason = f"it answered with {short[0][0].answer_tokens} of {short[0][1]} tokens"
+            raise TrialFailed(Status.STOPPED_EARLY, reason)
+
+    def _interference(self, watch: Watch, loaded: Loaded) -> float:
+        memory = loaded.memory
+        cpu_experts = memory.spilled_experts or loaded.effective.get("cpu_moe_layers")
+        on_gpu = loaded.listed_as_on_gpu and not cpu_experts
+        # A model that is wholly on a GPU needs little of the CPU, and minds its load far less.
+        cpu_matters = watch.other_cpu_load / (3 if on_gpu else 1)
+        return max(cpu_matters, watch.other_gpu_load or 0, float(watch.shared))
+
+    def _sample(
+        self, timings: list[Timing], watch: Watch, loaded: Loaded, loading: list[GpuUse]
+    ) -> Sample:
+        use = watch.gpu_use(self.traffic.phases)
+        for card, load in zip(use, loading, strict=False):
+            card.phases["load"] = load
+        return Sample(
+            timings,
+            self.job.answer_tokens,
+            other_cpu_load=watch.other_cpu_load,
+            other_gpu_load=watch.other_gpu_load,
+            interference=self._interference(watch, loaded),
+            gpus=use,
+            clients=self.job.clients,
+            memory_bytes=loaded.memory.model_bytes,
+        )
+
+
+def _is_late(failure: TrialFailed, attempt: _Attempt) -> bool:
+    """A load that times out is not late: only its warm-up has a deadline of ours."""
+    if isinstance(failure.__cause__, SlowWarmUp):
+        return True
+    return failure.status is Status.TIMED_OUT and attempt.watch is not None
+
+
+def _failed(plan: _Plan, attempt: _Attempt, failure: TrialFailed) -> Outcome:
+    outcome = replace(attempt.outcome, status=failure.status, reason=str(failure))
+    if not _is_late(failure, attempt):
+        return outcome
+    return replace(
+        outcome,
+        status=Status.TOO_SLOW if plan.give_up_after else failure.status,
+        gave_up_after=plan.deadline * min(call.weight for call in plan.calls),
+    )

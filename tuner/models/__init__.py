@@ -1,0 +1,1 @@
+"""Models and their weights: finding them, and building other quantizations."""

@@ -1,0 +1,146 @@
+"""From whatever `--model` names, or from nothing, to a model."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.core.errors import BadInput, NoPrivateServer, UnknownModel, did_you_mean
+from tuner.models.builder import Workshop
+from tuner.models.demo_model import starter_model
+from tuner.models.modelfile_layers import apply_instructions
+from tuner.ollama import gguf, modelfile
+from tuner.ollama.installation import served_models
+from tuner.ollama.model import Layer, Model, Origin
+from tuner.ollama.store import Store
+from tuner.system.files import read_text
+
+STARTER = "(starter)"  # the source of a study that named no model and found none
+
+
+def resolve_model(source: str | Path | None, store: Store, workshop: Workshop) -> Model:
+    if source == STARTER:
+        return _starter(workshop)
+    model = _default(store, workshop) if source is None else _named(str(source), store, workshop)
+    if model.runs_on_mlx:
+        raise NoPrivateServer(
+            f"{model.label} runs on MLX, which the tuner can't set up on a private server.",
+            "Start your server, and run this again."
+            if model.tag
+            else "Make it a model with `ollama create NAME`, and give that name to --model.",
+        )
+    if not model.header.generates_text:
+        raise BadInput(f"{model.label} doesn't generate text. Name one that does with --model.")
+    return model
+
+
+def beside(modelfile_folder: Path, value: str) -> Path:
+    """Where Ollama looks for a path in a Modelfile. It follows no link to resolve `..`."""
+    return Path(os.path.abspath(modelfile_folder / os.path.expanduser(value)))  # noqa: PTH100, PTH111
+
+
+def stamp(path: Path) -> str:
+    """Changes when a file or a folder's weights do, and is empty when they are gone."""
+    parts = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
+    return " ".join(f"{p.stat().st_size}@{p.stat().st_mtime_ns}" for p in parts if p.exists())
+
+
+def _named(source: str, store: Store, workshop: Workshop) -> Model:
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - pathlib raises for an unknown user
+    stored = store.find(source)
+    if stored or not source or not os.path.exists(path):  # noqa: PTH110 - nor for a long name
+        return stored or _unknown(source, store)
+    if path.is_dir() and (path / "Modelfile").is_file() and not (path / "config.json").exists():
+        path /= "Modelfile"
+    if path.is_file() and not gguf.is_gguf(path) and path.suffix != ".gguf":
+        return _from_modelfile(path, store, workshop)
+    return replace(_imported([("FROM", path.absolute())], workshop), label=source)
+
+
+def _default(store: Store, workshop: Workshop) -> Model:
+    for model, why in _candidates(store):
+        if not model.runs_on_mlx:
+            workshop.progress.note(f"Tuning {model.label}, {why}. Name another with --model.")
+        return model
+    store.require_listed(None)
+    if not store.names() and (store.manifest_files() or served_models("tags")):
+        raise NoPrivateServer(
+            f"A private Ollama finds none of your models in {store.root}.",
+            "Set OLLAMA_MODELS to your store, or name the Ollama that you use with --ollama.",
+        )
+    workshop.progress.note("Ollama has no text model here, so this tunes a small one.")
+    return _starter(workshop)
+
+
+def _starter(workshop: Workshop) -> Model:
+    with workshop.alone():
+        model = starter_model(workshop)
+    return replace(model, label=model.label.removeprefix("starter/"))
+
+
+def _candidates(store: Store) -> Iterator[tuple[Model, str]]:
+    loaded = served_models("ps")
+    for name in sorted(store.names(), key=lambda name: str(name) not in loaded):
+        try:
+            model = store.read(name)
+            if model.runs_on_mlx or model.header.generates_text:
+                is_loaded = str(name) in loaded
+                yield model, "which your server has loaded" if is_loaded else "your newest model"
+        except BadInput:
+            continue
+
+
+def _unknown(source: str, store: Store) -> Model:
+    store.require_listed(source)
+    names = [str(name) for name in store.names()]
+    have = f"It has {', '.join(names[:8])}{', …' * (len(names) > 8)}." if names else "It is empty."
+    raise UnknownModel(
+        f"{source} is neither a file nor a model in {store.root}.",
+        f"{did_you_mean(source, names)} {have} Get it with `ollama pull`, or set OLLAMA_MODELS "
+        "if your store is elsewhere.".lstrip(),
+    )
+
+
+def _imported(files: list[tuple[str, Path]], workshop: Workshop) -> Model:
+    for keyword, path in files:
+        if path.is_file():
+            gguf.read_header(path)
+        elif keyword == "FROM" and not (path / "config.json").is_file():
+            raise BadInput(f"{path} has no config.json. Name a folder of safetensors weights.")
+    return workshop.imported(files)
+
+
+def _from_modelfile(path: Path, store: Store, workshop: Workshop) -> Model:
+    text = read_text(path, "Modelfile")
+    located = modelfile.parse(text, str(path))
+    parent, files, stamps = None, [], {}
+    for item in located:
+        keyword, value = item.instruction.keyword, item.instruction.value
+        if keyword not in modelfile.FILE_KEYWORDS:
+            continue
+        file = beside(path.parent, value)
+        if value and os.path.exists(file):  # noqa: PTH110
+            files.append((keyword, file))
+            stamps[value] = stamp(file)
+        elif keyword != "FROM" or not (parent := store.find(value)):
+            store.require_listed(value)
+            raise BadInput(
+                f"{path}, line {item.line}: {value!r} is neither a file nor a model in "
+                f"{store.root}. Correct the path, or get the model with `ollama pull`."
+            )
+    base = _attach(parent, files, path) if parent else _imported(files, workshop)
+    if base.runs_on_mlx:
+        return replace(base, label=str(path), tag=None)
+    model = apply_instructions(base, text, located, str(path), workshop.progress)
+    origin = Origin(path.absolute(), text, stamps, model.weights.digest, parent)
+    return replace(model, origin=origin)
+
+
+def _attach(parent: Model, files: list[tuple[str, Path]], source: Path) -> Model:
+    if any(keyword != "ADAPTER" or not file.is_file() for keyword, file in files):
+        raise BadInput(
+            f"{source} adds files to {parent.label} that Ollama must convert first. "
+            f"Run `ollama create NAME -f {source}`, then `tune --model NAME`."
+        )
+    adapter = [Layer.of_file("adapter", file) for _, file in files[-1:]]  # the last one wins
+    return replace(parent, layers=parent.layers + adapter)

@@ -1,0 +1,112 @@
+"""A model on a running server, known only through the API."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tuner.core.errors import BadInput, did_you_mean
+from tuner.core.progress import Progress
+from tuner.core.quantization import canonical
+from tuner.models.modelfile_layers import shown_parameters
+from tuner.ollama.errors import OllamaError
+from tuner.ollama.gguf import Header
+from tuner.ollama.model import Layer, Model, Name, digest_name
+from tuner.ollama.remote_client import RemoteClient, entry_for
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServedModel(Model):
+    """Its weights are on the server: the layer has their digest and size, and no file."""
+
+    shown: Header
+    options: dict[str, Any]
+    manifest_digest: str
+    other_runners: tuple[str, ...] = ()
+
+    @property
+    def header(self) -> Header:
+        return self.shown
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.options
+
+    @property
+    def digest(self) -> str:
+        return self.manifest_digest
+
+
+def chosen_digest(shown: Mapping[str, Any], entry: Mapping[str, Any]) -> str:
+    """Of the manifest that /api/show is about. A name may list one for each runner."""
+    chosen = next((child for child in shown.get("manifests") or [] if child.get("selected")), entry)
+    return str(chosen["digest"]).removeprefix("sha256:")
+
+
+def read_served(client: RemoteClient, entry: Mapping[str, Any], runner: str = "") -> ServedModel:
+    name = entry["name"]
+    if entry.get("remote_host"):
+        raise BadInput(f"{name} runs in Ollama's cloud. Name a local model with --model.")
+    try:
+        shown = client.show(name, runner)
+    except OllamaError as failure:
+        raise BadInput(f"The server can't read {name}: {failure}. Pull it again.") from failure
+    children, details = shown.get("manifests") or [], shown.get("details") or {}
+    digest = chosen_digest(shown, entry)
+    if children:
+        entry = next((row for row in client.models() if row["digest"] == digest), entry)
+    blob = re.search(r"^FROM .*blobs.sha256[-:](\w{64})", shown.get("modelfile", ""), re.MULTILINE)
+    layers = [Layer("model", f"sha256:{blob[1] if blob else digest}", entry["size"], Path())]
+    layers += [Layer.holding(k, shown[k].encode()) for k in ("template", "system") if shown.get(k)]
+    metadata = {k: v for k, v in (shown.get("model_info") or {}).items() if v is not None}
+    shapes = {tensor["name"]: tuple(tensor["shape"]) for tensor in shown.get("tensors") or []}
+    shapes = shapes or {"token_embd.weight": ()}  # an old server lists none, which isn't to say 0
+    stated = details.get("quantization_level") or ""
+    return ServedModel(
+        name,
+        {
+            "messages": shown.get("messages"),
+            "adapter": "\nADAPTER " in shown.get("modelfile", ""),
+            "model_format": details.get("format"),
+        },
+        layers,
+        digest_name(digest) if runner else name,
+        shown=Header(metadata, shapes, "", stated_type=canonical(stated) or stated.lower()),
+        options=shown_parameters(shown.get("parameters", "")),
+        manifest_digest=digest,
+        other_runners=tuple(child["runner"] for child in children if not child.get("selected")),
+    )
+
+
+def choose_served(client: RemoteClient, name: str | None, progress: Progress) -> ServedModel:
+    """The named model, else the loaded one, else the newest."""
+    entries = client.models()
+    if name is None:
+        for model, why in _candidates(client, entries):
+            progress.note(f"Using {model.label}, {why}. Name another with --model.")
+            return model
+        raise BadInput(f"{client.address} has no text model. Get one with `ollama pull`.")
+    if not (entry := entry_for(str(Name.parse(name) or name), entries)):
+        names = list(dict.fromkeys(entry["name"] for entry in entries))
+        have = f"It has {', '.join(names[:8])}{', …' * (len(names) > 8)}." if names else ""
+        raise BadInput(
+            f"{client.address} has no model {name}, and the tuner creates nothing there."
+            f"{did_you_mean(name, names)} {have or 'It is empty.'} "
+            "Name one with --model, or get it with `ollama pull`."
+        )
+    model = read_served(client, entry)
+    if not model.header.generates_text:
+        raise BadInput(f"{model.label} doesn't generate text. Name one that does with --model.")
+    return model
+
+
+def _candidates(
+    client: RemoteClient, entries: list[dict[str, Any]]
+) -> Iterator[tuple[ServedModel, str]]:
+    loaded = [entry["name"] for entry in client.loaded()]
+    for entry in sorted(entries, key=lambda entry: entry["name"] not in loaded):
+        with suppress(BadInput):
+            if (model := read_served(client, entry)).header.generates_text:
+                yield model, "which is loaded" if model.label in loaded else "the newest model"

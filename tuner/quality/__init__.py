@@ -1,0 +1,1 @@
+"""Whether a configuration keeps the answers: their drift, and the user's own check."""

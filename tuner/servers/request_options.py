@@ -1,0 +1,46 @@
+"""What the user's client sends today, and what a configuration changes in that."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.knobs import knob
+from tuner.models.variants import Variants
+from tuner.workload.request import Request
+from tuner.workload.workload import Workload
+
+SEED = 1
+
+
+def users_config(
+    names: list[str], variants: Variants, workload: Workload, settings: Mapping[str, str]
+) -> Config:
+    options = variants.model.parameters | workload.client_options
+    names = [*names, *(implied.switch for name in names for implied in knob(name).implies)]
+    config = {name: configs.from_user(name, options, settings) for name in names}
+    return config | {"quantization": variants.own}
+
+
+def changed_variables(config: Config, own: Config) -> dict[str, str]:
+    return configs.server_variables(configs.changes(config, own))
+
+
+def request_body(
+    workload: Workload,
+    config: Config,
+    naming: dict[str, Any],
+    what: Request | str,
+    options: Mapping[str, Any],
+) -> dict[str, Any]:
+    """`naming` has the fields that choose the model."""
+    body: dict[str, Any] = {"prompt": what} if isinstance(what, str) else what.body()
+    merged = {
+        "seed": SEED,
+        **workload.client_options,
+        **body.get("options", {}),
+        **configs.request_options(config),
+        **options,
+    }
+    think = {} if workload.think is None else {"think": workload.think}
+    return think | body | naming | {"options": merged, "truncate": False}

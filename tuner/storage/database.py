@@ -1,0 +1,226 @@
+"""The database that holds studies: opening it, and finding one in it."""
+
+import os
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import optuna
+import sqlalchemy
+from optuna.storages import RDBStorage
+
+from tuner.core.errors import BadInput, TunerError, did_you_mean, extra_needed
+from tuner.core.outcome import Outcome
+from tuner.core.progress import Progress
+from tuner.storage.optuna_adapter import FAILURES, FrozenStudy, is_half_made, own_attributes
+from tuner.storage.repository import Repository
+from tuner.storage.schema import Attribute
+from tuner.storage.write_lock import FileTurns, ServerTurns, Turns
+from tuner.study.records import Recipe, Record
+from tuner.study.study import Study
+from tuner.system.files import replacing, require_writable
+
+LOCK_SECONDS = 30
+_FORMS = "Give a path such as studies.db, or postgresql://USER@HOST/DATABASE."
+# Or a connection to a machine that has vanished would be waited on for hours.
+_TIMELY = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 30_000}
+_PASSING_CODES = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL
+_DAMAGE_CODES = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
+# A URL with a slip in it, such as a missing slash, or the words that psql takes.
+_MEANT_AS_URL = re.compile(r"://|password=|^\s*postgres(ql)?(\+\w+)?[:;]|^[^@]{2,}:[^@]*@", re.I)
+
+
+class _Malformed(optuna.exceptions.StorageInternalError):
+    pass
+
+
+class Storage:
+    def __init__(self, place: str | Path) -> None:
+        self.url = _url_of(str(place))
+        is_file = self.url.get_backend_name() == "sqlite"
+        self.path = Path(str(self.url.database)) if is_file else None
+        self._database: RDBStorage | None = None
+        self._turns = Turns()
+
+    def __str__(self) -> str:
+        """Without any password, and so fit for a command where PGPASSWORD or ~/.pgpass has it."""
+        url = self.url
+        query = {name: value for name, value in url.query.items() if "pass" not in name.lower()}
+        parts = url.username, None, url.host, url.port, url.database, query
+        return str(self.path or sqlalchemy.URL.create("postgresql", *parts))
+
+    @contextmanager
+    def opened(
+        self,
+        *,
+        writing: bool = False,
+        may_be_missing: bool = False,
+        progress: Progress | None = None,
+    ) -> Iterator["Storage"]:
+        """Within the block, the database's failures become messages."""
+        if self.path and writing:
+            require_writable(self.path.parent, "--storage")
+            if self.path.exists() and not (self.path.is_file() and os.access(self.path, os.W_OK)):
+                raise BadInput(f"Can't write to {self}. Choose another file with --storage.")
+        elif self.path and not self.path.is_file() and not may_be_missing:
+            raise BadInput(f"There are no studies in {self}. Run `tune`, or give --storage.")
+        try:
+            self._connect(writing, progress or Progress())
+            yield self
+        except FAILURES as error:
+            raise TunerError(f"The storage {self} failed: {self._explained(error)}") from None
+        finally:
+            self._turns.close()
+            if self._database:
+                self._database.remove_session()
+                self._database.engine.dispose()
+                self._database = None
+
+    @property
+    def database(self) -> RDBStorage:
+        if self._database is None:
+            optuna.logging.set_verbosity(optuna.logging.ERROR)
+            if self.path and not self.path.exists():
+                # Optuna makes its tables one by one, and never opens a file that has only some.
+                with replacing(self.path.resolve()) as partial:
+                    new = self.url.set(database=str(partial)).render_as_string()
+                    RDBStorage(new).engine.dispose()
+            url = self.url.render_as_string(hide_password=False)
+            self._database = RDBStorage(url, engine_kwargs=self._engine_options)
+        return self._database
+
+    def names(self) -> list[str]:
+        """The tuner's studies, latest first. Other programs' are left alone."""
+        studies = self._turns.take(self._all)
+        attributes = {study.study_name: own_attributes(study.user_attrs) for study in studies}
+        ours = [name for name, own in attributes.items() if Attribute.FORMAT in own]
+        ours.sort(key=lambda name: attributes[name].get(Attribute.UPDATED, ""), reverse=True)
+        return ours
+
+    def find(self, name: str) -> Repository | None:
+        def look() -> Repository | None:
+            found = next((study for study in self._all() if study.study_name == name), None)
+            if not found or is_half_made(self.database, found):
+                return None
+            if Attribute.FORMAT not in own_attributes(found.user_attrs):
+                raise BadInput(
+                    f"{self} has another program's study {name}. Choose another --study."
+                )
+            return self.repository(name)
+
+        return self._turns.take(look)
+
+    def get(self, name: str | None) -> Study:
+        """A study by name, or the latest."""
+        names = self.names()
+        if not names:
+            raise BadInput(f"There are no studies in {self}. Run `tune`, or give --storage.")
+        if name is not None and name not in names:
+            raise BadInput(
+                f"{self} has no study {name}.{did_you_mean(name, names)} `tune list` shows them."
+            )
+        return self.repository(name or names[0]).study
+
+    def repository(self, name: str) -> Repository:
+        """One of `names`."""
+        try:
+            return self._turns.take(lambda: Repository(self.database, name, self._turns))
+        except (ValueError, LookupError, TypeError):
+            raise TunerError(
+                f"The study {name} in {self} is damaged. Restore the storage from a copy, or "
+                "start anew with another --study."
+            ) from None
+
+    def find_or_create(
+        self, name: str, record: Record, baseline: Outcome, seat: str, recipe: Recipe
+    ) -> Repository:
+        """Workers that start together each time a baseline, and the first one's opens the study."""
+        return self._turns.take(
+            lambda: (
+                self.find(name)
+                or Repository.create(
+                    self.database, name, record, baseline, seat, recipe, self._turns
+                )
+            )
+        )
+
+    @property
+    def _engine_options(self) -> dict[str, Any]:
+        if self.path:
+            return {"connect_args": {"timeout": LOCK_SECONDS}}
+        timely = {name: value for name, value in _TIMELY.items() if name not in self.url.query}
+        # A database made in the C locale would send bytes in place of text.
+        return {"connect_args": timely | {"client_encoding": "utf8"}, "pool_pre_ping": True}
+
+    def _connect(self, writing: bool, progress: Progress) -> None:
+        """A bad place is reported before any long work."""
+        try:
+            if writing and self.path:
+                self._turns = FileTurns(self.path, LOCK_SECONDS)
+            elif writing:
+                engine = sqlalchemy.create_engine(self.url, **self._engine_options)
+                self._turns = ServerTurns(engine, progress)
+            if not self.path or self.path.exists():
+                self._turns.take(lambda: self.database)
+        except ImportError:
+            raise extra_needed("PostgreSQL", "postgres") from None
+        except (*FAILURES, RuntimeError) as error:
+            kind = TunerError if _sqlite_code(error) in _PASSING_CODES else BadInput
+            raise kind(f"Can't open the storage {self}: {self._explained(error)}") from None
+
+    def _all(self) -> list[FrozenStudy]:
+        try:
+            return [] if self.path and not self.path.exists() else self.database.get_all_studies()
+        except ValueError as error:  # what it holds isn't JSON any more
+            raise _Malformed("its content is malformed") from error
+
+    def _explained(self, error: BaseException) -> str:
+        words = str(_root_of(error)).partition("\n")[0].rstrip(".")
+        if not self.path:
+            return f"{words}. Check the server, the address and the password, and run this again."
+        if isinstance(error, _Malformed) or _sqlite_code(error) in _DAMAGE_CODES:
+            return (
+                f"{words}. The file is left as it is. Name another with --storage; "
+                "`sqlite3 FILE .recover` saves what it can of a damaged one."
+            )
+        return (
+            f"{words}. Finished trials are kept. Close other programs that write to it, check "
+            "the free disk space, and run this again."
+        )
+
+
+def _root_of(error: BaseException) -> BaseException:
+    while isinstance(error.__cause__, FAILURES) or getattr(error, "orig", None):
+        error = getattr(error, "orig", None) or error.__cause__ or error
+    return error
+
+
+def _sqlite_code(error: BaseException) -> int:
+    """Without the higher bits, which tell its variants apart."""
+    return int(getattr(_root_of(error), "sqlite_errorcode", 0)) & 0xFF
+
+
+def _url_of(place: str) -> sqlalchemy.URL:
+    """No message quotes the place, which may hold a password."""
+    if os.path.isfile(place) or not _MEANT_AS_URL.search(place):  # noqa: PTH113
+        place = f"{Path(os.path.expanduser(place))}"  # noqa: PTH111 - pathlib raises for ~nobody
+        url = sqlalchemy.URL.create("sqlite", database=place)
+    else:
+        try:
+            url = sqlalchemy.make_url(place)
+        except (sqlalchemy.exc.ArgumentError, ValueError):
+            raise BadInput(f"--storage is no valid URL. {_FORMS}") from None
+    if url.get_backend_name() == "sqlite":
+        if url.database in (None, "", ".", ":memory:"):
+            raise BadInput(f"--storage names no file. {_FORMS}")
+        return url
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise BadInput(f"--storage takes SQLite or PostgreSQL. {_FORMS}")
+    if "@" in f"{url.host}{url.database}":
+        raise BadInput(
+            "--storage has a second @. Write one in a password as %40, or use PGPASSWORD."
+        )
+    return url.set(drivername="postgresql+psycopg")

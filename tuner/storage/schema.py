@@ -1,0 +1,250 @@
+"""Format 1: every key that a study stores in Optuna's database.
+
+Types and their fields may be renamed freely, as long as the strings here stay. A new field needs
+a default and a place in `_ONLY_WHEN_SET`. Any other change needs a new format and a migration.
+"""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, is_dataclass
+from enum import Enum, StrEnum
+from typing import Any, Self, TypeVar, cast
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+
+from tuner.core.decision import Decision, Speedup
+from tuner.core.outcome import Drift, Fill, GpuShare, GpuUse, Memory, Outcome, Sample, Timing, Trial
+from tuner.core.profile import Job
+from tuner.core.requirement import Requirement
+from tuner.core.sizing import Card, Shape, Sizing, Weights
+from tuner.hardware.gpu import Gpu
+from tuner.hardware.machine import Machine
+from tuner.ollama.modelfile import Instruction
+from tuner.space.space import Space
+from tuner.space.spec import Spec
+from tuner.study.evidence import Evidence, Limits
+from tuner.study.identity import Identity
+from tuner.study.records import Recipe, Record, Repeat, Texts, UsersModelfile, WeightsFile
+from tuner.workload.request import Request, Route, Turn, texts_of
+from tuner.workload.workload import Source
+
+T = TypeVar("T")
+
+FORMAT = 1
+PREFIX = "tuner:"  # of all the tuner's attributes, on a study or on a trial
+
+
+class Attribute(StrEnum):
+    FORMAT = "format"
+    RECORD = "record"
+    EVIDENCE = "evidence"
+    DECISION = "decision"
+    TEXTS = "texts"
+    UPDATED = "updated"
+    OUT = "out"
+    EXHAUSTED_WITHIN = "spent within"
+    LEADER = "leader"
+    CONCLUSIONS = "conclusions"
+    # Each of these is a group, with a row `name:member` for each member.
+    RECIPE = "recipe"
+    REPEAT = "repeat"
+    WORKER = "worker"  # on a trial, the one that asked for it
+    # On a trial.
+    TRIAL = "trial"
+
+
+@dataclass(frozen=True)
+class _StoredRequest:
+    """A body with its texts apart from its other fields."""
+
+    prompt: str  # the user's last turn
+    source: str
+    before: tuple[tuple[str, str], ...] = ()  # system text, and a chat's history
+    chat: bool = False
+    fields: dict[str, Any] = field(default_factory=dict)
+    weight: float = 1.0
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        *before, last = request.turns
+        texts = texts_of(request.route, request.turns)
+        fields = {name: item for name, item in request.payload.items() if name not in texts}
+        chat = request.route is Route.CHAT
+        return cls(last.text, request.source, tuple(before), chat, fields, request.weight)
+
+    def request(self) -> Request:
+        route = Route.CHAT if self.chat else Route.GENERATE
+        turns = [*map(Turn._make, self.before), Turn("user", self.prompt)]
+        return Request(self.fields | texts_of(route, turns), self.source, route, self.weight)
+
+
+@dataclass(frozen=True)
+class _StoredTexts:
+    requests: list[_StoredRequest]
+    answers: dict[int, list[str]] = field(default_factory=dict)
+
+
+def _keys(same: str, **renamed: str) -> dict[str, str]:
+    """The stored key of each field. Those in `same` are called alike in the code."""
+    return {key: key for key in same.split()} | renamed
+
+
+KEYS: dict[type, dict[str, str]] = {
+    # The record.
+    Record: _keys(
+        "identity model layers source program store ollama_version machine settings own prompts "
+        "client_options think job space context_raised caveats objective gpu_ids"
+    ),
+    # A study's name is a hash of these, and users see them where two runs differ.
+    Identity: _keys(
+        "model quantizations system processor driver",
+        prompts="prompt",
+        objective="--objective",
+        concurrency="--concurrency",
+        answer_tokens="--answer-tokens",
+        client_options="--client-option",
+        think="--think",
+        space="search space",
+        min_context="--min-context",
+        no_server_changes="--no-server-changes",
+        ollama_version="Ollama version",
+        server_settings="server settings",
+        memory_gib="GiB of memory",
+        gpus="GPUs",
+        host="--host",
+        serve_command="--serve-command",
+    ),
+    Machine: _keys("system cpu cores threads memory_gib gpus driver"),
+    Gpu: _keys("uuid name memory_bytes"),
+    Source: _keys("source sha256 characters requests"),
+    Job: _keys("prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients"),
+    Space: _keys("choices fixed baseline defaults sizing placed slow_gpu"),
+    Sizing: _keys("shape weights cards engine prompt_tokens answer_tokens"),
+    Shape: _keys(
+        "architecture layers embedding heads kv_heads key_length value_length feed_forward "
+        "vocabulary trained_context tied window full_every window_head_length "
+        "shared_cache_layers experts experts_used expert_feed_forward shared_feed_forward "
+        "dense_layers latent_rank query_rank rope_length caches_latent"
+    ),
+    Weights: _keys("layers experts output embedding total exact"),
+    Card: _keys("name memory_bytes bandwidth tflops hbm id"),
+    # Trials and repeats.
+    Trial: _keys("number config outcome searched seat"),
+    Repeat: _keys("after of sample seat"),
+    Outcome: _keys(
+        "status reason sample retaken effective unverified ignored memory load_seconds "
+        "restart_seconds gave_up_after answer_limit"
+    ),
+    Memory: _keys("model_bytes gpu_bytes resident_bytes shares spilled_experts"),
+    GpuShare: _keys("id name weight_bytes bytes free_bytes spare_bytes"),
+    Sample: _keys(
+        "timings answer_tokens other_cpu_load other_gpu_load interference gpus fill clients "
+        "memory_bytes"
+    ),
+    Timing: _keys(
+        "first_token_seconds total_seconds prompt_tokens answer_tokens server_prompt_seconds "
+        "server_answer_seconds marks weight answer_length"
+    ),
+    GpuUse: _keys(
+        "uuid peak_memory_bytes mean_utilisation mean_watts throttled other_processes "
+        "other_memory_bytes phases"
+    ),
+    Fill: _keys("tokens spare_bytes"),
+    # The evidence.
+    Evidence: _keys("baseline limits blind reference drifts unmeasurable checks failures"),
+    Limits: _keys("max_drift check requirements"),
+    Requirement: _keys("name bound"),
+    Drift: _keys("divergences same_top_token exhausted"),
+    # The decision.
+    Decision: _keys("verdict winner speedup note rounds worth modelfile_only searched raced"),
+    Speedup: _keys("ratio low high"),
+    # Recipes and texts.
+    Recipe: _keys("digest tag files instructions parameters modelfile"),
+    WeightsFile: _keys("keyword path digest size cached"),
+    Instruction: _keys("keyword value name"),
+    UsersModelfile: _keys("path text stamps other_weights parent parent_digest"),
+    _StoredTexts: _keys("requests answers"),
+    _StoredRequest: _keys("prompt source before chat fields weight"),
+}
+
+# Left out where they are empty, so that a study with no use for them keeps its bytes and its name.
+_ONLY_WHEN_SET = {
+    (Identity, "--host"),
+    (Identity, "--serve-command"),
+    (Space, "slow_gpu"),
+    (Memory, "spilled_experts"),
+    (Decision, "raced"),
+}
+
+
+def _auto(names: str) -> Spec:
+    return dict.fromkeys(names.split(), "auto")
+
+
+# What stands for each preset in an identity. Its file can then gain a knob, and rename no study.
+PRESETS_IN_IDENTITY: dict[str, Spec] = {
+    "default": _auto(
+        "num_ctx num_batch num_gpu num_thread quantization flash_attention kv_cache_type gpus "
+        "rocm_gpus sched_spread split_mode tensor_split cpu_moe_layers draft_num_predict "
+        "speculation"
+    ),
+    "cpu": {
+        "num_gpu": [0],
+        **_auto(
+            "num_ctx num_batch num_thread use_mmap quantization flash_attention kv_cache_type "
+            "draft_num_predict speculation"
+        ),
+    },
+    "long-context": _auto(
+        "num_batch num_gpu quantization flash_attention kv_cache_type num_parallel sched_spread "
+        "cpu_moe_layers"
+    ),
+    "multi-gpu": {
+        "num_batch": [512, 1024, 2048],
+        **_auto(
+            "num_ctx num_gpu flash_attention gpus rocm_gpus sched_spread main_gpu split_mode "
+            "tensor_split cpu_moe_layers"
+        ),
+    },
+    "quick": {"num_batch": [64, 256, 1024], **_auto("num_ctx num_gpu num_thread flash_attention")},
+    "single-gpu": _auto(
+        "num_ctx num_batch num_gpu num_thread use_mmap quantization flash_attention "
+        "kv_cache_type cpu_moe_layers draft_num_predict speculation"
+    ),
+}
+
+
+for _kind, _stored in KEYS.items():
+    with_config(ConfigDict(alias_generator=_stored.__getitem__))(_kind)
+
+
+def dump(value: object) -> Any:
+    """As plain JSON values."""
+    if isinstance(value, Texts):
+        value = _StoredTexts(list(map(_StoredRequest.of, value.requests)), value.answers)
+    if is_dataclass(value):
+        kind = type(value)
+        fields = {key: getattr(value, name) for name, key in KEYS[kind].items()}
+        return {
+            key: dump(item)
+            for key, item in fields.items()
+            if item or (kind, key) not in _ONLY_WHEN_SET
+        }
+    if isinstance(value, Mapping):
+        return {str(key): dump(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [dump(item) for item in value]
+    return value.value if isinstance(value, Enum) else value
+
+
+def load(kind: type[T], stored: object) -> T:
+    if kind is Texts:
+        texts = load(_StoredTexts, stored)
+        return cast(T, Texts([kept.request() for kept in texts.requests], texts.answers))
+    value: T = _adapter(kind).validate_python(stored)  # type: ignore[arg-type]
+    return value
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

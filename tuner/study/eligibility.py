@@ -1,0 +1,68 @@
+"""May this trial win? Only these functions say, from the trial, the evidence and its limits."""
+
+from dataclasses import dataclass
+
+from tuner.core.outcome import Status, Trial
+from tuner.core.values import Config
+from tuner.knobs.config import key
+from tuner.study.evidence import Evidence
+
+
+@dataclass(frozen=True)
+class Ruling:
+    status: Status = Status.MEASURED
+    reason: str = ""
+    pending: bool = False  # nothing speaks against it, but its drift must be measured first
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.status is not Status.MEASURED
+
+    @property
+    def may_win(self) -> bool:
+        return not self.is_refusal and not self.pending
+
+
+def rule_on_config(config: Config, evidence: Evidence) -> Ruling:
+    """Whatever its time."""
+    if config == evidence.baseline:
+        return Ruling()
+    if failure := evidence.failures.get(key(config)):
+        return Ruling(*failure)
+    if reason := evidence.checks.get(key(config)):
+        return Ruling(Status.FAILED_CHECK, reason)
+    return _rule_on_drift(config, evidence)
+
+
+def rule_on_trial(trial: Trial, evidence: Evidence, pace: float = 1.0) -> Ruling:
+    """`pace` is how many times slower the trial's machine is than the study's first."""
+    if not (sample := trial.outcome.sample):
+        return Ruling(trial.outcome.status, trial.outcome.reason)
+    ruling = rule_on_config(trial.config, evidence)
+    if ruling.is_refusal:
+        return ruling
+    violations = []
+    for requirement in evidence.limits.requirements:
+        metric = requirement.metric
+        cost = metric.cost([sample]) / (pace if metric.timed else 1)
+        if not requirement.is_kept(cost):
+            violations.append(requirement.breach(cost))
+    if violations:
+        return Ruling(Status.OVER_LIMIT, "; ".join(violations), ruling.pending)
+    return ruling
+
+
+def _rule_on_drift(config: Config, evidence: Evidence) -> Ruling:
+    limit = evidence.limits.max_drift
+    if limit is None:
+        return Ruling()
+    if drift := evidence.drift(config):
+        beyond, _ = evidence.excess(drift)
+        if beyond <= limit:
+            return Ruling()
+        return Ruling(Status.DRIFTED, f"drift {beyond:.3g} beyond the baseline's is over {limit:g}")
+    if not evidence.lossy(config):
+        return Ruling()
+    if reason := evidence.why_unmeasurable(config):
+        return Ruling(Status.UNGUARDED, f"its drift can't be measured: {reason}")
+    return Ruling(pending=True)

@@ -1,0 +1,62 @@
+"""The folder where the tuner keeps what it downloads and builds."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from tuner.core.deadline import Deadline
+from tuner.core.progress import Progress
+from tuner.system.files import require_writable
+from tuner.system.locks import holding
+
+_IN_USE = "in-use.lock"
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("TUNER_CACHE")
+    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("ollama-tuner")
+
+
+@contextmanager
+def changing_cache(progress: Progress, deadline: Deadline) -> Iterator[None]:
+    """One tuner at a time adds to the cache or frees it. The holder may ask again."""
+    require_writable(cache_dir(), "the variable TUNER_CACHE")
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(cache_dir() / "tuner.lock", is_singleton=True)
+    with holding(lock, deadline, lambda: progress.stage("Waiting for another tuner's build")):
+        yield
+
+
+@contextmanager
+def scratch_folder(progress: Progress, deadline: Deadline) -> Iterator[Path]:
+    """A folder for this run alone. Those that killed tuners have left are removed."""
+    with ExitStack() as stack:
+        with changing_cache(progress, deadline):
+            scratch_in_use()
+            (parent := cache_dir() / "scratch").mkdir(exist_ok=True)
+            made = tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(made))
+            stack.enter_context(filelock.FileLock(folder / _IN_USE))
+        yield folder
+
+
+def scratch_in_use() -> bool:
+    """Whether any tuner runs on this cache. Call it while changing the cache."""
+    in_use = False
+    for folder in filter(Path.is_dir, (cache_dir() / "scratch").glob("*")):
+        try:
+            with filelock.FileLock(folder / _IN_USE, timeout=0):
+                pass
+        except filelock.Timeout:
+            in_use = True
+        except FileNotFoundError:
+            pass  # its owner is removing it
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+    return in_use
