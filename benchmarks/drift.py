@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 import numpy as np
 
-from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
+from tuner.commands.steps.server_setup import ALWAYS_KNOWN, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.knobs.config import describe
-from tuner.measure.calibration import survey
+from tuner.measure.calibration import calibrate
 from tuner.quality.drift import DriftMeter
 from tuner.workload.reading import load_workload
 
@@ -41,9 +41,11 @@ def main(perplexity: str, model: str | None, ollama: str | None) -> None:
         tempfile.TemporaryDirectory() as folder,
     ):
         server = setup.server
-        found = survey(server, server.own_config([*ALWAYS_KNOWN, "kv_cache_type"]), 0, Progress())
+        found = calibrate(
+            server, server.own_config([*ALWAYS_KNOWN, "kv_cache_type"]), 0, Progress()
+        )
         reference = found.baseline | {"flash_attention": True, "kv_cache_type": "f16"}
-        meter = DriftMeter(server, reference, found.job)
+        meter = DriftMeter(server, reference, found.profile)
         meter.prepare(POSITIONS)
         server.loaded = None  # so that the reference meets itself after a fresh load
         Path(folder, "text").write_text(meter._texts[0].whole)

@@ -16,15 +16,15 @@ import optuna
 
 import tuner
 from benchmarks.search.plain import plain_search
-from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
 from tuner.commands.steps.derive_space import derive_space
+from tuner.commands.steps.server_setup import ALWAYS_KNOWN, private_ollama
 from tuner.confirm.rounds import Rounds, gain
 from tuner.confirm.statistics import mean_and_error
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.knobs import config as configs
-from tuner.measure.calibration import survey
-from tuner.measure.trial_runner import Bench
+from tuner.measure.calibration import calibrate
+from tuner.measure.trial_runner import TrialRunner
 from tuner.quality.drift import DriftMeter
 from tuner.search.search import HOPELESS
 from tuner.space.spec import load_spec
@@ -43,8 +43,18 @@ ADVICE = {
 def optimus(program: str, llama_bin: str, weights: Path, seconds: float) -> dict:
     """It has no time limit, so it gets the trials that fit, going by one run of llama-bench."""
     started = time.monotonic()
-    bench = [Path(llama_bin, "llama-bench"), "-m", weights, "-r", "1", "-n", "64", "-p", "128"]
-    subprocess.run(bench, check=True, capture_output=True)
+    trial_runner = [
+        Path(llama_bin, "llama-bench"),
+        "-m",
+        weights,
+        "-r",
+        "1",
+        "-n",
+        "64",
+        "-p",
+        "128",
+    ]
+    subprocess.run(trial_runner, check=True, capture_output=True)
     # It has two stages of so many trials, and two runs between them.
     trials = max(round((seconds / (1.4 * (time.monotonic() - started)) - 2) / 2), 1)
     command = [program, "--llama-bin", llama_bin, "--model", weights, "--metric", "mean"]
@@ -81,10 +91,13 @@ def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds:
     spec, workload = load_spec("default"), load_workload(None, [], {}, None, ANSWER_TOKENS)
     with private_ollama(ollama, model, workload, Progress(), Deadline()) as setup:
         server = setup.server
-        found = survey(server, server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
+        found = calibrate(server, server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
         space, own = derive_space(setup, spec, found, True)[0], found.baseline
-        bench, meter = Bench(server, found.job, own, []), DriftMeter(server, own, found.job)
-        whole = functools.partial(bench, whole_answer=True)
+        trial_runner, meter = (
+            TrialRunner(server, found.profile, own, []),
+            DriftMeter(server, own, found.profile),
+        )
+        whole = functools.partial(trial_runner, whole_answer=True)
         search = plain_search(space, whole, meter, optuna.samplers.TPESampler(seed=0))
         by_tpe = next(best for best in search if time.monotonic() > started + seconds)
         took["plain TPE"], started = time.monotonic() - started, time.monotonic()
@@ -98,7 +111,7 @@ def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds:
             "plain TPE": by_tpe,
             "tune": own | result.winner.config,
         }
-        rounds = Rounds(bench, seed=0)
+        rounds = Rounds(trial_runner, seed=0)
         played = [rounds.play(list(arms.values()), whole_answer=True) for _ in range(ROUNDS)]
         click.echo("| Settings from | Took | Changes | Against the defaults |\n|---|---|---|---|")
         for place, (name, config) in enumerate(arms.items()):
@@ -112,7 +125,7 @@ def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds:
         click.echo(f"tune itself reported {result.verdict}, {result.speedup}")
 
         call, started = played[-1][0].seconds, time.monotonic()
-        stalled = bench(own | {"num_thread": 32}, give_up_after=HOPELESS * 1.25 * call)
+        stalled = trial_runner(own | {"num_thread": 32}, give_up_after=HOPELESS * 1.25 * call)
         calls = (time.monotonic() - started) / call
         click.echo(f"A trial with 32 threads: {stalled.status}, {calls:.1f} baseline calls")
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
-from tuner.core.knobs import KNOBS, Knob
 
 from tuner.cli import main
+from tuner.knobs import KNOBS, Knob
 
 REFERENCE = Path(__file__).with_name("reference.md")
 _REGION = re.compile(r"<!-- generated: (\w+) -->\n.*?<!-- end -->", re.DOTALL)

@@ -5,7 +5,7 @@ It shows where the call's time goes, and then tunes it. benchmarks/README.md exp
 
 from pathlib import Path
 
-from benchmarks.gpu.scenarios import SCENARIOS, bench_for
+from benchmarks.gpu.scenarios import SCENARIOS, trial_runner_for
 from benchmarks.gpu.virtual import Scenario, simulated
 from tuner.cli import main as tune
 
@@ -14,11 +14,11 @@ FITTING_CONTEXT = 13312
 
 
 def break_down(scenario: Scenario, **changes: int) -> None:
-    with simulated(scenario) as world, bench_for(world, {}) as (bench, space):
+    with simulated(scenario) as world, trial_runner_for(world, {}) as (trial_runner, space):
         world.noise = 0
-        outcome = bench(space.baseline | changes)
-        runner, sample = bench.server.process.ollama.runner, outcome.sample
-        depth = bench.job.context_needed
+        outcome = trial_runner(space.baseline | changes)
+        runner, sample = trial_runner.server.process.ollama.runner, outcome.sample
+        depth = trial_runner.profile.context_needed
         seconds, busy = runner.token_seconds(depth)
         used = sum(runner.taken(device, depth) for device in runner.devices)
         memory = used / sum(card.mib << 20 for card in runner.machine.cards)

@@ -51,15 +51,15 @@ def test_an_installed_copy_runs_the_main_job(folder, way, tmp_path, monkeypatch)
     tune, program = folder / "venv/bin/tune", standin.install("standin", "cpu", speed=2000)
     trials = 2 if way == "*.whl" else 1  # the others are built into the same wheel
     # Memory is confirmed in the fewest rounds, however busy the machine is.
-    job = "--ollama", program, "--space", "cpu", "--objective", "memory", "--trials", trials
-    result = json.loads(run(tune, *job, "--json"))
+    profile = "--ollama", program, "--space", "cpu", "--objective", "memory", "--trials", trials
+    result = json.loads(run(tune, *profile, "--json"))
     assert result["workload"]["prompt_tokens"] > 400 and len(result["trials"]) >= trials
     assert Path(result["out"], "Modelfile").exists()
     assert next(folder.glob("venv/lib/*/site-packages/ollama_tuner-*/licenses/LICENSE"))
     if way == "git":
         run(tune, "report")
         with postgres() as server:
-            run(tune, *job, "--storage", server.url)
+            run(tune, *profile, "--storage", server.url)
 
 
 def test_what_needs_an_extra_names_it(folder, tmp_path):

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from tuner.cli import main
-from tuner.measure.trial_runner import Bench
+from tuner.measure.trial_runner import TrialRunner
 from tuner.quality.guard import Guard
 
 taken = dict.fromkeys(["sample", "sample cpu", "guard", "guard cpu"], 0.0)
@@ -33,7 +33,7 @@ def write() -> None:
 
 
 if __name__ == "__main__":
-    timed(Bench, "_time_workload", "sample")
+    timed(TrialRunner, "_time_workload", "sample")
     timed(Guard, "examine", "guard")
     atexit.register(write)
     main()

@@ -13,7 +13,7 @@ from tuner.estimate import weights
 from tuner.estimate.cards import described
 from tuner.estimate.memory import Settings, cache_by_layer, compute_bytes
 from tuner.estimate.models import MODELS, find_model
-from tuner.estimate.placement import Placement, Request, place
+from tuner.estimate.placement import Placement, PlacementRequest, place
 from tuner.estimate.speed import Constants, speed
 
 FITTED = {
@@ -69,7 +69,7 @@ def runs(series: str, phase: str) -> list[Run]:
             weights.from_shape(shape, canonical(row["quantization"])),
             Settings(8192, flash_attention=row["flash"] == "1"),
             described(f"{row['count']}x{row['gpu']}"),
-            Request(layers=shape.layers + 1, spread=True),
+            PlacementRequest(layers=shape.layers + 1, spread=True),
         )
         for pair in row[phase].split() if row["series"] == series else []:
             tokens, rate = pair.split(":")

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import click
 
-from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
 from tuner.commands.steps.derive_space import derive_space
+from tuner.commands.steps.server_setup import ALWAYS_KNOWN, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.outcome import Outcome
@@ -18,8 +18,8 @@ from tuner.core.values import Config
 from tuner.estimate.fit import Fit
 from tuner.estimate.speed import Host, speed
 from tuner.knobs import config as configs
-from tuner.measure.calibration import survey
-from tuner.measure.trial_runner import Bench
+from tuner.measure.calibration import calibrate
+from tuner.measure.trial_runner import TrialRunner
 from tuner.report.console import ConsoleProgress
 from tuner.workload.reading import load_workload
 
@@ -64,23 +64,23 @@ def check(model: str | None, ollama: str | None, prompt_files: tuple[str, ...]) 
         private_ollama(ollama, model, workload, progress, Deadline()) as setup,
     ):
         server, machine = setup.server, setup.machine
-        found = survey(server, server.own_config(KNOBS), 0, progress)
+        found = calibrate(server, server.own_config(KNOBS), 0, progress)
         space, _ = derive_space(setup, {}, found, server_changes=True)
         if not found.loaded.devices:
             raise TunerError("Ollama found no GPU, so there is nothing to check.")
         if not space.sizing:
             raise TunerError("This architecture has no estimates. Name another with --model.")
-        job = replace(found.job, context_floor=found.job.context_needed)
-        fit, bench = (
+        profile = replace(found.profile, context_floor=found.profile.context_needed)
+        fit, trial_runner = (
             Fit(space.sizing, space.defaults),
-            Bench(server, job, space.baseline, machine.gpus),
+            TrialRunner(server, profile, space.baseline, machine.gpus),
         )
         model = f"{server.variants.model.label} ({server.variants.own})"
         lines = [f"{model}, Ollama {server.version}, {machine.describe()}"]
-        context = max(4096, found.job.context_needed)
+        context = max(4096, found.profile.context_needed)
         for changes in cases(space.placed, context, len(space.sizing.cards)):
             progress.stage(title := configs.describe(changes) or "your settings")
-            outcome = bench(config := space.baseline | changes)
+            outcome = trial_runner(config := space.baseline | changes)
             lines += ["", title]
             if not outcome.sample:
                 lines.append(f"  {outcome.status}: {outcome.reason}")

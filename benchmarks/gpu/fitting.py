@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import click
 
-from benchmarks.gpu.scenarios import SCENARIOS, bench_for
+from benchmarks.gpu.scenarios import SCENARIOS, trial_runner_for
 from benchmarks.gpu.virtual import World, simulated
 from benchmarks.search.landscape import distinct
 from tests.standin.models import MODELS
@@ -20,7 +20,7 @@ from tuner import tune
 from tuner.core.outcome import Status
 from tuner.core.values import Config
 from tuner.knobs import config as configs
-from tuner.search.candidate_pool import Frontier
+from tuner.search.candidate_pool import CandidatePool
 from tuner.space.spec import load_spec
 from tuner.study.evidence import DEFAULT_MAX_DRIFT
 
@@ -62,20 +62,22 @@ def true_seconds(world: World, config: Config, prompt_tokens: int) -> float:
 def score(name: str, trials: int = 50, seed: int = 0, space_name: str = "default") -> Score:
     scenario, ruled_out = SCENARIOS[name], []
     with simulated(scenario, seed) as world:
-        with bench_for(world, load_spec(space_name)) as (bench, space):
+        with trial_runner_for(world, load_spec(space_name)) as (trial_runner, space):
 
             def seconds(config: Config) -> float:
-                return true_seconds(world, config, bench.job.prompt_tokens[0])
+                return true_seconds(world, config, trial_runner.profile.prompt_tokens[0])
 
             ranked = sorted(distinct(space), key=seconds)
-            best = next(config for config in ranked if bench(config, whole_answer=True).sample)
+            best = next(
+                config for config in ranked if trial_runner(config, whole_answer=True).sample
+            )
 
-        class Watched(Frontier):
+        class Watched(CandidatePool):
             def _update(self) -> None:
                 super()._update()
                 ruled_out.append(space.identity(best) not in self._tried and not self.holds(best))
 
-        with patch("tuner.search.search.Frontier", Watched):
+        with patch("tuner.search.search.CandidatePool", Watched):
             result = tune(
                 model=scenario.model,
                 prompt=scenario.prompt,

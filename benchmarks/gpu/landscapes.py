@@ -5,7 +5,7 @@ import math
 import random
 from dataclasses import asdict, astuple
 
-from benchmarks.gpu.scenarios import SCENARIOS, bench_for
+from benchmarks.gpu.scenarios import SCENARIOS, trial_runner_for
 from benchmarks.gpu.virtual import RESTART_SECONDS, simulated
 from benchmarks.search.landscape import FOLDER, distinct
 from tests.standin.ollama import NOISE
@@ -53,28 +53,36 @@ def visit(outcome: Outcome, changes: Config, usual_load: float) -> dict:
 
 def lines(name: str) -> list[dict]:
     scenario = SCENARIOS[name]
-    with simulated(scenario) as world, bench_for(world, SPECS[name]) as (bench, space):
+    with (
+        simulated(scenario) as world,
+        trial_runner_for(world, SPECS[name]) as (trial_runner, space),
+    ):
         found = [
             {
                 "model": scenario.model,
                 "ollama": scenario.version,
                 "machine": f"simulated: {scenario.machine}",
-                "cores": bench.server.process.ollama.machine.cores,
+                "cores": trial_runner.server.process.ollama.machine.cores,
                 "layers": space.sizing.shape.layers + 1,
-                "job": asdict(bench.job),
+                "job": asdict(trial_runner.profile),
                 "space": dump(space),
                 "build_seconds": {},
             }
         ]
-        todo, meter = distinct(space), DriftMeter(bench.server, space.baseline, bench.job)
+        todo, meter = (
+            distinct(space),
+            DriftMeter(trial_runner.server, space.baseline, trial_runner.profile),
+        )
         kinds = [configs.lossy_changes(config, space.baseline) for config in todo]
         for lossy in {configs.key(kind): kind for kind in [{}, *kinds]}.values():
             started = world.now
             drift = meter.measure(space.complete(lossy), DRIFT_POSITIONS)
             found.append({"drift_of": lossy, **asdict(drift), "seconds": world.now - started})
-        world.noise, usual_load = 0, bench(space.baseline).load_seconds
+        world.noise, usual_load = 0, trial_runner(space.baseline).load_seconds
         for config in todo:
-            found.append(visit(bench(config), configs.changes(config, space.baseline), usual_load))
+            found.append(
+                visit(trial_runner(config), configs.changes(config, space.baseline), usual_load)
+            )
         # The noise comes from repeats. Each is paired with its mirror image, so means stay true.
         own, draws = next(line for line in found if line.get("changes") == {}), random.Random(0)
         for number in range(NOISY_PAIRS):

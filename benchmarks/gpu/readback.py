@@ -8,7 +8,7 @@ It needs two devices. The runner's own lines are printed too, to compare with.
 import re
 import sys
 
-from tuner.commands.steps.context import private_ollama
+from tuner.commands.steps.server_setup import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from benchmarks.gpu.virtual import Scenario, World
 from tests.standin import NEW, OLD
-from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
 from tuner.commands.steps.derive_space import derive_space, gather_variants
+from tuner.commands.steps.server_setup import ALWAYS_KNOWN, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
-from tuner.measure.calibration import survey
-from tuner.measure.trial_runner import Bench
+from tuner.measure.calibration import calibrate
+from tuner.measure.trial_runner import TrialRunner
 from tuner.space.space import Space
 from tuner.space.spec import Spec
 from tuner.workload.reading import load_workload
@@ -30,11 +30,13 @@ SCENARIOS = {
 
 
 @contextmanager
-def bench_for(world: World, spec: Spec) -> Iterator[tuple[Bench, Space]]:
+def trial_runner_for(world: World, spec: Spec) -> Iterator[tuple[TrialRunner, Space]]:
     scenario = world.scenario
     workload = load_workload(scenario.prompt, [], {}, None, scenario.answer_tokens)
     with private_ollama(None, scenario.model, workload, Progress(), Deadline()) as setup:
         gather_variants(setup.server.variants, spec, pull=False)
-        found = survey(setup.server, setup.server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
+        found = calibrate(
+            setup.server, setup.server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress()
+        )
         space, _ = derive_space(setup, spec, found, server_changes=True)
-        yield Bench(setup.server, found.job, found.baseline, []), space
+        yield TrialRunner(setup.server, found.profile, found.baseline, []), space

@@ -132,12 +132,12 @@ def simulated(scenario: Scenario, seed: int = 0) -> Iterator[World]:
         installation = Installation(launcher, store, scenario.settings, "the scenario")
         clock = SimpleNamespace(perf_counter=lambda: world.now, monotonic=time.monotonic)
         for target, value in {
-            "tuner.commands.steps.context.ServerProcess": type(
+            "tuner.commands.steps.server_setup.ServerProcess": type(
                 "Bound", (VirtualProcess,), {"world": world}
             ),
-            "tuner.commands.steps.context.find_installation": lambda *_: installation,
-            "tuner.commands.steps.context.this_machine": lambda gpus: replace(host, gpus=gpus),
-            "tuner.commands.steps.context._neighbour": lambda *_: nullcontext(),
+            "tuner.commands.steps.server_setup.find_installation": lambda *_: installation,
+            "tuner.commands.steps.server_setup.this_machine": lambda gpus: replace(host, gpus=gpus),
+            "tuner.commands.steps.server_setup._contention": lambda *_: nullcontext(),
             "tuner.hardware.gpu._cards": list,
             "tuner.hardware.cpu.busy_seconds": lambda: (0, 1),
             "tuner.servers.private.time": clock,

@@ -38,7 +38,7 @@ def describe(names: list[str]) -> None:
             found.name,
             record.model,
             record.ollama_version,
-            f"{record.job.prompt_tokens[0]} + {record.job.answer_tokens}",
+            f"{record.profile.prompt_tokens[0]} + {record.profile.answer_tokens}",
             len(found.points),
             f"{found.noise_size:.0%}",
             configs.describe(configs.changes(best, record.space.baseline)) or "the baseline",

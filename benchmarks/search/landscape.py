@@ -9,7 +9,7 @@ from statistics import fmean, geometric_mean, median, stdev
 
 from benchmarks.search.pace import paces
 from tuner.core.outcome import Drift, GpuShare, Status
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.core.values import Config
 from tuner.hardware.machine import Machine
 from tuner.knobs import config as configs
@@ -55,7 +55,7 @@ class Landscape:
 
     def seconds(self, config: Config) -> float:
         point = self.point(config)
-        return point.prompt + point.token * (self.record.job.answer_tokens - 1)
+        return point.prompt + point.token * (self.record.profile.answer_tokens - 1)
 
     def drift(self, config: Config) -> tuple[Drift, float]:
         return self.drifts[configs.key(configs.lossy_changes(config, self.record.space.baseline))]
@@ -169,6 +169,6 @@ def _record(header: dict) -> Record:
         prompts=[],
         client_options={},
         think=None,
-        job=load(Job, header["job"]),
+        profile=load(WorkloadProfile, header["job"]),
         space=space,
     )

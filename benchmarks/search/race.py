@@ -18,7 +18,7 @@ from tuner.search import search
 
 NEAR = 0.03
 TRIALS = 50
-MOST_TRIALS = 100  # for a search that is not near the best after TRIALS
+MAX_TRIALS = 100  # for a search that is not near the best after TRIALS
 
 
 @dataclass
@@ -70,7 +70,7 @@ class _Umpire(Progress):
 def _tune(umpire: _Umpire, seed: int, *, informed: bool = True, sampler: str = "guided") -> None:
     umpire.tuner = Tuner(umpire.replay, informed=informed, progress=umpire)
     umpire.note("")
-    umpire.tuner.search.run(MOST_TRIALS, sampler, seed)
+    umpire.tuner.search.run(MAX_TRIALS, sampler, seed)
 
 
 def _tune_without(constant: str, umpire: _Umpire, seed: int) -> None:
@@ -87,7 +87,7 @@ def _plain(sampler: type[optuna.samplers.BaseSampler], umpire: _Umpire, seed: in
         return replay(config, whole_answer=True, reload=reload)
 
     bests = plain_search(replay.landscape.record.space, call, replay, sampler(seed=seed))
-    for best in itertools.islice(bests, MOST_TRIALS):
+    for best in itertools.islice(bests, MAX_TRIALS):
         umpire.recommend(best)
 
 

@@ -16,15 +16,15 @@ from typing import Any
 import click
 
 from benchmarks.search import landscape
-from tuner.commands.steps.context import ALWAYS_KNOWN, Setup, private_ollama
 from tuner.commands.steps.derive_space import derive_space, gather_variants
+from tuner.commands.steps.server_setup import ALWAYS_KNOWN, ServerSetup, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.knobs import config as configs
-from tuner.measure.calibration import Survey, survey
-from tuner.measure.trial_runner import Bench
+from tuner.measure.calibration import Calibration, calibrate
+from tuner.measure.trial_runner import TrialRunner
 from tuner.quality.drift import DriftMeter
 from tuner.space.space import Space
 from tuner.space.spec import load_spec
@@ -38,9 +38,9 @@ DRIFT_POSITIONS = 64
 
 
 class Recorder:
-    def __init__(self, path: Path, setup: Setup, found: Survey, space: Space) -> None:
-        self.path, self.setup, self.job, self.space = path, setup, found.job, space
-        self.bench = Bench(setup.server, found.job, found.baseline, [])
+    def __init__(self, path: Path, setup: ServerSetup, found: Calibration, space: Space) -> None:
+        self.path, self.setup, self.profile, self.space = path, setup, found.profile, space
+        self.trial_runner = TrialRunner(setup.server, found.profile, found.baseline, [])
         self.lines = list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
         self.configs = landscape.distinct(space)
 
@@ -63,13 +63,13 @@ class Recorder:
             ollama=server.version,
             machine=self.setup.machine.describe(),
             cores=self.setup.machine.cores,
-            job=asdict(self.job),
+            profile=asdict(self.profile),
             space=asdict(self.space),
             build_seconds=builds,
         )
 
     def drifts(self) -> None:
-        meter = DriftMeter(self.setup.server, self.space.baseline, self.job)
+        meter = DriftMeter(self.setup.server, self.space.baseline, self.profile)
         done = {configs.key(line["drift_of"]) for line in self.lines if "drift_of" in line}
         started = time.perf_counter()
         meter.prepare(DRIFT_POSITIONS)
@@ -96,7 +96,7 @@ class Recorder:
                 self.visit(config, number)
 
     def visit(self, config: Config, number: int) -> None:
-        outcome = self.bench(config)
+        outcome = self.trial_runner(config)
         line = {
             "pass": number,
             "changes": configs.changes(config, self.space.baseline),
@@ -118,7 +118,7 @@ class Recorder:
         try:
             with server.load(server.loaded.config, fresh=False) as loaded:
                 body = server.request(loaded, text, num_predict=8, stop=[])
-                timing = server.client.generate(body, self.job.call_seconds * 3).timing
+                timing = server.client.generate(body, self.profile.call_seconds * 3).timing
         except TrialFailed:
             return {}
         return {"short_prompt": timing.first_token_seconds, "short_token": timing.seconds_per_token}
@@ -138,7 +138,9 @@ def main(
     workload = load_workload(None, [prompt_file], {}, None, answer_tokens)
     with private_ollama(ollama, model, workload, Progress(), Deadline()) as setup:
         gather_variants(setup.server.variants, spec, pull=False)
-        found = survey(setup.server, setup.server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress())
+        found = calibrate(
+            setup.server, setup.server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress()
+        )
         space, _ = derive_space(setup, spec, found, server_changes=True)
         recorder = Recorder(landscape.FOLDER / f"{name}.jsonl", setup, found, space)
         if not recorder.lines:

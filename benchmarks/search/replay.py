@@ -28,7 +28,7 @@ WARM_UP_TOKENS = 4
 
 class Replay:
     def __init__(self, landscape: Landscape, seed: int) -> None:
-        self.landscape, self.job = landscape, landscape.record.job
+        self.landscape, self.profile = landscape, landscape.record.profile
         self.now, self.restarts, self.crashes = 0.0, 0, 0
         self._noise_at = random.Random(seed).randrange(len(landscape.noise))
         self._variables: dict[str, str] | None = {}
@@ -74,10 +74,10 @@ class Replay:
         self._noise_at = (self._noise_at + 1) % len(self.landscape.noise)
         on_prompt, on_token = map(math.exp, self.landscape.noise[self._noise_at])
         prompt, token = point.prompt * on_prompt, point.token * on_token
-        tokens = self.job.answer_tokens
+        tokens = self.profile.answer_tokens
         tokens = tokens if whole_answer else min(tokens, SHORT_ANSWER_TOKENS)
         seconds = prompt + token * (tokens - 1)
-        longest = max(DEADLINE_CALLS * self.job.call_seconds, SHORTEST_DEADLINE)
+        longest = max(DEADLINE_CALLS * self.profile.call_seconds, SHORTEST_DEADLINE)
         deadline = min(longest, give_up_after or longest)
         if seconds > deadline and (give_up_after or config != space.baseline):
             self.now, self._variables = self.now + deadline, None
@@ -85,8 +85,8 @@ class Replay:
             status = Status.TOO_SLOW if give_up_after else Status.TIMED_OUT
             return replace(outcome, status=status, gave_up_after=deadline)
         self.now += seconds + WARM_UP_TOKENS * token
-        timing = Timing(prompt, seconds, self.job.prompt_tokens[0], tokens)
-        return replace(outcome, sample=Sample([timing], self.job.answer_tokens))
+        timing = Timing(prompt, seconds, self.profile.prompt_tokens[0], tokens)
+        return replace(outcome, sample=Sample([timing], self.profile.answer_tokens))
 
     def prepare(self, positions: int) -> None:
         self.measure(self.landscape.record.space.baseline, positions)

@@ -14,7 +14,7 @@ SCREENED_TOKENS = 8
 def screening(name: str) -> tuple[str, str, str]:
     """A screened trial's cost against a full one's, and how well it ranks the contenders."""
     found = read(name)
-    job, baseline = found.record.job, found.record.space.baseline
+    profile, baseline = found.record.profile, found.record.space.baseline
     visits = [line for line in read_lines(name) if "short_prompt" in line]
     short = fmean(
         v["load"] + v["short_prompt"] + SCREENED_TOKENS * v["short_token"] for v in visits
@@ -22,7 +22,7 @@ def screening(name: str) -> tuple[str, str, str]:
     full = fmean(v["load"] + v["prompt"] + SHORT_ANSWER_TOKENS * v["token"] for v in visits)
     best = found.seconds(found.best())
     pairs = [
-        (4 * v["short_prompt"] + job.answer_tokens * v["short_token"], truth)
+        (4 * v["short_prompt"] + profile.answer_tokens * v["short_token"], truth)
         for v in visits
         if best <= (truth := found.seconds(baseline | v["changes"])) <= 1.4 * best
     ]

@@ -176,7 +176,7 @@ def test_the_users_own_body_is_sent_and_a_chat_that_loses_turns_is_found(serving
     assert cut["tokens"]["prompt"] > 400 > 256 > cut["tokens"]["prompt_read"]
 
 
-def require_stays_kept(server, *arguments):
+def require_keep_alive_kept(server, *arguments):
     def contexts():
         return {entry["name"]: entry.get("context_length") for entry in listed()}
 
@@ -198,7 +198,7 @@ def require_stays_kept(server, *arguments):
 def test_a_model_that_had_to_be_reloaded_gets_its_stay_back(serving, stay, usual):
     with serving(f"OLLAMA_KEEP_ALIVE={usual} exec") as server:
         server.post("/api/generate", model="smol:f16", keep_alive=stay, options={"num_ctx": 512})
-        require_stays_kept(server, "--client-option", "num_ctx=1024")
+        require_keep_alive_kept(server, "--client-option", "num_ctx=1024")
 
 
 @pytest.mark.parametrize("route", ["/api/generate", "/api/embed"])
@@ -210,7 +210,7 @@ def test_a_model_that_had_to_make_room_is_loaded_again(serving, thin_gguf, tmp_p
     with serving("OLLAMA_MAX_LOADED_MODELS=1 exec") as server:
         server.post("/api/create", model="other", files=uploaded(server, weights), stream=False)
         server.post(route, model="other", keep_alive=-1)
-        require_stays_kept(server, "--model", "smol:f16")
+        require_keep_alive_kept(server, "--model", "smol:f16")
 
 
 def uploaded(server, path):

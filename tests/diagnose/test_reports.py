@@ -3,7 +3,7 @@
 import pytest
 
 from tests.diagnose.logs import DOCKER, MAC, WINDOWS, Log
-from tuner.diagnose.case import Card, Case
+from tuner.diagnose.case import Case, GpuState
 from tuner.diagnose.diagnosis import Diagnosis, findings_of
 from tuner.ollama.log.history import read_history
 
@@ -87,7 +87,7 @@ def test_7253_spreading_is_named_as_the_cause_of_a_split():
 @pytest.mark.parametrize(("count", "size", "weights"), [(2, 24, 39.6), (4, 80, 213)])
 def test_11917_and_302_low_utilisation_on_several_cards_is_no_fault(count, size, weights):
     log = Log([("Card", size)] * count, **DOCKER).load(weights, 1.3, devices=count)
-    findings = found(log, cards=[Card("Card", size * 2**30, 1 / count)] * count)
+    findings = found(log, cards=[GpuState("Card", size * 2**30, 1 / count)] * count)
     assert list(findings) == ["gpus-take-turns"]
     assert not faults(findings)
     assert f"about {100 // count}%" in findings["gpus-take-turns"].evidence

@@ -12,7 +12,7 @@ from tests.diagnose.logs import DOCKER, MAC, WINDOWS, Log
 from tests.diagnose.test_reports import BREW, case_of, faults, found
 from tests.diagnose.tools import diagnose_json
 from tests.support import real
-from tuner.diagnose.case import Card, Case, Limit
+from tuner.diagnose.case import Case, GpuState, HardwareLimit
 from tuner.diagnose.diagnosis import findings_of, unseen
 from tuner.diagnose.fixes import set_option, set_variables
 from tuner.measure.live_call import Call
@@ -123,25 +123,29 @@ def test_a_unit_that_was_edited_after_the_start_needs_a_restart():
 
 def test_a_card_that_the_server_does_not_find_is_unused():
     log = Log().load(4, 0.5, layers=(0, 33))
-    assert "your RTX 4090" in found(log, cards=[Card("RTX 4090")])["gpu-unused"].evidence
+    assert "your RTX 4090" in found(log, cards=[GpuState("RTX 4090")])["gpu-unused"].evidence
     assert not found(log, cards=[], variables={"CUDA_VISIBLE_DEVICES": "-1"})
     assert "too old" in found(log.say("NVIDIA driver too old"))["gpu-unused"].evidence
 
 
 def test_others_on_the_gpu_count_when_they_take_time_or_needed_memory():
-    hog = Card("RTX 4090", 24 * GIB, others_bytes=18 * GIB)
+    hog = GpuState("RTX 4090", 24 * GIB, others_bytes=18 * GIB)
     assert not found(on_a_card(), cards=[hog])
     assert "19.3 GB" in found(on_a_card(layers=(20, 33)), cards=[hog])["gpu-shared"].evidence
-    assert "60%" in found(on_a_card(), cards=[Card("X", others_load=0.6)])["gpu-shared"].evidence
+    assert (
+        "60%" in found(on_a_card(), cards=[GpuState("X", others_load=0.6)])["gpu-shared"].evidence
+    )
     crowded = Log([("Card", 24, 4)]).load(4.6, 0.5, layers=(20, 33))
     assert faults(found(crowded)) == ["gpu-shared", "cpu-spill"]
 
 
 def test_a_hot_card_is_throttled_and_not_at_its_limit():
-    seen = {"call": Call(prompt=1, answer=4), "limit": Limit(1, 3.5)}
+    seen = {"call": Call(prompt=1, answer=4), "limit": HardwareLimit(1, 3.5)}
     assert list(found(on_a_card(), **seen)) == ["at-hardware-limit"]
-    assert list(found(on_a_card(), cards=[Card("X", throttled=["heat"])], **seen)) == ["throttled"]
-    assert not found(on_a_card(), call=Call(prompt=1, answer=9), limit=Limit(1, 3.5))
+    assert list(found(on_a_card(), cards=[GpuState("X", throttled=["heat"])], **seen)) == [
+        "throttled"
+    ]
+    assert not found(on_a_card(), call=Call(prompt=1, answer=9), limit=HardwareLimit(1, 3.5))
 
 
 def test_a_long_answer_and_long_thinking_are_no_faults():
@@ -158,7 +162,7 @@ def test_a_long_answer_and_long_thinking_are_no_faults():
 )
 def test_findings_come_in_the_order_of_their_cost(queue, order):
     call = Call(queue=queue, prompt=10, answer=30)
-    assert list(found(on_a_card(layers=(20, 33)), call=call, limit=Limit(1, 3))) == order
+    assert list(found(on_a_card(layers=(20, 33)), call=call, limit=HardwareLimit(1, 3))) == order
 
 
 def test_the_api_alone_shows_a_spill_and_what_it_hides():

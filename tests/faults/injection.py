@@ -11,7 +11,7 @@ from tests.support.forked import set_existing
 from tuner.commands.steps import worker
 from tuner.confirm.confirmation import Confirmation
 from tuner.measure.traffic import Traffic
-from tuner.models.builder import Workshop
+from tuner.models.builder import ModelBuilder
 from tuner.ollama import process, watchdog
 from tuner.ollama.process import ServerProcess
 from tuner.storage import database
@@ -21,7 +21,7 @@ STANDIN, DATABASE = Path("standin"), Path("studies.db")
 # Each stage's entry in the tuner, and the moment of the server's work that then comes.
 STAGES = {
     "start-up": (ServerProcess, "start", "start-up"),
-    "build": (Workshop, "build", "/api/create"),
+    "build": (ModelBuilder, "build", "/api/create"),
     "load": (Coordinator, "ask", "load"),
     "prompt": (Traffic, "call", "prompt"),
     "answer": (Traffic, "call", "answer"),

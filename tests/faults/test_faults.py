@@ -64,8 +64,8 @@ class Scene:
 def require_whole_or_absent(out):
     names = {path.name for path in out.glob("[!.]*") if path.suffix != ".gguf"}
     assert names <= FILES
-    ledger = out / ".tuner-written"
-    hashes = json.loads(ledger.read_text()) if ledger.exists() else []
+    adapter = out / ".tuner-written"
+    hashes = json.loads(adapter.read_text()) if adapter.exists() else []
     for name in names:
         assert hashlib.sha256((out / name).read_bytes()).hexdigest() in hashes, name
     if "Modelfile" in names:

@@ -17,17 +17,17 @@ OPEN = """
 import json, sys
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
-from tuner.jobs import setup as jobs
+from tuner.commands.steps import server_setup as steps
 from tuner.servers.placed import with_spare
 from tuner.workload.reading import load_workload
 
-locked, alone_on = [], jobs.alone_on
-jobs.alone_on = lambda devices, *rest: locked.extend(devices) or alone_on(devices, *rest)
+locked, alone_on = [], steps.alone_on
+steps.alone_on = lambda devices, *rest: locked.extend(devices) or alone_on(devices, *rest)
 inputs = sys.argv[1], "tiny:1b", load_workload("Hi", [], {}, None, 8), Progress(), Deadline()
-with jobs.private_ollama(*inputs, share=tuple(map(int, sys.argv[2:]))) as s:
+with steps.private_ollama(*inputs, share=tuple(map(int, sys.argv[2:]))) as s:
     with s.server.load(s.server.own_config(["num_ctx"])) as loaded:
         (share,) = with_spare(loaded.memory.shares, s.machine.gpus, 0)
-        free = {card.uuid: jobs.gpu.free_bytes(card) for card in s.machine.gpus}
+        free = {card.uuid: steps.gpu.free_bytes(card) for card in s.machine.gpus}
 print(json.dumps({
     "visible": s.server.settings.get("CUDA_VISIBLE_DEVICES"), "locked": locked, "cards": list(free),
     "used": share.id, "spare is NVML's": share.spare_bytes == free.get(share.id),

@@ -14,7 +14,7 @@ from tuner.core.sizing import GIB, LLAMA_RUNNER, MIB, OLLAMA_ENGINE
 from tuner.estimate import cards, shapes, weights
 from tuner.estimate.memory import Settings, cache_by_layer
 from tuner.estimate.models import MODELS
-from tuner.estimate.placement import Request, place
+from tuner.estimate.placement import PlacementRequest, place
 from tuner.estimate.speed import ANSWER_ERROR, PROMPT_ERROR, Constants, speed
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
@@ -103,7 +103,7 @@ def test_parameter_counts(name, billions):
 
 def test_published_splits():
     """The two logs are named in published-memory.csv and published-speeds.csv."""
-    whole = Request(layers=99, spread=True)
+    whole = PlacementRequest(layers=99, spread=True)
     pair = placed("llama3.1:70b", "q4_0", "2xA100 40GB", Settings(4096), whole)
     assert [share.cache / MIB for share in pair.shares] == [656, 624]
     assert [share.weights / MIB for share in pair.shares] == pytest.approx(
@@ -117,7 +117,7 @@ def test_a_spill_slows_the_answer_as_in_the_published_curve():
     """llama.cpp's tools/llama-bench/README.md: 13.5, 21.4 and 40 tokens/s against 132."""
 
     def rate(layers):
-        placement = placed("llama2:7b", "q4_0", "RTX 3090", Settings(512), Request(layers))
+        placement = placed("llama2:7b", "q4_0", "RTX 3090", Settings(512), PlacementRequest(layers))
         return 1 / speed(placement, 1, 128).token_seconds
 
     assert [rate(n) / rate(33) for n in (10, 20)] == pytest.approx([0.102, 0.162], rel=0.3)

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import pytest
 
-from benchmarks.gpu.scenarios import SCENARIOS, bench_for
+from benchmarks.gpu.scenarios import SCENARIOS, trial_runner_for
 from benchmarks.gpu.virtual import Scenario, simulated
 from tests.standin import LISTS, NEW, OLD
 from tests.standin.runner import Runner
@@ -25,13 +25,16 @@ EDGE = Scenario("8gb", OLD, "llama3.1:8b", ("q4_K_M",), 600, 100, {"num_ctx": 32
 @contextmanager
 def trials(scenario, text="extends: default"):
     Path("space.yaml").write_text(text)
-    with simulated(scenario) as world, bench_for(world, load_spec("space.yaml")) as (bench, space):
+    with (
+        simulated(scenario) as world,
+        trial_runner_for(world, load_spec("space.yaml")) as (trial_runner, space),
+    ):
         world.noise = 0
 
         def trial(whole_answer=False, **changes):
-            return bench(space.complete(changes), whole_answer=whole_answer)
+            return trial_runner(space.complete(changes), whole_answer=whole_answer)
 
-        trial.bench = bench
+        trial.trial_runner = trial_runner
         yield trial, space
 
 
@@ -92,7 +95,9 @@ def test_named_gpus_stay_inside_the_allocation():
         assert space.choices["gpus"] == [second, f"{first},{second}"]
         assert (first, second) == ("5", "6")
         assert trial(gpus=second).effective["gpus"] == second
-        assert [device.index for device in trial.bench.server.process.ollama.runner.devices] == [6]
+        assert [
+            device.index for device in trial.trial_runner.server.process.ollama.runner.devices
+        ] == [6]
     for text, message in (("gpus: [0, 2]", "may use 0"), ("tensor_split: [3, 1]", "in quotes")):
         with pytest.raises(BadInput, match=message), trials(allotted, text):
             pass
@@ -111,7 +116,7 @@ def test_no_variable_of_a_space_reaches_a_card_outside_the_allocation():
 def test_cards_that_vulkan_finds_again_are_kept_out():
     allotted = replace(PAIR, machine="4xh100-vulkan", settings={"CUDA_VISIBLE_DEVICES": "2,3"})
     with trials(allotted) as (trial, _):
-        server = trial.bench.server
+        server = trial.trial_runner.server
         assert server.settings == allotted.settings | {"OLLAMA_VULKAN": "0"}
         assert [(d.library, d.id) for d in server.loaded.devices] == [("cuda", "2"), ("cuda", "3")]
 
@@ -119,17 +124,17 @@ def test_cards_that_vulkan_finds_again_are_kept_out():
 def test_vulkan_is_kept_from_all_cards_where_none_is_allotted(monkeypatch):
     with simulated(replace(PAIR, machine="4xh100-vulkan")) as world:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-        with bench_for(world, {"env.OLLAMA_VULKAN": ["1"]}) as (bench, space):
-            assert bench.server.loaded.devices == ()
-            assert bench(space.complete({})).status is Status.UNAVAILABLE
+        with trial_runner_for(world, {"env.OLLAMA_VULKAN": ["1"]}) as (trial_runner, space):
+            assert trial_runner.server.loaded.devices == ()
+            assert trial_runner(space.complete({})).status is Status.UNAVAILABLE
 
 
 def test_a_race_stops_a_workload_of_several_prompts_at_its_bound():
     with trials(replace(PAIR, machine="cpu")) as (trial, space):
-        bench, world = trial.bench, trial.bench.server.process.world
-        bench.traffic._fewest, whole = 4, trial(whole_answer=True).seconds
+        trial_runner, world = trial.trial_runner, trial.trial_runner.server.process.world
+        trial_runner.traffic._min_requests, whole = 4, trial(whole_answer=True).seconds
         started = world.now
-        outcome = bench(space.baseline, whole_answer=True, give_up_after=whole / 3)
+        outcome = trial_runner(space.baseline, whole_answer=True, give_up_after=whole / 3)
         assert (outcome.status, outcome.gave_up_after) == (
             Status.TOO_SLOW,
             pytest.approx(whole / 3),
@@ -167,7 +172,9 @@ def test_a_batch_that_is_left_to_ollama_grows_with_the_slots():
 def test_saving_the_last_prompt_is_part_of_the_wait():
     with trials(replace(PAIR, prompt_tokens=3000)) as (trial, _):
         (timing,) = trial().sample.timings
-        saving = trial.bench.server.process.ollama.runner.saving_seconds(timing.prompt_tokens)
+        saving = trial.trial_runner.server.process.ollama.runner.saving_seconds(
+            timing.prompt_tokens
+        )
     outside = timing.first_token_seconds - timing.server_prompt_seconds
     assert outside == pytest.approx(saving, rel=0.1)
 
@@ -175,10 +182,10 @@ def test_saving_the_last_prompt_is_part_of_the_wait():
 def test_a_call_that_ollama_says_it_served_from_its_cache_does_not_count():
     with trials(replace(PAIR, version=LISTS)) as (trial, _):
         assert trial().status is Status.MEASURED
-        traffic = trial.bench.traffic
+        traffic = trial.trial_runner.traffic
         with (
             patch("tuner.workload.player.nonce", return_value=""),
-            patch.object(traffic, "_fewest", 2),
+            patch.object(traffic, "_min_requests", 2),
         ):
             assert trial().status is Status.CACHED
 
@@ -201,16 +208,16 @@ def test_draft_tokens_and_memory_mapping():
 
 def test_neither_a_retake_nor_a_like_prompt_flatters_speculation():
     with trials(PAIR) as (trial, _):
-        bench = trial.bench
+        trial_runner = trial.trial_runner
         first_time = trial(speculation="ngram-mod").sample.answer_seconds
-        (request,) = bench.server.workload.requests
-        body = bench.server.request(bench.server.loaded, request, num_predict=100)
-        remembered = bench.server.client.generate(body, 600).timing.server_answer_seconds
+        (request,) = trial_runner.server.workload.requests
+        body = trial_runner.server.request(trial_runner.server.loaded, request, num_predict=100)
+        remembered = trial_runner.server.client.generate(body, 600).timing.server_answer_seconds
         assert remembered < first_time / 1.5  # or there would be no flattery to avoid
 
-        bench.server.workload.requests.append(request)
-        bench.job.prompt_tokens.append(bench.job.prompt_tokens[0])
-        with patch.object(bench, "_interference", return_value=1):
+        trial_runner.server.workload.requests.append(request)
+        trial_runner.profile.prompt_tokens.append(trial_runner.profile.prompt_tokens[0])
+        with patch.object(trial_runner, "_interference", return_value=1):
             outcome = trial(speculation="ngram-mod")
         assert len(outcome.retaken) == 2
         assert outcome.sample.answer_seconds == pytest.approx(first_time, rel=0.01)
@@ -218,10 +225,10 @@ def test_neither_a_retake_nor_a_like_prompt_flatters_speculation():
 
 def test_an_answer_that_breaks_off_after_two_noisy_samples_does_not_cost_the_trial():
     with trials(PAIR) as (trial, _):
-        bench, paces = trial.bench, [None, None, BrokeOff("it broke off"), None]
+        trial_runner, paces = trial.trial_runner, [None, None, BrokeOff("it broke off"), None]
         with (
-            patch.object(bench, "_interference", return_value=1),
-            patch.object(bench, "_require_paces", side_effect=paces),
+            patch.object(trial_runner, "_interference", return_value=1),
+            patch.object(trial_runner, "_require_paces", side_effect=paces),
         ):
             outcome = trial()
     assert (outcome.status, len(outcome.retaken)) == (Status.MEASURED, 2)
@@ -253,7 +260,7 @@ def test_an_observed_load_corrects_the_estimate():
     with trials(EDGE) as (trial, space):
         fit, lean = Fit(space.sizing, space.defaults), {"num_ctx": 8192, "num_batch": 2048}
         pinned = space.complete(lean | {"num_gpu": 33})
-        (truth,), before = trial.bench(pinned).memory.shares, fit.spare(pinned)
+        (truth,), before = trial.trial_runner(pinned).memory.shares, fit.spare(pinned)
         fit.observe(space.complete(lean), trial(**lean))
         after = fit.spare(pinned)
         assert abs(after.likely - truth.spare_bytes) < abs(before.likely - truth.spare_bytes) / 4

@@ -10,12 +10,12 @@ import pytest
 
 from tests import standin
 from tests.support import real
-from tuner.commands.steps.context import ALWAYS_KNOWN, private_ollama
+from tuner.commands.steps.server_setup import ALWAYS_KNOWN, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.measure.calibration import survey
-from tuner.measure.trial_runner import Bench
+from tuner.measure.calibration import calibrate
+from tuner.measure.trial_runner import TrialRunner
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
 from tuner.workload.reading import load_workload
@@ -79,16 +79,19 @@ def test_a_study_pauses_while_the_users_server_has_the_gpu(program, tmp_path, mo
 
         told = Told(lambda: threading.Timer(0.2, finish).start())
         with opened(program, told, unload=True) as setup:
-            found = survey(setup.server, setup.server.own_config([*ALWAYS_KNOWN]), 0, told)
-            bench, warm_ups = Bench(setup.server, found.job, found.baseline, []), []
+            found = calibrate(setup.server, setup.server.own_config([*ALWAYS_KNOWN]), 0, told)
+            trial_runner, warm_ups = (
+                TrialRunner(setup.server, found.profile, found.baseline, []),
+                [],
+            )
 
             def intrude(*_):
                 warm_ups.append(
                     warm_ups or users.ask({"model": MODEL, "options": {"num_ctx": 256}})
                 )
 
-            monkeypatch.setattr(bench, "_warm_up", intrude)
-            outcome = bench(found.baseline | {"num_ctx": 2048})
+            monkeypatch.setattr(trial_runner, "_warm_up", intrude)
+            outcome = trial_runner(found.baseline | {"num_ctx": 2048})
     assert left_alone == [(True, [])]
     assert len(warm_ups) >= 2
     assert outcome.effective["num_gpu"] == 33

@@ -33,8 +33,8 @@ def test_a_long_study_without_a_timeout_offers_a_shorter_plan(agrees, timeout):
 
     questions, slow = [], Scenario("cpu", standin.NEW, MODEL, ("q4_K_M",), 3000, 32)
     with simulated(slow):
-        job = {"model": MODEL, "prompt": slow.prompt, "answer_tokens": 32, "pull": False}
-        result = run(parse_options(**job, space="cpu", trials=16, timeout=timeout), Asked())
+        profile = {"model": MODEL, "prompt": slow.prompt, "answer_tokens": 32, "pull": False}
+        result = run(parse_options(**profile, space="cpu", trials=16, timeout=timeout), Asked())
     assert ["12 trials" in question for question in questions] == [True] * (not timeout)
     assert (len(result.trials) < 16) == (agrees and not timeout)
 

@@ -6,7 +6,7 @@ from tests.support import real
 from tuner.cli import main
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
-from tuner.models.builder import Workshop
+from tuner.models.builder import ModelBuilder
 from tuner.models.resolve import resolve_model
 from tuner.ollama import conda
 from tuner.ollama.local_launcher import LocalLauncher
@@ -62,5 +62,5 @@ def server(stocked_store, thin_gguf, tmp_path_factory):
 @pytest.fixture
 def read(server, ollama, heard, tmp_path):
     """Gives the model that the tuner makes of a --model argument."""
-    workshop = Workshop(LocalLauncher(ollama), tmp_path, heard, Deadline())
-    return lambda source: resolve_model(source, Store(server.store, users=True), workshop)
+    builder = ModelBuilder(LocalLauncher(ollama), tmp_path, heard, Deadline())
+    return lambda source: resolve_model(source, Store(server.store, users=True), builder)

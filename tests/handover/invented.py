@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import Memory, Outcome, Sample, Status, Timing
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
 from tuner.storage.coordinator import Coordinator
@@ -12,12 +12,12 @@ from tuner.storage.database import Storage
 from tuner.storage.repository import Repository
 from tuner.study.evidence import Limits
 from tuner.study.identity import Identity
-from tuner.study.records import Recipe, Record
+from tuner.study.records import ModelSource, Record
 from tuner.workload.workload import Source
 
 BASELINE = {"num_ctx": None, "num_batch": None, "quantization": "f16", "flash_attention": None}
 MACHINE = Machine("Linux x86_64", "Some CPU", 2, 2, 16, [], None)
-TAGGED = Recipe("digest", "smol:f16", [], [], {})
+TAGGED = ModelSource("digest", "smol:f16", [], [], {})
 # Every character that means something in one of the formats.
 AWKWARD = """a "b" 'c' \\ %h $HOME ${X:-y} $(touch ran) `touch ran`; # <!-- --> & é \u2019 😀 \\"""
 
@@ -30,7 +30,7 @@ def outcome(seconds, **more):
     return Outcome(Status.MEASURED, sample=sample(seconds, **more), memory=Memory(4 * 10**8, 0))
 
 
-def invent(changes, recipes=None, name="invented", others=(), **fields):
+def invent(changes, model_sources=None, name="invented", others=(), **fields):
     """Writes studies.db: a baseline, a winner with these changes, and other trials."""
     trials = [(changes, outcome(2)), *others]
     choices = {}
@@ -52,7 +52,7 @@ def invent(changes, recipes=None, name="invented", others=(), **fields):
         prompts=[Source("(argument)", "0" * 64, 10)],
         client_options={},
         think=None,
-        job=Job([100], 32, 148, 3.0),
+        profile=WorkloadProfile([100], 32, 148, 3.0),
         space=Space(choices, {}, baseline, {"num_ctx": 4096, "num_batch": 512}),
     )
     with Storage("studies.db").opened(writing=True) as storage:
@@ -62,8 +62,8 @@ def invent(changes, recipes=None, name="invented", others=(), **fields):
         Coordinator(repository).join(Limits(None), "")
         for changed, result in trials:
             repository.add_trial(baseline | changed, result, searched=True)
-        for quantization, recipe in (recipes or {"f16": TAGGED}).items():
-            repository.save_recipe(quantization, recipe)
+        for quantization, model_source in (model_sources or {"f16": TAGGED}).items():
+            repository.save_model_source(quantization, model_source)
         worth = dict.fromkeys(changes, Speedup(1.2, 1.1, 1.3))
         rounds = [(sample(3 + n / 50), sample(2 + n / 40)) for n in range(5)]
         gain = Speedup(1.5, 1.4, 1.6)

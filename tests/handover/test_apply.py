@@ -7,7 +7,7 @@ import pytest
 from tests.handover.invented import AWKWARD, invent
 from tests.handover.made import contents
 from tests.support import real
-from tuner.export.model_source import recipe_of
+from tuner.export.model_source import model_source_of
 from tuner.ollama.model import Layer
 from tuner.ollama.store import Store
 
@@ -21,7 +21,7 @@ def host(server, monkeypatch):
 
 def test_it_creates_the_winner_and_prints_what_remains(tune, read, host):
     model = read("smol:f16")
-    invent(CHANGES, {"f16": recipe_of(model)})
+    invent(CHANGES, {"f16": model_source_of(model)})
     ended = tune("apply", "--name", "fast")
     wanted = dict(contents(model)) | {"params": model.parameters | {"num_batch": 64}}
     assert dict(contents(read("fast"))) == wanted
@@ -32,7 +32,7 @@ def test_it_creates_the_winner_and_prints_what_remains(tune, read, host):
 
 def test_it_replaces_a_model_only_with_force(tune, read, server, host):
     server.create("Taken", "FROM smol:f16\nSYSTEM mine")
-    invent(CHANGES, {"f16": recipe_of(read("smol:f16"))})
+    invent(CHANGES, {"f16": model_source_of(read("smol:f16"))})
     server.settle()
     before = real.snapshot(server.store)
     assert "--force" in tune("apply", "--name", "taken:LATEST", status=2).stderr
@@ -44,7 +44,7 @@ def test_it_replaces_a_model_only_with_force(tune, read, server, host):
 def test_the_model_that_was_tuned_is_kept_when_it_is_replaced(tune, read, server, host):
     server.create("app", "FROM smol:f16\nLICENSE Mine")
     original = read("app")
-    invent(CHANGES, {"f16": recipe_of(original)})
+    invent(CHANGES, {"f16": model_source_of(original)})
     said = tune("apply", "--name", "app", "--force").stdout
     assert "ollama cp app:latest-untuned app" in said
     assert read("app:latest-untuned").digest == original.digest
@@ -60,7 +60,7 @@ def test_a_server_without_the_model_is_sent_it_exactly(tune, read, version, tmp_
     messages = Layer.holding("messages", b'[{"role": "user", "content": "Hello"}]')
     layers = [*(layer for layer in model.layers if layer.kind != "params"), system, messages]
     model = replace(model, layers=layers)
-    invent(CHANGES | {"quantization": "q8_0"}, {"q8_0": recipe_of(model)})
+    invent(CHANGES | {"quantization": "q8_0"}, {"q8_0": model_source_of(model)})
     with real.users_server(tmp_path / "empty", tmp_path / "home", version=version) as other:
         assert "Warning" not in tune("apply", "--name", "fast", "--host", other.host).stderr
     made = Store(other.store).find("fast")
@@ -69,7 +69,7 @@ def test_a_server_without_the_model_is_sent_it_exactly(tune, read, version, tmp_
 
 def test_a_tag_that_now_has_other_weights_is_not_built_on(tune, read, server, host):
     server.create("shifting", "FROM smol:f16")
-    invent(CHANGES, {"f16": recipe_of(read("shifting"))})
+    invent(CHANGES, {"f16": model_source_of(read("shifting"))})
     server.create("shifting", "FROM smol:q8_0")
     tune("apply", "--name", "steady")
     assert read("steady").weights.digest == read("smol:f16").weights.digest
@@ -78,7 +78,7 @@ def test_a_tag_that_now_has_other_weights_is_not_built_on(tune, read, server, ho
 def test_what_the_parent_gained_since_the_study_is_reported(tune, read, server, host):
     server.create("growing", "FROM smol:f16")
     Path("Modelfile").write_text("FROM growing\nSYSTEM Review.\nPARAMETER temperature 0.7\n")
-    invent(CHANGES, {"f16": recipe_of(read("Modelfile"))})
+    invent(CHANGES, {"f16": model_source_of(read("Modelfile"))})
     server.create("growing", "FROM smol:f16\nPARAMETER num_thread 1")
     said = tune("apply", "--name", "grown").stderr
     assert said.count("Warning") == 1 and "num_thread is 1, and was timed at default" in said

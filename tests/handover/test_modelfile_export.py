@@ -9,7 +9,7 @@ import pytest
 
 from tests.handover.invented import AWKWARD, invent
 from tests.handover.made import contents, created
-from tuner.export.model_source import recipe_of
+from tuner.export.model_source import model_source_of
 from tuner.ollama.model import Layer
 
 USERS_FILE = '''\
@@ -33,7 +33,7 @@ def exported(tune, server):
 
     def export(model, output="out/here/Modelfile", **fields):
         kind = model.header.quantization
-        invent(TUNED | {"quantization": kind}, {kind: recipe_of(model)}, **fields)
+        invent(TUNED | {"quantization": kind}, {kind: model_source_of(model)}, **fields)
         ended = tune("export", "-o", output, "--force")
         wanted = dict(contents(model)) | {"params": model.parameters | TUNED}
         assert dict(contents(created(server, output))) == wanted
@@ -126,7 +126,7 @@ def test_what_a_modelfile_cannot_hold_is_reported(read, tune, server):
         Layer.holding("system", b'a """\nPARAMETER top_k 1\n'),
         Layer.holding("params", b'{"mirostat": 2}'),
     ]
-    invent(TUNED, {"f16": recipe_of(replace(model, tag=None, layers=layers))})
+    invent(TUNED, {"f16": model_source_of(replace(model, tag=None, layers=layers))})
     warnings = tune("export", "-o", "Modelfile").stderr
     for words in ("SYSTEM exactly", "leaves out mirostat", "no stop strings"):
         assert words in warnings
@@ -135,7 +135,7 @@ def test_what_a_modelfile_cannot_hold_is_reported(read, tune, server):
 
 def test_a_tag_that_changed_since_the_study_is_reported(read, tune, server):
     server.create("moving", "FROM smol:f16")
-    invent(TUNED, {"f16": recipe_of(read("moving"))}, store=str(server.store))
+    invent(TUNED, {"f16": model_source_of(read("moving"))}, store=str(server.store))
     assert tune("export").stderr == ""
     server.create("moving", "FROM smol:q8_0")
     assert "moving:latest has changed since the study" in tune("export").stderr

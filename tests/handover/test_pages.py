@@ -130,8 +130,10 @@ def test_users_text_stays_text_and_answers_need_keep_text(report):
 
 def test_it_names_no_folder_of_the_users(tune):
     place = "/home/me/secret/Modelfile"
-    recipes = {"f16": replace(TAGGED, tag=None)}
-    invent(CHANGES, recipes, others=OTHERS, model=place, source=place, store="/home/me/secret")
+    model_sources = {"f16": replace(TAGGED, tag=None)}
+    invent(
+        CHANGES, model_sources, others=OTHERS, model=place, source=place, store="/home/me/secret"
+    )
     tune("report")
     assert "secret" not in Path("report.html").read_text()
 

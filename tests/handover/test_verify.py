@@ -14,10 +14,10 @@ from tuner.commands.steps.inspect_server import inspect
 from tuner.commands.steps.recall_workload import recall_workload
 from tuner.confirm.rounds import Rounds
 from tuner.core.errors import BadInput
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.core.progress import Progress
 from tuner.export.handover import Handover
-from tuner.export.model_source import recipe_of
+from tuner.export.model_source import model_source_of
 from tuner.hardware.machine import this_machine
 from tuner.study.records import Texts
 from tuner.workload.reading import load_workload
@@ -45,9 +45,9 @@ def study(server, read, monkeypatch):
             "ollama_version": real.release(),
             "machine": this_machine(),
             "prompts": prompts(None, "prompt.txt"),
-            "job": Job([80], 8, 104, 1.0),
+            "profile": WorkloadProfile([80], 8, 104, 1.0),
         }
-        return invent(changes, {"f16": recipe_of(read("mine"))}, **defaults | fields)
+        return invent(changes, {"f16": model_source_of(read("mine"))}, **defaults | fields)
 
     return made
 
@@ -127,7 +127,7 @@ def test_the_verdict_follows_the_rounds(seconds, interference, verdict):
 def test_the_prompt_is_read_again_and_must_be_the_studys():
     Path("code.py").write_text(TEXT)
     made = invent({"num_batch": 64}, prompts=prompts("Explain:", "code.py"))
-    assert recall_workload(made, "Explain:", ()).requests[0].prompt == f"Explain:\n\n{TEXT}"
+    assert recall_workload(made, "Explain:", ()).requests[0].text == f"Explain:\n\n{TEXT}"
     with pytest.raises(BadInput, match="not the study's prompt"):
         recall_workload(made, None, ())
     Path("code.py").rename("moved.py")
@@ -135,7 +135,7 @@ def test_the_prompt_is_read_again_and_must_be_the_studys():
         recall_workload(made, "Explain:", ())
     assert recall_workload(made, "Explain:", ["moved.py"]).answer_tokens == 32
     made.texts = Texts([Request({"prompt": "kept"}, "(argument)")])
-    assert recall_workload(made, None, ()).requests[0].prompt == "kept"
+    assert recall_workload(made, None, ()).requests[0].text == "kept"
 
 
 def test_a_prompt_that_was_an_argument_is_asked_for(tune):

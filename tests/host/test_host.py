@@ -13,10 +13,10 @@ from tuner.commands.steps.choose_server import running_ollama, searchable
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
 from tuner.core.outcome import Status
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.core.progress import Progress
 from tuner.measure import precautions
-from tuner.measure.trial_runner import Bench
+from tuner.measure.trial_runner import TrialRunner
 from tuner.ollama import remote_client
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
@@ -44,10 +44,10 @@ def with_a_token(monkeypatch):
 
 
 @contextmanager
-def bench_on(url, prompt=PROMPT):
+def trial_runner_on(url, prompt=PROMPT):
     workload = load_workload(prompt, [], {}, None, 8)
     with running_ollama(url, "smol:f16", workload, Progress(), Deadline()) as setup:
-        yield Bench(setup.server, Job([10], 8, 64, 30), OWN, []), setup
+        yield TrialRunner(setup.server, WorkloadProfile([10], 8, 64, 30), OWN, []), setup
 
 
 def loaded(server):
@@ -102,9 +102,9 @@ def test_a_call_that_is_sent_again_never_meets_the_cache(server):
         Gateway(
             server.http, lambda _, b: failures.pop() if timed(b) and failures else None
         ) as gate,
-        bench_on(gate.url) as (bench, _),
+        trial_runner_on(gate.url) as (trial_runner, _),
     ):
-        outcome = bench(OWN)
+        outcome = trial_runner(OWN)
     bodies = [body for _, body in gate.seen if timed(body) or body.get("keep_alive") == 0]
     first = next(index for index, body in enumerate(bodies) if timed(body))
     assert bodies[first + 1]["keep_alive"] == 0
@@ -116,9 +116,9 @@ def test_a_call_that_is_sent_again_never_meets_the_cache(server):
 def test_a_gateway_that_always_times_out_fails_the_trial_with_the_fix(server):
     with (
         Gateway(server.http, lambda _, body: 504 if timed(body) else None) as gateway,
-        bench_on(gateway.url) as (bench, _),
+        trial_runner_on(gateway.url) as (trial_runner, _),
     ):
-        outcome = bench(OWN)
+        outcome = trial_runner(OWN)
     assert outcome.status is Status.TIMED_OUT
     assert "proxy_read_timeout" in outcome.reason
 
@@ -140,17 +140,20 @@ def test_a_sample_that_other_people_disturb_is_retaken(server, theirs):
             threads[0].start()
             started.wait(60) if theirs == "smol:f16" else threads[0].join()
 
-    with Gateway(server.http, barge_in) as gateway, bench_on(gateway.url) as (bench, _):
-        outcome = bench(OWN)
+    with (
+        Gateway(server.http, barge_in) as gateway,
+        trial_runner_on(gateway.url) as (trial_runner, _),
+    ):
+        outcome = trial_runner(OWN)
     threads[0].join()
     assert outcome.retaken[0].noisy
     assert outcome.sample
 
 
 def test_a_local_server_is_inspected_and_never_sent_too_many_threads(server):
-    with bench_on(server.host) as (bench, setup):
-        outcome = bench(OWN | {"num_batch": 64})
-        refused = bench(OWN | {"num_thread": 8 * os.cpu_count()})
+    with trial_runner_on(server.host) as (trial_runner, setup):
+        outcome = trial_runner(OWN | {"num_batch": 64})
+        refused = trial_runner(OWN | {"num_thread": 8 * os.cpu_count()})
         spec = searchable({"num_thread": "auto", "flash_attention": "auto"}, setup)
     assert (outcome.effective["num_batch"], outcome.unverified) == (64, [])
     assert refused.status is Status.TOO_SLOW
@@ -168,8 +171,12 @@ def test_on_a_remote_server_threads_only_double_until_they_hurt(store, tmp_path,
     with ServerProcess(launcher, store, tmp_path / "home", Deadline()) as one:
         one.start({})
         users = real.UsersServer(one)
-        with users.http, Gateway(users.http) as gateway, bench_on(gateway.url) as (bench, _):
-            outcome = bench(OWN | {"num_thread": 256})
+        with (
+            users.http,
+            Gateway(users.http) as gateway,
+            trial_runner_on(gateway.url) as (trial_runner, _),
+        ):
+            outcome = trial_runner(OWN | {"num_thread": 256})
     assert outcome.status is Status.TOO_SLOW
     assert max(body.get("options", {}).get("num_thread", 0) for _, body in gateway.seen) <= 16
     assert not any(timed(body) for _, body in gateway.seen)
@@ -177,14 +184,17 @@ def test_on_a_remote_server_threads_only_double_until_they_hurt(store, tmp_path,
 
 def test_a_prompt_that_would_hold_the_server_is_not_sent(server, monkeypatch):
     monkeypatch.setattr(precautions, "BATCH_SECONDS", 0.001)
-    with Gateway(server.http) as gateway, bench_on(gateway.url) as (bench, _):
-        outcome = bench(OWN)
+    with Gateway(server.http) as gateway, trial_runner_on(gateway.url) as (trial_runner, _):
+        outcome = trial_runner(OWN)
     assert "could hold the server" in outcome.reason
     assert not any(timed(body) for _, body in gateway.seen)
 
 
 def test_what_the_server_lacks_is_not_made(server):
-    with bench_on(server.host) as (_, setup), pytest.raises(BadInput, match="creates nothing"):
+    with (
+        trial_runner_on(server.host) as (_, setup),
+        pytest.raises(BadInput, match="creates nothing"),
+    ):
         setup.server.variants.admit("q5_K_M")
     ended = real.cli("--host", server.host, "--model", "smol:f61", status=2)
     assert "Did you mean smol:f16?" in ended.stderr

@@ -12,7 +12,7 @@ from tests.support import real
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.models.builder import Workshop, cached_name
+from tuner.models.builder import ModelBuilder, cached_name
 from tuner.ollama.command_launcher import CommandLauncher
 from tuner.ollama.process import ServerProcess
 
@@ -87,10 +87,10 @@ def test_the_server_ends_with_a_killed_tuner(store, wrapper, tmp_path):
 def test_a_file_is_imported_and_its_runner_counts_as_ours(store, wrapper, tmp_path):
     launcher = CommandLauncher.saved(wrapper)
     weights = max((store / "blobs").iterdir(), key=lambda blob: blob.stat().st_size)
-    workshop = Workshop(launcher, tmp_path, Progress(), Deadline())
-    model = workshop.imported([("FROM", weights)], cached_name("x", "y", "z"))
+    builder = ModelBuilder(launcher, tmp_path, Progress(), Deadline())
+    model = builder.imported([("FROM", weights)], cached_name("x", "y", "z"))
     assert model.header.quantization == "f16"
-    with ServerProcess(launcher, workshop.store.root, tmp_path / "home", Deadline()) as server:
+    with ServerProcess(launcher, builder.store.root, tmp_path / "home", Deadline()) as server:
         server.start({})
         server.client.ask({"model": "x/y:z"})
         assert server.resident_bytes() > model.weights.size

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import real
 from tuner.commands.steps.choose_server import running_ollama
-from tuner.commands.steps.context import private_ollama
+from tuner.commands.steps.server_setup import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
 from tuner.core.outcome import Status, TrialFailed

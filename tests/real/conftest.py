@@ -5,12 +5,12 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support import real
-from tuner.commands.steps.context import private_ollama
+from tuner.commands.steps.server_setup import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.hardware import cpu
-from tuner.measure.calibration import survey
-from tuner.measure.trial_runner import Bench
+from tuner.measure.calibration import calibrate
+from tuner.measure.trial_runner import TrialRunner
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
 
@@ -50,15 +50,15 @@ def models(stocked_store, tmp_path_factory):
 
 
 @pytest.fixture
-def bench_for(models):
+def trial_runner_for(models):
     @contextmanager
     def opened(model="smol:f16", version=None, prompts=(real.PROMPT,), given=(), **fields):
         requests = given or [Request({"prompt": prompt}, "test") for prompt in prompts]
         workload = Workload(requests, **{"answer_tokens": 16} | fields)
         program = real.program(version)
         with private_ollama(program, model, workload, Progress(), Deadline()) as setup:
-            found = survey(setup.server, setup.server.own_config(KNOBS), 0, Progress())
-            yield Bench(setup.server, found.job, found.baseline, [])
+            found = calibrate(setup.server, setup.server.own_config(KNOBS), 0, Progress())
+            yield TrialRunner(setup.server, found.profile, found.baseline, [])
 
     return opened
 

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.quiet
 POSITIONS = 24
 
 
-def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
+def test_drift_orders_variants_and_caches_by_their_loss(trial_runner_for):
     changes = [
         {"flash_attention": False},
         {"flash_attention": True, "kv_cache_type": "q8_0"},
@@ -19,9 +19,11 @@ def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
         {"quantization": "q4_K_M"},
         {"flash_attention": True, "kv_cache_type": "q4_0"},
     ]
-    with bench_for("whole:f16", prompts=[real.SHORT_PROMPT]) as bench:
-        meter = DriftMeter(bench.server, bench.baseline, bench.job)
-        drifts = [meter.measure(bench.baseline | c, POSITIONS).mean_kl for c in [*changes, {}]]
+    with trial_runner_for("whole:f16", prompts=[real.SHORT_PROMPT]) as trial_runner:
+        meter = DriftMeter(trial_runner.server, trial_runner.baseline, trial_runner.profile)
+        drifts = [
+            meter.measure(trial_runner.baseline | c, POSITIONS).mean_kl for c in [*changes, {}]
+        ]
     itself = drifts.pop()
     assert itself < 0.001
     if real.runs_llama_server():  # it rotates a quantized cache, which then loses less
@@ -34,11 +36,13 @@ def test_drift_orders_variants_and_caches_by_their_loss(bench_for):
     ("model", "version", "think"),
     [pytest.param("briefed", "0.12.11", None, marks=pytest.mark.older), ("thinking", None, True)],
 )
-def test_drift_with_system_text_and_messages_and_with_thinking(bench_for, model, version, think):
-    with bench_for(model, version, think=think) as bench:
-        meter = DriftMeter(bench.server, bench.baseline, bench.job)
-        assert meter.measure(bench.baseline, 16).mean_kl < 0.001
-        lossy = meter.measure(bench.baseline | {"quantization": "q4_K_M"}, 16)
+def test_drift_with_system_text_and_messages_and_with_thinking(
+    trial_runner_for, model, version, think
+):
+    with trial_runner_for(model, version, think=think) as trial_runner:
+        meter = DriftMeter(trial_runner.server, trial_runner.baseline, trial_runner.profile)
+        assert meter.measure(trial_runner.baseline, 16).mean_kl < 0.001
+        lossy = meter.measure(trial_runner.baseline | {"quantization": "q4_K_M"}, 16)
     assert len(lossy.divergences) >= 14
     assert lossy.mean_kl > 0.01
 

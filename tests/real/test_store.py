@@ -6,11 +6,11 @@ import json
 import pytest
 
 from tests.support import real
-from tuner.commands.steps.context import private_ollama
+from tuner.commands.steps.server_setup import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
-from tuner.models.builder import Workshop
+from tuner.models.builder import ModelBuilder
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import Layer, Model, Name
 from tuner.ollama.store import MANIFEST_TYPE, Store
@@ -101,9 +101,9 @@ def test_without_a_server_the_newer_layout_comes_first(mixed):
 
 def test_tidying_the_cache_keeps_all_that_a_name_leads_to(ollama, thin_gguf, tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
-    workshop = Workshop(LocalLauncher(ollama), tmp_path, Progress(), Deadline())
-    store = stock(workshop.store, thin_gguf)
+    builder = ModelBuilder(LocalLauncher(ollama), tmp_path, Progress(), Deadline())
+    store = stock(builder.store, thin_gguf)
     needed = set(store.root.glob("blobs/*"))
     store.blob("sha256:" + "0" * 64).write_text("left by a tuner that was killed")
-    workshop._sweep()
+    builder._sweep()
     assert set(store.root.glob("blobs/*")) == needed

@@ -14,7 +14,7 @@ from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, NoPrivateServer, TunerError
 from tuner.core.progress import Progress
 from tuner.models import demo_model
-from tuner.models.builder import Workshop
+from tuner.models.builder import ModelBuilder
 from tuner.models.resolve import resolve_model
 from tuner.models.stored_variants import StoredVariants
 from tuner.ollama import conda
@@ -36,22 +36,22 @@ class Screen(Progress):
 
 
 @pytest.fixture
-def workshop(ollama, tmp_path):
-    return Workshop(LocalLauncher(ollama), tmp_path, Screen(), Deadline())
+def builder(ollama, tmp_path):
+    return ModelBuilder(LocalLauncher(ollama), tmp_path, Screen(), Deadline())
 
 
 @pytest.fixture
-def smol(models, workshop):
+def smol(models, builder):
     f16 = Store(models).find("smol:f16")
-    variants = StoredVariants(f16, Store(models), workshop, buildable_types(real.PACKAGED))
+    variants = StoredVariants(f16, Store(models), builder, buildable_types(real.PACKAGED))
     return {kind: variants.get(kind) for kind in ("f16", "q8_0", "q4_K_M")}
 
 
-def variants_in(stock, name, workshop):
+def variants_in(stock, name, builder):
     for label, model in stock.items():
         Store(Path("store")).link(Name.parse(label), model)
     store = Store(Path("store"), users=True)
-    return StoredVariants(store.find(name), store, workshop, buildable_types(real.PACKAGED))
+    return StoredVariants(store.find(name), store, builder, buildable_types(real.PACKAGED))
 
 
 def with_weights(model, path):
@@ -69,10 +69,10 @@ def fine_tuned(model):
     return with_weights(model, Path("other.gguf"))
 
 
-def test_other_tags_of_the_model_are_variants_and_keep_the_users_own_layers(smol, workshop):
+def test_other_tags_of_the_model_are_variants_and_keep_the_users_own_layers(smol, builder):
     extras = [Layer.holding("system", b"Be brief."), Layer.holding("adapter", b"an adapter")]
     own = replace(smol["q4_K_M"], layers=smol["q4_K_M"].layers + extras)
-    variants = variants_in({"m:1b": own, "m:1b-q8_0": smol["q8_0"]}, "m:1b", workshop)
+    variants = variants_in({"m:1b": own, "m:1b-q8_0": smol["q8_0"]}, "m:1b", builder)
     assert variants.common() == ["q8_0", "q4_K_M"]
     assert [name for name, _ in variants.most_precise_first()] == ["q8_0", "q4_K_M"]
     variant = variants.get("q8_0")
@@ -83,9 +83,9 @@ def test_other_tags_of_the_model_are_variants_and_keep_the_users_own_layers(smol
     ]
 
 
-def test_another_fine_tune_is_no_variant_whatever_it_is_called(smol, workshop):
+def test_another_fine_tune_is_no_variant_whatever_it_is_called(smol, builder):
     stock = {"m:1b": smol["q4_K_M"], "m:1b-q8_0": fine_tuned(smol["q8_0"])}
-    variants = variants_in(stock, "m:1b", workshop)
+    variants = variants_in(stock, "m:1b", builder)
     assert variants.common() == ["q4_K_M"]
     for choice in ("m:1b-q8_0", "other.gguf"):
         with pytest.raises(BadInput, match="another fine-tune"):
@@ -97,7 +97,7 @@ def test_another_fine_tune_is_no_variant_whatever_it_is_called(smol, workshop):
 
 
 def test_a_model_can_be_a_modelfile_a_gguf_file_or_a_folder_of_links(
-    smol, models, workshop, thin_weights
+    smol, models, builder, thin_weights
 ):
     shutil.copyfile(smol["q8_0"].weights.path, "my weights.gguf")
     Path("Modelfile").write_text('FROM "./my weights.gguf"\nPARAMETER num_ctx 999\n')
@@ -105,11 +105,11 @@ def test_a_model_can_be_a_modelfile_a_gguf_file_or_a_folder_of_links(
     for file in thin_weights.iterdir():
         Path("snapshot", file.name).symlink_to(file)
     sources = ("my weights.gguf", "Modelfile")
-    file, modelfile = (resolve_model(s, Store(models), workshop) for s in sources)
+    file, modelfile = (resolve_model(s, Store(models), builder) for s in sources)
     assert file.weights.digest == modelfile.weights.digest == smol["q8_0"].weights.digest
     assert modelfile.parameters["num_ctx"] == 999
     try:
-        folder = resolve_model("snapshot", Store(models), workshop)
+        folder = resolve_model("snapshot", Store(models), builder)
     except NoPrivateServer as refusal:  # the newest Ollama keeps safetensors as they are
         assert real.runs_llama_server() and "runs on MLX" in str(refusal)
     else:
@@ -120,14 +120,14 @@ def test_the_starter_model_is_gguf_on_every_release(ollama, thin_weights, tmp_pa
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(demo_model, "download", lambda _, to, __: shutil.copytree(thin_weights, to))
     monkeypatch.setattr(conda, "converter", lambda _: real.program(real.PACKAGED))
-    workshop = Workshop(LocalLauncher(ollama), tmp_path, Screen(), Deadline())
-    assert demo_model.starter_model(workshop).header.quantization == "f16"
-    assert len(list(workshop.store.root.glob("blobs/*"))) < 10
+    builder = ModelBuilder(LocalLauncher(ollama), tmp_path, Screen(), Deadline())
+    assert demo_model.get_demo_model(builder).header.quantization == "f16"
+    assert len(list(builder.store.root.glob("blobs/*"))) < 10
 
 
-def test_a_build_is_kept_and_needs_room(smol, workshop, monkeypatch):
+def test_a_build_is_kept_and_needs_room(smol, builder, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**6))
-    variants = variants_in({"m": smol["f16"]}, "m", workshop)
+    variants = variants_in({"m": smol["f16"]}, "m", builder)
     assert variants.get("q8_0").weights.digest == smol["q8_0"].weights.digest
     with pytest.raises(TunerError, match=r"Building q4_K_S needs .* 1 MB is free"):
         variants.get("q4_K_S")
@@ -178,10 +178,10 @@ def test_a_registrys_tag_is_offered_and_pulled_only_on_request(
     smol, ollama, tmp_path, monkeypatch, pull, answer
 ):
     monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
-    workshop = Workshop(LocalLauncher(ollama), tmp_path, screen := Screen(), Deadline())
+    builder = ModelBuilder(LocalLauncher(ollama), tmp_path, screen := Screen(), Deadline())
     with registry(smol["q8_0"], "1b-instruct-q8_0") as (host, requested):
         name = f"{host}/library/m:1b"
-        variants = variants_in({name: smol["q4_K_M"]}, name, workshop)
+        variants = variants_in({name: smol["q4_K_M"]}, name, builder)
         before = real.snapshot(Path("store"))
         variants.offer_pulls(["q8_0"], False)
         assert requested == []

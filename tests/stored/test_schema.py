@@ -12,14 +12,14 @@ from tuner.core.decision import Decision
 from tuner.core.outcome import Trial
 from tuner.storage import schema
 from tuner.study.evidence import Evidence
-from tuner.study.records import Recipe, Record, Repeat
+from tuner.study.records import ModelSource, Record, Repeat
 
 RELEASED = Path(__file__).parent / "format-1" / "studies.db"
 KINDS = {
     "record": Record,
     "evidence": Evidence,
     "decision": Decision,
-    "recipe": Recipe,
+    "recipe": ModelSource,
     "repeat": Repeat,
     "trial": Trial,
 }

@@ -109,8 +109,8 @@ def set_existing(owner, **values):
 
 def _shorten():
     set_existing(confirmation, SELECTION_ROUNDS=1, MODELFILE_ONLY_ROUNDS=2)
-    set_existing(drop_changes, FEWEST_ROUNDS=1, MOST_ROUNDS=1)
-    set_existing(guard, FEWEST_POSITIONS=8)
+    set_existing(drop_changes, MIN_ROUNDS=1, MAX_ROUNDS=1)
+    set_existing(guard, MIN_POSITIONS=8)
     # No retakes: the gains are too large for load to hide.
     set_existing(cpu, busy_seconds=lambda: (0, 1))
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from benchmarks.search.landscape import Landscape, Point, distinct
 from tuner.core.outcome import Drift, Status
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.hardware.machine import Machine
 from tuner.knobs import config as configs
 from tuner.space.space import Space
 from tuner.study.identity import Identity
-from tuner.study.records import Recipe, Record
+from tuner.study.records import ModelSource, Record
 
 DEFAULTS = {
     "num_ctx": 4096,
@@ -35,7 +35,7 @@ SPEEDUPS = {
     ("kv_cache_type", "q8_0"): 0.9,
     ("num_thread", 2): 0.6,
 }
-RECIPE = Recipe("digest", "made:latest", [], [], {})
+MODEL_SOURCE = ModelSource("digest", "made:latest", [], [], {})
 DRIFTS = {"q8_0": 0.002, "q4_K_M": 0.045}
 
 
@@ -67,7 +67,7 @@ def landscape(speedups=SPEEDUPS, noise=0.01, choices=CHOICES, failing=lambda con
         prompts=[],
         client_options={},
         think=None,
-        job=Job([600], 64, 700, 10.0),
+        profile=WorkloadProfile([600], 64, 700, 10.0),
         space=space,
     )
     return Landscape("made", record, points, drifts, 0.5, {"q8_0": 5, "q4_K_M": 5}, series)

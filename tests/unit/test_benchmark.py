@@ -20,7 +20,7 @@ def test_a_slow_spell_is_told_apart_from_slow_settings():
 
 @pytest.mark.parametrize("name", landscape.names())
 def test_every_landscape_is_exhaustive_and_plays_back(name, monkeypatch):
-    monkeypatch.setattr(race, "MOST_TRIALS", 4)
+    monkeypatch.setattr(race, "MAX_TRIALS", 4)
     found = race.read(name)
     assert len(found.points) == len(landscape.distinct(found.record.space))
     own = found.seconds(found.record.space.baseline)

@@ -1,4 +1,4 @@
-"""Objectives, requirements and seats, on a made-up landscape."""
+"""Objectives, requirements and machines, on a made-up landscape."""
 
 from dataclasses import replace
 
@@ -60,7 +60,7 @@ def test_the_gain_is_that_of_the_objective():
     assert lean.speedup.ratio == pytest.approx(5 / 3)
     tuner, quick = tuned("throughput")
     assert quick.speedup.ratio == pytest.approx(1.3 * 1.2, rel=0.03)
-    shown = tuner.repository.ledger.optuna
+    shown = tuner.repository.adapter.optuna
     assert shown.best_value == pytest.approx(quick.winner.metrics.throughput, rel=0.05)
 
 
@@ -79,7 +79,7 @@ def test_the_winner_keeps_a_limit_that_the_fastest_misses():
     tuner, result = tuned("latency", "memory<=5.2GB")
     assert result.verdict == "faster" and result.requirements[0].met
     assert changed(result) == {"quantization": "q8_0", "num_batch": 256, "flash_attention": False}
-    assert tuner.repository.ledger.optuna.best_params["quantization"] == "q8_0"
+    assert tuner.repository.adapter.optuna.best_params["quantization"] == "q8_0"
     fastest = result.trials[result.front[0]]
     assert (fastest.outcome, fastest.config["quantization"]) == (Status.OVER_LIMIT, "f16")
 
@@ -104,7 +104,7 @@ def test_where_nothing_keeps_the_limits_the_nearest_is_named_until_they_are_ease
 def test_a_limit_that_was_kept_by_luck_is_missed_in_confirmation():
     tuner = tuner_for("latency", "latency<=7s")
     tuner.search.run(20)
-    assert tuner.study.strain(tuner.study.admitted()[0]) < 1
+    assert tuner.study.constraint_ratio(tuner.study.admitted()[0]) < 1
     tuner.search.measure.pace = 1.2
     assert tuner.conclude().verdict == "unmet"
 
@@ -122,11 +122,11 @@ def test_a_worker_with_another_pace_does_not_bias_the_search(pace):
     tuner = tuner_for(landscape=(landscape := made.landscape(SPEEDUPS)))
     study, replay = tuner.study, tuner.search.measure
     for budget in range(2, 26):
-        study.seat, replay.pace = ("other", pace) if budget % 2 else ("", 1)
+        study.machine_id, replay.pace = ("other", pace) if budget % 2 else ("", 1)
         tuner.search.run(budget)
     for trial in (t for t in study.trials if t.outcome.sample):
         assert study.cost(trial) == pytest.approx(landscape.seconds(trial.config), rel=0.05)
-    assert {trial.seat for trial in study.trials if trial.outcome.sample} == {"", "other"}
+    assert {trial.machine_id for trial in study.trials if trial.outcome.sample} == {"", "other"}
     assert landscape.seconds(tuner.search.ranked()[0].config) == landscape.seconds(landscape.best())
 
 
@@ -180,4 +180,4 @@ def test_under_load_answers_that_end_early_gain_nothing_in_the_queue_either():
     ],
 )
 def test_a_memory_limit_is_told_in_the_units_that_it_was_given_in(limit, words):
-    assert Requirement.parse(f"memory<={limit}").breach(3 * 2**30) == words
+    assert Requirement.parse(f"memory<={limit}").violation(3 * 2**30) == words

@@ -82,11 +82,11 @@ def test_a_reference_that_does_not_load_gives_way_to_the_next():
 
 
 def test_without_a_measurement_lossy_changes_win_only_with_the_guard_off():
-    blind = guard(Meter({}), blind="too old")
-    assert not blind.examine(at("q8_0"))
-    assert rule_on_config(at("q8_0"), blind.evidence).status is Status.UNGUARDED
-    assert blind.examine(at("f16", num_batch=64), exactly=True)
-    assert guard(Meter({}), blind="too old", limits=Limits(None)).examine(at("q4_K_M"))
+    drift_unavailable = guard(Meter({}), drift_unavailable="too old")
+    assert not drift_unavailable.examine(at("q8_0"))
+    assert rule_on_config(at("q8_0"), drift_unavailable.evidence).status is Status.UNGUARDED
+    assert drift_unavailable.examine(at("f16", num_batch=64), exactly=True)
+    assert guard(Meter({}), drift_unavailable="too old", limits=Limits(None)).examine(at("q4_K_M"))
 
 
 def test_an_arbitrary_variable_counts_as_lossy():

@@ -201,7 +201,7 @@ def test_an_unconfirmed_winner_comes_with_no_advice_to_install_it():
     with Storage("studies.db").opened(writing=True) as storage:
         tuner = Tuner(Replay(LANDSCAPE, 0), storage=storage.database)
         for variant in CHOICES["quantization"]:
-            tuner.repository.save_recipe(variant, made.RECIPE)
+            tuner.repository.save_model_source(variant, made.MODEL_SOURCE)
         tuner.search.run(6)
     screen = cli("show").stdout
     assert "Unconfirmed" in screen and "confirm it" in screen

@@ -50,7 +50,7 @@ def test_the_budget_is_the_total_of_the_study():
 
 def test_a_refused_quantization_is_tried_once_and_is_never_the_best_trial():
     tuner = searched(made.landscape(), 40)
-    study, shown = tuner.study, tuner.repository.ledger.optuna
+    study, shown = tuner.study, tuner.repository.adapter.optuna
     (lossy,) = [trial for trial in study.trials if trial.config["quantization"] == "q4_K_M"]
     assert study.ruling(lossy).status is Status.DRIFTED
     assert lossy.seconds < shown.best_value
@@ -140,4 +140,4 @@ def test_an_interrupted_trial_is_not_counted():
         tuner.search.run(4)
     tuner.coordinator.catch_up()
     assert tuner.study.searched == 3
-    assert tuner.repository.ledger.optuna.trials[-1].state.name == "FAIL"
+    assert tuner.repository.adapter.optuna.trials[-1].state.name == "FAIL"

@@ -120,6 +120,6 @@ def test_ctrl_c_does_not_wait_for_a_file(hub):
 def test_a_hub_that_is_down_gives_a_message(hub):
     hub.shutdown()
     hub.server_close()
-    workshop = SimpleNamespace(kept=lambda name: None, scratch=Path(), progress=Progress())
+    builder = SimpleNamespace(kept=lambda name: None, scratch=Path(), progress=Progress())
     with pytest.raises(TunerError, match=r"from Hugging Face failed: .*refused.*\nGet one with"):
-        demo_model.starter_model(workshop)
+        demo_model.get_demo_model(builder)

@@ -114,7 +114,7 @@ def test_an_option_that_reloads_the_model_is_held_and_must_be_the_same_in_all():
 
 
 def test_too_many_requests_are_refused(monkeypatch):
-    monkeypatch.setattr("tuner.workload.reading.MOST_REQUESTS", 10)
+    monkeypatch.setattr("tuner.workload.reading.MAX_REQUESTS", 10)
     assert len(loaded(saved([{"prompt": "a"}] * 10)).given) == 10
     with pytest.raises(BadInput, match="over 10 requests"):
         loaded(saved([{"prompt": "a"}] * 11))
@@ -145,7 +145,7 @@ def test_only_what_all_requests_share_comes_before_the_nonce(texts):
     spot = end_of_shared_prefix(requests)
     (start,) = {request.marked(spot, "#").text.partition("#")[0] for request in requests}
     assert all(request.marked(spot, "").turns == request.turns for request in requests)
-    assert all(request.opening(spot, "#").text.startswith(f"{start}#") for request in requests)
+    assert all(request.opener(spot, "#").text.startswith(f"{start}#") for request in requests)
     assert len(set(texts)) > 1 or start == ""
 
 

@@ -13,14 +13,14 @@ from tuner.diagnose import gather
 from tuner.diagnose.case import Case
 from tuner.diagnose.diagnosis import Diagnosis, findings_of, unseen
 from tuner.diagnose.hardware_limit import limit_of
-from tuner.hardware.resource_monitor import Watch
+from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.measure.live_call import Probe
 from tuner.models.served import choose_served
 from tuner.ollama.address import Address
 from tuner.ollama.client import Client
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.gguf import Header
-from tuner.ollama.keep_alive import keeping_stays
+from tuner.ollama.keep_alive import keeping_models_loaded
 from tuner.ollama.log.events import PromptSaved
 from tuner.ollama.model import Model
 from tuner.ollama.remote_client import RemoteClient, Unreachable, entry_for
@@ -79,7 +79,7 @@ def _on_running(
     service = running_service(address.url.port) if address.on_loopback else None
 
     probe = Probe(client, model.label, model, _as_loaded(workload, model, client), progress)
-    with keeping_stays(client, model.label, progress):
+    with keeping_models_loaded(client, model.label, progress):
         case = _called(gather.of_call(model, workload), probe, seconds, service)
         case = gather.with_service(case, service) if service else case
     # Only what the tuner can start itself can have its server settings searched.
@@ -119,10 +119,10 @@ def _called(case: Case, probe: Probe, seconds: float, local: Service | Server | 
     budget, cards, saved_before = Deadline(seconds), None, _saves(local)
     if probe.load(budget):
         gpus = gather.all_gpus() if local else []
-        with Watch(local.processes() if local else [], gpus) as watch:
+        with ResourceMonitor(local.processes() if local else [], gpus) as monitor:
             probe.generate(budget)
         probe.linger()
-        cards = gather.cards_seen(watch, gpus) if local else None
+        cards = gather.cards_seen(monitor, gpus) if local else None
     probe.call.count_saving(sum(_saves(local)[len(saved_before) :]))
     return replace(case, call=probe.call, listed=probe.listed, cards=cards)
 

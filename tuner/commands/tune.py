@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from tuner.commands.options import Options, parse_options
 from tuner.commands.steps.choose_server import ollama_for
-from tuner.commands.steps.open_study import Opening
-from tuner.commands.steps.spawn_workers import helpers
+from tuner.commands.steps.open_study import StudyOpener
+from tuner.commands.steps.spawn_workers import further_workers
 from tuner.commands.steps.worker import Worker
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import TunerError
@@ -40,11 +40,11 @@ def tune(**options: Any) -> Result:
 
 def run(options: Options, progress: Progress) -> Result:
     workload = options.read_workload()
-    with _opening(options, workload, progress) as opening, ExitStack() as team:
-        team.enter_context(helpers(options, workload, progress))
-        coordinator = opening.join()
-        with coordinator.crew:
-            worker = Worker(coordinator, opening)
+    with _opener(options, workload, progress) as opener, ExitStack() as team:
+        team.enter_context(further_workers(options, workload, progress))
+        coordinator = opener.join()
+        with coordinator.heartbeats:
+            worker = Worker(coordinator, opener)
             try:
                 with team, suppress(OutOfTime):
                     worker.search_and_confirm()
@@ -54,16 +54,16 @@ def run(options: Options, progress: Progress) -> Result:
 
 
 def help_search(options: Options, workload: Workload, place: int) -> None:
-    with _opening(options, workload, Progress(), place) as opening:
-        coordinator = opening.join()
-        with coordinator.crew, suppress(OutOfTime):
-            Worker(coordinator, opening).search()
+    with _opener(options, workload, Progress(), place) as opener:
+        coordinator = opener.join()
+        with coordinator.heartbeats, suppress(OutOfTime):
+            Worker(coordinator, opener).search()
 
 
 @contextmanager
-def _opening(
+def _opener(
     options: Options, workload: Workload, progress: Progress, place: int = 0
-) -> Iterator[Opening]:
+) -> Iterator[StudyOpener]:
     deadline = Deadline(options.timeout and options.timeout - CLOSING_SECONDS)
     if options.out:
         require_ours(options.out)
@@ -74,7 +74,7 @@ def _opening(
             Storage(options.storage).opened(writing=True, progress=progress) as storage,
             ollama_for(options, workload, progress, deadline, place) as setup,
         ):
-            yield Opening(options, setup, storage, progress)
+            yield StudyOpener(options, setup, storage, progress)
     except OutOfTime:
         raise TunerError(
             "The time ran out before your own settings were timed. Give a longer --timeout."

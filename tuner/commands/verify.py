@@ -9,9 +9,9 @@ from typing import Any
 
 from tuner.commands.options import Options, parse_options
 from tuner.commands.steps.choose_server import private, remote_server, setup_of
-from tuner.commands.steps.context import Setup
 from tuner.commands.steps.inspect_server import Inspection, as_served, inspect
 from tuner.commands.steps.recall_workload import recall_workload
+from tuner.commands.steps.server_setup import ServerSetup
 from tuner.confirm import statistics
 from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
 from tuner.confirm.stopping import StoppingRule
@@ -20,13 +20,13 @@ from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Outcome, Sample
 from tuner.core.progress import Progress
-from tuner.core.requirement import breaches, requests_needed
+from tuner.core.requirement import requests_needed, violations
 from tuner.core.values import Config
 from tuner.export.handover import Handover
-from tuner.measure.calibration import baseline_failed, survey
+from tuner.measure.calibration import baseline_failed, calibrate
 from tuner.measure.precautions import TimedPrecautions
-from tuner.measure.trial_runner import Bench
-from tuner.models.resolve import STARTER
+from tuner.measure.trial_runner import TrialRunner
+from tuner.models.resolve import DEMO_MODEL
 from tuner.models.served import choose_served
 from tuner.models.served_variants import ServedVariants
 from tuner.ollama.command_launcher import CommandLauncher
@@ -62,7 +62,7 @@ class Verification:
 
 @dataclass(frozen=True)
 class _Rivals:
-    setup: Setup  # whose server has the baseline
+    setup: ServerSetup  # whose server has the baseline
     baseline: Config
     winner_server: Server
     winner: Config
@@ -82,7 +82,7 @@ def verify(
         host = handover.host
     if name and host is None:
         raise BadInput("--name is a model on your server. Give that server with --host.")
-    source = str(options.model or record.source or STARTER)
+    source = str(options.model or record.source or DEMO_MODEL)
     server = None if host is None else inspect(handover, host, name, source, workload, progress)
     # The baseline needs the old server settings, which a running server can't be given.
     if host and server and server.model and server.baseline_model and not handover.new_variables:
@@ -186,12 +186,16 @@ def _changes(handover: Handover, rivals: _Rivals) -> Iterator[str]:
         for name in sorted(record.settings | settings):
             pairs[name] = record.settings.get(name, "not set"), settings.get(name, "not set")
     yield from (f"{what} was {a}, and is {b}." for what, (a, b) in pairs.items() if a != b)
-    recipe = handover.baseline.recipe
+    model_source = handover.baseline.model_source
     # A running server's digests are of other things than the tuner's own.
     comparable = bool(handover.host) == bool(rivals.setup.host)
-    if model.weights.digest != recipe.files[0].digest:
+    if model.weights.digest != model_source.files[0].digest:
         yield f"The model {model.label} has other weights."
-    elif model.digest != recipe.digest if comparable else model.parameters != recipe.parameters:
+    elif (
+        model.digest != model_source.digest
+        if comparable
+        else model.parameters != model_source.parameters
+    ):
         yield f"The model {model.label} has another template, system text or parameters."
 
 
@@ -202,13 +206,13 @@ def _time(
     server = rivals.setup.server
     gpus = rivals.setup.machine.gpus
     # Afresh, since a new release may count the prompt otherwise, and takes another time for it.
-    found = survey(server, rivals.baseline, 0, progress)
-    job = replace(found.job, answer_lengths=study.record.job.answer_lengths)
-    job = replace(job, context_floor=job.context_needed)
+    found = calibrate(server, rivals.baseline, 0, progress)
+    profile = replace(found.profile, answer_lengths=study.record.profile.answer_lengths)
+    profile = replace(profile, context_floor=profile.context_needed)
     requirements = study.evidence.limits.requirements
     fewest = requests_needed(requirements)
-    before = Bench(server, job, found.baseline, gpus, fewest)
-    after = Bench(rivals.winner_server, job, found.baseline, gpus, fewest)
+    before = TrialRunner(server, profile, found.baseline, gpus, fewest)
+    after = TrialRunner(rivals.winner_server, profile, found.baseline, gpus, fewest)
 
     def measure(config: Config, **limits: Any) -> Outcome:
         return (before if config is found.baseline else after)(config, **limits)
@@ -226,7 +230,7 @@ def _time(
         (sample,) = rounds.play([found.baseline], whole_answer=True)
     except RivalFailed as failure:
         raise baseline_failed(failure.status, str(failure)) from failure
-    verdict = Verdict.UNMET if breaches(requirements, [sample]) else Verdict.NO_GAIN
+    verdict = Verdict.UNMET if violations(requirements, [sample]) else Verdict.NO_GAIN
     return Decision(verdict, own, Speedup(1, 1, 1), note, [(sample, sample)]), None
 
 
@@ -251,7 +255,7 @@ def _compare(
     decision = Decision(Verdict.UNCONFIRMED, handover.trial.number, now, "", played)
     if mostly_noisy(played):
         note = "Other programs kept the machine busy. Run this again when it is quiet."
-    elif missed := breaches(study.evidence.limits.requirements, [after for _, after in played]):
+    elif missed := violations(study.evidence.limits.requirements, [after for _, after in played]):
         return replace(decision, verdict=Verdict.UNMET, note=f"With the winner, {missed}."), now
     elif faster or limits_only:
         return replace(decision, verdict=Verdict.FASTER if faster else Verdict.WITHIN_LIMITS), now

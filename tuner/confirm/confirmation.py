@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from tuner.confirm import statistics
-from tuner.confirm.drop_changes import Case
+from tuner.confirm.drop_changes import ChangeEvidence
 from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
 from tuner.confirm.slow_baseline import Race, bound_for, bounded_seconds
 from tuner.confirm.stopping import StoppingRule
@@ -16,7 +16,7 @@ from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.errors import TunerError
 from tuner.core.outcome import Measure, Sample, Status, Trial
 from tuner.core.progress import Progress
-from tuner.core.requirement import breaches
+from tuner.core.requirement import violations
 from tuner.core.units import show_seconds
 from tuner.core.values import Config
 from tuner.knobs import Place, knob
@@ -49,7 +49,10 @@ _BUSY = (
 def time_needed(study: Study) -> tuple[float, float]:
     """The seconds that confirmation can't do without, and those that it usually takes."""
     costs = Costs.of(study)
-    own = [[sample.seconds for sample in seat] for seat in study.baseline_samples().values()]
+    own = [
+        [sample.seconds for sample in machine_id]
+        for machine_id in study.baseline_samples().values()
+    ]
     unsteady = any(max(times) > UNSTEADY * min(times) for times in own)
     rounds = statistics.ENOUGH_ROUNDS if unsteady else NEEDED_ROUNDS
     least = 2 * rounds * costs.whole_sample + 3 * costs.trial
@@ -162,7 +165,7 @@ class Confirmation:
                 worth[name] = None
                 continue
             same = space.identity(without) == space.identity(config)
-            case, lessers = Case(name, expect(without, config)), list[Sample]()
+            case, lessers = ChangeEvidence(name, expect(without, config)), list[Sample]()
             promising = case.from_search[0] > math.log(statistics.WORTH_MORE_ROUNDS)
             if without == self._baseline and promising and not same:
                 continue  # the last step times just this pair, and with more rounds
@@ -191,9 +194,11 @@ class Confirmation:
     def _needs_change(self, without: Config, samples: list[Sample]) -> bool:
         """Whether a requirement would be missed without it, or might be."""
         known = [t for t in self._study.trials if t.config == without and t.outcome.sample]
-        if not self._requirements or any(self._study.strain(trial) > 1 for trial in known):
+        if not self._requirements or any(
+            self._study.constraint_ratio(trial) > 1 for trial in known
+        ):
             return bool(self._requirements)
-        return not samples or bool(breaches(self._requirements, samples))
+        return not samples or bool(violations(self._requirements, samples))
 
     def _is_refused(self, config: Config) -> bool:
         return rule_on_config(config, self._study.evidence).is_refusal
@@ -233,7 +238,7 @@ class Confirmation:
         if decision.verdict is Verdict.FASTER and alone:
             pairs = zip((own for own, _ in rounds), alone_samples, strict=False)
             speedup = statistics.speedup_at_one_look([gain(*p, self._objective) for p in pairs])
-            if statistics.is_faster(speedup) and not breaches(self._requirements, alone_samples):
+            if statistics.is_faster(speedup) and not violations(self._requirements, alone_samples):
                 return replace(decision, modelfile_only=(self._trial(alone).number, speedup))
         return decision
 
@@ -262,7 +267,7 @@ class Confirmation:
 
     def _missed(self, rounds: list[tuple[Sample, Sample]], side: int) -> str:
         """The requirements that the baseline (0) or the challenger (1) misses, over all rounds."""
-        return breaches(self._requirements, [pair[side] for pair in rounds])
+        return violations(self._requirements, [pair[side] for pair in rounds])
 
     def _modelfile_only(self, winner: Config, candidates: list[Config]) -> Config | None:
         """For users who can't change their server's settings."""
@@ -308,7 +313,7 @@ class Confirmation:
         with suppress(OutOfTime):
             self._guard.examine(self._baseline, exactly=True)
         own = self._study.trials[0]
-        if self._missed(rounds, 0) if rounds else self._study.strain(own) > 1:
+        if self._missed(rounds, 0) if rounds else self._study.constraint_ratio(own) > 1:
             return Decision(Verdict.UNMET, own.number, Speedup(1, 1, 1), "", rounds)
         return Decision(Verdict.NO_GAIN, own.number, Speedup(1, 1, 1), note, rounds)
 

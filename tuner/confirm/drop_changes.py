@@ -6,13 +6,13 @@ from statistics import fmean, variance
 
 from tuner.knobs import knob
 
-FEWEST_ROUNDS, MOST_ROUNDS = 2, 5
+MIN_ROUNDS, MAX_ROUNDS = 2, 5
 WORTH_A_LINE = 0.015
 USUAL_SPREAD = 0.06  # of a pair's log ratio
 
 
 @dataclass
-class Case:
+class ChangeEvidence:
     """A few rounds alone often miss a real gain of 5%, so the search's evidence counts too."""
 
     knob: str
@@ -29,8 +29,8 @@ class Case:
     def is_settled(self) -> bool:
         margin, error = self._margin()
         contradicted = margin > 0 and not self.is_worth_keeping
-        clear = len(self.gains) >= FEWEST_ROUNDS and abs(margin) > 1.5 * error and not contradicted
-        return clear or len(self.gains) >= MOST_ROUNDS
+        clear = len(self.gains) >= MIN_ROUNDS and abs(margin) > 1.5 * error and not contradicted
+        return clear or len(self.gains) >= MAX_ROUNDS
 
     def _margin(self) -> tuple[float, float]:
         """By how much the gain is above what it must show, and the error of that."""

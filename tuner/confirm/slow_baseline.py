@@ -18,7 +18,7 @@ from tuner.core.outcome import Sample
 from tuner.core.values import Config
 from tuner.study.costs import Costs
 
-USUAL_BOUND, LEAST_BOUND = 10, 3  # times the winner's time
+USUAL_BOUND, MIN_BOUND = 10, 3  # times the winner's time
 _LARGEST_SHARE = 0.75  # of the baseline's call, so that it is indeed stopped
 _PLANNED_ROUNDS = min(statistics.LOOKS) + 1  # as a round can run over
 _RULE = StoppingRule()
@@ -39,7 +39,7 @@ def bound_for(costs: Costs, seconds_left: float) -> float | None:
     bound = (room - costs.whole_sample_at(0)) / costs.confirming_calls
     call = costs.baseline_prompt + costs.baseline_answer
     bound = min(bound, _LARGEST_SHARE * call)
-    return bound if bound >= LEAST_BOUND * costs.leader_share * call else None
+    return bound if bound >= MIN_BOUND * costs.leader_share * call else None
 
 
 @dataclass

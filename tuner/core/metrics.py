@@ -17,7 +17,7 @@ class Metric:
     of: Callable[[Sequence[Sample]], float]
     show: Callable[[float], str] = show_seconds
     gain_words: str = "as fast"  # after "1.4×"
-    fewest_requests: int = 1  # for the figure to mean something
+    min_requests: int = 1  # for the figure to mean something
     rising: bool = False  # more is better
     timed: bool = True  # it depends on the machine's pace
 
@@ -77,7 +77,7 @@ METRICS = OBJECTIVES | {
         f"p{percent}",
         "seconds",
         partial(_percentile, percent / 100),
-        fewest_requests=max(math.ceil(100 / (100 - percent)), 10),
+        min_requests=max(math.ceil(100 / (100 - percent)), 10),
     )
     for percent in (50, 90, 95, 99)
 }
@@ -101,7 +101,7 @@ class Figures:
     def of(cls, samples: Sequence[Sample]) -> "Figures":
         count = requests_in(samples)
         percentiles = (
-            metric.of(samples) if count >= metric.fewest_requests else None
+            metric.of(samples) if count >= metric.min_requests else None
             for name, metric in METRICS.items()
             if name not in OBJECTIVES
         )

@@ -11,7 +11,7 @@ from typing import Protocol
 from tuner.core.values import Config
 
 TOKENS_PER_MARK = 8
-FEWEST_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter
+MIN_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter
 
 
 class Status(StrEnum):
@@ -64,7 +64,7 @@ class Timing:
     answer_length: int | None = None  # of this request's whole answer, if not the sample's
 
     def has_pace(self, asked: int) -> bool:
-        return self.answer_tokens >= min(asked // 2, FEWEST_ANSWER_TOKENS)
+        return self.answer_tokens >= min(asked // 2, MIN_ANSWER_TOKENS)
 
     def delayed(self, seconds: float) -> "Timing":
         return replace(
@@ -248,7 +248,7 @@ class Trial:
     config: Config
     outcome: Outcome
     searched: bool = True  # False for one that confirmation added, outside the budget
-    seat: str = ""  # stands for the machine and the GPUs that timed it
+    machine_id: str = ""  # stands for the machine and the GPUs that timed it
 
     @property
     def seconds(self) -> float:

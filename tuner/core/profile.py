@@ -7,7 +7,7 @@ SHORT_ANSWER_TOKENS = 24  # what a trial decodes; its pace stands for the whole 
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkloadProfile:
     prompt_tokens: list[int]  # of each request that is timed
     answer_tokens: int  # the mean
     context_floor: int

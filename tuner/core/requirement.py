@@ -48,14 +48,14 @@ class Requirement:
     def metric(self) -> Metric:
         return METRICS[self.name]
 
-    def strain(self, cost: float) -> float:
+    def constraint_ratio(self, cost: float) -> float:
         """Above 1 where the bound is broken."""
         return cost / self.metric.flip(self.bound)
 
     def is_kept(self, cost: float) -> bool:
-        return self.strain(cost) <= 1
+        return self.constraint_ratio(cost) <= 1
 
-    def breach(self, cost: float) -> str:
+    def violation(self, cost: float) -> str:
         """Of a cost that breaks the bound, in words."""
         return f"{self.show(self.metric.flip(cost))} misses {self}"
 
@@ -67,12 +67,12 @@ class Requirement:
         return f"{figure / size:.4g} {unit}"
 
 
-def breaches(requirements: Sequence[Requirement], samples: Sequence[Sample]) -> str:
+def violations(requirements: Sequence[Requirement], samples: Sequence[Sample]) -> str:
     """In words, or nothing where all bounds are kept."""
     costs = {requirement: requirement.metric.cost(samples) for requirement in requirements}
-    return "; ".join(r.breach(cost) for r, cost in costs.items() if not r.is_kept(cost))
+    return "; ".join(r.violation(cost) for r, cost in costs.items() if not r.is_kept(cost))
 
 
 def requests_needed(requirements: Sequence[Requirement]) -> int:
     """In one sample."""
-    return max((r.metric.fewest_requests for r in requirements), default=1)
+    return max((r.metric.min_requests for r in requirements), default=1)

@@ -17,7 +17,7 @@ NEAR_LIMIT = 1.3  # the estimate itself can be off by about this much
 
 
 @dataclass(frozen=True)
-class Card:
+class GpuState:
     """An NVIDIA GPU, as its driver saw it during the call."""
 
     name: str
@@ -29,7 +29,7 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Limit:
+class HardwareLimit:
     """The least that the call's parts could take on this hardware: an estimate."""
 
     prompt: float  # 0 where none is known
@@ -49,7 +49,7 @@ class Finding:
 class Case:
     history: History = field(default_factory=History)
     call: Call | None = None
-    limit: Limit | None = None
+    limit: HardwareLimit | None = None
     # The model.
     model: str = ""
     weights: str = ""  # the digest
@@ -71,7 +71,7 @@ class Case:
     affinity: int | None = None
     quota: float | None = None
     memory_bytes: int | None = None
-    cards: Sequence[Card] | None = None
+    cards: Sequence[GpuState] | None = None
 
     @property
     def loads(self) -> list[Load]:

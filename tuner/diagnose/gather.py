@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 
 from tuner.core.errors import BadInput
-from tuner.diagnose.case import Card, Case
+from tuner.diagnose.case import Case, GpuState
 from tuner.hardware import cpu, gpu
-from tuner.hardware.resource_monitor import Watch
+from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.model import Model
@@ -86,20 +86,20 @@ def all_gpus() -> list[gpu.Gpu]:
     return gpu.visible_gpus(",".join(map(str, range(64))))
 
 
-def cards_seen(watch: Watch, gpus: Sequence[gpu.Gpu]) -> list[Card]:
+def cards_seen(monitor: ResourceMonitor, gpus: Sequence[gpu.Gpu]) -> list[GpuState]:
     """Readings of a card that the model isn't on say nothing about the call."""
-    uses = watch.gpu_use()
+    uses = monitor.gpu_use()
     placed = any(use.other_processes is not None for use in uses)
     cards = []
     for card, use in zip(gpus, uses, strict=True):
-        seen = Card(card.name, card.memory_bytes)
+        seen = GpuState(card.name, card.memory_bytes)
         if use.other_processes is not None or (not placed and use.mean_utilisation):
             seen = replace(
                 seen,
                 utilisation=use.mean_utilisation,
                 throttled=use.throttled or (),
                 others_bytes=use.other_memory_bytes,
-                others_load=watch.other_gpu_load if use.other_processes else None,
+                others_load=monitor.other_gpu_load if use.other_processes else None,
             )
         cards.append(seen)
     return cards
@@ -108,7 +108,7 @@ def cards_seen(watch: Watch, gpus: Sequence[gpu.Gpu]) -> list[Card]:
 def _with_machine(case: Case, processes: Sequence[psutil.Process], gpus: Sequence[gpu.Gpu]) -> Case:
     case = replace(
         case,
-        cards=case.cards or [Card(card.name, card.memory_bytes) for card in gpus],
+        cards=case.cards or [GpuState(card.name, card.memory_bytes) for card in gpus],
         system=sys.platform,
         cores=psutil.cpu_count(logical=False),
         memory_bytes=psutil.virtual_memory().total,

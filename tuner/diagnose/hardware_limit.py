@@ -8,7 +8,7 @@ import psutil
 
 from tuner.core.quantization import bits
 from tuner.core.sizing import Card, Shape, Weights
-from tuner.diagnose.case import Case, Limit
+from tuner.diagnose.case import Case, HardwareLimit
 from tuner.estimate import shapes, weights
 from tuner.estimate.cards import identify
 from tuner.estimate.fit import settings_of
@@ -20,7 +20,7 @@ _SWEPT_BYTES = 512 * 2**20  # more than a processor's cache holds
 _REPEATS = 4
 
 
-def limit_of(case: Case, header: Header) -> Limit | None:
+def limit_of(case: Case, header: Header) -> HardwareLimit | None:
     """With this model and quantization, and with all else as good as it can be."""
     call = case.call
     shape = shapes.from_gguf(header.metadata, tied="output.weight" not in header.shapes)
@@ -41,17 +41,21 @@ def limit_of(case: Case, header: Header) -> Limit | None:
 
 def _on_gpus(
     shape: Shape, sizes: Weights, cards: list[Card], prompt: int, answer: int
-) -> Limit | None:
+) -> HardwareLimit | None:
     placement = place(shape, sizes, settings_of({"num_ctx": prompt + answer}, ""), cards)
     found = speed(placement, prompt, answer) if placement.whole else None
-    return Limit(found.prompt_seconds, found.token_seconds * max(answer - 1, 0)) if found else None
+    return (
+        HardwareLimit(found.prompt_seconds, found.token_seconds * max(answer - 1, 0))
+        if found
+        else None
+    )
 
 
-def _on_this_cpu(shape: Shape, sizes: Weights, threads: int, answer: int) -> Limit:
+def _on_this_cpu(shape: Shape, sizes: Weights, threads: int, answer: int) -> HardwareLimit:
     """Each token reads the weights once. A prompt gets no limit: Ollama outruns numpy there."""
     used = shape.experts_used / shape.experts if shape.experts else 0
     read = sum(sizes.layers) - sum(sizes.experts) * (1 - used) + sizes.output
-    return Limit(0, read * max(answer - 1, 0) / _bytes_a_second(threads))
+    return HardwareLimit(0, read * max(answer - 1, 0) / _bytes_a_second(threads))
 
 
 def _bytes_a_second(threads: int) -> float:

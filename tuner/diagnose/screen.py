@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.core.units import show_seconds
-from tuner.diagnose.case import Finding, Limit
+from tuner.diagnose.case import Finding, HardwareLimit
 from tuner.diagnose.diagnosis import Diagnosis
 from tuner.measure.live_call import Call
 
@@ -46,7 +46,7 @@ def _verdict(diagnosis: Diagnosis) -> Text:
     return Text("Healthy: no fault in what could be seen.", "bold green")
 
 
-def _wait(call: Call, limit: Limit | None) -> Table:
+def _wait(call: Call, limit: HardwareLimit | None) -> Table:
     table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
     table.add_column("")
     for name in ("time", "tokens", "tokens/s", *(["limit, estimated"] if limit else [])):

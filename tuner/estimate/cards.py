@@ -9,7 +9,7 @@ from dataclasses import replace
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.sizing import GIB, Card
 
-MOST_CARDS = 64
+MAX_CARDS = 64
 USABLE = 0.985  # of the memory on the box; the driver keeps the rest
 _APPLE_USABLE = 0.75  # what Metal lets a program have of unified memory
 
@@ -109,8 +109,8 @@ def described(text: str) -> list[Card]:
         )
         assert match
         count = int(match[1] or match[3] or 1)
-        if not 0 < count <= MOST_CARDS - len(cards):
-            raise BadInput(f"--gpus takes from 1 to {MOST_CARDS} cards, or `none`.")
+        if not 0 < count <= MAX_CARDS - len(cards):
+            raise BadInput(f"--gpus takes from 1 to {MAX_CARDS} cards, or `none`.")
         cards += [_described(match[2])] * count
     return [replace(card, id=str(number)) for number, card in enumerate(cards)]
 

@@ -8,7 +8,7 @@ from tuner.core.outcome import Outcome, Status
 from tuner.core.sizing import DRIVER_BYTES, MIB, Card, Sizing
 from tuner.core.values import Config
 from tuner.estimate.memory import Settings, scratch_bytes
-from tuner.estimate.placement import Placement, Request, place
+from tuner.estimate.placement import Placement, PlacementRequest, place
 from tuner.knobs import config as configs
 from tuner.knobs.gpu_lists import chosen_gpus, names_gpu, proportions
 from tuner.knobs.multi_gpu import PARALLEL_SPLITS
@@ -31,9 +31,9 @@ def settings_of(config: Config, engine: str) -> Settings:
     )
 
 
-def request_of(config: Config) -> Request:
+def request_of(config: Config) -> PlacementRequest:
     layers = config.get("num_gpu")
-    return Request(
+    return PlacementRequest(
         layers=int(layers) if isinstance(layers, int) and layers >= 0 else None,
         cpu_experts=int(config.get("cpu_moe_layers") or 0) or None,
         # A tensor split is even unless told otherwise, whatever the cards' sizes.

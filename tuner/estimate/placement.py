@@ -14,7 +14,7 @@ _ALONE = 0.8  # from 0.30 one GPU is chosen where weights and an f16 cache take 
 
 
 @dataclass(frozen=True)
-class Request:
+class PlacementRequest:
     """What the user fixes. The default leaves all to Ollama."""
 
     layers: int | None = None  # the output layer counts as one
@@ -73,21 +73,21 @@ def place(
     weights: Weights,
     settings: Settings,
     cards: Sequence[Card],
-    request: Request | None = None,
+    request: PlacementRequest | None = None,
 ) -> Placement:
     """As Ollama would. What a request fixes is placed whether or not it fits."""
-    request, placer = request or Request(), _Placer(shape, weights, settings)
+    request, placer = request or PlacementRequest(), _Placer(shape, weights, settings)
     everything = shape.layers + 1
     layers = everything if request.layers is None else min(request.layers, everything)
     if not cards or not layers:
         return Placement(shape, weights, settings, ())
     cards = placer.chosen(cards, layers, request.spread)
-    if request != Request(spread=request.spread):
+    if request != PlacementRequest(spread=request.spread):
         return placer.divided(cards, layers, request, fixed=True)
 
     def first_that_fits(options: Sequence[tuple[int, int]]) -> Placement | None:
         def trying(option: tuple[int, int]) -> Placement:
-            return placer.divided(cards, option[0], Request(cpu_experts=option[1]))
+            return placer.divided(cards, option[0], PlacementRequest(cpu_experts=option[1]))
 
         at = bisect_left(options, True, key=lambda option: placer.fits(trying(option)))
         return trying(options[at]) if at < len(options) else None
@@ -115,7 +115,9 @@ class _Placer:
             alone = self.weights.total + cache <= _ALONE * largest[0].memory_bytes
             return largest[:1] if alone else cards
         fewest = (largest[:count] for count in range(1, len(cards)))
-        return next((c for c in fewest if self.fits(self.divided(c, layers, Request()))), largest)
+        return next(
+            (c for c in fewest if self.fits(self.divided(c, layers, PlacementRequest()))), largest
+        )
 
     def fits(self, placement: Placement) -> bool:
         """By Ollama's reckoning, which is not always what the runner then takes."""
@@ -129,7 +131,7 @@ class _Placer:
         )
 
     def divided(
-        self, cards: Sequence[Card], count: int, request: Request, *, fixed: bool = False
+        self, cards: Sequence[Card], count: int, request: PlacementRequest, *, fixed: bool = False
     ) -> Placement:
         shape, weights, out = self.shape, self.weights, request.cpu_experts or 0
         sizes = [size - weights.experts[n] * (n < out) for n, size in enumerate(weights.layers)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tuner.core.sizing import DRIVER_BYTES, GIB, SPARE_BYTES, Card, Shape, Weights
 from tuner.estimate.memory import Settings, scratch_bytes
-from tuner.estimate.placement import Placement, Request, place
+from tuner.estimate.placement import Placement, PlacementRequest, place
 from tuner.estimate.speed import Host, answer_limit, speed
 
 CONTEXT_STEP = 256
@@ -108,7 +108,7 @@ def _best(
     automatic = place(shape, weights, settings, cards)
     if automatic.whole or not cards:
         return automatic, False
-    forced = place(shape, weights, settings, cards, Request(layers=shape.layers + 1))
+    forced = place(shape, weights, settings, cards, PlacementRequest(layers=shape.layers + 1))
     margin = DRIVER_BYTES + SPARE_BYTES + scratch_bytes(shape, settings)
     fits = all(share.bytes + margin <= share.card.memory_bytes for share in forced.shares)
     return (forced, True) if fits else (automatic, False)

@@ -131,7 +131,7 @@ def _read(placement: Placement, context: float) -> dict[Card | None, list[float]
 def _prompt(placement: Placement, tokens: int, host: Host, constants: Constants) -> float:
     shape, weights, settings = placement.shape, placement.weights, placement.settings
     batches, cards = math.ceil(tokens / settings.batch), _cards(placement)
-    helper = next(iter(cards.values()), None) if settings.batch >= _SMALLEST_SENT_BATCH else None
+    child = next(iter(cards.values()), None) if settings.batch >= _SMALLEST_SENT_BATCH else None
     seconds, idling = (
         0.0,
         (1 + _HALF_SPEED_BATCH * batches / tokens) / (1 + _HALF_SPEED_BATCH / 512),
@@ -141,7 +141,7 @@ def _prompt(placement: Placement, tokens: int, host: Host, constants: Constants)
         active = dense + routed * shape.experts_used / max(shape.experts, 1)
         scores = tokens * _seen(shape, layer, tokens / 2) * shape.heads
         flops = 2 * tokens * active + 2 * scores * (shape.key_length + shape.value_length)
-        card = cards.get(layer, helper)
+        card = cards.get(layer, child)
         if card is None:
             seconds += flops / (host.cores * _CORE_TFLOPS * 1e12)
             continue

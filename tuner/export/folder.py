@@ -13,7 +13,7 @@ from tuner.export.modelfile import modelfile
 from tuner.system.files import require_writable, write_bytes
 
 MODELFILE, VARIABLES = "Modelfile", "ollama.env"
-_LEDGER = ".tuner-written"
+_WRITTEN = ".tuner-written"
 
 
 def require_ours(folder: Path) -> None:
@@ -21,7 +21,7 @@ def require_ours(folder: Path) -> None:
     for name in (MODELFILE, VARIABLES):
         path = folder / name
         if path.exists() and (
-            not path.is_file() or _hash(path.read_bytes()) not in _ledger(folder)
+            not path.is_file() or _hash(path.read_bytes()) not in _adapter(folder)
         ):
             raise BadInput(
                 f"{path} wasn't written by the tuner, or has been edited since. "
@@ -36,15 +36,15 @@ def write_folder(handover: Handover, folder: Path, progress: Progress) -> None:
         VARIABLES: env_file(handover, progress).encode(),
     }
     # First, so that a file is known as ours even if the tuner is killed right after writing it.
-    hashes = sorted({*_ledger(folder), *map(_hash, files.values())})
-    write_bytes(folder / _LEDGER, json.dumps(hashes).encode())
+    hashes = sorted({*_adapter(folder), *map(_hash, files.values())})
+    write_bytes(folder / _WRITTEN, json.dumps(hashes).encode())
     for name, data in files.items():
         write_bytes(folder / name, data)
 
 
-def _ledger(folder: Path) -> list[str]:
+def _adapter(folder: Path) -> list[str]:
     with suppress(OSError, ValueError, TypeError):
-        return list(map(str, json.loads((folder / _LEDGER).read_bytes())))
+        return list(map(str, json.loads((folder / _WRITTEN).read_bytes())))
     return []
 
 

@@ -13,7 +13,7 @@ from tuner.core.values import Value
 from tuner.knobs import config as configs
 from tuner.knobs.gpu_lists import GPU_KNOBS, listed_gpus
 from tuner.storage.naming import slug
-from tuner.study.records import Recipe, WeightsFile
+from tuner.study.records import ModelSource, WeightsFile
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
 
@@ -24,7 +24,7 @@ EVERY_MODEL = "Server settings affect every model that the server runs."
 class Handover:
     study: Study
     trial: Trial
-    recipe: Recipe
+    model_source: ModelSource
 
     @classmethod
     def of(cls, study: Study, number: int | None = None) -> "Handover":
@@ -33,13 +33,13 @@ class Handover:
         trial = next((trial for trial in study.trials if trial.number == number), None)
         if trial is None:
             raise BadInput(f"{study.name} has no trial {number}. `tune show --trials` lists them.")
-        recipe = study.recipes.get(configs.variant(trial.config))
-        if not trial.outcome.sample or not recipe:
+        model_source = study.model_sources.get(configs.variant(trial.config))
+        if not trial.outcome.sample or not model_source:
             raise BadInput(
                 f"Trial {number} was not measured ({trial.outcome.status}: "
                 f"{trial.outcome.reason}). `tune show --trials` lists those that were."
             )
-        return cls(study, trial, recipe)
+        return cls(study, trial, model_source)
 
     @property
     def parameters(self) -> dict[str, Value]:
@@ -53,7 +53,7 @@ class Handover:
         return {
             name: value
             for name, value in options.items()
-            if value != self.recipe.parameters.get(name)
+            if value != self.model_source.parameters.get(name)
             and name not in self.study.record.client_options
         }
 
@@ -64,8 +64,8 @@ class Handover:
     @property
     def parent(self) -> str | None:
         """The user's stored model on which this one can be built."""
-        own = self.recipe.modelfile
-        return self.recipe.tag or (own.parent if own else None)
+        own = self.model_source.modelfile
+        return self.model_source.tag or (own.parent if own else None)
 
     @property
     def host(self) -> str | None:
@@ -106,7 +106,7 @@ class Handover:
         """A suggestion for `ollama create`."""
         path = PureWindowsPath(self.study.record.model)  # takes both kinds of slash
         label = path.name
-        if (own := self.recipe.modelfile) and label.lower() == "modelfile":
+        if (own := self.model_source.modelfile) and label.lower() == "modelfile":
             label = PureWindowsPath(own.path).parent.name
         return f"{slug(label.removesuffix(':latest').removesuffix('.gguf'))}-tuned"
 
@@ -125,7 +125,7 @@ class Handover:
                 gain, interval = f"at least {gain}", f"95% interval from {speedup.low:.2f}"
             else:
                 interval = f"95% interval {speedup.low:.2f} to {speedup.high:.2f}"
-            clients = self.study.record.job.clients
+            clients = self.study.record.profile.clients
             load = f", with {clients} clients" if clients > 1 else ""
             return f"Measured {gain} as before{load} ({interval})."
         if decision.verdict is Verdict.UNMET:

@@ -2,13 +2,13 @@
 
 from tuner.models.modelfile_layers import instructions_of
 from tuner.ollama.model import FILE_KINDS, Model
-from tuner.study.records import Recipe, UsersModelfile, WeightsFile
+from tuner.study.records import ModelSource, UsersModelfile, WeightsFile
 from tuner.system.cache import cache_dir
 
 _KEYWORDS = {"adapter": "ADAPTER", "draft": "DRAFT"}  # weights and projectors are FROM lines
 
 
-def recipe_of(model: Model) -> Recipe:
+def model_source_of(model: Model) -> ModelSource:
     files = [
         WeightsFile(
             _KEYWORDS.get(kind, "FROM"),
@@ -20,7 +20,7 @@ def recipe_of(model: Model) -> Recipe:
         for kind in FILE_KINDS
         for layer in model.of_kind(kind)
     ]
-    return Recipe(
+    return ModelSource(
         model.digest, model.tag, files, instructions_of(model), model.parameters, _modelfile(model)
     )
 

@@ -25,7 +25,7 @@ def modelfile(handover: Handover, folder: Path, progress: Progress, *, relative:
     """Weights that only the tuner's cache holds are put in `folder`."""
     writer = _Writer(handover, folder, progress, relative)
     header = comments(_header(handover), _MARK)
-    if not (own := handover.recipe.modelfile):
+    if not (own := handover.model_source.modelfile):
         return header + writer.anew()
     newline = "\r\n" if "\r\n" in own.text else "\n"
     return header.replace("\n", newline) + writer.edited(own, newline)
@@ -40,12 +40,16 @@ class _Writer:
     def __init__(
         self, handover: Handover, folder: Path, progress: Progress, relative: bool
     ) -> None:
-        self._handover, self._recipe, self._tuned = handover, handover.recipe, handover.parameters
+        self._handover, self._model_source, self._tuned = (
+            handover,
+            handover.model_source,
+            handover.parameters,
+        )
         self._folder, self._progress, self._relative = folder, progress, relative
 
     def anew(self) -> str:
-        if tag := self._recipe.tag:
-            self._warn_if_replaced(tag, self._recipe.digest)
+        if tag := self._model_source.tag:
+            self._warn_if_replaced(tag, self._model_source.digest)
             instructions = [Instruction("FROM", tag)]
         else:
             instructions = self._files(FILE_KEYWORDS) + self._texts([])
@@ -117,7 +121,7 @@ class _Writer:
 
     def _files(self, keywords: Iterable[str]) -> list[Instruction]:
         lines = []
-        for file in (file for file in self._recipe.files if file.keyword in keywords):
+        for file in (file for file in self._model_source.files if file.keyword in keywords):
             found, copy = self._handover.weights(file, self._folder), self._folder / copy_name(file)
             if not file.cached and found == Path(file.path):
                 lines.append(Instruction(file.keyword, file.path))
@@ -134,7 +138,7 @@ class _Writer:
         last = {_slot(line): line for line in theirs}
         given = {slot for slot, line in last.items() if line.value or line.name}
         given |= {("PARAMETER", name) for name in self._tuned}
-        return [line for line in self._recipe.instructions if _slot(line) not in given]
+        return [line for line in self._model_source.instructions if _slot(line) not in given]
 
     def _tuned_lines(self, theirs: list[Instruction]) -> list[Instruction]:
         given = {_slot(line) for line in theirs}
@@ -154,13 +158,13 @@ class _Writer:
         return newline.join(lines)
 
     def _warn_of_the_unsayable(self) -> None:
-        recipe = self._recipe
-        if lost := sorted(recipe.parameters.keys() - PARAMETER_TYPES.keys()):
+        model_source = self._model_source
+        if lost := sorted(model_source.parameters.keys() - PARAMETER_TYPES.keys()):
             self._progress.warn(
                 f"The Modelfile leaves out {', '.join(lost)}, which Ollama no longer reads there."
             )
-        keywords = {line.keyword for line in recipe.instructions}
-        if not recipe.parameters.get("stop") and keywords & {"TEMPLATE", "RENDERER"}:
+        keywords = {line.keyword for line in model_source.instructions}
+        if not model_source.parameters.get("stop") and keywords & {"TEMPLATE", "RENDERER"}:
             self._progress.warn(
                 "This model has no stop strings, which a Modelfile can't say: `ollama create` "
                 f"may add some that it derives from the weights. {_EXACT}"

@@ -5,7 +5,7 @@ from tuner.knobs import config as configs
 
 
 def call(handover: Handover) -> str:
-    record, tag = handover.study.record, handover.recipe.tag
+    record, tag = handover.study.record, handover.model_source.tag
     # Python looks for an encoding in the first two lines, so they hold none of the user's text.
     lines = ["Run: pip install ollama, then python THIS_FILE 'your prompt'", "", *handover.header]
     if tag:

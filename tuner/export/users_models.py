@@ -38,13 +38,13 @@ class Shown:
     def has_files_of(self, handover: Handover) -> bool:
         has = {f"sha256:{digest}" for digest in _BLOB.findall(self.answer.get("modelfile", ""))}
         has = has or {f"sha256:{self.digest}"}
-        wanted = {file.digest for file in handover.recipe.files}
+        wanted = {file.digest for file in handover.model_source.files}
         return has >= wanted if handover.host else has == wanted
 
     def differences(self, handover: Handover) -> list[str]:
         """From the trial, in all but the weights."""
         fields, has = _texts(handover), shown_parameters(self.answer.get("parameters", ""))
-        wanted = handover.recipe.parameters | handover.parameters
+        wanted = handover.model_source.parameters | handover.parameters
         found = [
             f"{name} is {has.get(name, 'not set')}, and was timed at {wanted.get(name, 'default')}"
             for name in PARAMETER_TYPES
@@ -94,8 +94,8 @@ class Library(RemoteClient):
 
         Its structured fields carry any text exactly, which a Modelfile can't.
         """
-        recipe, body = handover.recipe, _texts(handover)
-        body["parameters"] = recipe.parameters | handover.parameters
+        model_source, body = handover.model_source, _texts(handover)
+        body["parameters"] = model_source.parameters | handover.parameters
         # Only a parent that is there, as Ollama would pull a missing one.
         parent = self.read(handover.parent)
         if parent and parent.has_files_of(handover):
@@ -104,11 +104,11 @@ class Library(RemoteClient):
             return body | {"from": parent.name}
         if handover.host:
             raise TunerError(
-                f"{self.address} doesn't have {recipe.tag} with the weights that were timed. "
+                f"{self.address} doesn't have {model_source.tag} with the weights that were timed. "
                 "Name the study's server with --host, or tune the model again."
             )
         body["parameters"].setdefault("stop", [])  # or Ollama adds some of its own
-        for file in recipe.files:
+        for file in model_source.files:
             with self._typed_failures(LOAD_SECONDS):
                 there = self._http.head(f"/api/blobs/{file.digest}").is_success
             if not there:
@@ -140,7 +140,7 @@ class Library(RemoteClient):
 def _texts(handover: Handover) -> dict[str, Any]:
     """The fields of `/api/create` for a trial's texts."""
     fields: dict[str, Any] = {"license": [], "messages": []}
-    for line in handover.recipe.instructions:
+    for line in handover.model_source.instructions:
         kind = line.keyword.lower()
         if kind == "license":
             fields[kind].append(line.value)

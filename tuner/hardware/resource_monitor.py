@@ -16,7 +16,7 @@ GPU_POLL_SECONDS = 0.1
 SLEEP_SECONDS = 2.0  # the time of day runs on while a machine sleeps; the monotonic clock stops
 
 
-class Watch:
+class ResourceMonitor:
     """A context manager. Its readings are there once the block has ended."""
 
     def __init__(self, server: Sequence[psutil.Process], gpus: Sequence[gpu.Gpu]) -> None:
@@ -29,7 +29,7 @@ class Watch:
         self.slept = False
         self.shared = False  # other people used the same server
 
-    def __enter__(self) -> "Watch":
+    def __enter__(self) -> "ResourceMonitor":
         self._time_of_day, self._started = time.time(), time.monotonic()
         self._own_before, self._busy_before = self._own_seconds(), cpu.busy_seconds()[0]
         self._poller.start()

@@ -1,10 +1,10 @@
-"""One plain call with the user's own settings, to learn what the job is."""
+"""One plain call with the user's own settings, to learn how much work it is."""
 
 from dataclasses import dataclass, replace
 
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Status, Timing, TrialFailed
-from tuner.core.profile import NONCE_TOKENS, Job
+from tuner.core.profile import NONCE_TOKENS, WorkloadProfile
 from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.knobs.context import roomy_context
@@ -29,8 +29,8 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Survey:
-    job: Job
+class Calibration:
+    profile: WorkloadProfile
     baseline: Config
     loaded: Loaded
     context_raised: str  # why the baseline has more context than the user's own settings
@@ -42,14 +42,14 @@ def baseline_failed(status: Status, reason: str) -> TunerError:
     return TunerError(f"Your current settings can't run ({status}): {reason}\n{remedy}")
 
 
-def survey(server: Server, own: Config, min_context: int, progress: Progress) -> Survey:
+def calibrate(server: Server, own: Config, min_context: int, progress: Progress) -> Calibration:
     try:
-        return with_retry(lambda: _survey(server, own, min_context, progress))
+        return with_retry(lambda: _calibrate(server, own, min_context, progress))
     except TrialFailed as failure:
         raise baseline_failed(failure.status, str(failure)) from failure
 
 
-def _survey(server: Server, own: Config, min_context: int, progress: Progress) -> Survey:
+def _calibrate(server: Server, own: Config, min_context: int, progress: Progress) -> Calibration:
     workload, config = server.workload, own
     trained = server.variants.model.header.number("context_length") or 2**20
     answer_room = workload.answer_tokens or 1
@@ -101,8 +101,8 @@ def _survey(server: Server, own: Config, min_context: int, progress: Progress) -
             f"settings with num_ctx {config['num_ctx']}."
         )
     lengths = answers if len(set(answers)) > 1 else []
-    job = Job(prompts, answer, floor, seconds, lengths, workload.clients)
-    return Survey(job, config, loaded, raised, min(t.seconds_per_token for t in timings))
+    profile = WorkloadProfile(prompts, answer, floor, seconds, lengths, workload.clients)
+    return Calibration(profile, config, loaded, raised, min(t.seconds_per_token for t in timings))
 
 
 def _plain_call(server: Server, loaded: Loaded, request: Request) -> Timing | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.core.outcome import Fill, GpuShare, Memory, Status, TrialFailed
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.core.sizing import SPARE_BYTES
 from tuner.core.units import show_bytes
 from tuner.core.values import Config
@@ -20,8 +20,10 @@ _ANSWER_TOKENS = 4
 
 
 class Headroom:
-    def __init__(self, server: Server, job: Job, baseline: Config, gpus: Sequence[Gpu]) -> None:
-        self._server, self._job, self._baseline, self._gpus = server, job, baseline, gpus
+    def __init__(
+        self, server: Server, profile: WorkloadProfile, baseline: Config, gpus: Sequence[Gpu]
+    ) -> None:
+        self._server, self._profile, self._baseline, self._gpus = server, profile, baseline, gpus
         self._wanted = SPARE_BYTES
         self._fills: dict[str, Fill] = {}
 
@@ -66,7 +68,10 @@ class Headroom:
         """The tokens in a prompt of that many words."""
         body = self._server.request(loaded, "Say" + _FILLER * words, num_predict=_ANSWER_TOKENS)
         # Attention grows with the square of the length.
-        seconds = 60 + 10 * self._job.call_seconds * (1 + words / max(self._job.prompt_tokens)) ** 2
+        seconds = (
+            60
+            + 10 * self._profile.call_seconds * (1 + words / max(self._profile.prompt_tokens)) ** 2
+        )
         try:
             answer = self._server.client.ask(body, min(seconds, 86400))
         except OllamaError as error:

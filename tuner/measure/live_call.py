@@ -10,7 +10,7 @@ from typing import Any
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.measure.token_rates import Pace, feel_prompt, pilot
+from tuner.measure.token_rates import TokenRates, probe_decode, probe_prefill
 from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import OllamaError, TimedOut
 from tuner.ollama.model import Model
@@ -106,26 +106,26 @@ class Probe:
     def _generate(self, budget: Deadline) -> None:
         call = self.call
         patience = budget.left / 2
-        self._progress.stage("Feeling the server's pace")
-        pace = pilot(self._client, self._body, patience)
-        if pace is None:
+        self._progress.stage("Probing the server's speed")
+        rates = probe_decode(self._client, self._body, patience)
+        if rates is None:
             call.queue += patience
             call.unfinished = "queue"
             return
-        call.queue += pace.queue
+        call.queue += rates.queue
         context = self._context()
         text = self._whole_text()
         allowed = budget.left / 3
-        pace = feel_prompt(self._client, self._body, pace, text, context, allowed, budget)
-        call.prompt_tokens = pace.tokens_in(text)
+        rates = probe_prefill(self._client, self._body, rates, text, context, allowed, budget)
+        call.prompt_tokens = rates.tokens_in(text)
         call.tokens_read = min(call.prompt_tokens, context)
-        reading = call.tokens_read * pace.prompt_token_seconds
+        reading = call.tokens_read * rates.prompt_token_seconds
         affordable = reading <= min(allowed, budget.left / 2)
-        reply = self._make_call(pace, budget) if affordable else None
+        reply = self._make_call(rates, budget) if affordable else None
         if reply is None:
-            self._estimate(pace, reading)
+            self._estimate(rates, reading)
             return
-        call.queue += max(reply.queue_seconds - pace.queue, 0)  # the longer of the two
+        call.queue += max(reply.queue_seconds - rates.queue, 0)  # the longer of the two
         self._note(reply)
         if reply.done and self._request.may_lose_turns(context) and reading < budget.left / 2:
             self._count_chat(budget)
@@ -136,9 +136,9 @@ class Probe:
         system = "".join(layer.text() for layer in self._model.of_kind("system"))
         return system + self._request.text
 
-    def _make_call(self, pace: Pace, budget: Deadline) -> Reply | None:
+    def _make_call(self, rates: TokenRates, budget: Deadline) -> Reply | None:
         self._progress.stage("Making your call")
-        affordable = int(budget.left / 3 / max(pace.token_seconds, 1e-4))
+        affordable = int(budget.left / 3 / max(rates.token_seconds, 1e-4))
         most = max(min(self._wanted() or LONGEST_ANSWER, affordable), 2)
         body = self._workload.as_sent(uncached(self._request))
         body["model"] = self._name
@@ -178,10 +178,10 @@ class Probe:
         elif reply.last.get("done_reason") != "stop" and tokens != self._wanted():
             call.unfinished = "answer"
 
-    def _estimate(self, pace: Pace, reading: float) -> None:
+    def _estimate(self, rates: TokenRates, reading: float) -> None:
         call = self.call
         call.answer_tokens = self._wanted() or BUNDLED_ANSWER_CAP
-        call.prompt, call.answer = reading, call.answer_tokens * pace.token_seconds
+        call.prompt, call.answer = reading, call.answer_tokens * rates.token_seconds
         call.estimated |= {"prompt", "answer"}
 
     def _wanted(self) -> int | None:

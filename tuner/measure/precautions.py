@@ -8,13 +8,13 @@ from tuner.core.outcome import Status, TrialFailed
 from tuner.core.units import show_seconds
 from tuner.core.values import Config
 from tuner.knobs import config as configs
-from tuner.measure.token_rates import SLOW_TOKEN_SECONDS, Pace, feel_prompt, pilot
+from tuner.measure.token_rates import SLOW_TOKEN_SECONDS, TokenRates, probe_decode, probe_prefill
 from tuner.ollama.errors import TimedOut
 from tuner.servers.read_back import Loaded
 from tuner.servers.remote import RemoteServer
 
 BATCH_SECONDS = 60  # the longest that the server may be held by work that can't be interrupted
-PILOT_SECONDS = 120  # behind other people's requests, perhaps
+PROBE_SECONDS = 120  # behind other people's requests, perhaps
 _SLOWER = 5  # a token this many times slower than the baseline's is hopeless
 _JITTER_SECONDS = 0.1
 _FIRST_THREADS = 2
@@ -41,23 +41,23 @@ class TimedPrecautions:
                 raise TrialFailed(Status.TOO_SLOW, reason)
             step = min(2 * self._safe_threads, threads) or _FIRST_THREADS
             allowed = 2 * self._safe_token_seconds
-            pace = _pilot(server, load(config | {"num_thread": step}), allowed)
-            if pace.token_seconds > allowed + _JITTER_SECONDS:
+            rates = _probe_decode(server, load(config | {"num_thread": step}), allowed)
+            if rates.token_seconds > allowed + _JITTER_SECONDS:
                 self._threads_known = True
             else:
                 self._safe_threads = step
-                self._safe_token_seconds = pace.token_seconds
+                self._safe_token_seconds = rates.token_seconds
 
     def after_load(self, server: RemoteServer, loaded: Loaded) -> None:
         allowed = _SLOWER * self._own_token_seconds
-        pace = _pilot(server, loaded, allowed)
+        rates = _probe_decode(server, loaded, allowed)
         changes = configs.changes(loaded.config, server.own_config(list(loaded.config)))
         if changes.keys() <= {"num_ctx"}:
-            self._own_token_seconds = min(self._own_token_seconds, pace.token_seconds)
-        elif pace.token_seconds > allowed + _JITTER_SECONDS:
-            reason = f"a token took {show_seconds(pace.token_seconds)}, so the prompt wasn't sent"
+            self._own_token_seconds = min(self._own_token_seconds, rates.token_seconds)
+        elif rates.token_seconds > allowed + _JITTER_SECONDS:
+            reason = f"a token took {show_seconds(rates.token_seconds)}, so the prompt wasn't sent"
             raise TrialFailed(Status.TOO_SLOW, reason)
-        _require_short_batches(server, loaded, pace)
+        _require_short_batches(server, loaded, rates)
 
     def _is_safe(self, threads: int) -> bool:
         if threads <= self._safe_threads:
@@ -65,21 +65,21 @@ class TimedPrecautions:
         return not self._threads_known and threads <= _FIRST_THREADS
 
 
-def _pilot(server: RemoteServer, loaded: Loaded, expected: float) -> Pace:
+def _probe_decode(server: RemoteServer, loaded: Loaded, expected: float) -> TokenRates:
     """A few tokens are easily disturbed, so a pace beyond the expected gets a second look."""
     client = server.client
     call = server.request(loaded, "")
     for _ in range(2):
-        pace = client.retrying(lambda: pilot(client, call, PILOT_SECONDS))
-        if pace is None:
-            raise TimedOut(f"no token came within {PILOT_SECONDS} s")
-        if not expected + _JITTER_SECONDS < pace.token_seconds < SLOW_TOKEN_SECONDS:
+        rates = client.retrying(lambda: probe_decode(client, call, PROBE_SECONDS))
+        if rates is None:
+            raise TimedOut(f"no token came within {PROBE_SECONDS} s")
+        if not expected + _JITTER_SECONDS < rates.token_seconds < SLOW_TOKEN_SECONDS:
             break
-    assert pace
-    return pace
+    assert rates
+    return rates
 
 
-def _require_short_batches(server: RemoteServer, loaded: Loaded, pace: Pace) -> None:
+def _require_short_batches(server: RemoteServer, loaded: Loaded, rates: TokenRates) -> None:
     client = server.client
     text = server.workload.longest.text
     text = "".join(layer.text() for layer in loaded.model.of_kind("system")) + text
@@ -88,7 +88,7 @@ def _require_short_batches(server: RemoteServer, loaded: Loaded, pace: Pace) -> 
     batch = int(loaded.effective.get("num_batch") or loaded.config.get("num_batch") or 512)
     budget = Deadline(BATCH_SECONDS)
     felt = client.retrying(
-        lambda: feel_prompt(client, call, pace, text, batch, BATCH_SECONDS, budget)
+        lambda: probe_prefill(client, call, rates, text, batch, BATCH_SECONDS, budget)
     )
     seconds = min(felt.tokens_in(text), batch) * felt.prompt_token_seconds
     if seconds > BATCH_SECONDS:

@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 from tuner.core.outcome import Status, Timing, TrialFailed
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import Busy
@@ -18,11 +18,11 @@ from tuner.workload.player import Player, Step
 from tuner.workload.request import Request
 from tuner.workload.run import Run
 
-FEWEST_UNDER_LOAD = 4
+MIN_UNDER_LOAD = 4
 
 
 @dataclass(frozen=True)
-class Call:
+class WeightedRun:
     """One playing of a run."""
 
     run: Run
@@ -30,25 +30,25 @@ class Call:
 
 
 class Traffic:
-    def __init__(self, server: Server, job: Job, fewest_requests: int) -> None:
+    def __init__(self, server: Server, profile: WorkloadProfile, min_requests: int) -> None:
         self._server = server
-        self._job = job
-        under_load = max(job.clients, FEWEST_UNDER_LOAD) if job.clients > 1 else 1
-        self._fewest = max(fewest_requests, under_load)
+        self._profile = profile
+        under_load = max(profile.clients, MIN_UNDER_LOAD) if profile.clients > 1 else 1
+        self._min_requests = max(min_requests, under_load)
         self._player = Player(server.workload)
         self._replies: list[Reply] = []  # since the warm-up
         # When a lone client's prompts were read and answered.
         self.phases: dict[str, list[tuple[float, float]]] = {"prompt": [], "answer": []}
 
-    def plan(self, *, confirming: bool) -> list[Call]:
+    def plan(self, *, confirming: bool) -> list[WeightedRun]:
         """Each run at least once, the usual ones more often, and evenly spread."""
         workload = self._server.workload
         shares = workload.mix(confirming=confirming)
         counts = dict.fromkeys(shares, 1)
-        for _ in range(self._fewest - len(shares)):
+        for _ in range(self._min_requests - len(shares)):
             counts[max(shares, key=lambda place: shares[place] / counts[place])] += 1
         moments = [((n + 0.5) / count, p) for p, count in counts.items() for n in range(count)]
-        return [Call(workload.runs[p], shares[p] / counts[p]) for _, p in sorted(moments)]
+        return [WeightedRun(workload.runs[p], shares[p] / counts[p]) for _, p in sorted(moments)]
 
     def start_sample(self) -> None:
         self.phases = {phase: [] for phase in self.phases}
@@ -69,32 +69,36 @@ class Traffic:
         after = self._short(loaded, self._player.short_request(), 1, seconds)
         return max(after.unaccounted_seconds - first.unaccounted_seconds, 0.0)
 
-    def call(self, loaded: Loaded, call: Call, most_tokens: int, seconds: float) -> list[Timing]:
+    def call(
+        self, loaded: Loaded, call: WeightedRun, max_tokens: int, seconds: float
+    ) -> list[Timing]:
         """A timing for each of its requests, which may each take `seconds`."""
 
         def send(step: Step) -> Timing:
-            length = self._job.answer_length(step.place)
-            timing = self._send(loaded, step, min(length, most_tokens), seconds)
+            length = self._profile.answer_length(step.place)
+            timing = self._send(loaded, step, min(length, max_tokens), seconds)
             return replace(timing, weight=call.weight, answer_length=length)
 
         return self._player.play(call.run, send)
 
-    def under_load(self, loaded: Loaded, calls: Sequence[Call], seconds: float) -> list[Timing]:
-        longest = max(map(self._job.answer_length, self.places(calls)))
+    def under_load(
+        self, loaded: Loaded, calls: Sequence[WeightedRun], seconds: float
+    ) -> list[Timing]:
+        longest = max(map(self._profile.answer_length, self.places(calls)))
 
         def send(number: int) -> list[Timing]:
             return self.call(loaded, calls[number % len(calls)], longest, seconds)
 
-        return _closed_loop(send, self._job.clients, len(calls), self._server.client)
+        return _closed_loop(send, self._profile.clients, len(calls), self._server.client)
 
-    def places(self, calls: Sequence[Call]) -> list[int]:
+    def places(self, calls: Sequence[WeightedRun]) -> list[int]:
         """Where in the job each request of these calls is, in the order of their timings."""
         workload = self._server.workload
         return [workload.place(request) for call in calls for request in call.run.requests]
 
     def _send(self, loaded: Loaded, step: Step, tokens: int, seconds: float) -> Timing:
         body = self._server.request(loaded, step.request, num_predict=tokens, stop=[])
-        if self._job.clients > 1:
+        if self._profile.clients > 1:
             reply = self._server.client.generate_once(body, seconds)
         else:
             started = time.monotonic()

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core.outcome import GpuUse, Outcome, Sample, Status, Timing, TrialFailed
-from tuner.core.profile import SHORT_ANSWER_TOKENS, Job
+from tuner.core.profile import SHORT_ANSWER_TOKENS, WorkloadProfile
 from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.resource_monitor import Watch
+from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.knobs import KNOBS, setting
 from tuner.knobs import config as configs
 from tuner.measure.headroom import Headroom
-from tuner.measure.traffic import Call, Traffic
+from tuner.measure.traffic import Traffic, WeightedRun
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded, ignored_knobs
 from tuner.servers.read_back_gpus import limit_of
@@ -31,7 +31,7 @@ class _Plan:
     """What each attempt at a trial does."""
 
     config: Config
-    calls: list[Call]
+    calls: list[WeightedRun]
     whole_answer: bool
     tokens: int  # the most that a request may decode
     deadline: float  # for each request
@@ -45,24 +45,24 @@ class _Attempt:
 
     outcome: Outcome
     loaded: Loaded | None = None
-    watch: Watch | None = None  # the latest, and in the end the most disturbed
+    monitor: ResourceMonitor | None = None  # the latest, and in the end the most disturbed
 
 
-class Bench:
+class TrialRunner:
     """A `Measure` on the private server."""
 
     def __init__(
         self,
         server: Server,
-        job: Job,
+        profile: WorkloadProfile,
         baseline: Config,
         gpus: Sequence[Gpu],
-        fewest_requests: int = 1,
+        min_requests: int = 1,
     ) -> None:
-        self.server, self.job, self.baseline, self.gpus = server, job, baseline, gpus
-        self.traffic = Traffic(server, job, fewest_requests)
+        self.server, self.profile, self.baseline, self.gpus = server, profile, baseline, gpus
+        self.traffic = Traffic(server, profile, min_requests)
         self._longest_warm_up = self._load_allowance = 0.0
-        self._headroom = Headroom(server, job, baseline, gpus)
+        self._headroom = Headroom(server, profile, baseline, gpus)
 
     def __call__(
         self,
@@ -73,12 +73,12 @@ class Bench:
         known: dict[str, int] | None = None,
     ) -> Outcome:
         calls = self.traffic.plan(confirming=whole_answer)
-        whole = whole_answer or self.job.clients > 1  # a short answer would hold no one up
+        whole = whole_answer or self.profile.clients > 1  # a short answer would hold no one up
         plan = _Plan(
             config=config,
             calls=calls,
             whole_answer=whole_answer,
-            tokens=self.job.context_needed if whole else SHORT_ANSWER_TOKENS,
+            tokens=self.profile.context_needed if whole else SHORT_ANSWER_TOKENS,
             deadline=self._deadline(config, give_up_after, calls),
             give_up_after=give_up_after,
             known=known or {},
@@ -111,7 +111,7 @@ class Bench:
                 continue
             if self._displaced():
                 continue
-            if attempt.watch and attempt.watch.slept:
+            if attempt.monitor and attempt.monitor.slept:
                 retakes = max(retakes, 1)  # it is dropped, however often that happens
             elif sample.noisy and retakes < RETAKES:
                 retaken.append(sample)
@@ -123,23 +123,23 @@ class Bench:
         config = plan.config
         patience = self._patience_with_load(config, plan.deadline)
         with ExitStack() as stack:
-            with Watch([], self.gpus) as loading:
+            with ResourceMonitor([], self.gpus) as loading:
                 running = self.server.load(config, fresh=fresh, warm_up_seconds=patience)
                 loaded = stack.enter_context(running)
             self._prepare(plan, attempt, loaded)
             timings: list[Timing] = []
-            watches = []
+            monitors = []
             for part in self._parts(config, plan.calls):
                 if timings:
                     loaded = attempt.loaded = stack.enter_context(self.server.load(config))
                     self._warm_up(loaded, plan.deadline)
-                attempt.watch = self.server.watch(self.gpus)
-                with attempt.watch:
+                attempt.monitor = self.server.monitor(self.gpus)
+                with attempt.monitor:
                     timings += self._time_workload(plan, loaded, part)
-                watches.append(attempt.watch)
+                monitors.append(attempt.monitor)
             self._require_paces(timings, plan.tokens)
-            attempt.watch = max(watches, key=lambda w: (w.slept, self._interference(w, loaded)))
-            sample = self._sample(timings, attempt.watch, loaded, loading.gpu_use())
+            attempt.monitor = max(monitors, key=lambda w: (w.slept, self._interference(w, loaded)))
+            sample = self._sample(timings, attempt.monitor, loaded, loading.gpu_use())
             if plan.whole_answer:
                 sample = replace(sample, fill=self._headroom.fill(loaded))
         return sample
@@ -150,8 +150,8 @@ class Bench:
         attempt.loaded = loaded
         attempt.outcome = self._as_loaded(attempt.outcome, loaded)
         self._require_valid(loaded, attempt.outcome.ignored, plan.known)
-        attempt.watch = self.server.watch(self.gpus)
-        with attempt.watch:
+        attempt.monitor = self.server.monitor(self.gpus)
+        with attempt.monitor:
             self._warm_up(loaded, plan.deadline)
         memory = self._headroom.memory(loaded)
         attempt.outcome = replace(attempt.outcome, memory=memory)
@@ -159,27 +159,27 @@ class Bench:
 
     def _is_excused(self, failure: TrialFailed, attempt: _Attempt) -> bool:
         """Being late is no fault of the configuration if the machine slept or was busy."""
-        if not (attempt.watch and attempt.loaded and _is_late(failure, attempt)):
+        if not (attempt.monitor and attempt.loaded and _is_late(failure, attempt)):
             return False
-        return attempt.watch.slept or self._sample([], attempt.watch, attempt.loaded, []).noisy
+        return attempt.monitor.slept or self._sample([], attempt.monitor, attempt.loaded, []).noisy
 
     def _displaced(self) -> bool:
         """Whether the user's server came onto the GPU, so that the next load must wait for it."""
-        if arrived := bool(self.server.neighbour and self.server.neighbour.has_arrived()):
+        if arrived := bool(self.server.contention and self.server.contention.has_arrived()):
             self.server.loaded = None
         return arrived
 
     def _speculates(self, config: Config) -> bool:
         return configs.speculates(config, self.server.settings)
 
-    def _parts(self, config: Config, calls: list[Call]) -> list[list[Call]]:
+    def _parts(self, config: Config, calls: list[WeightedRun]) -> list[list[WeightedRun]]:
         """The calls that share a load. Under speculation a like one would flatter the next."""
-        apart = self._speculates(config) and self.job.clients == 1
+        apart = self._speculates(config) and self.profile.clients == 1
         return [[call] for call in calls] if apart else [calls]
 
     def _as_loaded(self, outcome: Outcome, loaded: Loaded) -> Outcome:
         asked = [name for name, value in loaded.config.items() if value is not None]
-        depth = fmean(self.job.prompt_tokens) + self.job.answer_tokens / 2
+        depth = fmean(self.profile.prompt_tokens) + self.profile.answer_tokens / 2
         header, shares = loaded.model.header, loaded.memory.shares
         return replace(
             outcome,
@@ -193,8 +193,10 @@ class Bench:
         )
 
     def _require_valid(self, loaded: Loaded, ignored: list[str], known: dict[str, int]) -> None:
-        if loaded.context and loaded.context < self.job.context_floor:
-            reason = f"its context is {loaded.context}, and the job needs {self.job.context_floor}"
+        if loaded.context and loaded.context < self.profile.context_floor:
+            reason = (
+                f"its context is {loaded.context}, and the job needs {self.profile.context_floor}"
+            )
             raise TrialFailed(Status.TRUNCATED, reason)
         if ignored:
             asked = configs.describe({name: loaded.config[name] for name in ignored})
@@ -205,11 +207,11 @@ class Bench:
             raise TrialFailed(Status.DUPLICATE, f"Ollama runs it just as it ran trial {twin}")
 
     def _deadline(
-        self, config: Config, give_up_after: float | None = None, calls: Sequence[Call] = ()
+        self, config: Config, give_up_after: float | None = None, calls: Sequence[WeightedRun] = ()
     ) -> float:
         # The baseline is never cut short for being slow: without it nothing can be compared.
-        times = DEADLINE_CALLS * (10 if config == self.baseline else 1) * self.job.clients
-        longest = max(times * self.job.call_seconds, SHORTEST_DEADLINE)
+        times = DEADLINE_CALLS * (10 if config == self.baseline else 1) * self.profile.clients
+        longest = max(times * self.profile.call_seconds, SHORTEST_DEADLINE)
         if not give_up_after:
             return longest
         # Past this, even the call with the least weight lifts the mean too far by itself.
@@ -233,15 +235,15 @@ class Bench:
         if loaded.config == self.baseline:
             self._longest_warm_up = max(self._longest_warm_up, seconds)
 
-    def _time_workload(self, plan: _Plan, loaded: Loaded, calls: list[Call]) -> list[Timing]:
-        if self.job.clients > 1:
+    def _time_workload(self, plan: _Plan, loaded: Loaded, calls: list[WeightedRun]) -> list[Timing]:
+        if self.profile.clients > 1:
             timings = self.traffic.under_load(loaded, calls, plan.deadline)
         else:
             timings = self._time_in_turn(plan, loaded, calls)
         self._require_whole_prompts(loaded, calls, timings)
         return timings
 
-    def _time_in_turn(self, plan: _Plan, loaded: Loaded, calls: list[Call]) -> list[Timing]:
+    def _time_in_turn(self, plan: _Plan, loaded: Loaded, calls: list[WeightedRun]) -> list[Timing]:
         # The limit is on the mean of all calls, which short answers don't give.
         limit = plan.give_up_after if plan.whole_answer else None
         timings: list[Timing] = []
@@ -253,48 +255,48 @@ class Bench:
         return timings
 
     def _require_whole_prompts(
-        self, loaded: Loaded, calls: list[Call], timings: list[Timing]
+        self, loaded: Loaded, calls: list[WeightedRun], timings: list[Timing]
     ) -> None:
         # Another engine may split the same text into fewer tokens; the drift guard judges that.
         changed = configs.changes(loaded.config, self.baseline).keys()
         same_engine = changed <= KNOBS.keys() - {"runner"}
         for place, timing in zip(self.traffic.places(calls), timings, strict=True):
             read = timing.prompt_tokens
-            length = self.job.prompt_tokens[place]
+            length = self.profile.prompt_tokens[place]
             filled = loaded.context is not None and read >= loaded.context - 1
             if filled or (read < length and (same_engine or not loaded.context)):
                 raise TrialFailed(Status.TRUNCATED, f"it read {read} of {length} prompt tokens")
 
-    def _require_paces(self, timings: list[Timing], most_tokens: int) -> None:
+    def _require_paces(self, timings: list[Timing], max_tokens: int) -> None:
         """A few answers that are too short to have a pace take that of the others."""
-        asked = [(t, min(t.answer_length or most_tokens, most_tokens)) for t in timings]
+        asked = [(t, min(t.answer_length or max_tokens, max_tokens)) for t in timings]
         short = [(timing, tokens) for timing, tokens in asked if not timing.has_pace(tokens)]
         if 2 * len(short) >= len(timings):
             reason = f"it answered with {short[0][0].answer_tokens} of {short[0][1]} tokens"
             raise TrialFailed(Status.STOPPED_EARLY, reason)
 
-    def _interference(self, watch: Watch, loaded: Loaded) -> float:
+    def _interference(self, monitor: ResourceMonitor, loaded: Loaded) -> float:
         memory = loaded.memory
         cpu_experts = memory.spilled_experts or loaded.effective.get("cpu_moe_layers")
         on_gpu = loaded.listed_as_on_gpu and not cpu_experts
         # A model that is wholly on a GPU needs little of the CPU, and minds its load far less.
-        cpu_matters = watch.other_cpu_load / (3 if on_gpu else 1)
-        return max(cpu_matters, watch.other_gpu_load or 0, float(watch.shared))
+        cpu_matters = monitor.other_cpu_load / (3 if on_gpu else 1)
+        return max(cpu_matters, monitor.other_gpu_load or 0, float(monitor.shared))
 
     def _sample(
-        self, timings: list[Timing], watch: Watch, loaded: Loaded, loading: list[GpuUse]
+        self, timings: list[Timing], monitor: ResourceMonitor, loaded: Loaded, loading: list[GpuUse]
     ) -> Sample:
-        use = watch.gpu_use(self.traffic.phases)
+        use = monitor.gpu_use(self.traffic.phases)
         for card, load in zip(use, loading, strict=False):
             card.phases["load"] = load
         return Sample(
             timings,
-            self.job.answer_tokens,
-            other_cpu_load=watch.other_cpu_load,
-            other_gpu_load=watch.other_gpu_load,
-            interference=self._interference(watch, loaded),
+            self.profile.answer_tokens,
+            other_cpu_load=monitor.other_cpu_load,
+            other_gpu_load=monitor.other_gpu_load,
+            interference=self._interference(monitor, loaded),
             gpus=use,
-            clients=self.job.clients,
+            clients=self.profile.clients,
             memory_bytes=loaded.memory.model_bytes,
         )
 
@@ -303,7 +305,7 @@ def _is_late(failure: TrialFailed, attempt: _Attempt) -> bool:
     """A load that times out is not late: only its warm-up has a deadline of ours."""
     if isinstance(failure.__cause__, SlowWarmUp):
         return True
-    return failure.status is Status.TIMED_OUT and attempt.watch is not None
+    return failure.status is Status.TIMED_OUT and attempt.monitor is not None
 
 
 def _failed(plan: _Plan, attempt: _Attempt, failure: TrialFailed) -> Outcome:

@@ -49,7 +49,7 @@ def _uploads(files: Sequence[tuple[str, Path]], keyword: str) -> list[Path]:
     return [*filter(Path.is_file, paths), *inside]
 
 
-class Workshop:
+class ModelBuilder:
     """Its store holds no link to a user's file, because Ollama's `create` would touch it."""
 
     def __init__(
@@ -68,9 +68,11 @@ class Workshop:
         self._deadline = deadline
         self._environment = environment
 
-    def using(self, program: Path) -> "Workshop":
+    def using(self, program: Path) -> "ModelBuilder":
         launcher = LocalLauncher(program)
-        return Workshop(launcher, self.scratch, self.progress, self._deadline, self._environment)
+        return ModelBuilder(
+            launcher, self.scratch, self.progress, self._deadline, self._environment
+        )
 
     def imported(self, files: Sequence[tuple[str, Path]], name: Name | None = None) -> Model:
         """What Ollama makes of GGUF files or safetensors folders, each with its keyword."""
@@ -194,7 +196,7 @@ class Workshop:
     def _server(self) -> Iterator[ServerProcess]:
         self._sweep()  # a killed tuner may have left half a copy
         try:
-            home = self.scratch / "workshop"
+            home = self.scratch / "builder"
             with ServerProcess(
                 self._launcher, self.store.root, home, self._deadline, self._environment
             ) as server:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tuner.core.errors import TunerError, extra_needed
 from tuner.core.progress import Progress
-from tuner.models.builder import Workshop, cached_name
+from tuner.models.builder import ModelBuilder, cached_name
 from tuner.ollama import conda
 from tuner.ollama.model import Model, Name
 from tuner.system.files import require_disk
@@ -26,17 +26,17 @@ FILES = (
 POLL_SECONDS = 0.5
 
 
-def starter_model(workshop: Workshop) -> Model:
+def get_demo_model(builder: ModelBuilder) -> Model:
     names = {repo: cached_name("starter", repo.split("/")[1], "f16") for repo in REPOSITORIES}
     for name in names.values():
-        if (model := workshop.kept(name)) and not model.runs_on_mlx:
+        if (model := builder.kept(name)) and not model.runs_on_mlx:
             return model
     failure = None
     for repository, name in names.items():
-        folder = workshop.scratch / name.model
+        folder = builder.scratch / name.model
         try:
-            download(repository, folder, workshop.progress)
-            return _converted(folder, name, workshop)
+            download(repository, folder, builder.progress)
+            return _converted(folder, name, builder)
         except OSError as error:
             failure = error
         finally:
@@ -47,13 +47,13 @@ def starter_model(workshop: Workshop) -> Model:
     )
 
 
-def _converted(folder: Path, name: Name, workshop: Workshop) -> Model:
+def _converted(folder: Path, name: Name, builder: ModelBuilder) -> Model:
     """The newest Ollama imports safetensors for MLX alone, so an older one makes the GGUF."""
-    model = workshop.imported([("FROM", folder)], name)
+    model = builder.imported([("FROM", folder)], name)
     if not model.runs_on_mlx:
         return model
-    workshop.store.remove(name)
-    return workshop.using(conda.converter(workshop.progress)).imported([("FROM", folder)], name)
+    builder.store.remove(name)
+    return builder.using(conda.converter(builder.progress)).imported([("FROM", folder)], name)
 
 
 def download(repository: str, folder: Path, progress: Progress) -> None:

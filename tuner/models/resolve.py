@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.errors import BadInput, NoPrivateServer, UnknownModel, did_you_mean
-from tuner.models.builder import Workshop
-from tuner.models.demo_model import starter_model
+from tuner.models.builder import ModelBuilder
+from tuner.models.demo_model import get_demo_model
 from tuner.models.modelfile_layers import apply_instructions
 from tuner.ollama import gguf, modelfile
 from tuner.ollama.installation import served_models
@@ -15,13 +15,13 @@ from tuner.ollama.model import Layer, Model, Origin
 from tuner.ollama.store import Store
 from tuner.system.files import read_text
 
-STARTER = "(starter)"  # the source of a study that named no model and found none
+DEMO_MODEL = "(starter)"  # the source of a study that named no model and found none
 
 
-def resolve_model(source: str | Path | None, store: Store, workshop: Workshop) -> Model:
-    if source == STARTER:
-        return _starter(workshop)
-    model = _default(store, workshop) if source is None else _named(str(source), store, workshop)
+def resolve_model(source: str | Path | None, store: Store, builder: ModelBuilder) -> Model:
+    if source == DEMO_MODEL:
+        return _demo_model(builder)
+    model = _default(store, builder) if source is None else _named(str(source), store, builder)
     if model.runs_on_mlx:
         raise NoPrivateServer(
             f"{model.label} runs on MLX, which the tuner can't set up on a private server.",
@@ -45,7 +45,7 @@ def stamp(path: Path) -> str:
     return " ".join(f"{p.stat().st_size}@{p.stat().st_mtime_ns}" for p in parts if p.exists())
 
 
-def _named(source: str, store: Store, workshop: Workshop) -> Model:
+def _named(source: str, store: Store, builder: ModelBuilder) -> Model:
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - pathlib raises for an unknown user
     stored = store.find(source)
     if stored or not source or not os.path.exists(path):  # noqa: PTH110 - nor for a long name
@@ -53,14 +53,14 @@ def _named(source: str, store: Store, workshop: Workshop) -> Model:
     if path.is_dir() and (path / "Modelfile").is_file() and not (path / "config.json").exists():
         path /= "Modelfile"
     if path.is_file() and not gguf.is_gguf(path) and path.suffix != ".gguf":
-        return _from_modelfile(path, store, workshop)
-    return replace(_imported([("FROM", path.absolute())], workshop), label=source)
+        return _from_modelfile(path, store, builder)
+    return replace(_imported([("FROM", path.absolute())], builder), label=source)
 
 
-def _default(store: Store, workshop: Workshop) -> Model:
+def _default(store: Store, builder: ModelBuilder) -> Model:
     for model, why in _candidates(store):
         if not model.runs_on_mlx:
-            workshop.progress.note(f"Tuning {model.label}, {why}. Name another with --model.")
+            builder.progress.note(f"Tuning {model.label}, {why}. Name another with --model.")
         return model
     store.require_listed(None)
     if not store.names() and (store.manifest_files() or served_models("tags")):
@@ -68,13 +68,13 @@ def _default(store: Store, workshop: Workshop) -> Model:
             f"A private Ollama finds none of your models in {store.root}.",
             "Set OLLAMA_MODELS to your store, or name the Ollama that you use with --ollama.",
         )
-    workshop.progress.note("Ollama has no text model here, so this tunes a small one.")
-    return _starter(workshop)
+    builder.progress.note("Ollama has no text model here, so this tunes a small one.")
+    return _demo_model(builder)
 
 
-def _starter(workshop: Workshop) -> Model:
-    with workshop.alone():
-        model = starter_model(workshop)
+def _demo_model(builder: ModelBuilder) -> Model:
+    with builder.alone():
+        model = get_demo_model(builder)
     return replace(model, label=model.label.removeprefix("starter/"))
 
 
@@ -101,16 +101,16 @@ def _unknown(source: str, store: Store) -> Model:
     )
 
 
-def _imported(files: list[tuple[str, Path]], workshop: Workshop) -> Model:
+def _imported(files: list[tuple[str, Path]], builder: ModelBuilder) -> Model:
     for keyword, path in files:
         if path.is_file():
             gguf.read_header(path)
         elif keyword == "FROM" and not (path / "config.json").is_file():
             raise BadInput(f"{path} has no config.json. Name a folder of safetensors weights.")
-    return workshop.imported(files)
+    return builder.imported(files)
 
 
-def _from_modelfile(path: Path, store: Store, workshop: Workshop) -> Model:
+def _from_modelfile(path: Path, store: Store, builder: ModelBuilder) -> Model:
     text = read_text(path, "Modelfile")
     located = modelfile.parse(text, str(path))
     parent, files, stamps = None, [], {}
@@ -128,10 +128,10 @@ def _from_modelfile(path: Path, store: Store, workshop: Workshop) -> Model:
                 f"{path}, line {item.line}: {value!r} is neither a file nor a model in "
                 f"{store.root}. Correct the path, or get the model with `ollama pull`."
             )
-    base = _attach(parent, files, path) if parent else _imported(files, workshop)
+    base = _attach(parent, files, path) if parent else _imported(files, builder)
     if base.runs_on_mlx:
         return replace(base, label=str(path), tag=None)
-    model = apply_instructions(base, text, located, str(path), workshop.progress)
+    model = apply_instructions(base, text, located, str(path), builder.progress)
     origin = Origin(path.absolute(), text, stamps, model.weights.digest, parent)
     return replace(model, origin=origin)
 

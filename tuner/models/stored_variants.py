@@ -9,7 +9,7 @@ from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.quantization import bits, canonical, known_names, without_type
 from tuner.core.units import show_bytes
 from tuner.core.values import Config
-from tuner.models.builder import Workshop
+from tuner.models.builder import ModelBuilder
 from tuner.models.registry import find_offers
 from tuner.models.variants import (
     COMMON_TYPES,
@@ -44,12 +44,12 @@ def difference(model: Model, other: Model) -> str:
 
 class StoredVariants:
     def __init__(
-        self, model: Model, store: Store, workshop: Workshop, buildable: Sequence[str]
+        self, model: Model, store: Store, builder: ModelBuilder, buildable: Sequence[str]
     ) -> None:
         self.model = model
         self.own = model.header.quantization
         self._store = store
-        self._workshop = workshop
+        self._builder = builder
         self._buildable = buildable
         self.runners = store.other_runners(model)
         stored = list(_readable(store))
@@ -58,7 +58,7 @@ class StoredVariants:
         for name in self._names:
             by_model[without_type(name.model).lower()].append(name)
         self._at_hand = AtHand(model)
-        for name, other in (*stored, *_readable(workshop.store)):
+        for name, other in (*stored, *_readable(builder.store)):
             alike = (named_alike(name, ours) for ours in by_model[without_type(name.model).lower()])
             if other.weights.digest != model.weights.digest and any(alike):
                 self._consider(other)
@@ -76,7 +76,7 @@ class StoredVariants:
         return chosen_model(self, config)
 
     def offer_pulls(self, kinds: Sequence[str], pull: bool | None) -> None:
-        progress = self._workshop.progress
+        progress = self._builder.progress
         missing = [
             k for k in kinds if bits(k) and k not in self._at_hand.models and not self._can_build(k)
         ]
@@ -85,7 +85,7 @@ class StoredVariants:
         for offer in find_offers(self.model, self._names[-1], missing):
             what = f"{offer.name} ({show_bytes(offer.size)})"
             if pull or progress.ask(f"Pull {what} into the tuner's cache, to try it?"):
-                if why := self._consider(self._workshop.pull(offer.name, offer.size)):
+                if why := self._consider(self._builder.pull(offer.name, offer.size)):
                     progress.warn(f"{offer.name} is not used: {why}.")
             else:
                 progress.note(f"The registry has {what}. Add --pull to try it.")
@@ -120,7 +120,7 @@ class StoredVariants:
         source = self._at_hand.unquantized()
         if source is None:
             raise weights_gone(choice)
-        built = self._workshop.built(source, choice) or self._workshop.build(source, choice)
+        built = self._builder.built(source, choice) or self._builder.build(source, choice)
         return self.model.with_weights_of(built)
 
     def _consider(self, other: Model) -> str:

@@ -19,7 +19,7 @@ Entry = Mapping[str, Any]  # a row of /api/ps
 
 
 @contextmanager
-def keeping_stays(client: RemoteClient, used: str, progress: Progress) -> Iterator[None]:
+def keeping_models_loaded(client: RemoteClient, used: str, progress: Progress) -> Iterator[None]:
     """Afterwards, every model stays as long as it would have without our calls to `used`."""
     found = client.loaded()
     try:

@@ -31,12 +31,12 @@ class Watchdog:
         self._processes, self._end = processes, end
         self._dismissed = threading.Event()
         self.found_hung = False
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._monitor, daemon=True).start()
 
     def dismiss(self) -> None:
         self._dismissed.set()
 
-    def _watch(self) -> None:
+    def _monitor(self) -> None:
         gap, still, before = STILL_SECONDS / LOOKS, 0, (0.0, 0.0)
         while not self._dismissed.wait(max(min(gap, self._deadline.left), 0.05)):
             if not self._awaited():

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core.outcome import Drift, Status, TrialFailed
-from tuner.core.profile import NONCE_TOKENS, Job
+from tuner.core.profile import NONCE_TOKENS, WorkloadProfile
 from tuner.core.values import Config
 from tuner.knobs.config import key
 from tuner.ollama.errors import BrokeOff
@@ -22,8 +22,8 @@ from tuner.workload.request import Request
 
 Distribution = dict[bytes, float]
 
-MOST_POSITIONS = 256
-MOST_PROMPTS = 4
+MAX_POSITIONS = 256
+MAX_PROMPTS = 4
 _SMALLEST_REMAINDER = 1e-6  # below this, what the top 20 leave over is rounding error
 # Penalties and stop strings would alter or hide the very token that is asked for.
 _PLAIN: dict[str, object] = {
@@ -74,13 +74,13 @@ class _Text:
 class DriftMeter:
     """Keeps the texts in memory only: they are the user's prompts and their answers."""
 
-    def __init__(self, server: Server, reference: Config, job: Job) -> None:
+    def __init__(self, server: Server, reference: Config, profile: WorkloadProfile) -> None:
         self.server, self.reference = server, reference
         # The reference may be far slower than the baseline, as when it spills to the CPU.
-        self._seconds = max(300 * job.call_seconds, 600)
+        self._seconds = max(300 * profile.call_seconds, 600)
         trained = server.variants.model.header.number("context_length") or 2**20
-        self._context = min(max(job.prompt_tokens) + MOST_POSITIONS + NONCE_TOKENS, trained)
-        self._room = self._context - max(job.prompt_tokens) - NONCE_TOKENS // 2
+        self._context = min(max(profile.prompt_tokens) + MAX_POSITIONS + NONCE_TOKENS, trained)
+        self._room = self._context - max(profile.prompt_tokens) - NONCE_TOKENS // 2
         self._texts: list[_Text] = []
         self._places: list[tuple[int, int]] = []
         self._expected: list[Distribution] = []
@@ -93,7 +93,7 @@ class DriftMeter:
         with self._running(self.reference) as loaded:
             if not self._texts:
                 requests = sorted(self.server.workload.requests, key=lambda r: -r.size)
-                self._texts = [self._render(loaded, r) for r in requests[:MOST_PROMPTS]]
+                self._texts = [self._render(loaded, r) for r in requests[:MAX_PROMPTS]]
             # On copies, so that an attempt that fails leaves nothing half done.
             texts = [replace(text) for text in self._texts]
             wanted = math.ceil(positions / len(texts))
@@ -111,7 +111,7 @@ class DriftMeter:
         if len(seen) < min(positions, len(self._places)):
             with self._running(config) as loaded:
                 seen += self._ask(loaded, self._texts, self._places[len(seen) : positions])
-        exhausted = len(seen) >= MOST_POSITIONS or (self._ended and len(seen) == len(self._places))
+        exhausted = len(seen) >= MAX_POSITIONS or (self._ended and len(seen) == len(self._places))
         return compare(self._expected, seen, exhausted)
 
     @property

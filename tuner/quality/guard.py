@@ -12,7 +12,7 @@ from tuner.measure.retries import with_retry
 from tuner.study.eligibility import rule_on_config
 from tuner.study.evidence import Evidence
 
-FEWEST_POSITIONS = 32
+MIN_POSITIONS = 32
 # A few positions carry most of the divergence, so a mean errs low more often than high.
 ERRORS_TO_ADMIT, ERRORS_TO_REFUSE = 3, 2
 
@@ -64,17 +64,17 @@ class Guard:
         self._changed()
 
     def _given_up(self, config: Config) -> bool:
-        return bool(self.evidence.blind) or key(config) in self.evidence.unmeasurable
+        return bool(self.evidence.drift_unavailable) or key(config) in self.evidence.unmeasurable
 
     def _positions_wanted(self, config: Config) -> int:
         drift, limit = self.evidence.drifts.get(key(config)), self.evidence.limits.max_drift
         if drift is None or limit is None:
-            return FEWEST_POSITIONS
+            return MIN_POSITIONS
         beyond, error = self.evidence.excess(drift)
         near = beyond - ERRORS_TO_REFUSE * error < limit < beyond + ERRORS_TO_ADMIT * error
         if not near or drift.exhausted or config == self.evidence.baseline:
             return 0
-        return 2 * max(len(drift.divergences), FEWEST_POSITIONS)
+        return 2 * max(len(drift.divergences), MIN_POSITIONS)
 
     def _measure(self, config: Config, positions: int) -> None:
         evidence, baseline = self.evidence, self.evidence.baseline
@@ -115,17 +115,17 @@ class Guard:
             return self._meter
         if last_failure.status is not Status.UNGUARDED:
             raise last_failure
-        evidence.blind = str(last_failure)
-        self._progress.warn(blind_warning(evidence.blind))
+        evidence.drift_unavailable = str(last_failure)
+        self._progress.warn(no_drift_warning(evidence.drift_unavailable))
         return None
 
     def _prepared_meter(self, reference: Config) -> Meter:
         meter = self._meter_for(reference)
-        meter.prepare(FEWEST_POSITIONS)
+        meter.prepare(MIN_POSITIONS)
         return meter
 
 
-def blind_warning(reason: str) -> str:
+def no_drift_warning(reason: str) -> str:
     return (
         f"Drift can't be measured: {reason}. Changes that may alter the answers can win only "
         "under --max-drift off."

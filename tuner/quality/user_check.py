@@ -1,7 +1,7 @@
 """A configuration's whole answers, and the user's own test of them."""
 
 from tuner.core.errors import BadInput
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.core.values import Config
 from tuner.ollama.errors import BrokeOff
 from tuner.servers.protocol import Server
@@ -11,15 +11,15 @@ CHECK_SECONDS = 600
 _CANNOT_RUN = (126, 127, 9009)  # what sh and cmd.exe give for a command that they can't start
 
 
-def answers(server: Server, job: Job, config: Config) -> list[str]:
+def answers(server: Server, profile: WorkloadProfile, config: Config) -> list[str]:
     """Greedy, so that a difference is the configuration's doing and not the dice's."""
     found = []
     with server.load(config, fresh=False) as loaded:
         for place, request in enumerate(server.workload.requests):
-            room = (loaded.context or job.context_floor) - job.prompt_tokens[place] - 1
-            tokens = min(max(4 * job.answer_length(place), 256), room)
+            room = (loaded.context or profile.context_floor) - profile.prompt_tokens[place] - 1
+            tokens = min(max(4 * profile.answer_length(place), 256), room)
             body = server.request(loaded, request, temperature=0, num_predict=tokens)
-            seconds = 10 * job.call_seconds * max(tokens / job.answer_tokens, 1) + 60
+            seconds = 10 * profile.call_seconds * max(tokens / profile.answer_tokens, 1) + 60
             try:
                 found.append("".join(server.client.generate(body, seconds).pieces))
             except BrokeOff as broken:
@@ -27,9 +27,9 @@ def answers(server: Server, job: Job, config: Config) -> list[str]:
     return found
 
 
-def run_check(command: str, server: Server, job: Job, config: Config) -> str:
+def run_check(command: str, server: Server, profile: WorkloadProfile, config: Config) -> str:
     """Why the answers fail, or nothing. The command's output may quote them, so it isn't kept."""
-    for text in answers(server, job, config):
+    for text in answers(server, profile, config):
         status, said = run_guarded([command], text.encode(), server.deadline.cap(CHECK_SECONDS))
         if status is None:
             server.deadline.cap()

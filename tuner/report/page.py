@@ -26,8 +26,8 @@ _FOLDERS = re.compile(r"""(?<![^\s"'=(])(?:[A-Za-z]:\\|/)(?:[^\s"'/\\]+[/\\])+""
 def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
     result = result_of(study)
     if (
-        not (recipe := study.recipes.get(str(study.space.baseline["quantization"])))
-        or not recipe.tag
+        not (model_source := study.model_sources.get(str(study.space.baseline["quantization"])))
+        or not model_source.tag
     ):
         result = replace(result, model=PureWindowsPath(result.model).name)
     environment = jinja2.Environment(

@@ -68,7 +68,7 @@ def trial_rows(study: Study, numbers: Sequence[int]) -> tuple[list[str], list[li
     trials, figures = [study.trial(number) for number in numbers], []
     for trial in trials:
         assert trial.outcome.sample
-        own, pace = Figures.of([trial.outcome.sample]), study.pace(trial.seat)
+        own, pace = Figures.of([trial.outcome.sample]), study.pace(trial.machine_id)
         times = {"latency": own.latency / pace, "first_token": own.first_token / pace}
         percentiles = {"p50": None, "p95": own.p95 and own.p95 / pace, "p99": None}
         figures.append(replace(own, throughput=own.throughput * pace, **times, **percentiles))  # type: ignore[arg-type]
@@ -127,8 +127,8 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
     drift = evidence.drift(study.trial(winner.trial).config)
     if evidence.limits.max_drift is None:
         yield "Answers were not compared (--max-drift off)."
-    elif evidence.blind:
-        yield f"Drift can't be measured: {evidence.blind}. No lossy change could win."
+    elif evidence.drift_unavailable:
+        yield f"Drift can't be measured: {evidence.drift_unavailable}. No lossy change could win."
     elif drift and evidence.reference and result.changes:
         own = f", yours {result.baseline.drift:.4f}" if result.baseline.drift else ""
         yield (

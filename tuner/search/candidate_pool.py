@@ -13,12 +13,12 @@ from tuner.knobs import config as configs
 from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
 
-MOST_LISTED = 3000  # a larger space is sampled
+MAX_LISTED = 3000  # a larger space is sampled
 _PLACING = {name for name, row in KNOBS.items() if row.places}
 _NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED)
 
 
-class Frontier:
+class CandidatePool:
     def __init__(self, study: Study, seed: int) -> None:
         self._study, self._space, self._random = study, study.space, random.Random(seed)
         self._whole = self._distinct(self._space.configs()) if self._listable else None
@@ -80,7 +80,7 @@ class Frontier:
 
     @property
     def _listable(self) -> bool:
-        return self._space.size <= 10 * MOST_LISTED  # most are spellings of the same few
+        return self._space.size <= 10 * MAX_LISTED  # most are spellings of the same few
 
     def _distinct(self, candidates: Iterator[Config]) -> dict[str, Config]:
         distinct: dict[str, Config] = {}
@@ -95,7 +95,7 @@ class Frontier:
         for name, values in space.choices.items():
             nearby = (space.choice_for(best | {name: value}) for value in values)
             yield from filter(None, nearby)
-        for _ in range(MOST_LISTED):
+        for _ in range(MAX_LISTED):
             yield space.complete({n: self._random.choice(v) for n, v in space.choices.items()})
 
     def _has_refused_loss(self, config: Config) -> bool:

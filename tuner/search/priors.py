@@ -61,7 +61,7 @@ class InformedPriors(Priors):
         return self if metric.timed else _MemoryPriors()
 
     def spread(self, name: str) -> tuple[float, float]:
-        if name == "num_parallel" and self.record.job.clients > 1:
+        if name == "num_parallel" and self.record.profile.clients > 1:
             return 0.25, 0.3
         space = self.record.space
         if name == "num_gpu" and space.slow_gpu:
@@ -89,7 +89,7 @@ class InformedPriors(Priors):
         if bits(str(config.get("kv_cache_type") or "f16")) < 16:
             prompt, answer = prompt + 0.03, answer + 0.02  # it saves memory, and takes converting
         # Answers that are made together share each reading of the weights.
-        together = min(int(config.get("num_parallel") or 1), self.record.job.clients)
+        together = min(int(config.get("num_parallel") or 1), self.record.profile.clients)
         answer -= (0.4 + 0.4 * on_gpu) * math.log(together)
         threads = int(config.get("num_thread") or machine.cores)
         if not machine.cores:  # a remote server's are unknown
@@ -124,11 +124,11 @@ class InformedPriors(Priors):
             self._fit.sizing,
         )
         if placement and id(placement) not in self._speeds:  # the fit keeps each placement
-            job, host = (
+            profile, host = (
                 (sizing.prompt_tokens, sizing.answer_tokens),
                 Host(self.record.machine.cores),
             )
-            self._speeds[id(placement)] = speed(placement, *job, host)
+            self._speeds[id(placement)] = speed(placement, *profile, host)
         return self._speeds.get(id(placement))
 
     def _on_gpu(self, config: Config) -> float:

@@ -1,4 +1,4 @@
-"""Optuna samplers that propose only what the frontier holds, and so never repeat themselves."""
+"""Optuna samplers that propose only what the pool holds, and so never repeat themselves."""
 
 import math
 import random
@@ -16,7 +16,7 @@ from tuner.core.metrics import LATENCY
 from tuner.core.values import Config
 from tuner.knobs import Cost, knob
 from tuner.knobs import config as configs
-from tuner.search.candidate_pool import Frontier
+from tuner.search.candidate_pool import CandidatePool
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Array, surrogate_for
 from tuner.storage.optuna_adapter import distributions
@@ -29,11 +29,11 @@ BUILD_LOADS = 4  # a build reads and writes all weights, and converts them
 GUARD_TRIALS = 1.5  # a drift measurement is a load, the prompt, and a token for each position
 
 
-class FrontierSampler(BaseSampler):
+class PoolSampler(BaseSampler):
     def __init__(
-        self, study: Study, frontier: Frontier, priors: Priors, seed: int, hints: Sequence[Config]
+        self, study: Study, pool: CandidatePool, priors: Priors, seed: int, hints: Sequence[Config]
     ) -> None:
-        self.study, self.frontier, self.priors, self.seed = study, frontier, priors, seed
+        self.study, self.pool, self.priors, self.seed = study, pool, priors, seed
         self._hints = list(filter(None, map(study.space.choice_for, hints)))
         self._random = random.Random(seed)
 
@@ -43,7 +43,7 @@ class FrontierSampler(BaseSampler):
     @property
     def _last(self) -> Config:
         """What this worker's server is likely to be running."""
-        own = (t for t in reversed(self.study.trials) if t.seat == self.study.seat)
+        own = (t for t in reversed(self.study.trials) if t.machine_id == self.study.machine_id)
         return next(own, self.study.trials[0]).config
 
     def infer_relative_search_space(
@@ -57,7 +57,7 @@ class FrontierSampler(BaseSampler):
         lost = self.study.abandoned
         # One that was lost twice may be what ends its workers.
         first = [*(config for config in lost if lost.count(config) == 1), *self._hints]
-        config = next(filter(self.frontier.holds, first), None) or self.propose(study, trial)
+        config = next(filter(self.pool.holds, first), None) or self.propose(study, trial)
         return {name: config[name] for name in search_space}
 
     def sample_independent(
@@ -70,11 +70,11 @@ class FrontierSampler(BaseSampler):
         raise AssertionError("all knobs are sampled together")
 
 
-class GuidedSampler(FrontierSampler):
+class GuidedSampler(PoolSampler):
     """Takes the largest expected improvement for each second that the trial would cost."""
 
     def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
-        study, candidates = self.study, self.frontier.open
+        study, candidates = self.study, self.pool.open
         costs, gain = Costs.of(study), self._promise(candidates)
         call = surrogate_for(study, self.priors, LATENCY).predict(candidates)
         cost = costs.load + costs.calls * (call.prompt + call.answer * costs.short_share)
@@ -97,19 +97,19 @@ class GuidedSampler(FrontierSampler):
         """The expected improvement, times the chance to keep each requirement."""
         study, promise = self.study, np.ones(len(candidates))
         admitted = study.admitted()
-        if study.strain(admitted[0]) <= 1:
+        if study.constraint_ratio(admitted[0]) <= 1:
             surrogate = surrogate_for(study, self.priors)
             costs = surrogate.costs(admitted)
             predicted = surrogate.predict(candidates, admitted[costs.argmin()].config)
             promise = _expected_improvement(np.log(costs.min() / predicted.cost), predicted.spread)
         for requirement in study.evidence.limits.requirements:
             predicted = surrogate_for(study, self.priors, requirement.metric).predict(candidates)
-            room = -np.log(predicted.cost * requirement.strain(1))
+            room = -np.log(predicted.cost * requirement.constraint_ratio(1))
             promise = promise * np.maximum(_below(room / predicted.spread), 1e-30)
         return promise
 
 
-class TpeSampler(FrontierSampler):
+class TpeSampler(PoolSampler):
     def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
         tpe = optuna.samplers.TPESampler(seed=self._random.getrandbits(32))
         for _ in range(TPE_ATTEMPTS):
@@ -118,17 +118,17 @@ class TpeSampler(FrontierSampler):
                 for name, distribution in distributions(self.study.space.parameters()).items()
             }
             config = self.study.space.choice_for(values)
-            if config and self.frontier.holds(config):
+            if config and self.pool.holds(config):
                 return config
-        return self._random.choice(self.frontier.open)
+        return self._random.choice(self.pool.open)
 
 
-class RandomSampler(FrontierSampler):
+class RandomSampler(PoolSampler):
     def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
-        return self._random.choice(self.frontier.open)
+        return self._random.choice(self.pool.open)
 
 
-class GridSampler(FrontierSampler):
+class GridSampler(PoolSampler):
     """Goes through the space with the fewest builds, and then the fewest restarts."""
 
     def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
@@ -137,10 +137,10 @@ class GridSampler(FrontierSampler):
         def dearest_change(config: Config) -> Cost:
             return max((knob(n).cost for n in configs.changes(config, last)), default=Cost.RELOAD)
 
-        return min(self.frontier.open, key=dearest_change)
+        return min(self.pool.open, key=dearest_change)
 
 
-SAMPLERS: dict[str, type[FrontierSampler]] = {
+SAMPLERS: dict[str, type[PoolSampler]] = {
     "guided": GuidedSampler,
     "tpe": TpeSampler,
     "random": RandomSampler,

@@ -15,7 +15,7 @@ from tuner.knobs import config as configs
 from tuner.measure.calibration import baseline_failed
 from tuner.measure.retries import outcome_with_retry
 from tuner.quality.guard import Guard
-from tuner.search.candidate_pool import Frontier
+from tuner.search.candidate_pool import CandidatePool
 from tuner.search.priors import Priors
 from tuner.search.samplers import SAMPLERS
 from tuner.search.second_chances import doubtful
@@ -25,7 +25,7 @@ from tuner.study.costs import Costs
 from tuner.study.study import Study
 
 HOPELESS = 1.2  # times the best, and then twice the noise on top
-LEAST_PATIENCE = 1.0  # seconds: giving up costs a restart, and a hiccup can double a short call
+MIN_PATIENCE = 1.0  # seconds: giving up costs a restart, and a hiccup can double a short call
 RETIME_EVERY = 8
 NOISY = 0.08
 REPEAT_EVERY = 3
@@ -55,16 +55,18 @@ class Search:
         """Go on until the study has this many trials, or others have the last ones in hand."""
         study = self.study
         seed += 1000 * len(study.trials)  # or a resumed study would draw the same numbers again
-        frontier = Frontier(study, seed)
-        proposer = SAMPLERS[sampler](study, frontier, self.priors, seed, hints)
-        pace_unknown = len(self._own_trials()) > 1 or study.seat not in study.baseline_samples()
+        pool = CandidatePool(study, seed)
+        proposer = SAMPLERS[sampler](study, pool, self.priors, seed, hints)
+        pace_unknown = (
+            len(self._own_trials()) > 1 or study.machine_id not in study.baseline_samples()
+        )
         self.coordinator.catch_up()
-        if not self.coordinator.crew.others():
+        if not self.coordinator.heartbeats.others():
             self._retry_unsettled()
         self._examine_contenders()
 
         def may_go_on() -> bool:
-            return study.searched + len(study.running) < trials and frontier.update()
+            return study.searched + len(study.running) < trials and pool.update()
 
         if trials <= study.exhausted_within:  # a changed limit decides anew, but starts no search
             return
@@ -75,7 +77,7 @@ class Search:
             if study.searched > 1 and not self._has_time():
                 self.progress.note("The search ends here, to leave time for confirmation.")
                 return
-            to_go = min(trials - study.searched, len(frontier.open) + len(study.running))
+            to_go = min(trials - study.searched, len(pool.open) + len(study.running))
             searching = costs.search(to_go) / (1 + len(study.running))
             left = min(searching + afterwards, self.deadline.left)
             self.progress.stage(self._headline(), study.searched, study.searched + to_go, left)
@@ -90,7 +92,7 @@ class Search:
                 self._repository.finish_trial(number, self._try(config, patience))
                 self._examine_contenders()
                 self.tell_of_new_trials()
-        if study.running or frontier.update():
+        if study.running or pool.update():
             return
         self._repository.save_exhaustion(trials)
         if study.searched < trials:
@@ -124,7 +126,7 @@ class Search:
         self._examine_contenders(everyones=True)
         while not study.only_speed_counts:
             trials = study.with_same_answers(or_unexamined=True)
-            offered = [*study.front(trials), min(trials, key=study.strain)]
+            offered = [*study.front(trials), min(trials, key=study.constraint_ratio)]
             if not (waiting := [trial for trial in offered if study.ruling(trial).pending]):
                 return
             self.guard.examine(waiting[0].config)
@@ -165,13 +167,13 @@ class Search:
         return surrogate_for(self.study, self.priors).costs(trials)
 
     def _own_trials(self) -> list[Trial]:
-        return [trial for trial in self.study.trials if trial.seat == self.study.seat]
+        return [trial for trial in self.study.trials if trial.machine_id == self.study.machine_id]
 
     def _time_again(self, trial: Trial) -> None:
         outcome = outcome_with_retry(lambda: self.measure(trial.config))
         if outcome.sample:
             self._repository.add_repeat(trial, outcome.sample)
-        elif self.study.seat not in self.study.baseline_samples():
+        elif self.study.machine_id not in self.study.baseline_samples():
             raise baseline_failed(outcome.status, outcome.reason)
 
     def _patience(self) -> float | None:
@@ -180,13 +182,13 @@ class Search:
         if not study.only_speed_counts:
             return None
         model, best = surrogate_for(study, self.priors, LATENCY), self.ranked()[0]
-        expected = model.costs([best])[0] * model.pace(study.seat)
-        seen = study.cost(best, LATENCY) * study.pace(study.seat)
-        return max(float(HOPELESS * max(expected, seen) * (1 + 2 * model.noise)), LEAST_PATIENCE)
+        expected = model.costs([best])[0] * model.pace(study.machine_id)
+        seen = study.cost(best, LATENCY) * study.pace(study.machine_id)
+        return max(float(HOPELESS * max(expected, seen) * (1 + 2 * model.noise)), MIN_PATIENCE)
 
     def _pace_is_in_doubt(self) -> bool:
         study = self.study
-        timed = [r.after for r in study.repeats if not r.of and r.seat == study.seat]
+        timed = [r.after for r in study.repeats if not r.of and r.machine_id == study.machine_id]
         since = [t.outcome.status for t in self._own_trials() if t.number > max(timed, default=0)]
         # Trials that are given up tell nothing of the machine, which may be what is slow.
         return len(since) >= RETIME_EVERY or since[-3:] == [Status.TOO_SLOW] * 3
@@ -204,7 +206,7 @@ class Search:
 
     def _headline(self) -> str:
         best = self.ranked()[0]
-        if self.study.strain(best) > 1:
+        if self.study.constraint_ratio(best) > 1:
             return "Nothing keeps your limits so far"
         own, cost = self._predict([self.study.trials[0], best])
         return f"Best so far: trial {best.number}, about {own / cost:.2f}×"
@@ -216,7 +218,7 @@ class Search:
     def _examine_contenders(self, *, everyones: bool = False) -> None:
         """Each worker examines its own, or all would do the same work at once."""
         study = self.study
-        timed = [t for t in study.trials if t.outcome.sample and study.strain(t) <= 1]
+        timed = [t for t in study.trials if t.outcome.sample and study.constraint_ratio(t) <= 1]
         if not timed:
             return
         predicted, best, leader = self._predict(timed), math.inf, study.admitted()[0]
@@ -224,7 +226,7 @@ class Search:
             trial = timed[index]
             if predicted[index] >= best and study.cost(trial) >= study.cost(leader):
                 continue
-            ours = everyones or trial.seat == study.seat
+            ours = everyones or trial.machine_id == study.machine_id
             if self.guard.examine(trial.config) if ours else study.ruling(trial).may_win:
                 best, leader = min(best, predicted[index]), study.admitted()[0]
 

@@ -28,8 +28,8 @@ DOUBT_OF_A_GUESS = 0.15
 OWN_EFFECT = 0.03  # what a configuration has beyond its knobs and their pairs
 PAIR_EFFECT = 3.0  # two knobs with spreads a and b have a joint effect of this times a times b
 WANDER_TRIALS = 20
-OTHER_SEAT = 1.0  # so wide that only its own timings of the baseline say how fast it is
-MOST_SEEN = 120  # a fit's time grows with the cube of this
+OTHER_MACHINE = 1.0  # so wide that only its own timings of the baseline say how fast it is
+MAX_SEEN = 120  # a fit's time grows with the cube of this
 SETTLED_AFTER = 60  # trials: from then on one more sample hardly moves the levels of noise
 LEVELS_EVERY = 20
 # What slows the prompt also slows the answer, so each tells of the other's luck.
@@ -63,7 +63,7 @@ class Prediction:
 class _Seen:
     config: Config
     when: float
-    seat: str
+    machine_id: str
     prompt: float
     answer: float
     doubt: float  # beyond the noise
@@ -83,7 +83,7 @@ class Surrogate:
         An `earlier` fit of the same study, priors and metric spares work that would come out alike.
         """
         self._space, self._priors, self._metric = study.space, priors.about(metric), metric
-        self._first_seat = study.trials[0].seat
+        self._first_machine = study.trials[0].machine_id
         self._wander_trials = WANDER_TRIALS * len(study.baseline_samples())
         self._values = {
             name: list(dict.fromkeys(self._space.resolved({name: v})[name] for v in listed))
@@ -126,24 +126,24 @@ class Surrogate:
             self._costs |= zip((trial.number for trial in new), costs, strict=True)
         return np.array([self._costs[trial.number] for trial in trials])
 
-    def pace(self, seat: str, when: float | None = None) -> float:
-        """How many times slower than usual a seat was at a trial's number, or is now."""
+    def pace(self, machine_id: str, when: float | None = None) -> float:
+        """How many times slower than usual a machine was at a trial's number, or is now."""
         moment = np.array([self._now if when is None else when])
-        wanders, offsets = self._paces(moment, np.array([seat]))
+        wanders, offsets = self._paces(moment, np.array([machine_id]))
         return float(np.exp(np.mean((self._wander**2 * wanders + offsets) @ self._weights)))
 
-    def _paces(self, when: Array, seats: NDArray[np.str_]) -> tuple[Array, Array]:
-        """What those moments share with the samples: wandering, and a seat's lasting offset."""
-        together = seats[:, None] == self._seats
+    def _paces(self, when: Array, machine_ids: NDArray[np.str_]) -> tuple[Array, Array]:
+        """What those moments share with the samples: wandering, and a machine's lasting offset."""
+        together = machine_ids[:, None] == self._machine_ids
         near = np.exp(-abs(when[:, None] - self._when) / self._wander_trials) * together
-        apart = OTHER_SEAT**2 * together * (self._seats != self._first_seat)
+        apart = OTHER_MACHINE**2 * together * (self._machine_ids != self._first_machine)
         return np.kron(_WANDER_SHARED, near), np.kron(_OFFSET_SHARED, apart)
 
     def _fit(self, seen: list[_Seen], settled: list[float] | None) -> None:
         """Unless they are settled, takes the levels of noise and wander that explain the most."""
         configs, count = [entry.config for entry in seen], len(seen)
         self._known, self._when = self._encode(configs), np.array([entry.when for entry in seen])
-        self._seats = np.array([entry.seat for entry in seen])
+        self._machine_ids = np.array([entry.machine_id for entry in seen])
         logs = np.log([[entry.prompt, max(entry.answer, entry.prompt * _NIL)] for entry in seen])
         surprises = logs - self._expected(configs)
         self._level = surprises[0]
@@ -151,7 +151,7 @@ class Surrogate:
         effects = np.diag([entry.doubt**2 for entry in seen] * 2)
         effects[:count, :count] += self._kernel(self._known, self._known, 0)
         effects[count:, count:] += self._kernel(self._known, self._known, 1)
-        wanders, offsets = self._paces(self._when, self._seats)
+        wanders, offsets = self._paces(self._when, self._machine_ids)
         effects += offsets
 
         def covariance(levels: list[float]) -> Array:
@@ -179,7 +179,7 @@ class Surrogate:
             if not trial.outcome.sample
             and (trial.outcome.gave_up_after or trial.outcome.status in _FAILED)
         ]
-        failed = failed[-MOST_SEEN // 3 :]
+        failed = failed[-MAX_SEEN // 3 :]
         if not failed or not self._metric.timed:
             return []
         costs, predicted = Costs.of(study), self.predict([trial.config for trial in failed])
@@ -189,11 +189,13 @@ class Surrogate:
                 per_second = study.cost(study.trials[0], self._metric) / study.trials[0].seconds
                 scale = 1.15 * bound * per_second / (prompt + answer * costs.short_share)
             else:
-                own = study.cost(study.trials[0], self._metric) * study.pace(trial.seat)
+                own = study.cost(study.trials[0], self._metric) * study.pace(trial.machine_id)
                 scale = 1.3 * own / (prompt + answer)
-            scale = max(scale, self.pace(trial.seat, trial.number))
+            scale = max(scale, self.pace(trial.machine_id, trial.number))
             parts = prompt * scale, answer * scale
-            guesses.append(_Seen(trial.config, trial.number, trial.seat, *parts, DOUBT_OF_A_GUESS))
+            guesses.append(
+                _Seen(trial.config, trial.number, trial.machine_id, *parts, DOUBT_OF_A_GUESS)
+            )
         return guesses
 
     def _similarities(self, name: str) -> Array:
@@ -266,21 +268,25 @@ def surrogate_for(study: Study, priors: Priors, metric: Metric | None = None) ->
 
 
 def _most_telling(study: Study, metric: Metric) -> list[_Seen]:
-    """All samples; of a long study, each seat's baseline, the best and the latest."""
+    """All samples; of a long study, each machine's baseline, the best and the latest."""
     configs = {trial.number: trial.config for trial in study.trials}
-    timed = [(t.number, t.number + 0.0, t.seat, s) for t in study.trials if (s := t.outcome.sample)]
-    timed += [(r.of, r.after + 0.5, r.seat, r.sample) for r in study.repeats]
-    if len(timed) > MOST_SEEN:
-        best = {trial.number for trial in study.admitted()[: MOST_SEEN // 4]}
-        anchors = {seat: when for of, when, seat, _ in timed if not of}
+    timed = [
+        (t.number, t.number + 0.0, t.machine_id, s) for t in study.trials if (s := t.outcome.sample)
+    ]
+    timed += [(r.of, r.after + 0.5, r.machine_id, r.sample) for r in study.repeats]
+    if len(timed) > MAX_SEEN:
+        best = {trial.number for trial in study.admitted()[: MAX_SEEN // 4]}
+        anchors = {machine_id: when for of, when, machine_id, _ in timed if not of}
         timed[1:] = sorted(
             timed[1:],
             key=lambda e: (anchors.get(e[2]) == e[1], bool(e[0]) and e[0] in best, e[1]),
             reverse=True,
         )
     return [
-        _Seen(configs[of], when, seat, *_parts(metric, sample), DOUBT_WHEN_BUSY * sample.noisy)
-        for of, when, seat, sample in timed[:MOST_SEEN]
+        _Seen(
+            configs[of], when, machine_id, *_parts(metric, sample), DOUBT_WHEN_BUSY * sample.noisy
+        )
+        for of, when, machine_id, sample in timed[:MAX_SEEN]
     ]
 
 

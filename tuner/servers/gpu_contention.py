@@ -17,7 +17,7 @@ UNLOAD_SECONDS = 60
 SMALL_SHARE = 0.05  # of the GPUs' memory; an embedding model often stays loaded for good
 
 
-class Neighbour:
+class GpuContention:
     def __init__(
         self, client: Client, gpus: Sequence[gpu.Gpu], total_bytes: int, progress: Progress
     ) -> None:

@@ -11,7 +11,7 @@ import psutil
 
 from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.resource_monitor import Watch
+from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.knobs.gpu_lists import GPU_KNOBS
 from tuner.models.variants import Variants
 from tuner.ollama.client import Client
@@ -22,7 +22,7 @@ from tuner.ollama.log.history import History
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
-from tuner.servers.gpu_contention import Neighbour
+from tuner.servers.gpu_contention import GpuContention
 from tuner.servers.gpus import Allotment, GpuNames, StudyGpus
 from tuner.servers.loader import Loader
 from tuner.servers.protocol import Traits
@@ -44,7 +44,7 @@ class PrivateServer:
         variants: Variants,
         workload: Workload,
         devices: Sequence[Device],
-        neighbour: Neighbour | None,
+        contention: GpuContention | None,
     ) -> None:
         """`devices` are the GPUs that it may use."""
         self.process = process
@@ -55,7 +55,7 @@ class PrivateServer:
         self.settings_from = installation.settings_from
         self.variants = variants
         self.workload = workload
-        self.neighbour = neighbour
+        self.contention = contention
         self.allotment = Allotment(devices, installation.imposed)
         self.loaded: Loaded | None = None
         self._gpu_names = GpuNames({})
@@ -100,8 +100,8 @@ class PrivateServer:
         if study.ids != ids or study.settings != self.settings:
             self._gpu_names = GpuNames.between(study, ids, self.own_config([*GPU_KNOBS]))
 
-    def watch(self, gpus: Sequence[Gpu]) -> Watch:
-        return Watch(self.processes(), gpus)
+    def monitor(self, gpus: Sequence[Gpu]) -> ResourceMonitor:
+        return ResourceMonitor(self.processes(), gpus)
 
     def processes(self) -> list[psutil.Process]:
         return self.process.processes()
@@ -112,8 +112,8 @@ class PrivateServer:
     def _load(self, config: Config, warm_up_seconds: float) -> Loaded:
         model = self._loader.begin(config)
         naming = {"model": self.offer(model)}
-        if self.neighbour:
-            self.neighbour.give_way(self.process)
+        if self.contention:
+            self.contention.give_way(self.process)
         restart_seconds = self._serve_empty(self._variables(config))
         loaded = self._loader.load(
             config,

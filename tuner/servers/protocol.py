@@ -11,14 +11,14 @@ import psutil
 from tuner.core.deadline import Deadline
 from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.resource_monitor import Watch
+from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.models.variants import Variants
 from tuner.ollama.client import Client
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History
 from tuner.ollama.model import Model
 from tuner.ollama.service import Service
-from tuner.servers.gpu_contention import Neighbour
+from tuner.servers.gpu_contention import GpuContention
 from tuner.servers.gpus import StudyGpus
 from tuner.servers.read_back import Loaded
 from tuner.workload.request import Request
@@ -72,7 +72,7 @@ class Server(Protocol):
         """The user's own server, where it can be seen on this machine."""
 
     @property
-    def neighbour(self) -> Neighbour | None:
+    def contention(self) -> GpuContention | None:
         """Another server that may take the same GPUs."""
 
     def own_config(self, names: list[str]) -> Config:
@@ -99,7 +99,7 @@ class Server(Protocol):
     def take_up_gpus(self, study: StudyGpus) -> None:
         """From now on, the GPUs that a study names stand for this server's own."""
 
-    def watch(self, gpus: Sequence[Gpu]) -> Watch:
+    def monitor(self, gpus: Sequence[Gpu]) -> ResourceMonitor:
         """For whatever else goes on while a sample is timed."""
 
     def processes(self) -> list[psutil.Process]:

@@ -10,7 +10,7 @@ from tuner.estimate import shapes, weights
 from tuner.estimate.cards import identify
 from tuner.estimate.fit import settings_of
 from tuner.estimate.memory import scratch_bytes
-from tuner.estimate.placement import Request, place
+from tuner.estimate.placement import PlacementRequest, place
 from tuner.estimate.speed import answer_limit
 from tuner.hardware import gpu
 from tuner.knobs import KNOBS
@@ -91,7 +91,7 @@ def limit_of(
     shape, sizes = known
     if sum(share.weight_bytes for share in shares) < 0.97 * (sum(sizes.layers) + sizes.output):
         return None
-    request = Request(
+    request = PlacementRequest(
         proportions=tuple(float(share.weight_bytes) for share in shares),
         spread=True,
         parallel=effective.get("split_mode") in PARALLEL_SPLITS,

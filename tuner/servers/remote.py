@@ -10,7 +10,7 @@ import psutil
 from tuner.core.outcome import Status, TrialFailed
 from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.resource_monitor import Watch
+from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.models.variants import Variants
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.log.history import History
@@ -41,7 +41,7 @@ class RemoteServer:
         can_restart=False, can_build_weights=False, can_fill_context=False, is_shared=True
     )
     installation = None
-    neighbour = None
+    contention = None
 
     def __init__(
         self,
@@ -93,8 +93,8 @@ class RemoteServer:
     def take_up_gpus(self, study: StudyGpus) -> None:
         """No configuration chooses among its GPUs."""
 
-    def watch(self, gpus: Sequence[Gpu]) -> Watch:
-        return _TrafficWatch(self.connection, gpus)
+    def monitor(self, gpus: Sequence[Gpu]) -> ResourceMonitor:
+        return _TrafficMonitor(self.connection, gpus)
 
     def processes(self) -> list[psutil.Process]:
         return self.connection.processes()
@@ -126,7 +126,7 @@ class RemoteServer:
             raise TrialFailed(Status.IGNORED, f"asked for runner {asked}, but Ollama ran another")
 
 
-class _TrafficWatch(Watch):
+class _TrafficMonitor(ResourceMonitor):
     def __init__(self, connection: Connection, gpus: Sequence[Gpu]) -> None:
         processes = connection.processes()
         super().__init__(processes, gpus)

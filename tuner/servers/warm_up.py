@@ -28,7 +28,7 @@ def limited_warm_up(endpoint: Endpoint, log_position: int, seconds: float) -> It
     ended = threading.Event()
     late = threading.Event()
 
-    def watch() -> None:
+    def monitor() -> None:
         with suppress(OSError):
             while not endpoint.history(log_position).events.last(WarmingUp):
                 if ended.wait(POLL_SECONDS):
@@ -37,7 +37,7 @@ def limited_warm_up(endpoint: Endpoint, log_position: int, seconds: float) -> It
                 late.set()
                 endpoint.client.hang_up()
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=monitor, daemon=True).start()
     try:
         yield
     except OllamaError as failure:

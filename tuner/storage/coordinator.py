@@ -6,7 +6,7 @@ from optuna.samplers import BaseSampler
 
 from tuner.core.errors import BadInput
 from tuner.core.values import Config
-from tuner.storage.heartbeats import Crew
+from tuner.storage.heartbeats import Heartbeats
 from tuner.storage.repository import Repository
 from tuner.storage.schema import Attribute
 from tuner.study.evidence import Limits
@@ -16,12 +16,12 @@ class Coordinator:
     def __init__(self, repository: Repository) -> None:
         self.repository = repository
         self.study = repository.study
-        self.crew = Crew(repository.ledger)
-        self._ledger = repository.ledger
+        self.heartbeats = Heartbeats(repository.adapter)
+        self._adapter = repository.adapter
 
-    def join(self, limits: Limits, blind: str) -> None:
+    def join(self, limits: Limits, drift_unavailable: str) -> None:
         """Take up the study under these limits, or join those who work on it."""
-        self.repository.exclusively(lambda: self._join(limits, blind))
+        self.repository.exclusively(lambda: self._join(limits, drift_unavailable))
 
     def catch_up(self) -> None:
         """Read what the others have done, and free the trials that no one is timing any more."""
@@ -32,7 +32,7 @@ class Coordinator:
 
         def work() -> tuple[int, Config] | None:
             self._catch_up()
-            return self.repository.begin_trial(sampler, self.crew.me) if may_go_on() else None
+            return self.repository.begin_trial(sampler, self.heartbeats.me) if may_go_on() else None
 
         return self.repository.exclusively(work)
 
@@ -40,10 +40,10 @@ class Coordinator:
         """Become the one worker that confirms, unless another is, or has concluded since."""
 
         def work() -> bool:
-            is_taken = self._ledger.get(Attribute.LEADER) in self.crew.others()
+            is_taken = self._adapter.get(Attribute.LEADER) in self.heartbeats.others()
             if is_taken or self.conclusions != conclusions:
                 return False
-            self._ledger.set(Attribute.LEADER, self.crew.me)
+            self._adapter.set(Attribute.LEADER, self.heartbeats.me)
             return True
 
         return self.repository.exclusively(work)
@@ -51,14 +51,14 @@ class Coordinator:
     @property
     def conclusions(self) -> int:
         """How often a leader has decided and written the files."""
-        return int(self._ledger.get(Attribute.CONCLUSIONS) or 0)
+        return int(self._adapter.get(Attribute.CONCLUSIONS) or 0)
 
     def conclude(self, conclusions: int) -> None:
-        self.repository.exclusively(lambda: self._ledger.set(Attribute.CONCLUSIONS, conclusions))
+        self.repository.exclusively(lambda: self._adapter.set(Attribute.CONCLUSIONS, conclusions))
 
-    def _join(self, limits: Limits, blind: str) -> None:
+    def _join(self, limits: Limits, drift_unavailable: str) -> None:
         evidence = self.study.evidence
-        together = bool(self.crew.others())
+        together = bool(self.heartbeats.others())
         if limits != evidence.limits:
             if together:
                 raise BadInput(
@@ -69,11 +69,11 @@ class Coordinator:
         if not together:
             if evidence.setbacks():
                 self.repository.outdate_decision()
-            evidence.begin_run(limits, blind)
-        self.crew.beat()
+            evidence.begin_run(limits, drift_unavailable)
+        self.heartbeats.beat()
         self._catch_up()
         self.repository.save_evidence()
 
     def _catch_up(self) -> None:
-        self.crew.forget_the_dead()
-        self.repository.abandon_trials(except_of=self.crew.others())
+        self.heartbeats.forget_the_dead()
+        self.repository.abandon_trials(except_of=self.heartbeats.others())

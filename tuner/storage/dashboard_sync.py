@@ -9,19 +9,19 @@ from typing import Any
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Trial
 from tuner.knobs import config as configs
-from tuner.storage.optuna_adapter import Ledger
+from tuner.storage.optuna_adapter import OptunaAdapter
 from tuner.study.study import Study
 
 
-class Board:
-    def __init__(self, ledger: Ledger, study: Study) -> None:
-        self._ledger = ledger
+class DashboardSync:
+    def __init__(self, adapter: OptunaAdapter, study: Study) -> None:
+        self._adapter = adapter
         self._study = study
         self._shown: dict[int, dict[str, Any]] = {}  # only so that nothing is written twice
 
     def forget(self) -> None:
         """After another worker has written."""
-        self._ledger.forget_trials()
+        self._adapter.forget_trials()
         self._shown = {}
 
     def show_new_trials(self) -> None:
@@ -32,7 +32,7 @@ class Board:
 
     def _show(self, trials: list[Trial]) -> None:
         if any(trial.number not in self._shown for trial in trials):
-            self._shown |= self._ledger.shown(except_for=self._shown)
+            self._shown |= self._adapter.shown(except_for=self._shown)
         rewritten = False
         for trial in trials:
             summary = self._summary(trial)
@@ -40,7 +40,7 @@ class Board:
                 self._write(trial, summary, before)
                 rewritten |= bool(before)
         if rewritten:
-            self._ledger.forget_trials()
+            self._adapter.forget_trials()
 
     def _summary(self, trial: Trial) -> dict[str, Any]:
         study = self._study
@@ -67,5 +67,5 @@ class Board:
         changed = {name: shown for name, shown in summary.items() if before.get(name, ...) != shown}
         value = study.objective.flip(study.cost(trial)) if trial.outcome.sample else None
         self._shown.pop(trial.number, None)  # until it is whole again
-        self._ledger.show(trial.number, changed, value, pruned=study.ruling(trial).is_refusal)
+        self._adapter.show(trial.number, changed, value, pruned=study.ruling(trial).is_refusal)
         self._shown[trial.number] = summary

@@ -18,8 +18,8 @@ from tuner.core.progress import Progress
 from tuner.storage.optuna_adapter import FAILURES, FrozenStudy, is_half_made, own_attributes
 from tuner.storage.repository import Repository
 from tuner.storage.schema import Attribute
-from tuner.storage.write_lock import FileTurns, ServerTurns, Turns
-from tuner.study.records import Recipe, Record
+from tuner.storage.write_lock import FileWriteLock, ServerWriteLock, WriteLock
+from tuner.study.records import ModelSource, Record
 from tuner.study.study import Study
 from tuner.system.files import replacing, require_writable
 
@@ -43,7 +43,7 @@ class Storage:
         is_file = self.url.get_backend_name() == "sqlite"
         self.path = Path(str(self.url.database)) if is_file else None
         self._database: RDBStorage | None = None
-        self._turns = Turns()
+        self._write_lock = WriteLock()
 
     def __str__(self) -> str:
         """Without any password, and so fit for a command where PGPASSWORD or ~/.pgpass has it."""
@@ -73,7 +73,7 @@ class Storage:
         except FAILURES as error:
             raise TunerError(f"The storage {self} failed: {self._explained(error)}") from None
         finally:
-            self._turns.close()
+            self._write_lock.close()
             if self._database:
                 self._database.remove_session()
                 self._database.engine.dispose()
@@ -94,7 +94,7 @@ class Storage:
 
     def names(self) -> list[str]:
         """The tuner's studies, latest first. Other programs' are left alone."""
-        studies = self._turns.take(self._all)
+        studies = self._write_lock.take(self._all)
         attributes = {study.study_name: own_attributes(study.user_attrs) for study in studies}
         ours = [name for name, own in attributes.items() if Attribute.FORMAT in own]
         ours.sort(key=lambda name: attributes[name].get(Attribute.UPDATED, ""), reverse=True)
@@ -111,7 +111,7 @@ class Storage:
                 )
             return self.repository(name)
 
-        return self._turns.take(look)
+        return self._write_lock.take(look)
 
     def get(self, name: str | None) -> Study:
         """A study by name, or the latest."""
@@ -127,7 +127,7 @@ class Storage:
     def repository(self, name: str) -> Repository:
         """One of `names`."""
         try:
-            return self._turns.take(lambda: Repository(self.database, name, self._turns))
+            return self._write_lock.take(lambda: Repository(self.database, name, self._write_lock))
         except (ValueError, LookupError, TypeError):
             raise TunerError(
                 f"The study {name} in {self} is damaged. Restore the storage from a copy, or "
@@ -135,14 +135,25 @@ class Storage:
             ) from None
 
     def find_or_create(
-        self, name: str, record: Record, baseline: Outcome, seat: str, recipe: Recipe
+        self,
+        name: str,
+        record: Record,
+        baseline: Outcome,
+        machine_id: str,
+        model_source: ModelSource,
     ) -> Repository:
         """Workers that start together each time a baseline, and the first one's opens the study."""
-        return self._turns.take(
+        return self._write_lock.take(
             lambda: (
                 self.find(name)
                 or Repository.create(
-                    self.database, name, record, baseline, seat, recipe, self._turns
+                    self.database,
+                    name,
+                    record,
+                    baseline,
+                    machine_id,
+                    model_source,
+                    self._write_lock,
                 )
             )
         )
@@ -159,12 +170,12 @@ class Storage:
         """A bad place is reported before any long work."""
         try:
             if writing and self.path:
-                self._turns = FileTurns(self.path, LOCK_SECONDS)
+                self._write_lock = FileWriteLock(self.path, LOCK_SECONDS)
             elif writing:
                 engine = sqlalchemy.create_engine(self.url, **self._engine_options)
-                self._turns = ServerTurns(engine, progress)
+                self._write_lock = ServerWriteLock(engine, progress)
             if not self.path or self.path.exists():
-                self._turns.take(lambda: self.database)
+                self._write_lock.take(lambda: self.database)
         except ImportError:
             raise extra_needed("PostgreSQL", "postgres") from None
         except (*FAILURES, RuntimeError) as error:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from tuner.storage.optuna_adapter import FAILURES, Ledger, group_of
+from tuner.storage.optuna_adapter import FAILURES, OptunaAdapter, group_of
 from tuner.storage.schema import Attribute
 from tuner.system.processes import is_running
 from tuner.system.signals import uninterrupted
@@ -22,11 +22,11 @@ SILENT_BEATS = 6
 _in_this_process: set[str] = set()
 
 
-class Crew:
+class Heartbeats:
     """A context manager, within which this worker is known to be alive."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.me, self._ledger = uuid.uuid4().hex[:12], ledger
+    def __init__(self, adapter: OptunaAdapter) -> None:
+        self.me, self._adapter = uuid.uuid4().hex[:12], adapter
         self._silent: dict[str, tuple[int, int]] = {}  # each one's last beat, and ours since
         self._beats, self._left = 0, threading.Event()
         self._heart = threading.Thread(target=self._keep_beating, daemon=True)
@@ -42,21 +42,21 @@ class Crew:
         _in_this_process.discard(self.me)
         if not isinstance(error, FAILURES):
             with suppress(*FAILURES), uninterrupted():
-                self._ledger.store(f"{Attribute.WORKER}:{self.me}", None)
+                self._adapter.store(f"{Attribute.WORKER}:{self.me}", None)
 
     def beat(self) -> None:
         self._beats += 1
         entry = {"beat": self._beats, "host": _this_host(), "pid": os.getpid()}
-        self._ledger.store(f"{Attribute.WORKER}:{self.me}", entry)
+        self._adapter.store(f"{Attribute.WORKER}:{self.me}", entry)
 
     def others(self) -> set[str]:
         """Those that were alive when the study was last read."""
-        workers = self._ledger.group(Attribute.WORKER)
+        workers = self._adapter.group(Attribute.WORKER)
         return {name for name in workers.keys() - {self.me} if self._lives(name, workers[name])}
 
     def forget_the_dead(self) -> None:
-        for name in self._ledger.group(Attribute.WORKER).keys() - self.others() - {self.me}:
-            self._ledger.set(f"{Attribute.WORKER}:{name}", None)
+        for name in self._adapter.group(Attribute.WORKER).keys() - self.others() - {self.me}:
+            self._adapter.set(f"{Attribute.WORKER}:{name}", None)
 
     def _lives(self, name: str, entry: dict[str, Any]) -> bool:
         if entry["host"] == _this_host() and entry["pid"] == os.getpid():
@@ -70,7 +70,7 @@ class Crew:
         while not self._left.wait(BEAT_SECONDS):
             try:
                 self.beat()
-                workers = group_of(self._ledger.stored_now(), Attribute.WORKER)
+                workers = group_of(self._adapter.stored_now(), Attribute.WORKER)
             except FAILURES:
                 self._silent = {}
                 continue

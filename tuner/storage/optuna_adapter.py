@@ -23,7 +23,7 @@ FrozenStudy: TypeAlias = optuna.study._frozen.FrozenStudy
 
 
 @dataclass(frozen=True)
-class TrialRow:
+class StoredTrial:
     number: int
     values: Config  # of the knobs that vary
     stored: Any  # None until its outcome is saved
@@ -56,7 +56,7 @@ def is_half_made(storage: BaseStorage, study: FrozenStudy) -> bool:
     return (is_empty or Attribute.RECORD in own) and Attribute.FORMAT not in own
 
 
-class Ledger:
+class OptunaAdapter:
     def __init__(self, storage: BaseStorage, name: str) -> None:
         self._storage = storage
         self._name = name
@@ -102,7 +102,7 @@ class Ledger:
         """Optuna keeps finished trials in a cache, as it never changes one."""
         self.optuna = optuna.load_study(study_name=self._name, storage=self._storage)
 
-    def changed_trials(self) -> list[TrialRow]:
+    def changed_trials(self) -> list[StoredTrial]:
         """Those that are being timed, and once only, each that has got an outcome or was lost."""
         rows = []
         for frozen in self.optuna.get_trials(deepcopy=False):
@@ -143,10 +143,10 @@ class Ledger:
         state = TrialState.PRUNED if pruned else TrialState.COMPLETE
         self._storage.set_trial_state_values(trial_id, state, None if value is None else [value])
 
-    def _row(self, frozen: FrozenTrial) -> TrialRow:
+    def _row(self, frozen: FrozenTrial) -> StoredTrial:
         self._trial_ids[frozen.number] = frozen._trial_id
         own = own_attributes(frozen.user_attrs)
-        return TrialRow(
+        return StoredTrial(
             number=frozen.number,
             values=frozen.params,
             stored=own.get(Attribute.TRIAL),

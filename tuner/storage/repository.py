@@ -16,15 +16,15 @@ from tuner.core.errors import TunerError
 from tuner.core.metrics import OBJECTIVES
 from tuner.core.outcome import Outcome, Sample, Trial
 from tuner.core.values import Config
-from tuner.storage.dashboard_sync import Board
+from tuner.storage.dashboard_sync import DashboardSync
 from tuner.storage.merging import merged
-from tuner.storage.optuna_adapter import Ledger, TrialRow, fixed_sampler
+from tuner.storage.optuna_adapter import OptunaAdapter, StoredTrial, fixed_sampler
 from tuner.storage.schema import FORMAT, Attribute, dump, load
 from tuner.storage.upgrades import upgraded_evidence, upgraded_trial
-from tuner.storage.write_lock import Turns
+from tuner.storage.write_lock import WriteLock
 from tuner.study.eligibility import rule_on_config
 from tuner.study.evidence import Evidence
-from tuner.study.records import Recipe, Record, Repeat, Texts
+from tuner.study.records import ModelSource, Record, Repeat, Texts
 from tuner.study.study import Study
 
 P = ParamSpec("P")
@@ -44,22 +44,24 @@ def _locked(
 class Repository:
     """Keeps `study` up to date with what it reads and writes."""
 
-    def __init__(self, storage: BaseStorage, name: str, turns: Turns | None = None) -> None:
-        self.ledger = Ledger(storage, name)
-        if (stored := self.ledger.get(Attribute.FORMAT) or FORMAT) > FORMAT:
+    def __init__(
+        self, storage: BaseStorage, name: str, write_lock: WriteLock | None = None
+    ) -> None:
+        self.adapter = OptunaAdapter(storage, name)
+        if (stored := self.adapter.get(Attribute.FORMAT) or FORMAT) > FORMAT:
             raise TunerError(
                 f"The study {name} has format {stored}, and this tuner reads up to {FORMAT}. "
                 "Upgrade ollama-tuner."
             )
-        self.study = Study(name, load(Record, self.ledger.get(Attribute.RECORD)))
-        self._turns = turns or Turns()
-        self._board = Board(self.ledger, self.study)
-        self._running: list[TrialRow] = []
+        self.study = Study(name, load(Record, self.adapter.get(Attribute.RECORD)))
+        self._write_lock = write_lock or WriteLock()
+        self._dashboard = DashboardSync(self.adapter, self.study)
+        self._running: list[StoredTrial] = []
         self._parsed: dict[str, Any] = {}  # each attribute, as it was when it was last parsed
         self._stored_evidence = Evidence(self.study.space.baseline)
         self._read()
         if self.study.trials:
-            self.study.seat = self.study.trials[0].seat
+            self.study.machine_id = self.study.trials[0].machine_id
 
     @classmethod
     def create(
@@ -68,34 +70,34 @@ class Repository:
         name: str,
         record: Record,
         baseline: Outcome,
-        seat: str = "",
-        recipe: Recipe | None = None,
-        turns: Turns | None = None,
+        machine_id: str = "",
+        model_source: ModelSource | None = None,
+        write_lock: WriteLock | None = None,
     ) -> "Repository":
         """Where workers share the database, call this while holding its lock."""
-        Ledger.create(storage, name, OBJECTIVES[record.objective], dump(record))
-        created = cls(storage, name, turns)
-        created.study.seat = seat
+        OptunaAdapter.create(storage, name, OBJECTIVES[record.objective], dump(record))
+        created = cls(storage, name, write_lock)
+        created.study.machine_id = machine_id
         created.add_trial(record.space.baseline, baseline, searched=True)
-        if recipe:
-            created.save_recipe(str(record.own["quantization"]), recipe)
-        created.ledger.set(Attribute.FORMAT, FORMAT)  # last, as it marks the study as whole
+        if model_source:
+            created.save_model_source(str(record.own["quantization"]), model_source)
+        created.adapter.set(Attribute.FORMAT, FORMAT)  # last, as it marks the study as whole
         return created
 
     def exclusively(self, work: Callable[[], T]) -> T:
         """Run it while no other worker writes, on all that they have written."""
-        if self._turns.held:
+        if self._write_lock.held:
             return work()
 
         def read_first() -> T:
             self._read()
             return work()
 
-        return self._turns.take(read_first)
+        return self._write_lock.take(read_first)
 
     @_locked
     def begin_trial(self, sampler: BaseSampler, worker: str = "") -> tuple[int, Config]:
-        number, values = self.ledger.ask(sampler, self.study.space.parameters(), worker)
+        number, values = self.adapter.ask(sampler, self.study.space.parameters(), worker)
         self._read_trials()
         return number, self.study.space.baseline | values
 
@@ -106,10 +108,10 @@ class Repository:
         for row in self._running:
             if row.number == number:
                 config = study.space.baseline | row.values
-                trial = Trial(number, config, outcome, searched, study.seat)
-                self.ledger.save_trial(number, dump(trial))  # from here on it counts
+                trial = Trial(number, config, outcome, searched, study.machine_id)
+                self.adapter.save_trial(number, dump(trial))  # from here on it counts
                 self._read_trials()
-        self._board.show_new_trials()
+        self._dashboard.show_new_trials()
         self._touch()
 
     @_locked
@@ -129,14 +131,14 @@ class Repository:
         """Free the trials that none of these workers is timing."""
         lost = [row for row in self._running if row.worker not in except_of]
         for row in lost:
-            self.ledger.fail(row.number)
+            self.adapter.fail(row.number)
         if lost:
             self._read_trials()
-        self._board.show_new_trials()
+        self._dashboard.show_new_trials()
 
     def add_repeat(self, trial: Trial, sample: Sample) -> None:
         study = self.study
-        repeat = Repeat(study.trials[-1].number, trial.number, sample, study.seat)
+        repeat = Repeat(study.trials[-1].number, trial.number, sample, study.machine_id)
         member = f"{len(study.repeats):06d}-{uuid.uuid4().hex[:6]}"
         self._save(f"{Attribute.REPEAT}:{member}", repeat)
 
@@ -145,11 +147,11 @@ class Repository:
         study = self.study
         if study.last_decision and self._admits_more_than(self._stored_evidence):
             self.outdate_decision()
-        self.ledger.set(Attribute.EVIDENCE, stored := dump(study.evidence))
+        self.adapter.set(Attribute.EVIDENCE, stored := dump(study.evidence))
         self._parsed[Attribute.EVIDENCE] = stored
         self._stored_evidence = load(Evidence, stored)
         study.revision += 1
-        self._board.show_all_trials()
+        self._dashboard.show_all_trials()
         self._touch()
 
     @_locked
@@ -166,9 +168,9 @@ class Repository:
         """With 0 where there is something to try again."""
         self._save(Attribute.EXHAUSTED_WITHIN, budget or None)
 
-    def save_recipe(self, variant: str, recipe: Recipe) -> None:
-        if recipe != self.study.recipes.get(variant):
-            self._save(f"{Attribute.RECIPE}:{variant}", recipe)
+    def save_model_source(self, variant: str, model_source: ModelSource) -> None:
+        if model_source != self.study.model_sources.get(variant):
+            self._save(f"{Attribute.MODEL_SOURCE}:{variant}", model_source)
 
     def save_texts(self, texts: Texts) -> None:
         self._save(Attribute.TEXTS, texts)
@@ -178,11 +180,11 @@ class Repository:
 
     @_locked
     def with_optuna(self, write: Callable[[optuna.Study], object]) -> None:
-        write(self.ledger.optuna)
+        write(self.adapter.optuna)
 
     @_locked
     def _save(self, name: str, value: object) -> None:
-        self.ledger.set(name, dump(value))
+        self.adapter.set(name, dump(value))
         self._parse_attributes()
 
     def _touch(self) -> None:
@@ -196,12 +198,12 @@ class Repository:
         )
 
     def _read(self) -> None:
-        self.ledger.read_attributes()
+        self.adapter.read_attributes()
         self._parse_attributes()
         self._read_trials()
 
     def _parse_attributes(self) -> None:
-        for name, stored in sorted(self.ledger.attributes.items()):
+        for name, stored in sorted(self.adapter.attributes.items()):
             if stored != self._parsed.get(name):
                 self._parse(name, stored)
                 self._parsed[name] = stored
@@ -216,8 +218,8 @@ class Repository:
                 study.last_decision = load(Decision, stored) if stored else None
             case Attribute.REPEAT:
                 study.repeats.append(load(Repeat, stored))
-            case Attribute.RECIPE:
-                study.recipes[member] = load(Recipe, stored)
+            case Attribute.MODEL_SOURCE:
+                study.model_sources[member] = load(ModelSource, stored)
             case Attribute.TEXTS:
                 study.texts = load(Texts, stored)
             case Attribute.EXHAUSTED_WITHIN:
@@ -233,11 +235,11 @@ class Repository:
         vars(self.study.evidence).update(vars(both))
         self._stored_evidence = theirs
         self.study.revision += 1
-        self._board.forget()  # that worker has changed what the dashboard shows
+        self._dashboard.forget()  # that worker has changed what the dashboard shows
 
     def _read_trials(self) -> None:
         study = self.study
-        rows = self.ledger.changed_trials()
+        rows = self.adapter.changed_trials()
         if finished := [upgraded_trial(load(Trial, row.stored)) for row in rows if row.stored]:
             study.trials.extend(finished)
             study.trials.sort(key=lambda trial: trial.number)

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 
 from tuner.core.decision import Decision, Speedup
 from tuner.core.outcome import Drift, Fill, GpuShare, GpuUse, Memory, Outcome, Sample, Timing, Trial
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.core.requirement import Requirement
 from tuner.core.sizing import Card, Shape, Sizing, Weights
 from tuner.hardware.gpu import Gpu
@@ -24,7 +24,7 @@ from tuner.space.space import Space
 from tuner.space.spec import Spec
 from tuner.study.evidence import Evidence, Limits
 from tuner.study.identity import Identity
-from tuner.study.records import Recipe, Record, Repeat, Texts, UsersModelfile, WeightsFile
+from tuner.study.records import ModelSource, Record, Repeat, Texts, UsersModelfile, WeightsFile
 from tuner.workload.request import Request, Route, Turn, texts_of
 from tuner.workload.workload import Source
 
@@ -46,7 +46,7 @@ class Attribute(StrEnum):
     LEADER = "leader"
     CONCLUSIONS = "conclusions"
     # Each of these is a group, with a row `name:member` for each member.
-    RECIPE = "recipe"
+    MODEL_SOURCE = "recipe"
     REPEAT = "repeat"
     WORKER = "worker"  # on a trial, the one that asked for it
     # On a trial.
@@ -93,7 +93,8 @@ KEYS: dict[type, dict[str, str]] = {
     # The record.
     Record: _keys(
         "identity model layers source program store ollama_version machine settings own prompts "
-        "client_options think job space context_raised caveats objective gpu_ids"
+        "client_options think space context_raised caveats objective gpu_ids",
+        profile="job",
     ),
     # A study's name is a hash of these, and users see them where two runs differ.
     Identity: _keys(
@@ -117,7 +118,9 @@ KEYS: dict[type, dict[str, str]] = {
     Machine: _keys("system cpu cores threads memory_gib gpus driver"),
     Gpu: _keys("uuid name memory_bytes"),
     Source: _keys("source sha256 characters requests"),
-    Job: _keys("prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients"),
+    WorkloadProfile: _keys(
+        "prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients"
+    ),
     Space: _keys("choices fixed baseline defaults sizing placed slow_gpu"),
     Sizing: _keys("shape weights cards engine prompt_tokens answer_tokens"),
     Shape: _keys(
@@ -129,8 +132,8 @@ KEYS: dict[type, dict[str, str]] = {
     Weights: _keys("layers experts output embedding total exact"),
     Card: _keys("name memory_bytes bandwidth tflops hbm id"),
     # Trials and repeats.
-    Trial: _keys("number config outcome searched seat"),
-    Repeat: _keys("after of sample seat"),
+    Trial: _keys("number config outcome searched", machine_id="seat"),
+    Repeat: _keys("after of sample", machine_id="seat"),
     Outcome: _keys(
         "status reason sample retaken effective unverified ignored memory load_seconds "
         "restart_seconds gave_up_after answer_limit"
@@ -151,15 +154,17 @@ KEYS: dict[type, dict[str, str]] = {
     ),
     Fill: _keys("tokens spare_bytes"),
     # The evidence.
-    Evidence: _keys("baseline limits blind reference drifts unmeasurable checks failures"),
+    Evidence: _keys(
+        "baseline limits reference drifts unmeasurable checks failures", drift_unavailable="blind"
+    ),
     Limits: _keys("max_drift check requirements"),
     Requirement: _keys("name bound"),
     Drift: _keys("divergences same_top_token exhausted"),
     # The decision.
     Decision: _keys("verdict winner speedup note rounds worth modelfile_only searched raced"),
     Speedup: _keys("ratio low high"),
-    # Recipes and texts.
-    Recipe: _keys("digest tag files instructions parameters modelfile"),
+    # Model sources and texts.
+    ModelSource: _keys("digest tag files instructions parameters modelfile"),
     WeightsFile: _keys("keyword path digest size cached"),
     Instruction: _keys("keyword value name"),
     UsersModelfile: _keys("path text stamps other_weights parent parent_digest"),

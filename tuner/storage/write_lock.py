@@ -20,7 +20,7 @@ OUTAGE_SECONDS = 600  # how long a database server may be away
 _LOCK_NUMBER = int.from_bytes(b"tuner")
 
 
-class Turns:
+class WriteLock:
     """For a reader, and for a database that no one else has."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Turns:
         return nullcontext()
 
 
-class FileTurns(Turns):
+class FileWriteLock(WriteLock):
     def __init__(self, database: Path, seconds: float) -> None:
         super().__init__()
         self._path, self._seconds = database, seconds
@@ -65,7 +65,7 @@ class FileTurns(Turns):
             self._file.release()
 
 
-class ServerTurns(Turns):
+class ServerWriteLock(WriteLock):
     """On PostgreSQL. A turn that loses its connection, and so its lock, is taken again."""
 
     def __init__(self, engine: sqlalchemy.Engine, progress: Progress) -> None:

@@ -22,19 +22,19 @@ class Costs:
 
     @classmethod
     def of(cls, study: Study) -> "Costs":
-        outcomes, job = [trial.outcome for trial in study.trials], study.record.job
+        outcomes, profile = [trial.outcome for trial in study.trials], study.record.profile
         restarts = [o.restart_seconds for o in outcomes if o.restart_seconds is not None]
         samples = [outcome.sample for outcome in outcomes if outcome.sample]
         baseline, count = samples[0], len(samples[-1].timings)
-        counts = count, max(count, len(job.prompt_tokens) - count)
-        short_share = min((SHORT_ANSWER_TOKENS - 1) / max(job.answer_tokens - 1, 1), 1)
-        under_load = job.clients > 1  # where each client first sends a request that isn't timed
+        counts = count, max(count, len(profile.prompt_tokens) - count)
+        short_share = min((SHORT_ANSWER_TOKENS - 1) / max(profile.answer_tokens - 1, 1), 1)
+        under_load = profile.clients > 1  # where each client first sends a request that isn't timed
         share = study.admitted()[0].seconds / baseline.seconds
         return cls(
             median([o.load_seconds for o in outcomes if o.load_seconds] or [0]),
             median(restarts or [0]),
-            counts[0] / job.clients + under_load,
-            counts[1] / job.clients + under_load,
+            counts[0] / profile.clients + under_load,
+            counts[1] / profile.clients + under_load,
             short_share=1 if under_load else short_share,
             baseline_prompt=fmean(timing.first_token_seconds for timing in baseline.timings),
             baseline_answer=baseline.answer_seconds,

@@ -46,7 +46,7 @@ def rule_on_trial(trial: Trial, evidence: Evidence, pace: float = 1.0) -> Ruling
         metric = requirement.metric
         cost = metric.cost([sample]) / (pace if metric.timed else 1)
         if not requirement.is_kept(cost):
-            violations.append(requirement.breach(cost))
+            violations.append(requirement.violation(cost))
     if violations:
         return Ruling(Status.OVER_LIMIT, "; ".join(violations), ruling.pending)
     return ruling

@@ -32,7 +32,7 @@ class Evidence:
 
     baseline: Config
     limits: Limits = Limits()
-    blind: str = ""  # why drift can't be measured at all
+    drift_unavailable: str = ""  # why drift can't be measured at all
     reference: Config | None = None
     drifts: dict[str, Drift] = field(default_factory=dict)
     unmeasurable: dict[str, str] = field(default_factory=dict)
@@ -70,13 +70,13 @@ class Evidence:
         alike = (
             why for name, why in self.unmeasurable.items() if _combination(name) == combination
         )
-        return self.blind or next(alike, "")
+        return self.drift_unavailable or next(alike, "")
 
     def setbacks(self) -> list[str]:
         """The configurations that failed after the search, other than by missing a limit."""
         return [n for n, (status, _) in self.failures.items() if status is not Status.OVER_LIMIT]
 
-    def begin_run(self, limits: Limits, blind: str) -> None:
+    def begin_run(self, limits: Limits, drift_unavailable: str) -> None:
         """Each run gives a new chance to what failed before, and to what other limits refused."""
         if limits.check != self.limits.check:
             self.checks = {}
@@ -86,7 +86,7 @@ class Evidence:
             del self.failures[name]
         self.unmeasurable = {}
         self.limits = limits
-        self.blind = blind
+        self.drift_unavailable = drift_unavailable
 
 
 @functools.lru_cache(maxsize=256)

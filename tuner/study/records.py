@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.core.outcome import Sample
-from tuner.core.profile import Job
+from tuner.core.profile import WorkloadProfile
 from tuner.core.values import Config
 from tuner.hardware.machine import Machine
 from tuner.ollama.modelfile import Instruction
@@ -31,7 +31,7 @@ class Record:
     prompts: list[Source]
     client_options: dict[str, Any]
     think: bool | None
-    job: Job
+    profile: WorkloadProfile
     space: Space
     context_raised: str = ""
     caveats: list[str] = field(default_factory=list)  # what --host left alone, or took on trust
@@ -46,7 +46,7 @@ class Repeat:
     after: int  # the latest trial at the time
     of: int
     sample: Sample
-    seat: str = ""
+    machine_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class UsersModelfile:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelSource:
     """How to make one variant of the model in the user's Ollama."""
 
     digest: str

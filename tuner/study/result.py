@@ -9,7 +9,7 @@ from typing import Any
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Sample, Status, Trial
-from tuner.core.requirement import breaches
+from tuner.core.requirement import violations
 from tuner.core.values import Value
 from tuner.knobs import config as configs
 from tuner.study.study import Study
@@ -127,7 +127,7 @@ def show_speedup(speedup: Speedup) -> str:
 
 def result_of(study: Study, decision: Decision | None = None) -> Result:
     """Under the study's own decision, unless a newer one is given."""
-    decision, job = decision or decision_of(study), study.record.job
+    decision, profile = decision or decision_of(study), study.record.profile
     baseline, winner = study.trials[0], study.trial(decision.winner)
     before = [pair[0] for pair in decision.rounds] or _own_samples(baseline)
     after = before if winner is baseline else [pair[1] for pair in decision.rounds]
@@ -144,7 +144,7 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         model=study.record.model,
         verdict=decision.verdict,
         note=decision.note,
-        workload=Size(max(job.prompt_tokens), job.answer_tokens, requests, job.clients),
+        workload=Size(max(profile.prompt_tokens), profile.answer_tokens, requests, profile.clients),
         baseline=_timed(study, baseline, before),
         winner=_timed(study, winner, after),
         speedup=decision.speedup,
@@ -156,10 +156,10 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         out=Path(study.out) if study.out else None,
         objective=study.objective.name,
         requirements=[
-            Limit(r.name, r.bound, r.metric.of(after), not breaches([r], after))
+            Limit(r.name, r.bound, r.metric.of(after), not violations([r], after))
             for r in study.evidence.limits.requirements
         ],
-        nearest=min(offered, key=study.strain).number if unmet else None,
+        nearest=min(offered, key=study.constraint_ratio).number if unmet else None,
         front=[trial.number for trial in study.front(offered)],
         caveats=list(filter(None, [study.record.context_raised, *study.record.caveats])),
         faults=faults(study),
@@ -218,7 +218,7 @@ def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]
 
 def _refused(study: Study, winning_ratio: float) -> list[Refused]:
     evidence = study.evidence
-    own = study.objective.cost(study.baseline_samples()[study.trials[0].seat])
+    own = study.objective.cost(study.baseline_samples()[study.trials[0].machine_id])
     found: dict[str, Refused] = {}
     for trial in sorted((t for t in study.trials[1:] if t.outcome.sample), key=study.cost):
         ruling = study.ruling(trial)

@@ -13,7 +13,7 @@ from tuner.core.values import Config
 from tuner.knobs.config import key
 from tuner.study.eligibility import Ruling, rule_on_trial
 from tuner.study.evidence import Evidence
-from tuner.study.records import Recipe, Record, Repeat, Texts
+from tuner.study.records import ModelSource, Record, Repeat, Texts
 
 TIE = 1.03  # figures this close don't earn a second point on the front
 
@@ -42,11 +42,11 @@ class Study:
         self.revision = 0  # of the evidence
         self.exhausted_within = 0  # the budget under which the search ran out of configurations
         self.last_decision: Decision | None = None  # verdict.py says whether it still stands
-        self.recipes: dict[str, Recipe] = {}  # by variant
+        self.model_sources: dict[str, ModelSource] = {}  # by variant
         self.texts: Texts | None = None
         self.out = ""  # the folder that holds the winner's files
         self.updated = datetime.now(UTC)
-        self.seat = ""  # where this process times its trials
+        self.machine_id = ""  # where this process times its trials
         self._costs: dict[tuple[int, str], float] = {}
         self._memo = _Derived()
 
@@ -57,7 +57,7 @@ class Study:
     @property
     def only_speed_counts(self) -> bool:
         """Then a slow call can't be a winner's."""
-        alone = self.record.job.clients == 1 and not self.evidence.limits.requirements
+        alone = self.record.profile.clients == 1 and not self.evidence.limits.requirements
         return alone and self.objective in (LATENCY, THROUGHPUT)
 
     def trial(self, number: int) -> Trial:
@@ -67,15 +67,15 @@ class Study:
         """By the machine that took them."""
         first = self.trials[0]
         assert first.outcome.sample
-        samples = defaultdict(list, {first.seat: [first.outcome.sample]})
+        samples = defaultdict(list, {first.machine_id: [first.outcome.sample]})
         for repeat in self.repeats:
             if repeat.of == first.number:
-                samples[repeat.seat].append(repeat.sample)
+                samples[repeat.machine_id].append(repeat.sample)
         return dict(samples)
 
-    def pace(self, seat: str) -> float:
+    def pace(self, machine_id: str) -> float:
         """How many times as long the baseline takes there as where the study began."""
-        return self._derived().paces.get(seat, 1.0)
+        return self._derived().paces.get(machine_id, 1.0)
 
     def cost(self, trial: Trial, metric: Metric | None = None) -> float:
         """Of a timed trial, at the first machine's pace. By default, in the objective."""
@@ -83,19 +83,21 @@ class Study:
         if (name := (trial.number, metric.name)) not in self._costs:
             assert trial.outcome.sample
             self._costs[name] = metric.cost([trial.outcome.sample])
-        return self._costs[name] / (self.pace(trial.seat) if metric.timed else 1)
+        return self._costs[name] / (self.pace(trial.machine_id) if metric.timed else 1)
 
-    def strain(self, trial: Trial) -> float:
+    def constraint_ratio(self, trial: Trial) -> float:
         """Above 1 where it misses a requirement."""
         requirements = self.evidence.limits.requirements
-        return max((r.strain(self.cost(trial, r.metric)) for r in requirements), default=0)
+        return max(
+            (r.constraint_ratio(self.cost(trial, r.metric)) for r in requirements), default=0
+        )
 
     def ruling(self, trial: Trial) -> Ruling:
         """As users see it. An unexamined trial is called so only where it would otherwise lead."""
         ruling = self._ruling(trial)
         if ruling.pending and not ruling.is_refusal:
             best = self.admitted()[0]
-            if self.cost(trial) <= self.cost(best) or self.strain(best) > 1:
+            if self.cost(trial) <= self.cost(best) or self.constraint_ratio(best) > 1:
                 return Ruling(Status.UNGUARDED, "its drift is not measured yet", pending=True)
         return ruling
 
@@ -148,7 +150,7 @@ class Study:
     def _ruling(self, trial: Trial) -> Ruling:
         rulings = self._derived().rulings
         if trial.number not in rulings:
-            rulings[trial.number] = rule_on_trial(trial, self.evidence, self.pace(trial.seat))
+            rulings[trial.number] = rule_on_trial(trial, self.evidence, self.pace(trial.machine_id))
         return rulings[trial.number]
 
     def _derived(self) -> _Derived:
@@ -161,8 +163,8 @@ class Study:
 
     def _paces(self) -> dict[str, float]:
         seconds = {
-            seat: geometric_mean(sample.seconds for sample in samples)
-            for seat, samples in self.baseline_samples().items()
+            machine_id: geometric_mean(sample.seconds for sample in samples)
+            for machine_id, samples in self.baseline_samples().items()
         }
-        first = seconds[self.trials[0].seat]
-        return {seat: own / first for seat, own in seconds.items()}
+        first = seconds[self.trials[0].machine_id]
+        return {machine_id: own / first for machine_id, own in seconds.items()}

@@ -61,7 +61,7 @@ def _faults(study: Study) -> Iterator[tuple[Config, str]]:
     best = study.cost(study.admitted()[0])
     for trial in study.trials:
         ruling = study.ruling(trial)
-        unexamined = ruling.status is Status.UNGUARDED and not evidence.blind
+        unexamined = ruling.status is Status.UNGUARDED and not evidence.drift_unavailable
         if unexamined and not ruling.pending and study.cost(trial) <= best:
             yield trial.config, ruling.reason
 

@@ -9,7 +9,7 @@ from tuner.workload.bodies import request_from, without_repeats
 from tuner.workload.request import Request
 
 SUFFIXES = (".jsonl", ".ndjson")
-MOST_NESTING = 64
+MAX_NESTING = 64
 
 
 def read_lines(text: str, label: str, source: str, most: int) -> list[Request]:
@@ -44,11 +44,11 @@ def _parsed(line: str) -> Any:
         value = None
     else:
         level = [value]
-        for _ in range(MOST_NESTING):
+        for _ in range(MAX_NESTING):
             level = [inner for item in level for inner in _children(item)]
         if not level:
             return value
-    raise ValueError(f"it is nested more than {MOST_NESTING} deep. Flatten it.")
+    raise ValueError(f"it is nested more than {MAX_NESTING} deep. Flatten it.")
 
 
 def _no_number(word: str) -> None:

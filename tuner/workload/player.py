@@ -47,7 +47,7 @@ class Player:
     def short_request(self) -> Request:
         """What all runs begin with, and next to nothing else."""
         workload = self._workload
-        return workload.longest.opening(workload.shared_until, nonce() + "Hello")
+        return workload.longest.opener(workload.shared_until, nonce() + "Hello")
 
 
 def uncached(request: Request) -> Request:

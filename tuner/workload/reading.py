@@ -15,8 +15,8 @@ from tuner.workload.lines import SUFFIXES, read_lines
 from tuner.workload.request import Request
 from tuner.workload.workload import BUNDLED, Workload
 
-MOST_REQUESTS = 50_000
-MOST_BYTES = 4 * MAX_TEXT_BYTES
+MAX_REQUESTS = 50_000
+MAX_BYTES = 4 * MAX_TEXT_BYTES
 
 
 def load_workload(
@@ -52,10 +52,10 @@ def _from_paths(paths: Sequence[str | Path], lead: str | None, skipped: list[str
             led = request.led_by(lead) if lead else request
             requests.append(led)
             size += led.size
-            if len(requests) > MOST_REQUESTS or size > MOST_BYTES:
+            if len(requests) > MAX_REQUESTS or size > MAX_BYTES:
                 raise BadInput(
-                    f"With {path}, the workload is over {MOST_REQUESTS:,} requests or "
-                    f"{show_bytes(MOST_BYTES)}. Give a sample of it; a few hundred are plenty."
+                    f"With {path}, the workload is over {MAX_REQUESTS:,} requests or "
+                    f"{show_bytes(MAX_BYTES)}. Give a sample of it; a few hundred are plenty."
                 )
     return requests
 
@@ -92,7 +92,7 @@ def _from_folder(folder: Path, skipped: list[str]) -> Iterator[Request]:
 def _from_text(text: str, path: Path, source: str) -> list[Request]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if path.suffix.lower() in SUFFIXES:
-        return read_lines(text, str(path), source, MOST_REQUESTS)
+        return read_lines(text, str(path), source, MAX_REQUESTS)
     return [Request({"prompt": text}, source)] if text.strip() else []
 
 

@@ -95,7 +95,7 @@ class Request:
         turns[spot.turn] = Turn(role, text[: spot.offset] + mark + text[spot.offset :])
         return self._with_turns(turns)
 
-    def opening(self, spot: Spot, ending: str) -> "Request":
+    def opener(self, spot: Spot, ending: str) -> "Request":
         """The same up to that spot, and then as short as can be."""
         role, text = self.turns[spot.turn]
         turns = [*self.turns[: spot.turn], Turn(role, text[: spot.offset] + ending)]

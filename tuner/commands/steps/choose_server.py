@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.commands.options import Options
-from tuner.commands.steps.context import Setup, private_ollama
+from tuner.commands.steps.server_setup import ServerSetup, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.errors import NoPrivateServer, TunerError, WontStart
 from tuner.core.progress import Progress
@@ -39,7 +39,7 @@ from tuner.workload.workload import Workload
 @contextmanager
 def ollama_for(
     options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
-) -> Iterator[Setup]:
+) -> Iterator[ServerSetup]:
     """A private server if there can be one, and else the user's running server."""
     with ExitStack() as stack:
         host = options.host
@@ -65,7 +65,7 @@ def ollama_for(
 
 def private(
     options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
-) -> AbstractContextManager[Setup]:
+) -> AbstractContextManager[ServerSetup]:
     return private_ollama(
         options.ollama,
         options.model,
@@ -87,13 +87,13 @@ def _running_server_has(model: str | Path | None) -> bool:
 @contextmanager
 def running_ollama(
     host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
-) -> Iterator[Setup]:
+) -> Iterator[ServerSetup]:
     with remote_server(host, name, workload, progress, deadline) as server:
         yield setup_of(server)
 
 
-def setup_of(server: RemoteServer) -> Setup:
-    return Setup(server, server.connection.machine, host=str(server.client.address))
+def setup_of(server: RemoteServer) -> ServerSetup:
+    return ServerSetup(server, server.connection.machine, host=str(server.client.address))
 
 
 @contextmanager
@@ -126,14 +126,14 @@ def _machine(address: Address, service: Service | None) -> Machine:
     return replace(this_machine(), threads=threads, cores=min(seen.cores or threads, threads))
 
 
-def searchable(spec: Spec, setup: Setup) -> Spec:
+def searchable(spec: Spec, setup: ServerSetup) -> Spec:
     left = set(_too_risky(spec, setup))
     if not setup.server.traits.can_restart:
         left |= {name for name in spec if knob(name).place is Place.SERVER}
     return {name: asked for name, asked in spec.items() if name not in left}
 
 
-def caveats(spec: Spec, setup: Setup) -> list[str]:
+def caveats(spec: Spec, setup: ServerSetup) -> list[str]:
     """What a study on a running server leaves alone, and what it takes on trust."""
     server = setup.server
     if not server.traits.is_shared:
@@ -178,7 +178,7 @@ def _has_what_it_needs(name: str, loaded: Loaded | None) -> bool:
     return bool(loaded and needs and needs.is_met(loaded.capabilities))
 
 
-def _too_risky(spec: Spec, setup: Setup) -> dict[str, str]:
+def _too_risky(spec: Spec, setup: ServerSetup) -> dict[str, str]:
     """The knobs whose `auto` isn't safe to derive here, and why."""
     if not setup.server.traits.is_shared:
         return {}

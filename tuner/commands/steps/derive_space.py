@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import psutil
 
-from tuner.commands.steps.context import Setup
+from tuner.commands.steps.server_setup import ServerSetup
 from tuner.core.outcome import Outcome, Status
 from tuner.core.quantization import bits
 from tuner.core.sizing import Sizing
@@ -15,7 +15,7 @@ from tuner.estimate.fit import Fit
 from tuner.estimate.speed import cpu_token_seconds
 from tuner.knobs.context import roomy_context
 from tuner.knobs.facts import Facts
-from tuner.measure.calibration import Survey
+from tuner.measure.calibration import Calibration
 from tuner.measure.headroom import Headroom
 from tuner.models.variants import COMMON_TYPES, Variants
 from tuner.ollama.errors import OllamaError
@@ -48,17 +48,17 @@ def gather_variants(variants: Variants, spec: Spec, pull: bool | None) -> list[s
 
 
 def derive_space(
-    setup: Setup, spec: Spec, found: Survey, server_changes: bool
+    setup: ServerSetup, spec: Spec, found: Calibration, server_changes: bool
 ) -> tuple[Space, list[str]]:
-    variants, job = setup.server.variants, found.job
+    variants, profile = setup.server.variants, found.profile
     header = variants.model.header
     sizing = _sizing(setup, spec, found)
     facts = Facts(
         baseline=found.baseline,
         defaults=found.loaded.effective,
-        prompt_tokens=max(job.prompt_tokens),
-        context_needed=job.context_needed,
-        context_floor=job.context_floor,
+        prompt_tokens=max(profile.prompt_tokens),
+        context_needed=profile.context_needed,
+        context_floor=profile.context_floor,
         trained_context=header.number("context_length") or 2**20,
         layers=header.number("block_count") + 1,
         cores=setup.machine.cores,
@@ -67,7 +67,7 @@ def derive_space(
         capabilities=found.loaded.capabilities,
         held_by_client=frozenset(setup.server.workload.client_options),
         server_changes=server_changes,
-        clients=job.clients,
+        clients=profile.clients,
         smallest_context=_VISION_CONTEXT if _sees(setup, found) else 0,
         slow_gpu=_gpu_is_slow(found),
         spilled_experts=bool(found.loaded.memory.spilled_experts),
@@ -79,14 +79,14 @@ def derive_space(
     return derive(spec, facts)
 
 
-def _sees(setup: Setup, found: Survey) -> bool:
+def _sees(setup: ServerSetup, found: Calibration) -> bool:
     with suppress(OllamaError):  # the baseline's timing reports a server that has failed
         shown = setup.server.client.show(found.loaded.name)
         return "vision" in (shown.get("capabilities") or [])
     return False
 
 
-def _gpu_is_slow(found: Survey) -> bool:
+def _gpu_is_slow(found: Calibration) -> bool:
     """Whether the CPU alone might be faster, as beside an integrated or an emulated GPU."""
     loaded, model = found.loaded, found.loaded.model
     placed = int(loaded.effective.get("num_gpu") or 0)
@@ -98,8 +98,8 @@ def _gpu_is_slow(found: Survey) -> bool:
     return found.token_seconds > expected * (1 if is_whole else _SPILL_SLOWNESS)
 
 
-def _sizing(setup: Setup, spec: Spec, found: Survey) -> Sizing | None:
-    variants, loaded, job = setup.server.variants, found.loaded, found.job
+def _sizing(setup: ServerSetup, spec: Spec, found: Calibration) -> Sizing | None:
+    variants, loaded, profile = setup.server.variants, found.loaded, found.profile
     if not loaded.devices or not (own := sized(variants.model.header)):
         return None
     asked = spec.get("quantization", [])
@@ -113,15 +113,17 @@ def _sizing(setup: Setup, spec: Spec, found: Survey) -> Sizing | None:
         elif bits(kind):
             sizes[kind] = weights.from_shape(own[0], kind)
     cards = cards_of(loaded.devices)
-    return Sizing(own[0], sizes, cards, loaded.engine, max(job.prompt_tokens), job.answer_tokens)
+    return Sizing(
+        own[0], sizes, cards, loaded.engine, max(profile.prompt_tokens), profile.answer_tokens
+    )
 
 
-def _edges(setup: Setup, sizing: Sizing, found: Survey) -> dict[str, list[Value]]:
-    loaded, job = found.loaded, found.job
+def _edges(setup: ServerSetup, sizing: Sizing, found: Calibration) -> dict[str, list[Value]]:
+    loaded, profile = found.loaded, found.profile
     ran: Config = {name: loaded.effective.get(name) for name in CACHE_KNOBS}
     fit = Fit(sizing, ran)
-    memory = Headroom(setup.server, job, found.baseline, setup.machine.gpus).memory(loaded)
+    memory = Headroom(setup.server, profile, found.baseline, setup.machine.gpus).memory(loaded)
     fit.observe(found.baseline, Outcome(Status.MEASURED, effective=loaded.effective, memory=memory))
-    roomy = roomy_context(job.context_needed, sizing.shape.trained_context or 2**20)
+    roomy = roomy_context(profile.context_needed, sizing.shape.trained_context or 2**20)
     baseline = found.baseline | {"num_ctx": loaded.context}
-    return edges(fit, baseline, max(roomy, job.context_floor), job.context_floor)
+    return edges(fit, baseline, max(roomy, profile.context_floor), profile.context_floor)

@@ -5,8 +5,8 @@ import socket
 from pathlib import Path
 
 from tuner.commands.options import Options
-from tuner.commands.steps.context import Setup
 from tuner.commands.steps.derive_space import with_runners
+from tuner.commands.steps.server_setup import ServerSetup
 from tuner.ollama.command_launcher import CommandLauncher
 from tuner.ollama.variables import CHOOSING_DEVICES
 from tuner.storage.database import Storage
@@ -16,7 +16,7 @@ from tuner.study.identity import Identity
 DEFAULT_OUT = Path("tuned")
 
 
-def identity_of(options: Options, setup: Setup, quantizations: list[str]) -> Identity:
+def identity_of(options: Options, setup: ServerSetup, quantizations: list[str]) -> Identity:
     server = setup.server
     variants = server.variants
     workload = server.workload
@@ -46,7 +46,7 @@ def identity_of(options: Options, setup: Setup, quantizations: list[str]) -> Ide
     )
 
 
-def seat_of(setup: Setup) -> str:
+def machine_id_of(setup: ServerSetup) -> str:
     """Tells apart the machines and GPUs of a study's workers, without naming them."""
     local = socket.gethostname(), setup.program, setup.gpu_ids
     return hashlib.sha256(repr(setup.host or local).encode()).hexdigest()[:8]

@@ -59,7 +59,7 @@ def _find_model(found: Inspection, library: Library, handover: Handover, name: s
     shown = shown or library.read(handover.model_name)
     # Options can be sent to the plain model, but another runner's has no name that is listed.
     runner = handover.trial.config.get("runner")
-    plain = None if shown or runner else library.read(handover.recipe.tag)
+    plain = None if shown or runner else library.read(handover.model_source.tag)
     if plain and plain.has_files_of(handover):
         found.model, found.as_options = plain.name, True
     elif not shown:

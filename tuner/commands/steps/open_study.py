@@ -4,10 +4,10 @@ from pathlib import Path
 
 from tuner.commands.options import Options
 from tuner.commands.steps.choose_server import caveats, searchable
-from tuner.commands.steps.context import ALWAYS_KNOWN, Setup
 from tuner.commands.steps.derive_space import derive_space, gather_variants, with_runners
-from tuner.commands.steps.identify_study import identity_of, out_folder, seat_of
+from tuner.commands.steps.identify_study import identity_of, machine_id_of, out_folder
 from tuner.commands.steps.preflight import check_first
+from tuner.commands.steps.server_setup import ALWAYS_KNOWN, ServerSetup
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
@@ -15,11 +15,11 @@ from tuner.core.requirement import requests_needed
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.core.values import Config
 from tuner.export.folder import require_ours
-from tuner.export.model_source import recipe_of
+from tuner.export.model_source import model_source_of
 from tuner.knobs import config as configs
-from tuner.measure.calibration import baseline_failed, survey
+from tuner.measure.calibration import baseline_failed, calibrate
 from tuner.measure.retries import outcome_with_retry
-from tuner.measure.trial_runner import Bench
+from tuner.measure.trial_runner import TrialRunner
 from tuner.search.search import describe_trial
 from tuner.storage.coordinator import Coordinator
 from tuner.storage.database import Storage
@@ -41,9 +41,9 @@ _SHARE_OF_GPUS = (
 )
 
 
-class Opening:
+class StudyOpener:
     def __init__(
-        self, options: Options, setup: Setup, storage: Storage, progress: Progress
+        self, options: Options, setup: ServerSetup, storage: Storage, progress: Progress
     ) -> None:
         self.options = options
         self.setup = setup
@@ -58,23 +58,25 @@ class Opening:
         require_ours(self.out)
 
     def join(self) -> Coordinator:
-        seat = seat_of(self.setup)
+        machine_id = machine_id_of(self.setup)
         baseline = None
         if not (repository := self.storage.find(self._name)):
             record, baseline = self._start()
-            recipe = recipe_of(self.setup.server.variants.model)
-            repository = self.storage.find_or_create(self._name, record, baseline, seat, recipe)
+            model_source = model_source_of(self.setup.server.variants.model)
+            repository = self.storage.find_or_create(
+                self._name, record, baseline, machine_id, model_source
+            )
         coordinator = Coordinator(repository)
         study = repository.study
-        together = bool(coordinator.crew.others())
+        together = bool(coordinator.heartbeats.others())
         self._require_alike(study, together)
-        study.seat = seat
+        study.machine_id = machine_id
         self.setup.take_up_gpus_of(study.record)
         sample = baseline.sample if baseline else None
         if sample == study.trials[0].outcome.sample:
             self.progress.note(describe_trial(study, study.trials[0]))
             return coordinator
-        if sample and sample.answer_tokens == study.record.job.answer_tokens:
+        if sample and sample.answer_tokens == study.record.profile.answer_tokens:
             repository.add_repeat(study.trials[0], sample)
         verb = "Joining" if baseline or together else "Resuming"
         self.progress.note(f"{verb} {study.name}, which has {study.searched} trials.")
@@ -106,7 +108,7 @@ class Opening:
             left_alone.append(_SHARE_OF_GPUS)
         for caveat in left_alone:
             progress.note(caveat)
-        found = survey(server, own, options.min_context, progress)
+        found = calibrate(server, own, options.min_context, progress)
         if not setup.host and "num_parallel" not in found.loaded.effective:
             left_alone.append(_UNREADABLE.format(server.version))
             progress.warn(left_alone[-1])
@@ -118,15 +120,17 @@ class Opening:
         space, notes = derive_space(setup, spec, found, options.server_changes)
         for note in notes:
             progress.note(note)
-        if not workload.answer_tokens and found.job.answer_tokens >= workload.answer_cap:
+        if not workload.answer_tokens and found.profile.answer_tokens >= workload.answer_cap:
             progress.note(
                 f"Tuning for answers of {workload.answer_cap} tokens, the most that is measured. "
                 "Give --answer-tokens for another length."
             )
         progress.stage("Timing your current settings")
         fewest = requests_needed(options.limits.requirements)
-        bench = Bench(server, found.job, found.baseline, setup.machine.gpus, fewest)
-        outcome = outcome_with_retry(lambda: bench(found.baseline))
+        trial_runner = TrialRunner(
+            server, found.profile, found.baseline, setup.machine.gpus, fewest
+        )
+        outcome = outcome_with_retry(lambda: trial_runner(found.baseline))
         if not outcome.sample:
             raise baseline_failed(outcome.status, outcome.reason)
         if not options.metric.timed and not outcome.sample.memory_bytes:
@@ -146,7 +150,7 @@ class Opening:
             prompts=workload.sources(),
             client_options=workload.client_options,
             think=workload.think,
-            job=found.job,
+            profile=found.profile,
             space=space,
             context_raised=found.context_raised,
             caveats=left_alone,

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from tuner.commands.steps.context import Setup
+from tuner.commands.steps.server_setup import ServerSetup
 from tuner.core.errors import TunerError
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
@@ -15,7 +15,7 @@ from tuner.diagnose.diagnosis import CHEAP_RULES, findings_of
 _WORTH_STOPPING = ("gpu-unused", "too-many-threads")
 
 
-def check_first(setup: Setup, own: Config, progress: Progress) -> None:
+def check_first(setup: ServerSetup, own: Config, progress: Progress) -> None:
     """Takes one load of the user's own settings, which stays for the first call."""
     server = setup.server
     progress.stage("Checking your current settings")

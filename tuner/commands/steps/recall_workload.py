@@ -12,7 +12,7 @@ from tuner.workload.workload import BUNDLED, Workload
 def recall_workload(study: Study, prompt: str | None, files: Sequence[str | Path]) -> Workload:
     record = study.record
     sources = [stored.source for stored in record.prompts]
-    sent = record.client_options, record.think, record.job.answer_tokens, record.job.clients
+    sent = record.client_options, record.think, record.profile.answer_tokens, record.profile.clients
     if study.texts and prompt is None and not files:
         return Workload(study.texts.requests, *sent)
     again = "Give --prompt and --prompt-file as the study's command had them."

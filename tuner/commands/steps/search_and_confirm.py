@@ -35,13 +35,13 @@ class Tuning:
 
         self.search = Search(coordinator, measure, guard, priors, deadline, progress, reserve)
 
-    def begin(self, limits: Limits, blind: str = "") -> None:
+    def begin(self, limits: Limits, drift_unavailable: str = "") -> None:
         """`blind` says why this server can't show drift, if it can't."""
         study = self.study
         tried = [trial.config for trial in study.trials]
         self._shut_out = [c for c in tried if rule_on_config(c, study.evidence).is_refusal]
         self._shut_out += [trial.config for trial in study.unsettled()]
-        self._coordinator.join(limits, blind)
+        self._coordinator.join(limits, drift_unavailable)
 
     def decide(self, seed: int = 0) -> Decision:
         """Once the search is over."""

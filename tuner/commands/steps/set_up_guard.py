@@ -3,7 +3,7 @@
 import functools
 
 from tuner.commands.options import Options
-from tuner.commands.steps.context import Setup
+from tuner.commands.steps.server_setup import ServerSetup
 from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.quality.drift import DriftMeter
@@ -13,20 +13,24 @@ from tuner.space.space import Space
 from tuner.storage.repository import Repository
 
 
-def guard_for(repository: Repository, setup: Setup, options: Options, progress: Progress) -> Guard:
+def guard_for(
+    repository: Repository, setup: ServerSetup, options: Options, progress: Progress
+) -> Guard:
     study = repository.study
-    job = study.record.job
+    profile = study.record.profile
     return Guard(
         study.evidence,
         repository.save_evidence,
         _references(study.space, setup),
-        lambda reference: DriftMeter(setup.server, reference, job),
+        lambda reference: DriftMeter(setup.server, reference, profile),
         progress,
-        functools.partial(run_check, options.check, setup.server, job) if options.check else None,
+        functools.partial(run_check, options.check, setup.server, profile)
+        if options.check
+        else None,
     )
 
 
-def _references(space: Space, setup: Setup) -> list[Config]:
+def _references(space: Space, setup: ServerSetup) -> list[Config]:
     """Most precise first, with a full-precision cache where that loads."""
     baseline = space.baseline
     precise = baseline | ({"num_gpu": 0} if space.slow_gpu and "num_gpu" in baseline else {})

@@ -18,21 +18,21 @@ LEAVING_SECONDS = 3
 
 
 @contextmanager
-def helpers(options: Options, workload: Workload, progress: Progress) -> Iterator[None]:
+def further_workers(options: Options, workload: Workload, progress: Progress) -> Iterator[None]:
     options, started = replace(options, pull=False), []  # the first worker does any pulling
     try:
         for place in range(1, options.workers):
-            started.append(_Helper(pickle.dumps((options, workload, place)), place, progress))
+            started.append(_Child(pickle.dumps((options, workload, place)), place, progress))
         yield
     finally:
-        for helper in started:
-            helper.dismiss()
+        for child in started:
+            child.dismiss()
         patience = time.monotonic() + LEAVING_SECONDS
-        for helper in started:
-            helper.wait_until(patience)
+        for child in started:
+            child.wait_until(patience)
 
 
-class _Helper:
+class _Child:
     """It ends when its standard input closes, and so also if this process is killed."""
 
     def __init__(self, orders: bytes, place: int, progress: Progress) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from tuner.commands.steps.open_study import Opening, earlier_winner
+from tuner.commands.steps.open_study import StudyOpener, earlier_winner
 from tuner.commands.steps.search_and_confirm import Tuning
 from tuner.commands.steps.set_up_guard import guard_for
 from tuner.confirm.confirmation import time_needed
@@ -15,11 +15,11 @@ from tuner.core.units import show_seconds
 from tuner.core.values import Config
 from tuner.export.folder import MODELFILE, write_folder
 from tuner.export.handover import Handover
-from tuner.export.model_source import recipe_of
+from tuner.export.model_source import model_source_of
 from tuner.knobs.config import variant
-from tuner.measure.trial_runner import Bench
+from tuner.measure.trial_runner import TrialRunner
 from tuner.ollama.capabilities import why_no_drift
-from tuner.quality.guard import blind_warning
+from tuner.quality.guard import no_drift_warning
 from tuner.quality.user_check import answers
 from tuner.report.dashboard_note import write_note
 from tuner.search.priors import InformedPriors
@@ -35,24 +35,26 @@ POLL_SECONDS = 1.0
 
 
 class Worker:
-    def __init__(self, coordinator: Coordinator, opening: Opening) -> None:
+    def __init__(self, coordinator: Coordinator, opener: StudyOpener) -> None:
         self._coordinator = coordinator
         self._repository = coordinator.repository
         self._study = study = coordinator.study
-        self._opening = opening
-        self._options = opening.options
-        self._progress = opening.progress
-        self._server = opening.setup.server
+        self._opener = opener
+        self._options = opener.options
+        self._progress = opener.progress
+        self._server = opener.setup.server
         self._deadline = self._server.deadline
         self._conclusions = coordinator.conclusions
         self._concluded = False
         fewest = requests_needed(self._options.limits.requirements)
-        gpus = opening.setup.machine.gpus
-        self._bench = Bench(self._server, study.record.job, study.space.baseline, gpus, fewest)
+        gpus = opener.setup.machine.gpus
+        self._trial_runner = TrialRunner(
+            self._server, study.record.profile, study.space.baseline, gpus, fewest
+        )
 
     def search(self) -> None:
         options = self._options
-        hints = earlier_winner(self._study, self._opening.storage)
+        hints = earlier_winner(self._study, self._opener.storage)
         self._tuning.search.run(self._trials, options.sampler, options.seed, hints)
 
     def search_and_confirm(self) -> None:
@@ -72,16 +74,18 @@ class Worker:
         """Write the winner's files, unless that is another worker's to do."""
         study = self._study
         coordinator = self._coordinator
-        out = self._opening.out
+        out = self._opener.out
         self._server.release()
         coordinator.catch_up()
-        last_one = not coordinator.crew.others() and coordinator.conclusions == self._conclusions
+        last_one = (
+            not coordinator.heartbeats.others() and coordinator.conclusions == self._conclusions
+        )
         if not self._concluded and not last_one:
             self._progress.note("The winner's files are left to another worker.")
             return result_of(study)
         winner = study.trial(decision_of(study).winner).config
         model = self._server.variants.model_for(winner)  # builds it if cleaned
-        self._repository.save_recipe(variant(winner), recipe_of(model))
+        self._repository.save_model_source(variant(winner), model_source_of(model))
         write_folder(Handover.of(study), out, self._progress)
         self._warn_of_other_gpus()
         self._repository.save_out(str(out))
@@ -92,7 +96,7 @@ class Worker:
         return result
 
     def _warn_of_other_gpus(self) -> None:
-        setup = self._opening.setup
+        setup = self._opener.setup
         has_moved = self._study.record.gpu_ids != setup.gpu_ids
         if setup.imposed and has_moved and self._options.workers == 1:
             self._progress.warn(
@@ -125,23 +129,25 @@ class Worker:
 
     def _measure(self, config: Config, **limits: Any) -> Outcome:
         """Notes how each variant is made as it is timed, so that any trial can be exported."""
-        outcome = self._bench(config, **limits)
+        outcome = self._trial_runner(config, **limits)
         if outcome.sample and self._server.loaded:
-            self._repository.save_recipe(variant(config), recipe_of(self._server.loaded.model))
+            self._repository.save_model_source(
+                variant(config), model_source_of(self._server.loaded.model)
+            )
         return outcome
 
     @cached_property
     def _tuning(self) -> Tuning:
         study = self._study
         progress = self._progress
-        guard = guard_for(self._repository, self._opening.setup, self._options, progress)
+        guard = guard_for(self._repository, self._opener.setup, self._options, progress)
         priors = InformedPriors(study.record)
         tuning = Tuning(self._coordinator, self._measure, guard, priors, self._deadline, progress)
         limits = self._options.limits
-        blind = why_no_drift(self._server.version)
-        if blind and limits.max_drift is not None:
-            progress.warn(blind_warning(blind))
-        tuning.begin(limits, blind)
+        drift_unavailable = why_no_drift(self._server.version)
+        if drift_unavailable and limits.max_drift is not None:
+            progress.warn(no_drift_warning(drift_unavailable))
+        tuning.begin(limits, drift_unavailable)
         # Now, so that a command that can't run is found before the search.
         if not guard.passes_check(study.space.baseline):
             progress.warn("Your current settings fail your check. So may all others.")
@@ -151,7 +157,7 @@ class Worker:
     def _trials(self) -> int:
         """Tell what the study will cost, and give the number of trials that the user agrees to."""
         study, progress, trials = self._study, self._progress, self._options.trials
-        workers = max(self._options.workers, 1 + len(self._coordinator.crew.others()))
+        workers = max(self._options.workers, 1 + len(self._coordinator.heartbeats.others()))
 
         def seconds(trials: int) -> float:
             searching = Costs.of(study).search(trials - study.searched)
@@ -177,5 +183,5 @@ class Worker:
         with suppress(TrialFailed):
             for number in {0, decision_of(study).winner} - texts.answers.keys():
                 config = study.trial(number).config
-                texts.answers[number] = answers(self._server, study.record.job, config)
+                texts.answers[number] = answers(self._server, study.record.profile, config)
         self._repository.save_texts(texts)

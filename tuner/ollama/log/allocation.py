@@ -91,8 +91,8 @@ def allocations(events: e.Events) -> list[Allocation]:
     found, reached = [Allocation()], -1
     for event in events.of(e.Allocating):
         stage = _stage(event)
-        opening = stage < _LATER and stage != _ORDER.index(e.WEIGHTS)
-        if stage < reached and (opening or (reached == _LAST and not isinstance(event, e.Flash))):
+        opener = stage < _LATER and stage != _ORDER.index(e.WEIGHTS)
+        if stage < reached and (opener or (reached == _LAST and not isinstance(event, e.Flash))):
             found.append(Allocation())
             reached = stage
         found[-1].append(event)

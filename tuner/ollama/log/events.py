@@ -63,29 +63,29 @@ class InvalidVariable(Event):
 # What the scheduler decides before it launches a runner
 
 
-class Decision(Event):
+class SchedulerChoice(Event):
     pass
 
 
 @dataclass(frozen=True)
-class OneGpuChosen(Decision):
+class OneGpuChosen(SchedulerChoice):
     id: str | None  # None where the choice is passed on to the runner
     requested: int | None  # the request's main_gpu
 
 
 @dataclass(frozen=True)
-class LayersPlanned(Decision):
+class LayersPlanned(SchedulerChoice):
     requested: int
     total: int
     placed: int
 
 
 @dataclass(frozen=True)
-class FlashRefused(Decision):
+class FlashRefused(SchedulerChoice):
     by_model: bool
 
 
-class OneSlotOnly(Decision):
+class OneSlotOnly(SchedulerChoice):
     pass
 
 

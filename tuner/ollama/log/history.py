@@ -81,7 +81,7 @@ def _attempts(events: e.Events) -> list[e.Events]:
     decisions: list[e.Event] = []
     loading = has_threads = False
     for event in events:
-        if isinstance(event, e.Decision):
+        if isinstance(event, e.SchedulerChoice):
             decisions.append(event)
             continue
         repeats = has_threads and isinstance(event, e.Threads)

@@ -13,7 +13,7 @@ from tuner.hardware import gpu
 from tuner.hardware.awake import awake
 from tuner.hardware.machine import Machine, this_machine
 from tuner.knobs import KNOBS
-from tuner.models.builder import Workshop
+from tuner.models.builder import ModelBuilder
 from tuner.models.catalog import Catalog
 from tuner.models.resolve import resolve_model
 from tuner.models.stored_variants import StoredVariants
@@ -25,7 +25,7 @@ from tuner.ollama.devices import Device
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import Installation, find_installation
 from tuner.ollama.process import ServerProcess
-from tuner.servers.gpu_contention import Neighbour
+from tuner.servers.gpu_contention import GpuContention
 from tuner.servers.gpus import StudyGpus
 from tuner.servers.private import PrivateServer
 from tuner.servers.protocol import Server
@@ -39,7 +39,7 @@ _NO_PATH = "."  # what a study on a running server notes as its program and its 
 
 
 @dataclass(frozen=True)
-class Setup:
+class ServerSetup:
     server: Server
     machine: Machine
     gpu_ids: list[str] = field(default_factory=list)
@@ -75,7 +75,7 @@ def private_ollama(
     unload: bool = False,
     share: tuple[int, int] = (0, 1),
     serve_command: str | None = None,
-) -> Iterator[Setup]:
+) -> Iterator[ServerSetup]:
     """`share` is this worker's place among those that divide the GPUs, and their number."""
     with scratch_folder(progress, deadline) as scratch, awake(), ExitStack() as locks:
         installation = find_installation(program, progress, serve_command)
@@ -90,23 +90,23 @@ def private_ollama(
             progress.stage("Starting a private Ollama")
             installation, devices = start_on_allocation(process, installation, share, progress)
             store = Catalog(installation.store, process)
-            workshop = Workshop(
+            builder = ModelBuilder(
                 launcher, scratch, progress, deadline, environment | installation.settings
             )
             machine = _machine(installation, devices, progress)
             # A server notes the free memory as it starts, so it starts anew after a wait.
             used = [f"GPU {device.id}" for device in devices] or [PROCESSORS]
             locks.enter_context(alone_on(used, progress, deadline, process.stop))
-            resolved = resolve_model(model, store, workshop)
-            variants = StoredVariants(resolved, store, workshop, buildable_types(process.version))
-            with _neighbour(machine, devices, progress) as neighbour:
+            resolved = resolve_model(model, store, builder)
+            variants = StoredVariants(resolved, store, builder, buildable_types(process.version))
+            with _contention(machine, devices, progress) as contention:
                 server = PrivateServer(
-                    process, installation, variants, workload, devices, neighbour
+                    process, installation, variants, workload, devices, contention
                 )
                 _require_accepted(server)
-                if neighbour and neighbour.settle(unload):
+                if contention and contention.settle(unload):
                     process.stop()
-                yield Setup(server, machine, server.allotment.ids)
+                yield ServerSetup(server, machine, server.allotment.ids)
 
 
 def _require_accepted(server: PrivateServer) -> None:
@@ -144,11 +144,11 @@ def _machine(installation: Installation, devices: list[Device], progress: Progre
 
 
 @contextmanager
-def _neighbour(
+def _contention(
     machine: Machine, devices: list[Device], progress: Progress
-) -> Iterator[Neighbour | None]:
+) -> Iterator[GpuContention | None]:
     if not devices or not is_loopback((url := server_url()).host):
         yield None
         return
     with closing(Client(str(url), Deadline())) as client:
-        yield Neighbour(client, machine.gpus, sum(d.total_bytes for d in devices), progress)
+        yield GpuContention(client, machine.gpus, sum(d.total_bytes for d in devices), progress)
