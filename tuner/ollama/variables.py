@@ -12,8 +12,8 @@ SELECTING_VARIABLES = tuple(dict.fromkeys(name for names in SELECTING.values() f
 # The order says which card a number means.
 CHOOSING_DEVICES = (*SELECTING_VARIABLES, "CUDA_DEVICE_ORDER")
 DEVICE_VARIABLES = (*CHOOSING_DEVICES, "HSA_OVERRIDE_GFX_VERSION", "JETSON_JETPACK")
-# The `OLLAMA_` variables that are known to bear on speed, beside those of knobs.
-SPEED_VARIABLES = tuple(
+# The `OLLAMA_` variables that are known to bear on speed.
+SPEED_VARIABLES = tuple(name for name in BY_VARIABLE if name.startswith("OLLAMA_")) + tuple(
     f"OLLAMA_{name}"
     for name in (
         "CONTEXT_LENGTH",
