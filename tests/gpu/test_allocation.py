@@ -18,7 +18,7 @@ import json, sys
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.commands.steps import server_setup as steps
-from tuner.servers.placed import with_spare
+from tuner.servers.read_back_gpus import with_spare
 from tuner.workload.reading import load_workload
 
 locked, alone_on = [], steps.alone_on

@@ -18,10 +18,10 @@ GPU-eeee5555 0 0 4 NVIDIA GB10
 """
 WATCH = """
 import os, time, pathlib
-from tuner.hardware.watch import Watch
+from tuner.hardware.resource_monitor import ResourceMonitor
 own, spans = pathlib.Path(os.environ["STANDIN_GPUS"], str(os.getpid())), {}
 own.write_text("0 1000 0 0 0")
-with Watch([], gpu.visible_gpus()) as watch:
+with ResourceMonitor([], gpu.visible_gpus()) as watch:
     for phase, line in (("prompt", "0 9000 80 400 4"), ("answer", "0 7000 20 100 0")):
         own.with_name("draft").write_text(line)
         own.with_name("draft").replace(own)

@@ -113,6 +113,7 @@ def test_a_call_that_is_sent_again_never_meets_the_cache(server):
     assert outcome.sample.other_cpu_load == 0
 
 
+@pytest.mark.quiet  # on a busy machine, lateness is put down to that
 def test_a_gateway_that_always_times_out_fails_the_trial_with_the_fix(server):
     with (
         Gateway(server.http, lambda _, body: 504 if timed(body) else None) as gateway,

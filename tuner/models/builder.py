@@ -15,7 +15,7 @@ from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.progress import Progress
 from tuner.core.quantization import bits
-from tuner.models.quantizer import find_quantizer, quantize
+from tuner.models.llama_quantize import find_quantizer, quantize
 from tuner.ollama.address import is_loopback
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.launcher import Launcher
