@@ -57,7 +57,8 @@ def test_the_python_example_calls_the_winner(own_ollama):
     verdict, answer = run(sys.executable, "examples/from_python.py", "smol:q8_0", "1").split(
         "\n", 1
     )
-    assert verdict == "no-gain: 1.00 times as fast" and answer.strip()
+    assert verdict == "unconfirmed: 1.00 times as fast"  # one trial rules nothing out
+    assert answer.strip()
 
 
 @pytest.mark.parametrize("name", ["", *main.commands])

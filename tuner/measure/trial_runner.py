@@ -18,7 +18,7 @@ from tuner.measure.traffic import Traffic, WeightedRun
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded, ignored_knobs
 from tuner.servers.read_back_gpus import limit_of
-from tuner.servers.warm_up import SlowWarmUp
+from tuner.servers.watched_load import SlowWarmUp
 
 RETAKES = 2
 DEADLINE_CALLS = 3.5  # no call runs longer than this many of the baseline's

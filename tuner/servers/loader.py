@@ -23,7 +23,7 @@ from tuner.servers.endpoint import Endpoint
 from tuner.servers.failures import may_be_stuck, trial_failure
 from tuner.servers.read_back import Loaded, effective_settings, model_bytes
 from tuner.servers.read_back_gpus import identified
-from tuner.servers.warm_up import limited_warm_up
+from tuner.servers.watched_load import watched_load
 from tuner.workload.workload import Workload
 
 
@@ -58,7 +58,7 @@ class Loader:
         self._log_position = endpoint.log_position()
         options = self._workload.client_options | configs.request_options(config)
         started = time.perf_counter()
-        with endpoint.at_work(), limited_warm_up(endpoint, self._log_position, warm_up_seconds):
+        with endpoint.at_work(), watched_load(endpoint, self._log_position, warm_up_seconds):
             endpoint.client.ask(naming | {"options": options})
         seconds = time.perf_counter() - started
         return self._read_back(config, model, naming["model"], settings, seconds, restart_seconds)

@@ -269,5 +269,10 @@ class LoadStalled(Event):
     pass
 
 
+@dataclass(frozen=True)
+class RunnerGone(Event):
+    how: str
+
+
 class KilledForMemory(Event):
     pass

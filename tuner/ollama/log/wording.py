@@ -254,6 +254,7 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r'invalid option provided" option=(\w+)': lambda m: e.InvalidOption(m[1]),
     r'failed to initialize (?:CUDA|ROCm)[^\n"]*': lambda m: e.GpuLost(m[0]),
     r"timed out waiting for llama[ -](?:runner|server) to start": lambda m: e.LoadStalled(),
+    r'process no longer running" sys=\S+ string="([^"\n]+)"': lambda m: e.RunnerGone(m[1]),
     r"killed by the OOM killer": lambda m: e.KilledForMemory(),
     r"result 'oom-kill'": lambda m: e.KilledForMemory(),
 }
