@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 from tuner.core.errors import BadInput
 from tuner.core.outcome import Timing
+from tuner.core.route import Route
 from tuner.workload.lines import read_lines
 from tuner.workload.player import Player
 from tuner.workload.prefix import end_of_shared_prefix
 from tuner.workload.reading import load_workload
-from tuner.workload.request import Request, Route
+from tuner.workload.request import Request
 from tuner.workload.run import Run
 from tuner.workload.workload import Workload
 
@@ -104,13 +105,13 @@ def test_a_folder_gives_its_text_files_and_names_the_rest():
     assert workload.skipped == ["code/a.png"]
 
 
-def test_an_option_that_reloads_the_model_is_held_and_must_be_the_same_in_all():
+def test_an_option_that_reloads_the_model_is_held():
     lines = [
         {"prompt": text, "options": {"num_ctx": n}} for text, n in (("a", 8192.0), ("b", "8k"))
     ]
     assert repr(loaded(saved(lines)).client_options) == "{'num_ctx': 8192}"
-    with pytest.raises(BadInput, match=r"differ in num_ctx \(8192, none\)"):
-        loaded(saved([*lines, {"prompt": "c"}]))
+    with pytest.raises(BadInput, match="send num_ctx 8192, and --client-option says 512"):
+        loaded(saved(lines), num_ctx=512)
 
 
 def test_too_many_requests_are_refused(monkeypatch):

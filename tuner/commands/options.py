@@ -75,6 +75,7 @@ class Options:
             self.think,
             self.answer_tokens,
             self.concurrency,
+            model=str(self.model or ""),
         )
 
 

@@ -16,6 +16,7 @@ from tuner.core.decision import Decision, Speedup
 from tuner.core.outcome import Drift, Fill, GpuShare, GpuUse, Memory, Outcome, Sample, Timing, Trial
 from tuner.core.profile import WorkloadProfile
 from tuner.core.requirement import Requirement
+from tuner.core.route import Route
 from tuner.core.sizing import Card, Shape, Sizing, Weights
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
@@ -25,7 +26,8 @@ from tuner.space.spec import Spec
 from tuner.study.evidence import Evidence, Limits
 from tuner.study.identity import Identity
 from tuner.study.records import ModelSource, Record, Repeat, Texts, UsersModelfile, WeightsFile
-from tuner.workload.request import Request, Route, Turn, texts_of
+from tuner.workload.messages import Turn
+from tuner.workload.request import Request, texts_of
 from tuner.workload.workload import Source
 
 T = TypeVar("T")

@@ -3,9 +3,11 @@
 from typing import Any
 
 from tuner.core.errors import did_you_mean
+from tuner.core.route import Route
 from tuner.core.units import parse_count, parse_switch
 from tuner.knobs import KNOBS, Place
-from tuner.workload.request import Request, Route, Turn, texts_of
+from tuner.workload.messages import Turn
+from tuner.workload.request import Request, texts_of
 
 _READ = ("prompt", "system", "messages", "format", "think", "options", "weight")
 _NOT_NEEDED = ("model", "stream", "keep_alive", "id")

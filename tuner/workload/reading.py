@@ -9,9 +9,9 @@ from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.core.units import show_bytes
-from tuner.knobs import KNOBS
 from tuner.system.files import MAX_TEXT_BYTES, NotText, decode, read_text
 from tuner.workload.lines import SUFFIXES, read_lines
+from tuner.workload.reloads import for_model, with_load_options
 from tuner.workload.request import Request
 from tuner.workload.workload import BUNDLED, Workload
 
@@ -26,7 +26,10 @@ def load_workload(
     think: bool | None,
     answer_tokens: int | None,
     clients: int = 1,
+    *,
+    model: str = "",
 ) -> Workload:
+    """Where the requests name several models, `model` says whose they are to be."""
     if prompt == "-":
         prompt, prompt_files = None, ["-", *prompt_files]
     if prompt is not None:
@@ -41,8 +44,9 @@ def load_workload(
     else:
         text = (files("tuner.workload") / "demo_prompt.txt").read_text(encoding="utf-8")
         requests = [Request({"prompt": text}, BUNDLED)]
-    sent = _with_load_options(client_options, requests)
-    return Workload(requests, sent, think, answer_tokens, clients, skipped)
+    ours = for_model(requests, model)
+    sent = with_load_options(client_options, ours)
+    return Workload(ours, sent, think, answer_tokens, clients, skipped, recorded=requests)
 
 
 def _from_paths(paths: Sequence[str | Path], lead: str | None, skipped: list[str]) -> list[Request]:
@@ -94,19 +98,3 @@ def _from_text(text: str, path: Path, source: str) -> list[Request]:
     if path.suffix.lower() in SUFFIXES:
         return read_lines(text, str(path), source, MAX_REQUESTS)
     return [Request({"prompt": text}, source)] if text.strip() else []
-
-
-def _with_load_options(given: Mapping[str, Any], requests: Sequence[Request]) -> dict[str, Any]:
-    """A request's own num_ctx, say, overrides any Modelfile, so it is the client's to hold."""
-    sent = dict(given)
-    options = [request.options for request in requests]
-    for name in sorted({name for own in options for name in own} & KNOBS.keys()):
-        values = {own.get(name, given.get(name)) for own in options} | {given.get(name, ...)}
-        if len(values := values - {...}) > 1:
-            listed = ", ".join(sorted("none" if v is None else str(v) for v in values)[:4])
-            raise BadInput(
-                f"The requests differ in {name} ({listed}), and Ollama loads the model again at "
-                "each change. Send one value with all of them, or none."
-            )
-        sent[name] = values.pop()
-    return sent

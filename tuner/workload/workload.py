@@ -35,6 +35,7 @@ class Workload:
     answer_tokens: int | None = None
     clients: int = 1
     skipped: list[str] = field(default_factory=list)  # a folder's files that hold no text
+    recorded: list[Request] = field(default_factory=list)  # with those for other models
 
     @cached_property
     def runs(self) -> list[Run]:
