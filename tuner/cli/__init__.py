@@ -17,6 +17,7 @@ from tuner.cli import (
     export,
     listing,
     plan,
+    record,
     report,
     run,
     show,
@@ -90,6 +91,7 @@ def main() -> None:
 for _module in (
     run,
     diagnose,
+    record,
     plan,
     listing,
     show,
