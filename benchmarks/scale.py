@@ -1,5 +1,6 @@
 """Time and memory at the usual size of each input, and at ten times that."""
 
+import json
 import multiprocessing
 import os
 import resource
@@ -20,6 +21,7 @@ from tuner.ollama.log.history import read_history
 from tuner.ollama.service import log_ends
 from tuner.report.page import page
 from tuner.storage.database import Storage
+from tuner.workload.reading import load_workload
 
 LOG = recorded.FOLDER / "0.32.15" / "cpu-tuned.log"
 SCENARIO = Scenario("8xh100", standin.NEW, "llama3.1:8b", ("q4_K_M",), 500, 32)
@@ -62,6 +64,26 @@ def log(size: int) -> None:
     assert read_history(log_ends(Path("server.log")).decode(errors="replace")).loads
 
 
+def recording(turns: int) -> None:
+    """An agent's chat of 100,000 tokens a request or more: written, read, hashed and sampled."""
+    system = "Mind the “house rules” of this code. 🙂\n" * 10_000
+    messages = []
+    with Path("calls.jsonl").open("w", encoding="utf-8") as file:
+        for turn in range(turns):
+            result = {"type": "tool_result", "tool_use_id": "a", "content": f"line {turn}\n" * 100}
+            messages.append({"role": "user", "content": [result]})
+            body = {"model": "m", "max_tokens": 99, "system": system, "messages": messages}
+            line = {"time": "2026-01-01T00:00:00Z", "url": "/v1/messages", "body": body}
+            file.write(json.dumps(line, ensure_ascii=False) + "\n")
+            call = {"type": "tool_use", "id": "a", "name": "read", "input": {"line": turn}}
+            messages.append(
+                {"role": "assistant", "content": [{"type": "text", "text": "On."}, call]}
+            )
+    workload = load_workload(None, ["calls.jsonl"], {}, None, None)
+    assert all(r.turns and r.size > 400_000 and r.sha256 for r in workload.given)
+    assert workload.requests and workload.sources()[0].requests == turns
+
+
 def measured(work, size: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):  # as in `tune`
         os.chdir(folder)
@@ -73,7 +95,8 @@ def measured(work, size: int) -> tuple[float, float]:
 
 def main() -> None:
     print("| Input | Usual | Ten times that |\n|---|---|---|")
-    for work, usual in ((trials, 50), (prompt, 100_000), (log, 20_000_000), (store, 50)):
+    sizes = {trials: 50, prompt: 100_000, recording: 20, log: 20_000_000, store: 50}
+    for work, usual in sizes.items():
         cells = []
         for size in (usual, 10 * usual):
             with multiprocessing.get_context("fork").Pool(1) as pool:

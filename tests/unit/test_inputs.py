@@ -17,6 +17,8 @@ FILES = {
     "binary.txt": b"\x00\x01\x02",
     "knob.yaml": b"num_batch: auto\nnum_treads: [2]\n",
     "type.yaml": b"num_batch: [big]\n",
+    "comma.yaml": b"num_batch: [64,128,256]\nnum_ctx: [4096, 8,192]\n",
+    "embed.json": b'{"model": "m", "input": "Hello"}',
     "theirs/Modelfile": b"FROM mine\n",
     "notes.db": b"not a database, but long enough to be taken for the header of one" * 4,
 }
@@ -30,6 +32,9 @@ FILES = {
         ("--prompt-file binary.txt", "is not text"),
         ("--space knob.yaml", "line 2: unknown knob num_treads. Did you mean num_thread?"),
         ("--space type.yaml", "line 1: num_batch takes whole numbers"),
+        ("--space comma.yaml", "line 2: 8,192 may be one number or two. Write 8192"),
+        ("--prompt-file embed.json", "add --prompt-as-text"),
+        ("--prompt-file embed.json --prompt-as-text", "no-such-ollama is not a program"),
         ("--space defualt", "Did you mean default?"),
         ("--storage empty.txt/studies.db", "Choose another place with --storage"),
         ("--storage notes.db", "file is not a database"),

@@ -7,7 +7,8 @@ from tuner.cli.shared import json_option, print_json
 from tuner.core.errors import BadInput
 
 # A call is described just as it is for a study.
-_CALL = ("model", "prompt", "prompt_files", "client_options", "think", "answer_tokens")
+_PROMPTS = ("prompt", "prompt_files", "prompt_as_text")
+_CALL = ("model", *_PROMPTS, "client_options", "think", "answer_tokens")
 _PRIVATE = ("ollama", "unload")
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from tuner.cli.shared import count, json_option, storage_option
+from tuner.cli.shared import as_text_option, count, json_option, storage_option
 from tuner.cli.show import print_result
 from tuner.core.errors import BadInput, TunerError
 
@@ -22,9 +22,10 @@ from tuner.core.errors import BadInput, TunerError
     "prompt_files",
     metavar="F",
     multiple=True,
-    help="A file with one prompt, a folder of them, or a .jsonl file of requests; - is standard "
-    "input. Repeat it for several.",
+    help="A file with one prompt or with requests in JSON, or a folder of such files; - is "
+    "standard input. Repeat it for several.",
 )
+@as_text_option
 @click.option(
     "--answer-tokens",
     type=count,

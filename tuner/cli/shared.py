@@ -33,6 +33,11 @@ storage_option = click.option(
     show_default=True,
     help="Where studies are kept.",
 )
+as_text_option = click.option(
+    "--prompt-as-text",
+    is_flag=True,
+    help="Take each prompt file as one plain prompt, even if it holds requests in JSON.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 

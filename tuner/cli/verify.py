@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tuner.cli.shared import json_option, print_json, storage_option, study_argument
+from tuner.cli.shared import as_text_option, json_option, print_json, storage_option, study_argument
 
 if TYPE_CHECKING:
     from tuner.commands.steps.inspect_server import Inspection
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     multiple=True,
     help="A prompt file that has moved. Default: the study's files, read again.",
 )
+@as_text_option
 @click.option("--host", metavar="URL", help="Check that this server runs the winner's settings.")
 @click.option("--name", metavar="MODEL", help="The winner on that server. Default: look for it.")
 @click.option("--model", metavar="M", help="The untuned model, if it has moved.")

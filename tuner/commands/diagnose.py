@@ -157,6 +157,8 @@ def _study(model: str, options: Options) -> list[str]:
         words += ["--prompt", prompt if len(prompt) <= 60 and prompt.isprintable() else "PROMPT"]
     for path in options.prompt_files:
         words += ["--prompt-file", str(path)]
+    if options.prompt_as_text:
+        words.append("--prompt-as-text")
     for name, value in options.client_options.items():
         for one in value if isinstance(value, list) else [value]:
             words += ["--client-option", f"{name}={one}"]

@@ -43,6 +43,7 @@ class Options:
 
     model: str | Path | None = None
     prompt: str | None = None
+    prompt_as_text: bool = False
     answer_tokens: int | None = None
     think: bool | None = None
     server_changes: bool = True
@@ -76,6 +77,7 @@ class Options:
             self.answer_tokens,
             self.concurrency,
             model=str(self.model or ""),
+            as_text=self.prompt_as_text,
         )
 
 

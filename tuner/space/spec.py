@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -87,6 +88,11 @@ def _load(path: Path, children: tuple[Path, ...], given: Mapping[Path, Spec]) ->
     return {name: asked for name, asked in inherited.items() if name not in respelled} | own
 
 
+def _may_be_one(row: Knob, typed: str) -> bool:
+    """Only a context runs to five digits, so num_batch: [64,128] is plainly two."""
+    return row.name == "num_ctx" or typed[1] == "," or ",0" in typed
+
+
 class _Reader:
     """Works on YAML's nodes: they have line numbers, and keep `off` and `010` as typed."""
 
@@ -164,6 +170,8 @@ class _Reader:
         if isinstance(node, yaml.MappingNode):
             values = list(self.range(row, node))
         elif isinstance(node, yaml.SequenceNode):
+            if row.type is int:
+                self.require_no_thousands(row, node.value)
             values = [self.value(row, item) for item in node.value]
         elif node.value.lower() == "auto" and row.name in KNOBS:
             return "auto"
@@ -172,6 +180,18 @@ class _Reader:
         if not 0 < len(values) <= MAX_CHOICES:
             raise self.error(node, f"give {row.name} from 1 to {MAX_CHOICES} choices.")
         return list(dict.fromkeys(values))
+
+    def require_no_thousands(self, row: Knob, items: list[yaml.Node]) -> None:
+        """YAML reads [8,192] as two numbers."""
+        for left, right in pairwise(items):
+            touches = right.start_mark.index == left.end_mark.index + 1
+            typed = f"{left.value},{right.value}" if touches else ""
+            if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", typed) and _may_be_one(row, typed):
+                raise self.error(
+                    left,
+                    f"{typed} may be one number or two. Write {typed.replace(',', '')}, or put a "
+                    "space after the comma.",
+                )
 
     def value(self, row: Knob, node: yaml.Node) -> Value:
         text = self.text(node, f"each choice of {row.name}")

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.units import show_bytes
@@ -22,23 +23,28 @@ _BINARY_START = re.compile(r"[\x01-\x07\x0e-\x1a]")  # small numbers are valid U
 
 
 class NotText(BadInput):
-    pass
+    """Or too large to be read as one."""
 
 
-def read_text(path: Path, what: str) -> str:
+@contextmanager
+def opened(path: Path, what: str) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
+            yield file
     except OSError as error:
         raise BadInput(
             f"Can't read the {what} {path}: {error.strerror}. Check the path."
         ) from error
-    return decode(data, f"The {what} {path}")
+
+
+def read_text(path: Path, what: str) -> str:
+    with opened(path, what) as file:
+        return decode(file.read(MAX_TEXT_BYTES + 1), f"The {what} {path}")
 
 
 def decode(data: bytes, subject: str) -> str:
     if len(data) > MAX_TEXT_BYTES:
-        raise BadInput(f"{subject} is over {show_bytes(MAX_TEXT_BYTES)}. Give a smaller one.")
+        raise NotText(f"{subject} is over {show_bytes(MAX_TEXT_BYTES)}. Give a smaller one.")
     not_text = NotText(f"{subject} is not text. Save it as UTF-8.")
     try:
         # UTF-8, -16 or -32. A statistical detector takes short or coloured text in them for binary.

@@ -1,111 +1,168 @@
-"""From a JSON value to a request. A ValueError gives the cause and the fix."""
+"""From a body to a request. A ValueError gives the cause and the fix."""
 
 from typing import Any
 
-from tuner.core.errors import did_you_mean
 from tuner.core.route import Route
 from tuner.core.units import parse_count, parse_switch
 from tuner.knobs import KNOBS, Place
-from tuner.workload.messages import Turn
-from tuner.workload.request import Request, texts_of
+from tuner.workload.fields import BODY_KEYS, LIST_KEYS, MESSAGE_KEYS, NOT_SENT, misspelling, spelled
+from tuner.workload.json_values import without_repeats
+from tuner.workload.messages import list_key, system_key
+from tuner.workload.request import Request
+from tuner.workload.routing import chosen, possible_routes
 
-_READ = ("prompt", "system", "messages", "format", "think", "options", "weight")
-_NOT_NEEDED = ("model", "stream", "keep_alive", "id")
-_NOT_TUNED = ("images", "tools", "tool_calls", "suffix", "template", "raw", "context")
-_ROLES = ("system", "user", "assistant", "tool")
+# Empty, these say nothing to a native route.
+_OPTIONAL = frozenset(
+    {"system", "format", "options", "suffix", "template", "raw", "context"}
+    | {"images", "tools", "tool_calls", "thinking", "name", "tool_name"}
+)
+_MESSAGE_KEYS = MESSAGE_KEYS | _OPTIONAL
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _SWITCHES = {name for name, row in KNOBS.items() if row.place is Place.REQUEST and row.type is bool}
-_EFFORTS = ("low", "medium", "high")
+_NUMBERS = frozenset(
+    {*KNOBS, "seed", "num_predict", "num_keep", "temperature", "top_k", "top_p", "min_p"}
+    | {"typical_p", "repeat_last_n", "repeat_penalty", "presence_penalty", "frequency_penalty"}
+)
+_EFFORTS = ("low", "medium", "high", "max")
 
 
-def request_from(value: Any, source: str) -> Request:
-    """Spellings that mean the same give the same body, and so the same hash."""
-    line = _keys(value, "a request", _READ, _NOT_NEEDED)
-    if ("prompt" in line) == ("messages" in line):
-        raise ValueError("a request has either `prompt` or `messages`. Give one.")
-    route = Route.CHAT if "messages" in line else Route.GENERATE
-    system = _text(line, "system")
-    turns = [Turn("system", system)] if system else []
-    if route is Route.CHAT:
-        turns += _messages(line["messages"])
-    else:
-        turns.append(Turn("user", _text(line, "prompt")))
-    if turns[-1].role != "user" or not turns[-1].text.strip():
-        raise ValueError("a request must end with some text from the user. Add it.")
-    return Request(_fields(line) | texts_of(route, turns), source, route, _weight(line))
+class NoText(ValueError):
+    """Such a body at most loads or unloads a model."""
 
 
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = {}
-    for name, value in pairs:
-        if name in found:
-            raise ValueError(f"{name!r} is set twice. Keep one.")
-        found[name] = value
-    return found
-
-
-def _keys(value: Any, what: str, read: tuple[str, ...], unread: tuple[str, ...]) -> dict[str, Any]:
-    """In any letter case, as Ollama reads them. Null counts as left out."""
+def body_from(value: Any) -> dict[str, Any]:
+    """Null counts as left out."""
     if not isinstance(value, dict):
-        raise ValueError(f"{what} is an object with keys such as {', '.join(read[:3])}.")
-    found = without_repeats([(name.strip().lower(), item) for name, item in value.items()])
-    for name, item in found.items():
-        if name in _NOT_TUNED and item:
-            raise ValueError(f"requests with {name} can't be tuned. Leave it out.")
-        if name not in (*read, *unread, *_NOT_TUNED):
-            raise ValueError(
-                f"unknown key {name!r}.{did_you_mean(name, read)} The keys are {', '.join(read)}."
-            )
-    return {name: item for name, item in found.items() if name in read and item is not None}
+        raise ValueError('a request is an object like {"prompt": "Hello"}.')
+    body = spelled(value, BODY_KEYS)
+    return {name: item for name, item in body.items() if item is not None or name not in BODY_KEYS}
 
 
-def _messages(listed: Any) -> list[Turn]:
+def request_from(
+    value: Any, source: str, route: Route | None = None, *, as_sent: bool = False
+) -> Request:
+    """Spellings that mean the same give the same payload, and so the same hash.
+
+    `as_sent` is for a body that came with its url: a program wrote it, and means what it says.
+    """
+    body = body_from(value)
+    route = route or chosen(possible_routes(body))
+    payload = {name: item for name, item in body.items() if name not in NOT_SENT}
+    payload[list_key(route)] = _listed(payload, route, as_sent)
+    _check_system(payload, route)
+    if route.is_native:
+        payload = _native(payload)
+    elif (key := system_key(route)) and not payload.get(key):
+        payload.pop(key, None)
+    if route is Route.CHAT and "system" in payload and not as_sent:
+        system = {"role": "system", "content": payload.pop("system")}
+        payload["messages"] = [system, *payload["messages"]]
+    _require(payload, "suffix", str, "text. Put it in quotes")
+    _require(payload, "tools", list, "a list. Put it in brackets")
+    model = body.get("model")
+    request = Request(payload, source, route, weight(body), model if isinstance(model, str) else "")
+    if not any(turn.text.strip() for turn in request.turns):
+        raise NoText("a request must have some text. Add it.")
+    return request
+
+
+def weight(holder: dict[str, Any]) -> float:
+    value = holder.get("weight", 1)
+    if type(value) not in (int, float) or not 1e-9 <= value <= 1e12:
+        raise ValueError("`weight` is a number above 0, without quotes: how often it is sent.")
+    return float(value)
+
+
+def _listed(payload: dict[str, Any], route: Route, as_sent: bool) -> Any:
+    key = list_key(route)
+    if key not in payload:
+        # Only a bare body loads a model. One with other text has the wrong key or url.
+        guess = misspelling(payload, [key])
+        kind = ValueError if guess or any(map(payload.get, LIST_KEYS)) else NoText
+        raise kind(f"a request to {route} has `{key}`.{guess or ' Add it.'}")
+    listed = payload[key]
+    if isinstance(listed, str) and key != "messages":
+        if not listed.strip() and not (listed and payload.get("images")):
+            raise NoText(f"`{key}` is empty. Add some text.")
+        return listed
+    if key == "prompt":
+        raise ValueError("`prompt` takes text. Put it in quotes.")
     if not isinstance(listed, list) or not listed:
-        raise ValueError('`messages` is a list like [{"role": "user", "content": "Hello"}].')
-    turns = []
-    for item in listed:
-        message = _keys(item, "a message", ("role", "content"), ("thinking", "name", "tool_name"))
-        if (role := _text(message, "role").strip().lower()) not in _ROLES:
-            raise ValueError(f"a message's role is one of {', '.join(_ROLES)}, not {role!r}.")
-        turns.append(Turn(role, _text(message, "content")))
-    return turns
+        like = '["Hello"]' if route.embeds else '[{"role": "user", "content": "Hello"}]'
+        raise (NoText if listed == [] else ValueError)(f"`{key}` is a list like {like}.")
+    if not route.embeds:
+        return [_message(item, route, as_sent) for item in listed]
+    if not all(isinstance(item, str) for item in listed):
+        raise ValueError("`input` takes texts to embed, and no tokens. Put each in quotes.")
+    return listed
 
 
-def _text(holder: dict[str, Any], name: str) -> str:
-    if not isinstance(text := holder.get(name, ""), str):
-        raise ValueError(f"`{name}` takes text. Put it in quotes.")
-    return text
+def _message(item: Any, route: Route, as_sent: bool) -> dict[str, Any]:
+    if not isinstance(item, dict):
+        raise ValueError('a message is an object like {"role": "user", "content": "Hello"}.')
+    message = spelled(item, _MESSAGE_KEYS)
+    if route is Route.OPENAI_RESPONSES and message.get("type") not in (None, "message"):
+        return message  # a tool's call or result, or reasoning
+    if not isinstance(message.get("role"), str):
+        fix = misspelling(message, ["role"]) or " Add it."
+        raise ValueError(f"a message has a `role`, in quotes.{fix}")
+    role = message["role"].strip().lower()
+    if role not in _ROLES and not (as_sent and role):
+        raise ValueError(f"a message's role is one of {', '.join(_ROLES)}, not {role!r}.")
+    needs_text = "content" not in message and not message.get("tool_calls")
+    if needs_text and (guess := misspelling(message, ["content"])):
+        raise ValueError(f"a message has `content`.{guess}")
+    content = message.get("content")
+    is_parts = isinstance(content, list) and all(isinstance(part, dict) for part in content)
+    if not isinstance(content, str | None) and (route.is_native or not is_parts):
+        raise ValueError("`content` takes text. Put it in quotes.")
+    if route.is_native:
+        message = _without_empty(message) | {"content": content or ""}
+    return message if role == message["role"] else message | {"role": role}
 
 
-def _fields(line: dict[str, Any]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    if form := line.get("format"):
-        if not isinstance(form, dict) and str(form).lower() != "json":
+def _check_system(payload: dict[str, Any], route: Route) -> None:
+    key = "system" if route is Route.CHAT else system_key(route)
+    if key:
+        _require(payload, key, (str, list) if route is Route.ANTHROPIC else str, "text. Quote it")
+
+
+def _require(holder: dict[str, Any], name: str, kind: type | tuple[type, ...], what: str) -> None:
+    if name in holder and not isinstance(holder[name], kind):
+        raise ValueError(f"`{name}` takes {what}.")
+
+
+def _without_empty(holder: dict[str, Any]) -> dict[str, Any]:
+    return {name: item for name, item in holder.items() if item or name not in _OPTIONAL}
+
+
+def _native(payload: dict[str, Any]) -> dict[str, Any]:
+    fields = _without_empty(payload)
+    _require(fields, "images", list, "a list. Put it in brackets")
+    _require(fields, "context", list, "the tokens of an earlier answer. Leave it out")
+    if not isinstance(form := fields.get("format", {}), dict):
+        if str(form).lower() != "json":
             raise ValueError('`format` is "json" or a JSON schema.')
-        fields["format"] = form if isinstance(form, dict) else "json"
-    if "think" in line:
-        word = str(line["think"]).lower()
+        fields["format"] = "json"
+    if "think" in fields:
+        word = str(fields["think"]).lower()
         if (think := word if word in _EFFORTS else parse_switch(word)) is None:
-            raise ValueError('`think` is true, false, "low", "medium" or "high".')
+            raise ValueError('`think` is true, false, "low", "medium", "high" or "max".')
         fields["think"] = think
-    if options := line.get("options"):
-        if not isinstance(options, dict):
-            raise ValueError('`options` is an object like {"temperature": 0}.')
+    if options := fields.get("options"):
+        _require(fields, "options", dict, 'an object like {"temperature": 0}')
         named = without_repeats([(name.lower(), item) for name, item in options.items()])
         fields["options"] = {n: _option(n, item) for n, item in named.items() if item is not None}
     return fields
 
 
-def _option(name: str, value: Any) -> Any:
-    if name != "stop" and isinstance(value, str):
-        value = parse_switch(value) if name in _SWITCHES else parse_count(value)
-    if name != "stop" and not isinstance(value, int | float):
-        raise ValueError(f"the option {name} takes a number, without quotes.")
+def _option(name: str, given: Any) -> Any:
+    value = given
+    if name != "stop" and isinstance(given, str):
+        value = parse_switch(given) if name in _SWITCHES else parse_count(given)
+    if not isinstance(value, int | float):
+        if name in _NUMBERS:
+            raise ValueError(f"the option {name} takes a number, without quotes.")
+        return given
     # Some programs write every number with a point.
     return int(value) if name in KNOBS and isinstance(value, float) and value % 1 == 0 else value
-
-
-def _weight(line: dict[str, Any]) -> float:
-    weight = line.get("weight", 1)
-    if type(weight) not in (int, float) or not 1e-9 <= weight <= 1e12:
-        raise ValueError("`weight` is a number above 0, without quotes: how often it is sent.")
-    return float(weight)
