@@ -9,3 +9,5 @@ flash_attention: auto
 kv_cache_type: auto
 draft_num_predict: auto
 speculation: auto
+cache_ram: auto
+ctx_checkpoints: auto

@@ -14,3 +14,5 @@ tensor_split: auto
 cpu_moe_layers: auto
 draft_num_predict: auto
 speculation: auto
+cache_ram: auto
+ctx_checkpoints: auto

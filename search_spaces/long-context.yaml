@@ -7,3 +7,5 @@ kv_cache_type: auto
 num_parallel: auto
 sched_spread: auto
 cpu_moe_layers: auto
+cache_ram: auto
+ctx_checkpoints: auto

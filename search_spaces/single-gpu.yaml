@@ -10,3 +10,5 @@ kv_cache_type: auto
 cpu_moe_layers: auto
 draft_num_predict: auto
 speculation: auto
+cache_ram: auto
+ctx_checkpoints: auto

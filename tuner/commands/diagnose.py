@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tuner.commands.options import Options, parse_options
 from tuner.commands.steps.choose_server import private
+from tuner.commands.steps.server_setup import require_suited
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
@@ -76,12 +77,15 @@ def _on_running(
 ) -> Diagnosis:
     address = client.address
     model = choose_served(client, None if options.model is None else str(options.model), progress)
+    require_suited(model, workload)
     service = running_service(address.url.port) if address.on_loopback else None
 
     probe = Probe(client, model.label, model, _as_loaded(workload, model, client), progress)
+    budget = Deadline(seconds)
     with keeping_models_loaded(client, model.label, progress):
-        case = _called(gather.of_call(model, workload), probe, seconds, service)
+        case = _called(gather.of_call(model, workload), probe, budget, service)
         case = gather.with_service(case, service) if service else case
+        case = replace(case, breaks=probe.replay(budget))  # last, or its loads would be in the log
     # Only what the tuner can start itself can have its server settings searched.
     own = service and service.kind is not Kind.DOCKER
     how = f", started by {service.kind}" if service else ""
@@ -107,16 +111,18 @@ def _on_private(
         assert server.installation
         model = server.variants.model
         probe = Probe(server.client, server.offer(model), model, workload, progress)
-        case = _called(gather.of_call(model, workload), probe, seconds, server)
+        budget = Deadline(seconds)
+        case = _called(gather.of_call(model, workload), probe, budget, server)
         case = gather.with_private_server(
             case, server.installation, server.history(), server.processes()
         )
+        case = replace(case, breaks=probe.replay(budget))
         where = ["--ollama", str(options.ollama)] if options.ollama else []
         return _conclude(f"a private Ollama {server.version}", case, model.header, options, where)
 
 
-def _called(case: Case, probe: Probe, seconds: float, local: Service | Server | None) -> Case:
-    budget, cards, saved_before = Deadline(seconds), None, _saves(local)
+def _called(case: Case, probe: Probe, budget: Deadline, local: Service | Server | None) -> Case:
+    cards, saved_before = None, _saves(local)
     if probe.load(budget):
         gpus = gather.all_gpus() if local else []
         with ResourceMonitor(local.processes() if local else [], gpus) as monitor:

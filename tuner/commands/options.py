@@ -69,7 +69,7 @@ class Options:
 
     def read_workload(self) -> Workload:
         """Once only, as it may come from standard input."""
-        return load_workload(
+        workload = load_workload(
             self.prompt,
             self.prompt_files,
             dict(self.client_options),
@@ -79,6 +79,9 @@ class Options:
             model=str(self.model or ""),
             as_text=self.prompt_as_text,
         )
+        if workload.embeds and not self.model:
+            raise BadInput("The requests ask for embeddings. Name their model with --model.")
+        return workload
 
 
 _DERIVED = {"limits", "spec", "spec_in_identity"}

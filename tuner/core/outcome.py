@@ -62,6 +62,10 @@ class Timing:
     marks: list[float] = field(default_factory=list)  # when every eighth token arrived
     weight: float = 1.0
     answer_length: int | None = None  # of this request's whole answer, if not the sample's
+    # The rest is for conversations.
+    number: int = 0  # of the request in the recording, from 1
+    turn: int = 0  # in its conversation, from 1; 0 for a side call
+    read_tokens: int = 0  # of the prompt, that weren't in the cache; 0 where Ollama doesn't tell
 
     def has_pace(self, asked: int) -> bool:
         return self.answer_tokens >= min(asked // 2, MIN_ANSWER_TOKENS)

@@ -14,9 +14,12 @@ class WorkloadProfile:
     call_seconds: float  # the slowest request with the user's own settings, alone
     answer_lengths: list[int] = field(default_factory=list)  # where they aren't all the mean
     clients: int = 1
+    embeds: bool = False  # then a request's tokens are those of all its inputs
 
     @property
     def context_needed(self) -> int:
+        if self.embeds:
+            return self.context_floor
         longest_answer = max(self.answer_lengths, default=self.answer_tokens)
         return max(self.prompt_tokens) + longest_answer + NONCE_TOKENS
 

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+ROUTE = "_route"  # in a call's body, where that isn't /api/generate or /api/chat; never sent
+
 
 class Route(StrEnum):
     GENERATE = "/api/generate"
@@ -18,6 +20,11 @@ class Route(StrEnum):
     def is_native(self) -> bool:
         """Only these take `options`, such as num_ctx."""
         return self.startswith("/api/")
+
+    @property
+    def answer_limit_key(self) -> str:
+        """What stands for num_predict on a route that isn't native."""
+        return "max_output_tokens" if self is Route.OPENAI_RESPONSES else "max_tokens"
 
     @property
     def embeds(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.core.values import Config
+from tuner.measure.break_costs import Cost
 from tuner.measure.live_call import Call
 from tuner.ollama.devices import Device
 from tuner.ollama.log.events import WEIGHTS
@@ -50,6 +51,7 @@ class Case:
     history: History = field(default_factory=History)
     call: Call | None = None
     limit: HardwareLimit | None = None
+    breaks: Sequence[Cost] = ()
     # The model.
     model: str = ""
     weights: str = ""  # the digest
@@ -58,6 +60,7 @@ class Case:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     client_options: Mapping[str, Any] = field(default_factory=dict)
     own_prompt: bool = False
+    can_send_options: bool = True
     listed: Mapping[str, Any] = field(default_factory=dict)  # its entry in /api/ps
     # The server.
     kind: Kind = Kind.UNKNOWN

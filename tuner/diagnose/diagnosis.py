@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tuner.diagnose import gpus, memory, settings, waiting
+from tuner.diagnose import gpus, memory, repeated_work, settings, waiting
 from tuner.diagnose.case import Case, Finding
 
 Rule = Callable[[Case], Iterator[Finding]]
@@ -25,6 +25,7 @@ RULES: Sequence[Rule] = (
     memory.prompt_truncated,
     memory.out_of_memory,
     waiting.slow_load,
+    repeated_work.repeated_work,
     *CHEAP_RULES,
     gpus.throttled,
     waiting.reloading,
@@ -86,6 +87,7 @@ class Diagnosis:
             "subject": self.subject,
             "model": case.model or None,
             "healthy": self.healthy,
+            "turn": (call and call.turn) or None,
             "seconds": self.seconds(),
             "estimated": sorted(call.estimated) if call else [],
             "unfinished": (call and call.unfinished) or None,
@@ -94,6 +96,7 @@ class Diagnosis:
             and {
                 "prompt": call.prompt_tokens,
                 "prompt_read": call.tokens_read,
+                "prompt_new": call.new_tokens,
                 "answer": call.answer_tokens - call.thinking_tokens,
                 "thinking": call.thinking_tokens,
             },
@@ -120,6 +123,8 @@ def unseen(case: Case) -> list[str]:
         gaps.append("a load of the model: the log has none since the server last started")
     elif case.history.gpus is None:
         gaps.append("the log's start, which has the server's settings and GPUs")
+    if any(map(repeated_work.is_unknown, case.breaks)):
+        gaps.append("what the requests between two turns cost, as they couldn't be replayed")
     if case.variables is None:
         gaps.append("the server's environment, where a misspelt variable would show")
     if case.call and case.affinity is None and case.quota is None:

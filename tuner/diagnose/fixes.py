@@ -77,8 +77,13 @@ def set_option(case: Case, name: str, value: int) -> str:
         write = f"Set-Content Modelfile.fixed {', '.join(map(powershell_string, lines))}"
     else:
         write = f"printf '%s\\n' {posix_command(lines)} > Modelfile.fixed"
+    sentence = (
+        f"Have your application send {name} {value}, or call a copy of the model that has it:"
+    )
+    if not case.can_send_options:
+        sentence = f"Requests to /v1 can't send {name}, so call a copy of the model that has it:"
     return _steps(
-        f"Have your application send {name} {value}, or call a copy of the model that has it:",
+        sentence,
         write,
         posix_command(["ollama", "create", copy, "-f", "Modelfile.fixed"]),
     )

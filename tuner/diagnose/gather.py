@@ -50,6 +50,7 @@ def of_call(model: Model, workload: Workload) -> Case:
         parameters=model.parameters,
         client_options=workload.client_options,
         own_prompt=not workload.bundled,
+        can_send_options=workload.is_native,
     )
 
 

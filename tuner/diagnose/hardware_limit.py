@@ -32,7 +32,7 @@ def limit_of(case: Case, header: Header) -> HardwareLimit | None:
         for number, card in enumerate(case.cards or [])
     ]
     if cards:
-        return _on_gpus(shape, sizes, cards, call.tokens_read, call.answer_tokens)
+        return _on_gpus(shape, sizes, cards, call.new_tokens, call.answer_tokens)
     if not case.affinity or case.gpu_share != 0:
         return None
     threads = max(int(min(case.affinity, case.quota or case.affinity)), 1)

@@ -20,13 +20,17 @@ _RECOUNT_TOKENS = 12  # our nonce, and an answer that splits differently when it
 def prompt_truncated(case: Case) -> Iterator[Finding]:
     call = case.call
     sent = read = 0
+    dropped = "start"
     if call and case.own_prompt:
         sent, read = call.prompt_tokens, call.tokens_read
     guessed = bool(call and "prompt" in call.estimated)
     # A prompt is cut to between half the context and all of it.
     cut = sent > max(read + _RECOUNT_TOKENS, case.context) * (1.3 if guessed else 1)
     if cut and (case.context or sent > 1.05 * read):
-        evidence = f"Your prompt has {'about ' * guessed}{sent} tokens, and the model gets {read}."
+        subject = "Your prompt"
+        if call and call.turn > 1:
+            subject, dropped = f"Turn {call.turn}", "oldest messages"
+        evidence = f"{subject} has {'about ' * guessed}{sent} tokens, and the model gets {read}."
     else:
         logs = [load.events for load in case.loads] if case.history.loads else [case.history.events]
         logged = (cut for events in logs for cut in events.of(PromptCut))
@@ -43,7 +47,9 @@ def prompt_truncated(case: Case) -> Iterator[Finding]:
     else:
         answer = call.answer_tokens if call else 0
         fix = _set_context(case, roomy_context(sent + answer, trained))
-    yield Finding("prompt-truncated", f"{evidence} Ollama drops the start, without an error.", fix)
+    yield Finding(
+        "prompt-truncated", f"{evidence} Ollama drops the {dropped}, without an error.", fix
+    )
 
 
 def context_oversized(case: Case) -> Iterator[Finding]:

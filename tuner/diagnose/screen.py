@@ -58,7 +58,7 @@ def _wait(call: Call, limit: HardwareLimit | None) -> Table:
     rows = [
         ("queue", call.queue, 0, None),
         ("load", call.load, 0, None),
-        ("prompt", call.prompt, call.tokens_read, limit.prompt if limit else None),
+        ("prompt", call.prompt, call.new_tokens, limit.prompt if limit else None),
         ("thinking", call.thinking or None, call.thinking_tokens, per_token * call.thinking_tokens),
         ("answer", call.answer, answer_tokens, per_token * answer_tokens),
     ]
@@ -82,6 +82,8 @@ def _wait(call: Call, limit: HardwareLimit | None) -> Table:
 def _remark(call: Call, part: str) -> str:
     if part in call.estimated:
         return "estimated from a short stretch" + ", at most" * (part == "prompt")
+    if part == "prompt" and call.turn > 1:
+        return f"what is new in turn {call.turn}, of {call.tokens_read} tokens"
     return "and not over yet" * (part == call.unfinished)
 
 

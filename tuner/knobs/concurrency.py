@@ -5,9 +5,13 @@ from tuner.knobs.facts import Facts
 
 
 def _slot_counts(facts: Facts) -> list[int]:
-    """A slot beyond the clients stays empty."""
+    """A slot beyond the clients stays empty, unless it keeps a conversation's cache."""
     doublings = (1 << shift for shift in range(facts.clients.bit_length()))
-    return list(dict.fromkeys([*doublings, facts.clients]))
+    counts = [*doublings, facts.clients]
+    streams = facts.clients * facts.streams
+    if (streams - 1) * facts.slot_bytes < facts.free_bytes / 2:
+        counts.append(streams)
+    return list(dict.fromkeys(counts))
 
 
 NUM_PARALLEL = Knob(
@@ -19,5 +23,6 @@ NUM_PARALLEL = Knob(
     auto=_slot_counts,
     flags=("-np", "--parallel"),
     always_read=True,
+    keeps_cache=True,
     takes_memory=True,
 )

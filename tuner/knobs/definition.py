@@ -113,6 +113,7 @@ class Knob:
     # What it does.
     changes_answers: bool = False  # so the drift guard must pass it
     remembers_answers: bool = False  # at any value but "none", so a call can flatter the next
+    keeps_cache: bool = False  # as it grows, so it is tried first where turns are read again
     takes_memory: bool | None = None  # True: more as it grows. False: none. None: it depends.
     places: bool = False  # whether Ollama heeds it hangs on the other knobs that place the weights
     settled_anew: bool = False  # for each load, so the baseline's value says nothing of another's

@@ -33,7 +33,7 @@ SPECULATION = Knob(
     Place.SERVER,
     f"Guesses tokens ahead from n-grams of earlier text; {_UNSEEN}.",
     variable="LLAMA_ARG_SPEC_TYPE",
-    needs=Need("Ollama 0.30 or later", lambda has: has.llama_server),
+    needs=Need("Ollama 0.30 or later", lambda has: has.llama_server and has.writes_answers),
     values=("none", "ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod"),
     auto=lambda facts: ["none", "ngram-simple", "ngram-mod"],
     remembers_answers=True,

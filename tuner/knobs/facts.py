@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from tuner.core.sizing import LLAMA_SERVER, Shape, Sizing, Weights
 from tuner.core.values import Config, Value
 
+_STATEFUL = ("attention.sliding_window", "ssm.state_size", "shortconv.l_cache", "wkv.head_size")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
@@ -19,6 +21,13 @@ class Capabilities:
     other_runners: bool = False
     model_parts: frozenset[str] = frozenset()  # its manifest's kinds of layer, such as "draft"
     model_numbers: Mapping[str, int] = field(default_factory=dict)  # such as "expert_count"
+    conversations: bool = False  # in the workload
+    writes_answers: bool = True  # and no embeddings
+
+    @property
+    def uses_checkpoints(self) -> bool:
+        """Whether the cache can't be cut back to any token, as its layers keep a running state."""
+        return self.llama_server and any(self.model_numbers.get(name) for name in _STATEFUL)
 
     @property
     def llama_server(self) -> bool:
@@ -48,6 +57,9 @@ class Facts:
     held_by_client: frozenset[str] = frozenset()
     server_changes: bool = True
     clients: int = 1
+    streams: int = 1  # conversations and side calls that take turns
+    free_bytes: int = 0  # of main memory, with the model loaded
+    slot_bytes: int = 0  # what one more slot would take
     smallest_context: int = 0  # to which Ollama raises any other
     slow_gpu: bool = False
     spilled_experts: bool = False

@@ -12,6 +12,7 @@ from tuner.knobs import (
     loading,
     multi_gpu,
     offload,
+    prompt_cache,
     weights,
 )
 from tuner.knobs.definition import Knob, Place
@@ -21,7 +22,7 @@ ENV_PREFIX = "env."
 # In the order in which users see their knobs.
 _SUBJECTS = (
     *(context, offload, cpu, weights, attention),
-    *(concurrency, loading, multi_gpu, experts, drafting),
+    *(concurrency, prompt_cache, loading, multi_gpu, experts, drafting),
 )
 KNOBS = {
     row.name: row

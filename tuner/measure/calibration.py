@@ -14,9 +14,11 @@ from tuner.ollama.errors import PromptTooLong
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
 from tuner.workload.request import Request
+from tuner.workload.selection import FEW
 
 FIRST_CALL_SECONDS = 6 * 3600  # nothing is known yet about how long a call takes
 COUNTING_CONTEXT = 128
+TEMPLATE_MARGIN = 1.4  # a template can describe tools at length
 _REMEDIES = {
     Status.OUT_OF_MEMORY: (
         "Free memory (`ollama ps` and `ollama stop` for your own server), lower num_ctx, "
@@ -50,7 +52,7 @@ def calibrate(server: Server, own: Config, min_context: int, progress: Progress)
 
 
 def _calibrate(server: Server, own: Config, min_context: int, progress: Progress) -> Calibration:
-    workload, config = server.workload, own
+    workload = server.workload
     trained = server.variants.model.header.number("context_length") or 2**20
     answer_room = workload.answer_tokens or 1
     if min_context > trained:
@@ -58,11 +60,9 @@ def _calibrate(server: Server, own: Config, min_context: int, progress: Progress
     progress.stage("Making your call with your current settings")
     with server.load(own, fresh=False) as loaded:
         own_context = loaded.context or trained
-    chats = [r for r in workload.requests if r.may_lose_turns(own_context)]
-    if chats and not refuses_long_prompts(server.version):
-        counted = max(_count_tokens(server, own, request) for request in chats)
-        if counted >= own_context:
-            config = _with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
+    if workload.embeds:
+        return _calibrate_embeddings(server, own, loaded)
+    config = _holding_all_turns(server, own, own_context, trained)
     timings: list[Timing] = []
     while len(timings) < len(workload.requests):
         request = workload.requests[len(timings)]
@@ -80,7 +80,9 @@ def _calibrate(server: Server, own: Config, min_context: int, progress: Progress
     answers = [min(workload.answer_tokens or max(t.answer_tokens, 1), most) for t in timings]
     answer = round(workload.mean(answers))
     needed = max(prompts) + max(answers) + NONCE_TOKENS
-    if max(needed, min_context) > (loaded.context or trained):
+    if max(needed, min_context) <= own_context:
+        config = own  # the larger context was only to be sure
+    elif max(needed, min_context) > (loaded.context or trained):
         config = _with_context(server, config, max(needed, min_context), trained)
     with server.load(config, fresh=False) as loaded:
         # A made-up prompt says nothing about how much context the user needs.
@@ -91,11 +93,14 @@ def _calibrate(server: Server, own: Config, min_context: int, progress: Progress
     )
     raised = ""
     if config != own:
-        cause = (
-            f"Your settings cut the prompt: it has {max(prompts)} tokens, and"
-            if max(prompts) >= own_context
-            else f"The workload needs a context of {max(needed, min_context)}, and"
-        )
+        cause = f"The workload needs a context of {max(needed, min_context)}, and"
+        if max(prompts) >= own_context and workload.conversations:
+            cause = (
+                "Your settings make Ollama drop the oldest messages, without an error: the "
+                f"longest turn has {max(prompts)} tokens, and"
+            )
+        elif max(prompts) >= own_context:
+            cause = f"Your settings cut the prompt: it has {max(prompts)} tokens, and"
         raised = (
             f"{cause} your context holds {own_context}. The baseline is therefore your "
             f"settings with num_ctx {config['num_ctx']}."
@@ -105,10 +110,48 @@ def _calibrate(server: Server, own: Config, min_context: int, progress: Progress
     return Calibration(profile, config, loaded, raised, min(t.seconds_per_token for t in timings))
 
 
+def _calibrate_embeddings(server: Server, own: Config, loaded: Loaded) -> Calibration:
+    """The context stays as it is, since Ollama cuts each input to it."""
+    with server.load(own, fresh=False):
+        bodies = [server.request(loaded, request) for request in server.workload.requests]
+        timings = [server.client.generate(body, FIRST_CALL_SECONDS).timing for body in bodies]
+    profile = WorkloadProfile(
+        prompt_tokens=[timing.prompt_tokens for timing in timings],
+        answer_tokens=1,
+        context_floor=loaded.context or 0,
+        call_seconds=max(timing.total_seconds for timing in timings),
+        clients=server.workload.clients,
+        embeds=True,
+    )
+    return Calibration(profile, own, loaded, "", 0.0)
+
+
+def _holding_all_turns(server: Server, own: Config, own_context: int, trained: int) -> Config:
+    """Old releases and /v1 can't be told to refuse a chat that doesn't fit, and drop its start.
+
+    A count of the texts misses what the template adds, so a near thing gets more context too.
+    """
+    workload = server.workload
+    refuses = refuses_long_prompts(server.version)
+    chats = [
+        request
+        for request in workload.requests
+        if request.may_lose_turns(own_context) and not (refuses and request.route.is_native)
+    ]
+    longest = sorted(chats, key=lambda request: request.size)[-FEW:]
+    counted = max((_count_tokens(server, own, request) for request in longest), default=0)
+    room = (workload.answer_tokens or 1) + NONCE_TOKENS
+    if counted >= own_context:
+        return _with_context(server, own, counted + room, trained)
+    if counted * TEMPLATE_MARGIN >= own_context and not _how_to_raise_context(server, 0):
+        return own | {"num_ctx": roomy_context(counted + room, trained)}
+    return own
+
+
 def _plain_call(server: Server, loaded: Loaded, request: Request) -> Timing | None:
     """None when the context doesn't hold the prompt."""
-    options = server.variants.model.parameters | server.request(loaded, request)["options"]
-    limit = int(options.get("num_predict", 0))
+    options = server.variants.model.parameters | server.workload.client_options
+    limit = request.answer_limit or int(options.get("num_predict", 0))
     cap = min(
         server.workload.answer_tokens or server.workload.answer_cap, server.workload.answer_cap
     )
@@ -146,9 +189,19 @@ def _with_context(server: Server, config: Config, needed: int, trained: int) -> 
             "--answer-tokens, or use a model with a longer context."
         )
     size = roomy_context(needed, trained)
-    if "num_ctx" in server.workload.client_options:
+    if fix := _how_to_raise_context(server, size):
+        holder = "client's num_ctx" if "num_ctx" in server.workload.client_options else "context"
+        of = f" of {config['num_ctx']}" if config["num_ctx"] else ""
         raise BadInput(
-            f"Your client's num_ctx of {config['num_ctx']} can't hold the {needed} tokens of the "
-            f"prompt and answer. Send num_ctx {size}, and pass --client-option num_ctx={size}."
+            f"Your {holder}{of} can't hold the {needed} tokens of the prompt and answer. {fix}"
         )
     return config | {"num_ctx": size}
+
+
+def _how_to_raise_context(server: Server, size: int) -> str:
+    """What the user must do, where the tuner can't."""
+    if "num_ctx" in server.workload.client_options:
+        return f"Send num_ctx {size}, and pass --client-option num_ctx={size}."
+    if not server.workload.is_native and not server.traits.can_set_parameters:
+        return f"Create the model with `PARAMETER num_ctx {size}`, as /v1 can't send that."
+    return ""

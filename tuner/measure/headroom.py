@@ -51,7 +51,7 @@ class Headroom:
         config, context = loaded.config, loaded.context
         if not loaded.memory.gpu_bytes or not context or config == self._baseline:
             return None
-        if not self._server.traits.can_fill_context:
+        if not self._server.traits.can_fill_context or self._profile.embeds:
             return None
         if configs.key(config) not in self._fills:
             short, longer = self._read(loaded, 8), self._read(loaded, 24)

@@ -10,12 +10,16 @@ from typing import Any
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
-from tuner.measure.token_rates import TokenRates, probe_decode, probe_prefill
+from tuner.core.route import ROUTE, Route
+from tuner.measure.break_costs import Cost, Replay
+from tuner.measure.token_rates import BYTES_PER_TOKEN, TokenRates, probe_decode, probe_prefill
 from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import OllamaError, TimedOut
 from tuner.ollama.model import Model
 from tuner.ollama.remote_client import entry_for
-from tuner.workload.player import uncached
+from tuner.workload.breaks import breaks_in
+from tuner.workload.prefix import nonce
+from tuner.workload.request import START, Request
 from tuner.workload.workload import BUNDLED_ANSWER_CAP, Workload
 
 LONGEST_ANSWER = 4096
@@ -33,6 +37,9 @@ class Call:
     thinking: float = 0.0  # apart from the answer
     prompt_tokens: int = 0  # that were sent
     tokens_read: int = 0
+    turn: int = 0  # in its conversation
+    earlier_tokens: int = 0  # of the turn before, which the cache should serve
+    prompt_token_seconds: float = 0.0  # at most, with nothing in the cache
     answer_tokens: int = 0  # thinking included
     thinking_tokens: int = 0
     estimated: set[str] = field(default_factory=set)  # the parts scaled up from a short stretch
@@ -47,6 +54,11 @@ class Call:
         if self.prompt is not None:
             saving = min(seconds, self.queue)
             self.queue, self.prompt = self.queue - saving, self.prompt + saving
+
+    @property
+    def new_tokens(self) -> int:
+        is_continued = 0 < self.earlier_tokens < self.tokens_read
+        return self.tokens_read - self.earlier_tokens if is_continued else self.tokens_read
 
     @property
     def work(self) -> float:
@@ -68,6 +80,11 @@ class Probe:
         # For the calls around the user's own, which must not load the model differently.
         self._body: dict[str, Any] = {"model": name, "options": self._options}
         self.call = Call(before=client.loaded())
+        self._earlier: list[Request] = []
+        if conversations := workload.conversations:
+            place = conversations.requests.index(self._request)
+            self.call.turn = conversations.turns[place]
+            self._earlier = conversations.leading_up_to(place)
 
     @property
     def listed(self) -> Mapping[str, Any]:
@@ -80,7 +97,8 @@ class Probe:
         call, started = self.call, time.perf_counter()
         with self._failing(), self._polling() as sightings:
             try:
-                self._client.ask(self._body, budget.left * 0.8)
+                route = {ROUTE: Route.EMBED} if self._workload.embeds else {}
+                self._client.ask(self._body | route, budget.left * 0.8)
             except TimedOut:
                 call.unfinished = "load"
         waited = time.perf_counter() - started
@@ -95,13 +113,37 @@ class Probe:
 
     def generate(self, budget: Deadline) -> None:
         with self._failing(), self._polling(until_seen=True):
-            self._generate(budget)
+            (self._embed if self._workload.embeds else self._generate)(budget)
+
+    def replay(self, budget: Deadline) -> list[Cost]:
+        """After the call, so that it is known what there is time for."""
+        breaks = breaks_in(self._workload)
+        if self.call.failure or self.call.unfinished not in ("", "answer"):
+            return [Cost(group, group[0]) for group in breaks]
+        if breaks:
+            self._progress.stage("Replaying requests as they were sent, and mended")
+        seconds_per_byte = self.call.prompt_token_seconds / BYTES_PER_TOKEN
+        replay = Replay(self._client, self.body_of, budget, seconds_per_byte)
+        return [replay.cost(group) for group in breaks]
 
     def linger(self) -> None:
         """See whether the model stays. Unloading goes on after the answer."""
         time.sleep(2 * _POLL_SECONDS)
         if not self.call.failure and not self.call.unfinished:
             self.call.dropped = not self._client.loaded()
+
+    def body_of(self, request: Request) -> dict[str, Any]:
+        return self._workload.as_sent(request) | {"model": self._name}
+
+    def _embed(self, budget: Deadline) -> None:
+        self._progress.stage("Making your call")
+        call = self.call
+        body = self.body_of(self._request.marked(START, nonce()))
+        if reply := self._client.listen(body, budget.left * 0.8):
+            call.prompt = reply.timing.total_seconds
+            call.prompt_tokens = call.tokens_read = reply.timing.prompt_tokens
+        else:
+            call.unfinished = "prompt"
 
     def _generate(self, budget: Deadline) -> None:
         call = self.call
@@ -117,16 +159,18 @@ class Probe:
         text = self._whole_text()
         allowed = budget.left / 3
         rates = probe_prefill(self._client, self._body, rates, text, context, allowed, budget)
+        call.prompt_token_seconds = rates.prompt_token_seconds
         call.prompt_tokens = rates.tokens_in(text)
         call.tokens_read = min(call.prompt_tokens, context)
         reading = call.tokens_read * rates.prompt_token_seconds
         affordable = reading <= min(allowed, budget.left / 2)
-        reply = self._make_call(rates, budget) if affordable else None
+        most = self._affordable_tokens(rates, budget)
+        reply = self._make_call(most, budget) if affordable else None
         if reply is None:
             self._estimate(rates, reading)
             return
         call.queue += max(reply.queue_seconds - rates.queue, 0)  # the longer of the two
-        self._note(reply)
+        self._note(reply, most)
         if reply.done and self._request.may_lose_turns(context) and reading < budget.left / 2:
             self._count_chat(budget)
 
@@ -136,13 +180,22 @@ class Probe:
         system = "".join(layer.text() for layer in self._model.of_kind("system"))
         return system + self._request.text
 
-    def _make_call(self, rates: TokenRates, budget: Deadline) -> Reply | None:
-        self._progress.stage("Making your call")
+    def _affordable_tokens(self, rates: TokenRates, budget: Deadline) -> int:
         affordable = int(budget.left / 3 / max(rates.token_seconds, 1e-4))
-        most = max(min(self._wanted() or LONGEST_ANSWER, affordable), 2)
-        body = self._workload.as_sent(uncached(self._request))
-        body["model"] = self._name
-        body["options"]["num_predict"] = most
+        return max(min(self._wanted() or LONGEST_ANSWER, affordable), 2)
+
+    def _make_call(self, most: int, budget: Deadline) -> Reply | None:
+        self._progress.stage("Making your call")
+        mark = nonce()  # what the cache holds is unknown
+        for place, request in enumerate(self._earlier):
+            reply = self._listen(request.marked(START, nonce() if place else mark), 1, budget)
+            if reply and not place:
+                self.call.earlier_tokens = reply.timing.prompt_tokens
+        return self._listen(self._request.marked(START, mark), most, budget)
+
+    def _listen(self, request: Request, tokens: int, budget: Deadline) -> Reply | None:
+        body = self.body_of(request)
+        body["options"]["num_predict"] = tokens
         return self._client.listen(body, budget.left * 0.8)
 
     def _count_chat(self, budget: Deadline) -> None:
@@ -155,7 +208,7 @@ class Probe:
             if reply and reply.done:
                 self.call.prompt_tokens = max(self.call.prompt_tokens, reply.sent_tokens)
 
-    def _note(self, reply: Reply) -> None:
+    def _note(self, reply: Reply, most: int) -> None:
         call = self.call
         timing = reply.timing
         tokens = timing.answer_tokens
@@ -175,7 +228,7 @@ class Probe:
             call.answer += (length - tokens) * timing.seconds_per_token
             call.answer_tokens = length
             call.estimated.add("answer")
-        elif reply.last.get("done_reason") != "stop" and tokens != self._wanted():
+        elif (not reply.done or tokens >= most) and tokens != self._wanted():
             call.unfinished = "answer"
 
     def _estimate(self, rates: TokenRates, reading: float) -> None:
@@ -186,7 +239,8 @@ class Probe:
 
     def _wanted(self) -> int | None:
         workload = self._workload
-        limit = (self._model.parameters | self._options).get("num_predict", 0)
+        options = self._model.parameters | self._options
+        limit = self._request.answer_limit or options.get("num_predict", 0)
         caps = [int(limit)] if limit > 0 else []
         if workload.bundled:
             caps.append(BUNDLED_ANSWER_CAP)

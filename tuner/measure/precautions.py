@@ -36,7 +36,7 @@ class TimedPrecautions:
         if threads == (server.own_config(["num_thread"])["num_thread"] or 0):
             return
         while not self._is_safe(threads):
-            if self._threads_known:
+            if self._threads_known or server.workload.embeds:
                 reason = f"not sent, as the server has no room for {threads} threads"
                 raise TrialFailed(Status.TOO_SLOW, reason)
             step = min(2 * self._safe_threads, threads) or _FIRST_THREADS
@@ -49,6 +49,8 @@ class TimedPrecautions:
                 self._safe_token_seconds = rates.token_seconds
 
     def after_load(self, server: RemoteServer, loaded: Loaded) -> None:
+        if server.workload.embeds:
+            return  # it writes no tokens to judge it by, and each input is short
         allowed = _SLOWER * self._own_token_seconds
         rates = _probe_decode(server, loaded, allowed)
         changes = configs.changes(loaded.config, server.own_config(list(loaded.config)))

@@ -1,20 +1,21 @@
 """Sending a workload's runs: one after another, or from several clients at once."""
 
 import itertools
+import math
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from tuner.core.outcome import Status, Timing, TrialFailed
+from tuner.core.outcome import MIN_ANSWER_TOKENS, Timing
 from tuner.core.profile import WorkloadProfile
 from tuner.core.sizing import LLAMA_SERVER
+from tuner.measure.playing import Patience, Playing
 from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import Busy
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
-from tuner.workload.player import Player, Step
+from tuner.workload.player import Player
 from tuner.workload.request import Request
 from tuner.workload.run import Run
 
@@ -23,20 +24,23 @@ MIN_UNDER_LOAD = 4
 
 @dataclass(frozen=True)
 class WeightedRun:
-    """One playing of a run."""
-
     run: Run
-    weight: float  # of each of its requests, in the sample
+    weight: float  # of its average request, in the sample
+
+    @property
+    def least_weight(self) -> float:
+        return self.weight * min(entry.weight for entry in self.run.timed)
 
 
 class Traffic:
     def __init__(self, server: Server, profile: WorkloadProfile, min_requests: int) -> None:
         self._server = server
         self._profile = profile
-        under_load = max(profile.clients, MIN_UNDER_LOAD) if profile.clients > 1 else 1
-        self._min_requests = max(min_requests, under_load)
+        self._min_requests = min_requests
+        self._min_runs = max(profile.clients, MIN_UNDER_LOAD) if profile.clients > 1 else 1
         self._player = Player(server.workload)
         self._replies: list[Reply] = []  # since the warm-up
+        self._token_seconds = 0.0
         # When a lone client's prompts were read and answered.
         self.phases: dict[str, list[tuple[float, float]]] = {"prompt": [], "answer": []}
 
@@ -45,7 +49,9 @@ class Traffic:
         workload = self._server.workload
         shares = workload.mix(confirming=confirming)
         counts = dict.fromkeys(shares, 1)
-        for _ in range(self._min_requests - len(shares)):
+        per_run = min(len(workload.runs[place].timed) for place in shares)
+        runs = max(math.ceil(self._min_requests / per_run), self._min_runs)
+        for _ in range(runs - len(shares)):
             counts[max(shares, key=lambda place: shares[place] / counts[place])] += 1
         moments = [((n + 0.5) / count, p) for p, count in counts.items() for n in range(count)]
         return [WeightedRun(workload.runs[p], shares[p] / counts[p]) for _, p in sorted(moments)]
@@ -55,7 +61,15 @@ class Traffic:
 
     def warm_up(self, loaded: Loaded, seconds: float) -> Timing:
         self._replies = []
-        return self._player.warm_up(lambda request: self._short(loaded, request, 2, seconds).timing)
+        workload = self._server.workload
+        if not workload.is_native and not workload.embeds:
+            counting = Request({"prompt": "1, 2,", "raw": True, "think": False}, "")
+            reply = self._short(loaded, counting, MIN_ANSWER_TOKENS, seconds)
+            self._token_seconds = reply.timing.seconds_per_token
+        return self._player.warm_up(
+            lambda request: self._short(loaded, request, 2, seconds).timing,
+            in_full=loaded.capabilities.uses_checkpoints,
+        )
 
     def saving_seconds(self, loaded: Loaded, seconds: float) -> float:
         """What the first call would have waited after a whole prompt, as in production.
@@ -64,22 +78,32 @@ class Traffic:
         The first call follows only the warm-up, so a short call after the last makes up for it.
         """
         first = self._replies[0]
-        if loaded.engine != LLAMA_SERVER or first.asked_twice:
+        if loaded.engine != LLAMA_SERVER or first.asked_twice or self._is_replayed:
             return 0.0
         after = self._short(loaded, self._player.short_request(), 1, seconds)
         return max(after.unaccounted_seconds - first.unaccounted_seconds, 0.0)
 
     def call(
-        self, loaded: Loaded, call: WeightedRun, max_tokens: int, seconds: float
+        self, loaded: Loaded, call: WeightedRun, max_tokens: int, patience: Patience
     ) -> list[Timing]:
-        """A timing for each of its requests, which may each take `seconds`."""
-
-        def send(step: Step) -> Timing:
-            length = self._profile.answer_length(step.place)
-            timing = self._send(loaded, step, min(length, max_tokens), seconds)
-            return replace(timing, weight=call.weight, answer_length=length)
-
-        return self._player.play(call.run, send)
+        """A timing for each of its timed requests."""
+        server = self._server
+        playing = Playing(
+            server, loaded, self._profile, call.weight, max_tokens, patience, self._token_seconds
+        )
+        if self._profile.clients > 1:
+            return self._player.play(call.run, playing)
+        # Other people may have kept a shared server from unloading, and so from forgetting.
+        is_cache_empty = not self._replies and not server.traits.is_shared
+        needs_log = self._is_replayed or not (server.workload.is_native or server.workload.embeds)
+        since = server.log_position() if needs_log else 0
+        self._player.play(call.run, playing, verbatim=self._is_replayed and is_cache_empty)
+        self._replies += playing.replies
+        for started, timing in zip(playing.starts, playing.timings, strict=True):
+            first_token = started + timing.first_token_seconds
+            self.phases["prompt"].append((started, first_token))
+            self.phases["answer"].append((first_token, started + timing.total_seconds))
+        return playing.checked_by_log(since) if needs_log else playing.timings
 
     def under_load(
         self, loaded: Loaded, calls: Sequence[WeightedRun], seconds: float
@@ -87,30 +111,18 @@ class Traffic:
         longest = max(map(self._profile.answer_length, self.places(calls)))
 
         def send(number: int) -> list[Timing]:
-            return self.call(loaded, calls[number % len(calls)], longest, seconds)
+            return self.call(loaded, calls[number % len(calls)], longest, lambda *_: seconds)
 
         return _closed_loop(send, self._profile.clients, len(calls), self._server.client)
 
     def places(self, calls: Sequence[WeightedRun]) -> list[int]:
-        """Where in the job each request of these calls is, in the order of their timings."""
+        """Where in the profile each request of these calls is, in the order of their timings."""
         workload = self._server.workload
         return [workload.place(request) for call in calls for request in call.run.requests]
 
-    def _send(self, loaded: Loaded, step: Step, tokens: int, seconds: float) -> Timing:
-        body = self._server.request(loaded, step.request, num_predict=tokens, stop=[])
-        if self._profile.clients > 1:
-            reply = self._server.client.generate_once(body, seconds)
-        else:
-            started = time.monotonic()
-            reply = self._server.client.generate(body, seconds)
-            first_token = started + reply.timing.first_token_seconds
-            self.phases["prompt"].append((started, first_token))
-            self.phases["answer"].append((first_token, time.monotonic()))
-        self._replies.append(reply)
-        if (cached := reply.cached_tokens or 0) > step.cacheable_tokens:
-            told = f"{cached} of its {reply.timing.prompt_tokens} prompt tokens came from the cache"
-            raise TrialFailed(Status.CACHED, told)
-        return reply.timing
+    @property
+    def _is_replayed(self) -> bool:
+        return bool(self._server.workload.conversations)
 
     def _short(self, loaded: Loaded, request: Request, tokens: int, seconds: float) -> Reply:
         body = self._server.request(loaded, request, num_predict=tokens, stop=[])

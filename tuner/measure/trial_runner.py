@@ -91,8 +91,10 @@ class TrialRunner:
         early_stops = 0  # counted apart, or one after two noisy samples would cost the trial
         while True:
             attempt = _Attempt(Outcome(Status.MEASURED, retaken=retaken))
-            # A speculating runner remembers the answer that is to be timed again.
-            fresh = not (retakes or early_stops) or self._speculates(plan.config)
+            # A speculating runner remembers the answer that is to be timed again, and a
+            # conversation is played without a nonce.
+            remembers = self._speculates(plan.config) or bool(self.server.workload.conversations)
+            fresh = remembers or not (retakes or early_stops)
             try:
                 sample = self._take_sample(plan, attempt, fresh)
             except TrialFailed as failure:
@@ -215,7 +217,7 @@ class TrialRunner:
         if not give_up_after:
             return longest
         # Past this, even the call with the least weight lifts the mean too far by itself.
-        return min(longest, give_up_after / min(call.weight for call in calls))
+        return min(longest, give_up_after / min(call.least_weight for call in calls))
 
     def _patience_with_load(self, config: Config, deadline: float) -> float:
         """How long the load's own warm-up may take. Nothing is known before a first load."""
@@ -245,12 +247,17 @@ class TrialRunner:
 
     def _time_in_turn(self, plan: _Plan, loaded: Loaded, calls: list[WeightedRun]) -> list[Timing]:
         # The limit is on the mean of all calls, which short answers don't give.
-        limit = plan.give_up_after if plan.whole_answer else None
+        # A conversation is long enough to be worth ending early all the same.
+        is_limited = plan.whole_answer or self.server.workload.conversations
+        limit = (is_limited and plan.give_up_after) or math.inf
         timings: list[Timing] = []
+
+        def patience(weight: float, in_this_run: Sequence[Timing]) -> float:
+            left = limit - sum(t.weight * t.total_seconds for t in (*timings, *in_this_run))
+            return min(plan.deadline, max(left / weight, SHORTEST_DEADLINE))
+
         for call in calls:
-            left = (limit or math.inf) - sum(t.weight * t.total_seconds for t in timings)
-            seconds = min(plan.deadline, max(left / call.weight, SHORTEST_DEADLINE))
-            timings += self.traffic.call(loaded, call, plan.tokens, seconds)
+            timings += self.traffic.call(loaded, call, plan.tokens, patience)
         timings[0] = timings[0].delayed(self.traffic.saving_seconds(loaded, plan.deadline))
         return timings
 
@@ -263,7 +270,7 @@ class TrialRunner:
         for place, timing in zip(self.traffic.places(calls), timings, strict=True):
             read = timing.prompt_tokens
             length = self.profile.prompt_tokens[place]
-            filled = loaded.context is not None and read >= loaded.context - 1
+            filled = bool(loaded.context and read >= loaded.context - 1) and not self.profile.embeds
             if filled or (read < length and (same_engine or not loaded.context)):
                 raise TrialFailed(Status.TRUNCATED, f"it read {read} of {length} prompt tokens")
 
@@ -315,5 +322,5 @@ def _failed(plan: _Plan, attempt: _Attempt, failure: TrialFailed) -> Outcome:
     return replace(
         outcome,
         status=Status.TOO_SLOW if plan.give_up_after else failure.status,
-        gave_up_after=plan.deadline * min(call.weight for call in plan.calls),
+        gave_up_after=plan.deadline * min(call.least_weight for call in plan.calls),
     )

@@ -29,8 +29,6 @@ def resolve_model(source: str | Path | None, store: Store, builder: ModelBuilder
             if model.tag
             else "Make it a model with `ollama create NAME`, and give that name to --model.",
         )
-    if not model.header.generates_text:
-        raise BadInput(f"{model.label} doesn't generate text. Name one that does with --model.")
     return model
 
 

@@ -96,10 +96,7 @@ def choose_served(client: RemoteClient, name: str | None, progress: Progress) ->
             f"{did_you_mean(name, names)} {have or 'It is empty.'} "
             "Name one with --model, or get it with `ollama pull`."
         )
-    model = read_served(client, entry)
-    if not model.header.generates_text:
-        raise BadInput(f"{model.label} doesn't generate text. Name one that does with --model.")
-    return model
+    return read_served(client, entry)
 
 
 def _candidates(

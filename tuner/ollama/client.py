@@ -16,6 +16,7 @@ import ollama
 
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import TOKENS_PER_MARK, Timing
+from tuner.ollama.dialects import native_chunks, on_the_wire, route_of
 from tuner.ollama.errors import BrokeOff, OllamaError, TimedOut, error_for
 
 SHORT_SECONDS = 30
@@ -110,8 +111,8 @@ class Client:
         return {"model": loaded["name"]}
 
     def ask(self, body: Mapping[str, Any], seconds: float = LOAD_SECONDS) -> dict[str, Any]:
-        """An untimed call."""
-        return self._json("POST", _path_for(body), {**body, "stream": False}, seconds)
+        """An untimed call on a native route."""
+        return self._json("POST", route_of(body), on_the_wire(body) | {"stream": False}, seconds)
 
     def preload(self, body: Mapping[str, Any]) -> None:
         """Load a model of any kind, and ask it nothing."""
@@ -156,18 +157,20 @@ class Client:
 
     def stream(self, body: Mapping[str, Any], seconds: float) -> Iterator[Chunk]:
         wait = self._deadline.cap(seconds)
+        route = route_of(body)
         started = time.perf_counter()
         with (
             self._typed_failures(seconds),
             self._http.stream(
-                "POST", _path_for(body), json=body, timeout=wait, extensions=self._traced
+                "POST", route, json=on_the_wire(body), timeout=wait, extensions=self._traced
             ) as response,
         ):
             for line in _lines(response.iter_bytes()):
                 at = time.perf_counter() - started
-                yield at, (chunk := _checked(json.loads(line)))
-                if at > wait and not chunk.get("done"):
-                    raise httpx.ReadTimeout("")
+                for chunk in native_chunks(route, line):
+                    yield at, _checked(chunk)
+                    if at > wait and not chunk.get("done"):
+                        raise httpx.ReadTimeout("")
 
     def create(self, name: str, files: Sequence[Path], adapters: Sequence[Path]) -> None:
         with self._typed_failures(LOAD_SECONDS):
@@ -228,10 +231,6 @@ def _lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield rest
 
 
-def _path_for(body: Mapping[str, Any]) -> str:
-    return "/api/chat" if "messages" in body else "/api/generate"
-
-
 def _reply(body: Mapping[str, Any], chunks: Sequence[Chunk]) -> Reply | None:
     if not chunks:
         return None
@@ -261,7 +260,9 @@ def _reply(body: Mapping[str, Any], chunks: Sequence[Chunk]) -> Reply | None:
 
 
 def _piece(chunk: Mapping[str, Any]) -> str:
-    return str(chunk.get("response") or chunk.get("message", {}).get("content", ""))
+    message = chunk.get("message", {})
+    calls = "".join(json.dumps(call.get("function")) for call in message.get("tool_calls") or [])
+    return str(chunk.get("response") or message.get("content", "")) + calls
 
 
 def _thinking_times(chunks: Sequence[Chunk]) -> list[float]:
@@ -278,13 +279,17 @@ def _thinking_times(chunks: Sequence[Chunk]) -> list[float]:
 def _timing(last: dict[str, Any], arrivals: list[float]) -> Timing:
     first_chunk, total = arrivals[0], arrivals[-1]
     answer_seconds = last.get("eval_duration", 0) / 1e9
+    # A parser of thinking can hold the first tokens back, but not the server's own clock.
+    first_token = min(first_chunk, total - answer_seconds)
+    has_clock = "total_duration" in last  # only native routes pass it on
     return Timing(
-        # A parser of thinking can hold the first tokens back, but not the server's own clock.
-        first_token_seconds=min(first_chunk, total - answer_seconds),
+        first_token_seconds=first_token,
         total_seconds=total,
         prompt_tokens=last.get("prompt_eval_count", 0),
         answer_tokens=last.get("eval_count", 0),
-        server_prompt_seconds=last.get("prompt_eval_duration", 0) / 1e9,
+        server_prompt_seconds=last.get("prompt_eval_duration", 0) / 1e9
+        if has_clock
+        else first_token,
         server_answer_seconds=answer_seconds,
         marks=[round(at, 4) for at in arrivals[TOKENS_PER_MARK - 1 : -1 : TOKENS_PER_MARK]],
     )

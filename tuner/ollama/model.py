@@ -126,6 +126,11 @@ class Model:
         parts += [self.config.get(name) or "" for name in ("renderer", "parser")]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
+    def with_parameters(self, more: dict[str, Any]) -> "Model":
+        held = Layer.holding("params", json.dumps(self.parameters | more).encode())
+        others = [layer for layer in self.layers if layer.kind != "params"]
+        return replace(self, layers=[*others, held], tag=None)
+
     def with_weights_of(self, other: "Model") -> "Model":
         """This model's template, system text, parameters and attachments, on other weights."""
         layers = [other.weights if layer == self.weights else layer for layer in self.layers]

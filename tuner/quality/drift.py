@@ -18,6 +18,7 @@ from tuner.knobs.config import key
 from tuner.ollama.errors import BrokeOff
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
+from tuner.workload.messages import IMAGE
 from tuner.workload.request import Request
 
 Distribution = dict[bytes, float]
@@ -129,6 +130,8 @@ class DriftMeter:
             yield loaded
 
     def _render(self, loaded: Loaded, request: Request) -> _Text:
+        if not request.route.is_native or IMAGE in request.text:
+            request = request.as_plain_chat()
         body = self.server.request(loaded, request, num_predict=1) | {"_debug_render_only": True}
         rendered = self.server.client.ask(body).get("_debug_info", {}).get("rendered_template")
         if not rendered:

@@ -1,5 +1,7 @@
 """A configuration's whole answers, and the user's own test of them."""
 
+import json
+
 from tuner.core.errors import BadInput
 from tuner.core.profile import WorkloadProfile
 from tuner.core.values import Config
@@ -17,11 +19,13 @@ def answers(server: Server, profile: WorkloadProfile, config: Config) -> list[st
     with server.load(config, fresh=False) as loaded:
         for place, request in enumerate(server.workload.requests):
             room = (loaded.context or profile.context_floor) - profile.prompt_tokens[place] - 1
-            tokens = min(max(4 * profile.answer_length(place), 256), room)
+            tokens = min(max(4 * profile.answer_length(place), 256), max(room, 1))
             body = server.request(loaded, request, temperature=0, num_predict=tokens)
             seconds = 10 * profile.call_seconds * max(tokens / profile.answer_tokens, 1) + 60
             try:
-                found.append("".join(server.client.generate(body, seconds).pieces))
+                reply = server.client.generate(body, seconds)
+                vectors = reply.last.get("embeddings")
+                found.append(json.dumps(vectors) if vectors else "".join(reply.pieces))
             except BrokeOff as broken:
                 found.append("".join(broken.pieces))
     return found

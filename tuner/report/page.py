@@ -15,6 +15,7 @@ from tuner.core.units import show_bytes, show_seconds
 from tuner.knobs import config as configs
 from tuner.report import words
 from tuner.report.charts import Charts
+from tuner.report.turns import turn_rows
 from tuner.study.result import Result, result_of, show_speedup
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
@@ -49,6 +50,7 @@ def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
         changes=list(words.change_rows(study, result)),
         charts=Charts(study, result),
         figures=words.figure_rows([result.baseline.metrics, result.winner.metrics]),
+        turns=turn_rows(result),
         front=words.trial_rows(study, result.front),
         gpus=list(_gpu_use(study, result)),
         answers=_answers(study, result),

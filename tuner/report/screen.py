@@ -11,6 +11,7 @@ from tuner.core.decision import Speedup, Verdict
 from tuner.core.units import show_seconds
 from tuner.report import words
 from tuner.report.console import console
+from tuner.report.turns import turn_rows
 from tuner.study.result import Result, show_speedup
 from tuner.study.study import Study
 
@@ -37,7 +38,7 @@ def result_screen(
     parts: list[RenderableType] = [""]
     if record.context_raised:
         parts += [Text(record.context_raised, "yellow"), ""]
-    parts += [*_verdict(study, result), "", _times(result)]
+    parts += [*_verdict(study, result), "", _times(result), *_turns(result)]
     if result.changes:
         parts += ["", _changes(study, result)]
     parts += ["", Text(" ".join(words.assurances(study, result)))]
@@ -70,7 +71,7 @@ def verification(
     earlier = f"The study measured {show_speedup(before)}." if before else ""
     sentences = " ".join(filter(None, [result.note, earlier, f"Timed on {timed_on}."]))
     parts: list[RenderableType] = ["", Text(title, _STYLES[result.verdict]), Text(sentences)]
-    parts += ["", _times(result)]
+    parts += ["", _times(result), *_turns(result)]
     for heading, items in lists:
         parts += ["", Text(heading, "bold"), *map(_indented, items)]
     return parts
@@ -134,13 +135,20 @@ def _times(result: Result) -> Table:
         for label, row in zip(sides, rows, strict=True):
             figures.add_row(label, *row)
         return figures
-    times = table(
-        "", f"prompt, {size.prompt_tokens} tokens>", f"answer, {size.answer_tokens}>", "call>"
-    )
+    prompt = "prompt" if result.baseline.turns else f"prompt, {size.prompt_tokens} tokens"
+    times = table("", f"{prompt}>", f"answer, {size.answer_tokens}>", "call>")
     for label, timed in sides.items():
         seconds = timed.prompt_seconds, timed.answer_seconds, timed.seconds
         times.add_row(label, *map(show_seconds, seconds))
     return times
+
+
+def _turns(result: Result) -> list[RenderableType]:
+    headings, rows = turn_rows(result)
+    turns = table(headings[0], *(f"{heading}>" for heading in headings[1:]))
+    for row in rows:
+        turns.add_row(*row)
+    return ["", turns] if rows else []
 
 
 def _changes(study: Study, result: Result) -> Table:

@@ -117,7 +117,9 @@ def change_rows(study: Study, result: Result) -> Iterator[ChangeRow]:
 def refusal(entry: Refused) -> str:
     why = entry.reason
     if entry.admitted_by and entry.drift is not None:
-        why = f"drift {entry.drift:.3g}, same top token {entry.same_top_token:.0%}"
+        why = f"cosine {1 - entry.drift:.4f}"
+        if entry.same_top_token is not None:
+            why = f"drift {entry.drift:.3g}, same top token {entry.same_top_token:.0%}"
     option = f" Admit it with {entry.admitted_by}." if entry.admitted_by else ""
     return f"{entry.changes}: {entry.ratio:.2f}×, {why}.{option}"
 
@@ -129,6 +131,11 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
         yield "Answers were not compared (--max-drift off)."
     elif evidence.drift_unavailable:
         yield f"Drift can't be measured: {evidence.drift_unavailable}. No lossy change could win."
+    elif drift and evidence.reference and result.changes and study.record.profile.embeds:
+        yield (
+            f"Vectors: the mean cosine to those of {evidence.reference['quantization']} is "
+            f"{1 - drift.mean_kl:.4f}, and the lowest {1 - max(drift.divergences):.4f}."
+        )
     elif drift and evidence.reference and result.changes:
         own = f", yours {result.baseline.drift:.4f}" if result.baseline.drift else ""
         yield (
@@ -143,7 +150,7 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
         who = "It" if result.changes else "Yours"
         kept = f"{who} {'keeps' if stands.met else 'misses'} {limit}"
         yield f"{kept}: {limit.show(stands.value)}{over}."
-    if winner.context:
+    if winner.context and not study.record.profile.embeds:
         before = result.baseline.context
         lowered = f", down from {before}" if before and before > winner.context else ""
         each = " a slot" if result.workload.concurrency > 1 else ""

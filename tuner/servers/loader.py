@@ -8,6 +8,7 @@ from typing import Any
 
 from tuner.core.errors import TunerError
 from tuner.core.outcome import Memory, Status, TrialFailed
+from tuner.core.route import ROUTE, Route
 from tuner.core.sizing import MLX
 from tuner.core.values import Config
 from tuner.hardware.memory import oom_kills
@@ -57,9 +58,10 @@ class Loader:
         endpoint = self._endpoint
         self._log_position = endpoint.log_position()
         options = self._workload.client_options | configs.request_options(config)
+        route = {ROUTE: Route.EMBED} if self._workload.embeds else {}
         started = time.perf_counter()
         with endpoint.at_work(), watched_load(endpoint, self._log_position, warm_up_seconds):
-            endpoint.client.ask(naming | {"options": options})
+            endpoint.client.ask(naming | route | {"options": options})
         seconds = time.perf_counter() - started
         return self._read_back(config, model, naming["model"], settings, seconds, restart_seconds)
 
@@ -107,6 +109,8 @@ class Loader:
             other_runners=bool(self._variants.runners),
             model_parts=frozenset(layer.kind for layer in model.layers),
             model_numbers=model.header.numbers,
+            conversations=bool(self._workload.conversations),
+            writes_answers=not self._workload.embeds,
         )
         return Loaded(
             config=config,

@@ -12,6 +12,8 @@ import psutil
 from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.resource_monitor import ResourceMonitor
+from tuner.knobs import KNOBS
+from tuner.knobs.config import request_options
 from tuner.knobs.gpu_lists import GPU_KNOBS
 from tuner.models.variants import Variants
 from tuner.ollama.client import Client
@@ -34,7 +36,11 @@ from tuner.workload.workload import Workload
 
 class PrivateServer:
     traits = Traits(
-        can_restart=True, can_build_weights=True, can_fill_context=True, is_shared=False
+        can_restart=True,
+        can_build_weights=True,
+        can_set_parameters=True,
+        can_fill_context=True,
+        is_shared=False,
     )
 
     def __init__(
@@ -106,12 +112,15 @@ class PrivateServer:
     def processes(self) -> list[psutil.Process]:
         return self.process.processes()
 
-    def history(self) -> History:
-        return self.process.history()
+    def log_position(self) -> int:
+        return self.process.log_position()
+
+    def history(self, since: int = 0) -> History:
+        return self.process.history(since)
 
     def _load(self, config: Config, warm_up_seconds: float) -> Loaded:
         model = self._loader.begin(config)
-        naming = {"model": self.offer(model)}
+        naming = {"model": self._offer_for(model, config)}
         if self.contention:
             self.contention.give_way(self.process)
         restart_seconds = self._serve_empty(self._variables(config))
@@ -124,6 +133,16 @@ class PrivateServer:
             warm_up_seconds=warm_up_seconds,
         )
         return replace(loaded, effective=self._gpu_names.for_study(loaded.effective))
+
+    def _offer_for(self, model: Model, config: Config) -> str:
+        """Requests that can't send options get them as the winner's users will: from the model."""
+        if self.workload.is_native:
+            return self.offer(model)
+        options = self.workload.client_options | request_options(config)
+        held = model.with_parameters({n: value for n, value in options.items() if n in KNOBS})
+        name = Name(DEFAULT_REGISTRY, "library", "trial", held.digest[:12])
+        Store(self.process.store).link(name, held)
+        return str(name)
 
     def _variables(self, config: Config) -> dict[str, str]:
         own = self.own_config(list(config))

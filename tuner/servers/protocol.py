@@ -31,6 +31,7 @@ class Traits:
 
     can_restart: bool  # and so run with other variables
     can_build_weights: bool  # the model's files are in reach, to be read and quantized
+    can_set_parameters: bool  # in the model, for requests that can't send options
     can_fill_context: bool  # that call can take many minutes
     is_shared: bool  # other people may be using it
 
@@ -105,5 +106,8 @@ class Server(Protocol):
     def processes(self) -> list[psutil.Process]:
         """Empty where they can't be seen."""
 
-    def history(self) -> History:
+    def log_position(self) -> int:
+        """The log's present end, for `history`."""
+
+    def history(self, since: int = 0) -> History:
         """Empty where the log can't be read."""

@@ -38,7 +38,11 @@ class Precautions(Protocol):
 
 class RemoteServer:
     traits = Traits(
-        can_restart=False, can_build_weights=False, can_fill_context=False, is_shared=True
+        can_restart=False,
+        can_build_weights=False,
+        can_set_parameters=False,
+        can_fill_context=False,
+        is_shared=True,
     )
     installation = None
     contention = None
@@ -99,8 +103,11 @@ class RemoteServer:
     def processes(self) -> list[psutil.Process]:
         return self.connection.processes()
 
-    def history(self) -> History:
-        return self.connection.history()
+    def log_position(self) -> int:
+        return self.connection.log_position()
+
+    def history(self, since: int = 0) -> History:
+        return self.connection.history(since)
 
     def _load_carefully(self, config: Config) -> Loaded:
         self._precautions.before_load(self, config, self._load)

@@ -34,13 +34,8 @@ def request_body(
     options: Mapping[str, Any],
 ) -> dict[str, Any]:
     """`naming` has the fields that choose the model."""
-    body: dict[str, Any] = {"prompt": what} if isinstance(what, str) else what.body()
-    merged = {
-        "seed": SEED,
-        **workload.client_options,
-        **body.get("options", {}),
-        **configs.request_options(config),
-        **options,
-    }
-    think = {} if workload.think is None else {"think": workload.think}
-    return think | body | naming | {"options": merged, "truncate": False}
+    request = Request({"prompt": what}, "") if isinstance(what, str) else what
+    body = workload.as_sent(request) | naming
+    merged = {"seed": SEED, **body["options"], **configs.request_options(config), **options}
+    # Applications count on an embedding's input being cut to what the model can take.
+    return body | {"options": merged} | ({} if request.route.embeds else {"truncate": False})

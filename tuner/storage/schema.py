@@ -57,7 +57,7 @@ class Attribute(StrEnum):
 
 @dataclass(frozen=True)
 class _StoredRequest:
-    """A body with its texts apart from its other fields."""
+    """A body with its texts apart from its other fields, or else whole and with its route."""
 
     prompt: str  # the user's last turn
     source: str
@@ -65,6 +65,7 @@ class _StoredRequest:
     chat: bool = False
     fields: dict[str, Any] = field(default_factory=dict)
     weight: float = 1.0
+    route: str = ""
 
     @classmethod
     def of(cls, request: Request) -> Self:
@@ -72,9 +73,14 @@ class _StoredRequest:
         texts = texts_of(request.route, request.turns)
         fields = {name: item for name, item in request.payload.items() if name not in texts}
         chat = request.route is Route.CHAT
-        return cls(last.text, request.source, tuple(before), chat, fields, request.weight)
+        apart = cls(last.text, request.source, tuple(before), chat, fields, request.weight)
+        if apart.request().sha256 == request.sha256:
+            return apart
+        return cls("", request.source, (), chat, request.payload, request.weight, request.route)
 
     def request(self) -> Request:
+        if self.route:
+            return Request(self.fields, self.source, Route(self.route), self.weight)
         route = Route.CHAT if self.chat else Route.GENERATE
         turns = [*map(Turn._make, self.before), Turn("user", self.prompt)]
         return Request(self.fields | texts_of(route, turns), self.source, route, self.weight)
@@ -121,7 +127,7 @@ KEYS: dict[type, dict[str, str]] = {
     Gpu: _keys("uuid name memory_bytes"),
     Source: _keys("source sha256 characters requests"),
     WorkloadProfile: _keys(
-        "prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients"
+        "prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients embeds"
     ),
     Space: _keys("choices fixed baseline defaults sizing placed slow_gpu"),
     Sizing: _keys("shape weights cards engine prompt_tokens answer_tokens"),
@@ -148,7 +154,7 @@ KEYS: dict[type, dict[str, str]] = {
     ),
     Timing: _keys(
         "first_token_seconds total_seconds prompt_tokens answer_tokens server_prompt_seconds "
-        "server_answer_seconds marks weight answer_length"
+        "server_answer_seconds marks weight answer_length number turn read_tokens"
     ),
     GpuUse: _keys(
         "uuid peak_memory_bytes mean_utilisation mean_watts throttled other_processes "
@@ -171,7 +177,7 @@ KEYS: dict[type, dict[str, str]] = {
     Instruction: _keys("keyword value name"),
     UsersModelfile: _keys("path text stamps other_weights parent parent_digest"),
     _StoredTexts: _keys("requests answers"),
-    _StoredRequest: _keys("prompt source before chat fields weight"),
+    _StoredRequest: _keys("prompt source before chat fields weight route"),
 }
 
 # Left out where they are empty, so that a study with no use for them keeps its bytes and its name.
@@ -181,6 +187,9 @@ _ONLY_WHEN_SET = {
     (Space, "slow_gpu"),
     (Memory, "spilled_experts"),
     (Decision, "raced"),
+    (WorkloadProfile, "embeds"),
+    *((Timing, key) for key in ("number", "turn", "read_tokens")),
+    (_StoredRequest, "route"),
 }
 
 

@@ -63,7 +63,7 @@ class Evidence:
         floor = own.divergences if own else [0.0] * len(drift.divergences)
         beyond = [a - b for a, b in zip(drift.divergences, floor, strict=False)]
         mean, count = fmean(beyond), len(beyond)
-        return mean, math.dist(beyond, [mean] * count) / math.sqrt(count * (count - 1))
+        return mean, math.dist(beyond, [mean] * count) / math.sqrt(count * max(count - 1, 1))
 
     def why_unmeasurable(self, config: Config) -> str:
         combination = configs.answer_changing(config)

@@ -13,6 +13,7 @@ from tuner.core.requirement import violations
 from tuner.core.values import Value
 from tuner.knobs import config as configs
 from tuner.study.study import Study
+from tuner.study.turns import TurnFigures, turns_of
 from tuner.study.verdict import decision_of, faults
 
 
@@ -35,6 +36,7 @@ class Timed:
     context: int | None
     unverified: list[str]
     metrics: Figures
+    turns: list[TurnFigures] = field(default_factory=list)  # of a conversation
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,7 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
         int(context) if context else None,
         trial.outcome.unverified,
         Figures.of(samples),
+        turns_of(samples),
     )
 
 
@@ -243,7 +246,7 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
                 own / study.cost(trial),
                 ruling.reason,
                 drift.mean_kl if drift else None,
-                drift.same_top_token if drift else None,
+                drift.same_top_token if drift and not study.record.profile.embeds else None,
                 option,
             ),
         )

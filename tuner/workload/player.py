@@ -2,21 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from tuner.core.outcome import Timing
 from tuner.workload.prefix import nonce
 from tuner.workload.request import START, Request
-from tuner.workload.run import Run
+from tuner.workload.run import Entry, Run
 from tuner.workload.workload import Workload
 
 
 @dataclass(frozen=True)
 class Step:
-    """One request of a run, ready to be sent."""
+    """One timed request of a run, ready to be sent."""
 
     request: Request  # with its nonce
+    entry: Entry
     place: int  # in the workload's `requests`
     cacheable_tokens: int  # the most of its prompt that may come from the cache
+
+
+class Sender(Protocol):
+    def time(self, step: Step) -> Timing: ...
+
+    def prime(self, request: Request) -> Timing:
+        """Only for what it leaves in the cache."""
+
+    @property
+    def has_thought(self) -> bool:
+        """Whether the model began its last timed answer by thinking."""
 
 
 class Player:
@@ -26,30 +39,49 @@ class Player:
         self._workload = workload
         self._warm_tokens = 0
 
-    def warm_up(self, send: Callable[[Request], Timing]) -> Timing:
-        """After this the cache holds what all runs begin with, as it does in production."""
-        timing = send(self.short_request())
+    def warm_up(self, send: Callable[[Request], Timing], *, in_full: bool = False) -> Timing:
+        """After this the cache holds what all runs begin with, as it does in production.
+
+        A model that can go back only to a checkpoint is warmed up `in_full`. A short request would
+        leave one just at the end of the shared start, where real traffic has none.
+        """
+        workload = self._workload
+        request = self.short_request()
+        if in_full and workload.shared_until != START:
+            request = workload.longest.marked(workload.shared_until, nonce())
+        timing = send(request)
         self._warm_tokens = timing.prompt_tokens
         return timing
 
-    def play(self, run: Run, send: Callable[[Step], Timing]) -> list[Timing]:
-        """A run has one nonce, so its requests can reuse each other's work and no one else's."""
-        mark = nonce()
+    def play(self, run: Run, sender: Sender, *, verbatim: bool = False) -> list[Timing]:
+        """A run has one nonce, so its requests can reuse each other's work and no one else's.
+
+        Only a run that meets an empty cache may go `verbatim`.
+        """
+        mark = "" if verbatim else nonce()
+        spot = self._workload.shared_until
         cacheable = self._warm_tokens
         timings = []
-        for request in run.requests:
-            marked = request.marked(self._workload.shared_until, mark)
-            timing = send(Step(marked, self._workload.place(request), cacheable))
-            timings.append(timing)
-            cacheable = max(cacheable, timing.prompt_tokens + timing.answer_tokens)
+        for entry in run.entries:
+            request = entry.request.marked(spot, mark)
+            if entry.weight:
+                place = self._workload.place(entry.request)
+                timings.append(timing := sender.time(Step(request, entry, place, cacheable)))
+                cacheable = max(cacheable, timing.prompt_tokens + timing.answer_tokens)
+            # In production the answer is in the cache, unless thoughts came before it: those are
+            # left out of the history. Ours differs from the recorded one, which takes its place.
+            if entry.answered and not sender.has_thought:
+                primer = entry.answered.marked(spot, mark)
+            elif entry.weight:
+                continue
+            else:
+                primer = request
+            cacheable = max(cacheable, sender.prime(primer).prompt_tokens + 1)
         return timings
 
     def short_request(self) -> Request:
         """What all runs begin with, and next to nothing else."""
         workload = self._workload
+        if workload.conversations:
+            return Request({"prompt": nonce() + "Hello"}, "")
         return workload.longest.opener(workload.shared_until, nonce() + "Hello")
-
-
-def uncached(request: Request) -> Request:
-    """For a server that isn't warmed up first, where what the cache holds is unknown."""
-    return request.marked(START, nonce())

@@ -31,23 +31,18 @@ def differing_options(requests: Sequence[Request]) -> dict[str, list[Any]]:
 def with_load_options(given: Mapping[str, Any], requests: Sequence[Request]) -> dict[str, Any]:
     """A request's own num_ctx, say, overrides any Modelfile, so it is the client's to hold.
 
-    Where the requests differ, the largest value stands for all.
+    Where the requests differ, the largest value stands for all. What is `given` replaces it.
     """
     if given and not any(request.route.is_native for request in requests):
         raise BadInput(
             f"Requests to {requests[0].route} can't send options such as {next(iter(given))}. "
             "Leave --client-option out, and set it in the model."
         )
-    sent = dict(given)
+    sent: dict[str, Any] = {}
     for request in requests:
         for name, value in load_options(request).items():
-            if given.get(name, value) != value:
-                raise BadInput(
-                    f"The requests send {name} {value}, and --client-option says {given[name]}. "
-                    "Leave that option out."
-                )
             sent[name] = max(value, sent.get(name, value))
-    return sent
+    return sent | dict(given)
 
 
 def _same_model(one: str, other: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tuner.core.route import Route
+from tuner.core.route import ROUTE, Route
 from tuner.workload.messages import IMAGE, Message, Turn, list_key, messages_of, text_at, with_text
 
 TURN_TOKENS = 8  # that a template puts around a message, at most
@@ -36,6 +36,18 @@ class Request:
     def body(self) -> dict[str, Any]:
         """A copy, for the sender to add to."""
         return dict(self.payload)
+
+    def addressed(self) -> dict[str, Any]:
+        """Its body, with its route where the body doesn't imply that."""
+        is_implied = self.route in (Route.GENERATE, Route.CHAT)
+        return self.body() | ({} if is_implied else {ROUTE: self.route})
+
+    @property
+    def answer_limit(self) -> int | None:
+        """The most tokens that it asks for."""
+        own = self.payload.get(self.route.answer_limit_key)
+        limit = self.options.get("num_predict") if self.route.is_native else own
+        return limit if isinstance(limit, int) else None
 
     @property
     def options(self) -> dict[str, Any]:

@@ -7,8 +7,12 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from tuner.core.errors import BadInput
+from tuner.knobs import KNOBS
+from tuner.workload.conversations import Conversations
+from tuner.workload.excerpts import excerpts
 from tuner.workload.prefix import end_of_shared_prefix
-from tuner.workload.request import Request, Spot
+from tuner.workload.request import START, Request, Spot
 from tuner.workload.run import Run, runs_of
 from tuner.workload.selection import select
 
@@ -36,6 +40,28 @@ class Workload:
     clients: int = 1
     skipped: list[str] = field(default_factory=list)  # a folder's files that hold no text
     recorded: list[Request] = field(default_factory=list)  # with those for other models
+    in_order: bool = True  # False for a study that timed a conversation's turns as lone calls
+
+    def __post_init__(self) -> None:
+        if self.think is not None and not any(r.route.is_native for r in self.given):
+            raise BadInput(
+                f"Requests to {self.given[0].route} say for themselves whether to think. "
+                "Leave --think out."
+            )
+
+    @cached_property
+    def conversations(self) -> Conversations:
+        """False where no request continues another."""
+        return Conversations(self.given if self.in_order else [])
+
+    @cached_property
+    def is_native(self) -> bool:
+        """Otherwise some requests can't send options, and get them only from the model."""
+        return all(request.route.is_native for request in self.given)
+
+    @property
+    def embeds(self) -> bool:
+        return self.given[0].route.embeds
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -45,7 +71,7 @@ class Workload:
 
     @cached_property
     def requests(self) -> list[Request]:
-        """Those of the timed runs. A stored `Job` has their lengths in this order."""
+        """Those of the timed runs. A `WorkloadProfile` has their lengths in this order."""
         timed = (request for run in self.runs for request in run.requests)
         return list({request.sha256: request for request in timed}.values())
 
@@ -54,7 +80,7 @@ class Workload:
         return [timed.sha256 for timed in self.requests].index(request.sha256)
 
     def mix(self, *, confirming: bool) -> dict[int, float]:
-        """What a sample plays: places in `runs`, and the share that each request there has."""
+        """What a sample plays: places in `runs`, and the share of an average request there."""
         places = {run.key: place for place, run in enumerate(self.runs)}
         chosen = self._selected[confirming]
         total = sum(run.weight * len(run.requests) for run in chosen)
@@ -63,19 +89,24 @@ class Workload:
     def mean(self, figures: Sequence[float]) -> float:
         """Over the whole workload, given a figure for each of `requests`."""
         shares = self.mix(confirming=True)
-        timed = [(r, share) for n, share in shares.items() for r in self.runs[n].requests]
-        values = [figures[self.place(request)] for request, _ in timed]
-        return fmean(values, [share for _, share in timed])
+        timed = [(entry, share) for n, share in shares.items() for entry in self.runs[n].timed]
+        values = [figures[self.place(entry.request)] for entry, _ in timed]
+        return fmean(values, [entry.weight * share for entry, share in timed])
 
     @cached_property
     def shared_until(self) -> Spot:
         """The end of what all runs begin with, which a cache serves in production too."""
+        if self.conversations or self.embeds:
+            return START
         return end_of_shared_prefix([run.requests[0] for run in self._all_runs])
 
     def as_sent(self, request: Request) -> dict[str, Any]:
         """Its body, with what the user's client adds to every request."""
         think = {} if self.think is None else {"think": self.think}
-        return think | request.body() | {"options": self.client_options | request.options}
+        # Those that reload the model are the same for all.
+        held = {name: value for name, value in self.client_options.items() if name in KNOBS}
+        options = self.client_options | request.options | held
+        return think | request.addressed() | {"options": options}
 
     @property
     def longest(self) -> Request:
@@ -93,8 +124,9 @@ class Workload:
         grouped: dict[str, list[Request]] = {}
         for request in self.given:
             grouped.setdefault(request.source, []).append(request)
+        digest = _digest_in_order if self.conversations else _digest
         return [
-            Source(name, _digest(group), sum(len(request.text) for request in group), len(group))
+            Source(name, digest(group), sum(len(request.text) for request in group), len(group))
             for name, group in grouped.items()
         ]
 
@@ -104,7 +136,14 @@ class Workload:
 
     @cached_property
     def _selected(self) -> tuple[list[Run], list[Run]]:
-        return select(self._all_runs)
+        if not self.conversations:
+            return select(self._all_runs)
+        searched, confirmed = excerpts(self.conversations)
+        return [searched], [confirmed]
+
+
+def _digest_in_order(requests: list[Request]) -> str:
+    return hashlib.sha256(" ".join(request.sha256 for request in requests).encode()).hexdigest()
 
 
 def _digest(requests: list[Request]) -> str:

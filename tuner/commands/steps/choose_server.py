@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.commands.options import Options
-from tuner.commands.steps.server_setup import ServerSetup, private_ollama
+from tuner.commands.steps.server_setup import ServerSetup, private_ollama, require_suited
 from tuner.core.deadline import Deadline
 from tuner.core.errors import NoPrivateServer, TunerError, WontStart
 from tuner.core.progress import Progress
@@ -34,6 +34,10 @@ from tuner.servers.remote import RemoteServer
 from tuner.space.spec import Spec
 from tuner.system.locks import PROCESSORS, alone_on
 from tuner.workload.workload import Workload
+
+_NO_OPTIONS = (
+    "Options such as num_batch are left too: /v1 can't send them, and no model is created here."
+)
 
 
 @contextmanager
@@ -109,6 +113,7 @@ def remote_server(
             own = [f"GPU {card.uuid}" for card in machine.gpus] or [PROCESSORS]
             stack.enter_context(alone_on(own if service else [str(address)], progress, deadline))
             model = choose_served(client, None if name is None else str(name), progress)
+            require_suited(model, workload)
             variants = ServedVariants(model, client, progress)
             connection = Connection(client, service, machine, deadline)
         except OllamaError as failure:
@@ -130,6 +135,8 @@ def searchable(spec: Spec, setup: ServerSetup) -> Spec:
     left = set(_too_risky(spec, setup))
     if not setup.server.traits.can_restart:
         left |= {name for name in spec if knob(name).place is Place.SERVER}
+    if _cannot_send_options(setup):
+        left |= {name for name in spec if knob(name).place is Place.REQUEST}
     return {name: asked for name, asked in spec.items() if name not in left}
 
 
@@ -167,10 +174,15 @@ def caveats(spec: Spec, setup: ServerSetup) -> list[str]:
     lines = [
         f"Server settings left as they are, as this server is never restarted: {', '.join(left)}. "
         "Only a study on a private server can search them.",
+        *([_NO_OPTIONS] if _cannot_send_options(setup) else []),
         *(f"{name} is left too, as {why}." for name, why in risky.items()),
         *([f"Not verified: {unverified}."] if unverified else []),
     ]
     return lines[1:] if server.variants.model.runs_on_mlx else lines  # none of them acts on MLX
+
+
+def _cannot_send_options(setup: ServerSetup) -> bool:
+    return not setup.server.workload.is_native and not setup.server.traits.can_set_parameters
 
 
 def _has_what_it_needs(name: str, loaded: Loaded | None) -> bool:

@@ -23,6 +23,7 @@ from tuner.servers.read_back_gpus import cards_of, sized
 from tuner.space.candidates import derive
 from tuner.space.space import Space
 from tuner.space.spec import Spec
+from tuner.workload.workload import Workload
 
 _VISION_CONTEXT = 2048  # the least that Ollama gives a model that can see
 _SPILL_SLOWNESS = 4  # a spill runs at main memory's pace, which the estimate may overrate
@@ -32,6 +33,12 @@ def with_runners(spec: Spec, variants: Variants) -> Spec:
     """Not in the presets, where it would rename the studies of all other models."""
     wanted = variants.runners and spec.get("quantization") == "auto"
     return {"runner": "auto", **spec} if wanted else spec
+
+
+def with_slots(spec: Spec, workload: Workload) -> Spec:
+    """A slot for each conversation is one more way to keep its cache."""
+    wanted = workload.conversations.streams > 1 and spec.get("cache_ram") == "auto"
+    return {"num_parallel": "auto", **spec} if wanted else spec
 
 
 def gather_variants(variants: Variants, spec: Spec, pull: bool | None) -> list[str]:
@@ -68,6 +75,9 @@ def derive_space(
         held_by_client=frozenset(setup.server.workload.client_options),
         server_changes=server_changes,
         clients=profile.clients,
+        streams=setup.server.workload.conversations.streams,
+        free_bytes=psutil.virtual_memory().available,
+        slot_bytes=max((found.loaded.memory.model_bytes or 0) - variants.model.weights.size, 0),
         smallest_context=_VISION_CONTEXT if _sees(setup, found) else 0,
         slow_gpu=_gpu_is_slow(found),
         spilled_experts=bool(found.loaded.memory.spilled_experts),

@@ -4,7 +4,13 @@ from pathlib import Path
 
 from tuner.commands.options import Options
 from tuner.commands.steps.choose_server import caveats, searchable
-from tuner.commands.steps.derive_space import derive_space, gather_variants, with_runners
+from tuner.commands.steps.derive_space import (
+    derive_space,
+    gather_variants,
+    with_runners,
+    with_slots,
+)
+from tuner.commands.steps.explain_breaks import explain_breaks
 from tuner.commands.steps.identify_study import identity_of, machine_id_of, out_folder
 from tuner.commands.steps.preflight import check_first
 from tuner.commands.steps.server_setup import ALWAYS_KNOWN, ServerSetup
@@ -26,6 +32,7 @@ from tuner.storage.database import Storage
 from tuner.storage.naming import derived_name, differences
 from tuner.study.records import Record
 from tuner.study.study import Study
+from tuner.workload.workload import Workload
 
 EARLIER_STUDIES = 20  # that are searched for a winner to start from
 _UNREADABLE = (
@@ -50,7 +57,7 @@ class StudyOpener:
         self.storage = storage
         self.progress = progress
         variants = setup.server.variants
-        self._spec = with_runners(options.spec, variants)
+        self._spec = with_slots(with_runners(options.spec, variants), setup.server.workload)
         quantizations = gather_variants(variants, self._spec, options.pull)
         self._identity = identity_of(options, setup, quantizations)
         self._name = options.study or derived_name(variants.model.label, self._identity)
@@ -102,7 +109,7 @@ class StudyOpener:
         self._introduce()
         spec = searchable(self._spec, setup)
         own = server.own_config([*spec, *ALWAYS_KNOWN])
-        check_first(setup, own, progress)
+        case = check_first(setup, own, progress)
         left_alone = caveats(self._spec, setup)
         if options.workers > 1:
             left_alone.append(_SHARE_OF_GPUS)
@@ -117,6 +124,7 @@ class StudyOpener:
             progress.note(_PROMPT_CACHE)
         if found.context_raised:
             progress.warn(found.context_raised)
+        left_alone += explain_breaks(server, case, found, progress)
         space, notes = derive_space(setup, spec, found, options.server_changes)
         for note in notes:
             progress.note(note)
@@ -169,7 +177,9 @@ class StudyOpener:
             shown = [*skipped[:3], "…"] if len(skipped) > 3 else skipped
             note(f"Left out for holding no text: {', '.join(shown)}")
         searched, confirmed = (workload.mix(confirming=side) for side in (False, True))
-        if searched.keys() != confirmed.keys():
+        if workload.conversations:
+            note(_describe_conversations(workload))
+        elif searched.keys() != confirmed.keys():
             note(
                 f"Of {len(workload.given)} requests, the search times {len(searched)}, the longest "
                 f"included. Confirmation times {len(confirmed)}, of which "
@@ -180,6 +190,20 @@ class StudyOpener:
         if server.settings:
             listed = " ".join(f"{variable}={value}" for variable, value in server.settings.items())
             note(f"Server settings, from {server.settings_from}: {listed}")
+
+
+def _describe_conversations(workload: Workload) -> str:
+    turns = workload.conversations.turns
+    count = turns.count(1)
+    parts = ["a conversation" if count == 1 else f"{count} conversations"]
+    parts.append(f"of {len(turns) - turns.count(0)} turns")
+    if side_calls := turns.count(0):
+        parts.append(f"and {side_calls} side call{'s' if side_calls > 1 else ''}")
+    sentence = f"Replaying {' '.join(parts)} in order, with the cache as in production."
+    timed = len(workload.runs[0].timed)
+    if timed < len(turns):
+        sentence += f" A trial times {timed} of the requests, the longest included."
+    return sentence
 
 
 def _minds_memory(options: Options) -> bool:

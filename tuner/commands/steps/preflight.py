@@ -9,13 +9,14 @@ from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.diagnose import gather
+from tuner.diagnose.case import Case
 from tuner.diagnose.diagnosis import CHEAP_RULES, findings_of
 
 # No search finds its way out of the first, and under the second the first call can take hours.
 _WORTH_STOPPING = ("gpu-unused", "too-many-threads")
 
 
-def check_first(setup: ServerSetup, own: Config, progress: Progress) -> None:
+def check_first(setup: ServerSetup, own: Config, progress: Progress) -> Case:
     """Takes one load of the user's own settings, which stays for the first call."""
     server = setup.server
     progress.stage("Checking your current settings")
@@ -35,3 +36,4 @@ def check_first(setup: ServerSetup, own: Config, progress: Progress) -> None:
     grave = next((f.cause for f in findings if f.cause in _WORTH_STOPPING), None)
     if grave and progress.ask(f"Stop here, to fix {grave} first?"):
         raise TunerError(f"Stopped for {grave}. Fix it, and run this again.")
+    return case

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.commands.steps.assign_gpus import start_on_allocation
 from tuner.core.deadline import Deadline
-from tuner.core.errors import NoPrivateServer
+from tuner.core.errors import BadInput, NoPrivateServer
 from tuner.core.progress import Progress
 from tuner.hardware import gpu
 from tuner.hardware.awake import awake
@@ -24,6 +24,7 @@ from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import Installation, find_installation
+from tuner.ollama.model import Model
 from tuner.ollama.process import ServerProcess
 from tuner.servers.gpu_contention import GpuContention
 from tuner.servers.gpus import StudyGpus
@@ -98,6 +99,7 @@ def private_ollama(
             used = [f"GPU {device.id}" for device in devices] or [PROCESSORS]
             locks.enter_context(alone_on(used, progress, deadline, process.stop))
             resolved = resolve_model(model, store, builder)
+            require_suited(resolved, workload)
             variants = StoredVariants(resolved, store, builder, buildable_types(process.version))
             with _contention(machine, devices, progress) as contention:
                 server = PrivateServer(
@@ -107,6 +109,19 @@ def private_ollama(
                 if contention and contention.settle(unload):
                     process.stop()
                 yield ServerSetup(server, machine, server.allotment.ids)
+
+
+def require_suited(model: Model, workload: Workload) -> None:
+    if workload.embeds and model.header.generates_text:
+        raise BadInput(
+            f"The requests ask for embeddings, and {model.label} makes none. Name an embedding "
+            "model with --model."
+        )
+    if not workload.embeds and not model.header.generates_text:
+        raise BadInput(
+            f"{model.label} doesn't generate text. Name one that does with --model, or give "
+            "embedding requests with --prompt-file."
+        )
 
 
 def _require_accepted(server: PrivateServer) -> None:

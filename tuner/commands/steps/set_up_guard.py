@@ -6,6 +6,7 @@ from tuner.commands.options import Options
 from tuner.commands.steps.server_setup import ServerSetup
 from tuner.core.progress import Progress
 from tuner.core.values import Config
+from tuner.quality.cosine import CosineMeter
 from tuner.quality.drift import DriftMeter
 from tuner.quality.guard import Guard
 from tuner.quality.user_check import run_check
@@ -18,11 +19,12 @@ def guard_for(
 ) -> Guard:
     study = repository.study
     profile = study.record.profile
+    meter = CosineMeter if profile.embeds else DriftMeter
     return Guard(
         study.evidence,
         repository.save_evidence,
         _references(study.space, setup),
-        lambda reference: DriftMeter(setup.server, reference, profile),
+        lambda reference: meter(setup.server, reference, profile),
         progress,
         functools.partial(run_check, options.check, setup.server, profile)
         if options.check

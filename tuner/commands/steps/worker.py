@@ -22,6 +22,7 @@ from tuner.ollama.capabilities import why_no_drift
 from tuner.quality.guard import no_drift_warning
 from tuner.quality.user_check import answers
 from tuner.report.dashboard_note import write_note
+from tuner.search.cache_hints import cache_hints
 from tuner.search.priors import InformedPriors
 from tuner.storage.coordinator import Coordinator
 from tuner.study.costs import Costs
@@ -54,7 +55,7 @@ class Worker:
 
     def search(self) -> None:
         options = self._options
-        hints = earlier_winner(self._study, self._opener.storage)
+        hints = [*cache_hints(self._study), *earlier_winner(self._study, self._opener.storage)]
         self._tuning.search.run(self._trials, options.sampler, options.seed, hints)
 
     def search_and_confirm(self) -> None:
@@ -144,7 +145,8 @@ class Worker:
         priors = InformedPriors(study.record)
         tuning = Tuning(self._coordinator, self._measure, guard, priors, self._deadline, progress)
         limits = self._options.limits
-        drift_unavailable = why_no_drift(self._server.version)
+        embeds = study.record.profile.embeds  # every release gives vectors
+        drift_unavailable = "" if embeds else why_no_drift(self._server.version)
         if drift_unavailable and limits.max_drift is not None:
             progress.warn(no_drift_warning(drift_unavailable))
         tuning.begin(limits, drift_unavailable)

@@ -241,6 +241,11 @@ class PromptCut(Event):
 
 
 @dataclass(frozen=True)
+class PromptRead(Event):
+    tokens: int  # that weren't in the cache
+
+
+@dataclass(frozen=True)
 class PromptSaved(Event):
     """The previous prompt was copied to main memory, while a request waited."""
 

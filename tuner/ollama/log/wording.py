@@ -250,6 +250,13 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf'"truncating input prompt" limit=\d+ prompt={_N} keep=\d+ new={_N}': (
         lambda m: e.PromptCut(int(m[1]), int(m[2]))
     ),
+    rf"prompt eval time = +[\d.]+ ms / +{_N} tokens": lambda m: e.PromptRead(int(m[1])),
+    rf"prompt cache is enabled, size limit: {_N} MiB": lambda m: e.Stated({"cache_ram": int(m[1])}),
+    r"prompt cache is disabled": lambda m: e.Stated({"cache_ram": 0}),
+    rf"context checkpoints enabled, max = {_N},": lambda m: e.Stated(
+        {"ctx_checkpoints": int(m[1])}
+    ),
+    r"context checkpoints disabled": lambda m: e.Stated({"ctx_checkpoints": 0}),
     rf"prompt cache update took {_DECIMAL} ms": lambda m: e.PromptSaved(float(m[1]) / 1000),
     r'invalid option provided" option=(\w+)': lambda m: e.InvalidOption(m[1]),
     r'failed to initialize (?:CUDA|ROCm)[^\n"]*': lambda m: e.GpuLost(m[0]),

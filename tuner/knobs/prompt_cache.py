@@ -1,0 +1,51 @@
+"""What keeps a conversation's earlier turns from being read again."""
+
+from tuner.knobs.definition import Knob, Need, Place, Prior
+from tuner.knobs.facts import Facts
+
+_USUAL_MIB = 8192
+_STEP_MIB = 256
+
+
+def _cache_sizes(facts: Facts) -> list[int]:
+    """The cache grows until it is full, so it may have half of what is free."""
+    room = int(facts.free_bytes / 2**20 / 2 // _STEP_MIB * _STEP_MIB)
+    now = int(facts.defaults.get("cache_ram") or 0)
+    if facts.streams == 1 or room <= now:
+        return []
+    return [min(room, _USUAL_MIB if now < _USUAL_MIB else 4 * now)]
+
+
+CACHE_RAM = Knob(
+    "cache_ram",
+    int,
+    Place.SERVER,
+    "The MiB of main memory that keep a conversation's cache while other requests run.",
+    variable="LLAMA_ARG_CACHE_RAM",
+    needs=Need(
+        "a conversation as the workload, and Ollama 0.30 or later",
+        lambda has: has.llama_server and has.conversations,
+    ),
+    minimum=0,
+    auto=_cache_sizes,
+    keeps_cache=True,
+    takes_memory=False,  # not at the load
+    prior=Prior(0.4, 0.01, memory=0.005),
+)
+
+CTX_CHECKPOINTS = Knob(
+    "ctx_checkpoints",
+    int,
+    Place.SERVER,
+    "The places in a prompt to which a hybrid or sliding-window model can go back.",
+    variable="LLAMA_ARG_CTX_CHECKPOINTS",
+    needs=Need(
+        "a conversation, a hybrid or sliding-window model, and Ollama 0.30 or later",
+        lambda has: has.conversations and has.uses_checkpoints,
+    ),
+    minimum=0,
+    auto=lambda facts: [4, 32],  # more than Ollama's own 32 could take gigabytes
+    keeps_cache=True,
+    takes_memory=False,
+    prior=Prior(0.2, 0.01, memory=0.005),
+)

@@ -1,0 +1,121 @@
+"""Which requests continue which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.workload.messages import Turn
+from tuner.workload.request import Request
+
+LOOK_BACK = 100  # requests
+MAX_STREAMS = 4
+
+
+@dataclass(frozen=True)
+class Link:
+    """From a turn to the one that it continues."""
+
+    previous: int  # its place among the requests
+    answer: range  # the later request's messages that are the answer to it
+
+
+class Conversations:
+    """A request continues another if its history ends with the other's last words and an answer.
+
+    The system text, the tools and the older history may differ. That is what breaks a cache, and
+    it must be replayed and explained like any other turn.
+    """
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self.requests = requests
+        self.links: dict[int, Link] = {}
+        self.successors: dict[int, int] = {}
+        self.turns = [0] * len(requests)  # each one's number in its conversation; 0 if it has none
+        for place in range(len(requests)):
+            if link := self._link(place):
+                self.links[place] = link
+                self.successors.setdefault(link.previous, place)
+                self.turns[link.previous] = self.turns[link.previous] or 1
+                self.turns[place] = self.turns[link.previous] + 1
+
+    def __bool__(self) -> bool:
+        return bool(self.links)
+
+    @property
+    def streams(self) -> int:
+        """How many prompts take turns at the server, and so would each need a slot."""
+        most = 1
+        for place, link in self.links.items():
+            between = range(link.previous + 1, place)
+            # Of another conversation's turns in between, only the first continues nothing here.
+            others = sum(
+                bool(self.turns[n])
+                and (n not in self.links or self.links[n].previous not in between)
+                for n in between
+            )
+            has_side_calls = not all(self.turns[n] for n in between)
+            most = max(most, 1 + others + has_side_calls)
+        return min(most, MAX_STREAMS)
+
+    def answered(self, place: int) -> Request | None:
+        """A request that leaves this one and its recorded answer in the cache, and no more."""
+        if (later := self.successors.get(place)) is None:
+            return None
+        answer = self.links[later].answer
+        added = self.requests[later].items(answer.start, answer.stop + 1)
+        return self.requests[place].followed_by(added).with_last_text(".")
+
+    def leading_up_to(self, place: int) -> list[Request]:
+        """The turn before, answered, and then the last other request since."""
+        if not (link := self.links.get(place)):
+            return []
+        previous = self.answered(link.previous) or self.requests[link.previous]
+        return [previous, *self.requests[link.previous + 1 : place][-1:]]
+
+    def mended(self, place: int) -> Request:
+        """A later turn as it would be if only its new messages were added to the last."""
+        link = self.links[place]
+        added = self.requests[place].items(link.answer.start)
+        return self.requests[link.previous].followed_by(added)
+
+    def _link(self, place: int) -> Link | None:
+        request = self.requests[place]
+        if not request.is_chat or not (answer := _last_answer(request.turns)):
+            return None
+        history = _last_two(request.turns[: answer.start])
+        for previous in range(place - 1, max(place - LOOK_BACK, 0) - 1, -1):
+            earlier = self.requests[previous]
+            if earlier.route is request.route and _ends_alike(history, _last_two(earlier.turns)):
+                return Link(previous, answer)
+        return None
+
+
+def _last_answer(turns: Sequence[Turn]) -> range:
+    """One at the very end is only the start of an answer, which the model is to complete."""
+    stop = len(turns)
+    while stop and turns[stop - 1].role == "assistant":
+        stop -= 1
+    while stop and turns[stop - 1].role != "assistant":
+        stop -= 1
+    start = stop
+    while start and turns[start - 1].role == "assistant":
+        start -= 1
+    return range(start, stop)
+
+
+def _last_two(turns: Sequence[Turn]) -> list[Turn]:
+    """The last one first."""
+    return [turn for turn in reversed(turns[-4:]) if turn.role != "system"][:2]
+
+
+def _ends_alike(history: Sequence[Turn], sent: Sequence[Turn]) -> bool:
+    """Applications add documents or the time to the last message, and cut old tool results."""
+    if not history or not sent or history[0].role != sent[0].role:
+        return False
+    if len(history) > 1 and len(sent) > 1:
+        has_same_answer = history[1] == sent[1] and sent[1].role == "assistant"
+        return history[1] == sent[1] and (has_same_answer or history[0] == sent[0])
+    return history[0] == sent[0] or (len(history) == len(sent) and _is_part(history[0], sent[0]))
+
+
+def _is_part(kept: Turn, sent: Turn) -> bool:
+    return len(kept.text) > 10 and kept.text in sent.text
