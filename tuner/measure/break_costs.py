@@ -77,7 +77,8 @@ class Replay:
 
     def _send(self, one: Break, request: Request, mark: str, *, is_ours: bool = True) -> float:
         marked = request.marked(START, mark)
-        body = self.body_of(marked) if is_ours else marked.addressed() | {"model": request.model}
+        body = self.body_of(marked) if is_ours else marked.addressed()
+        body.setdefault("model", request.model)
         options = body.get("options", {})
         if one.cause is Cause.OPTIONS:
             options = {n: v for n, v in options.items() if n not in KNOBS} | load_options(request)

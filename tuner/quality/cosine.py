@@ -45,7 +45,8 @@ class CosineMeter:
                 rows += self._server.client.generate(body, self._seconds).last["embeddings"]
         vectors = np.array(rows, dtype=np.float64)
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return vectors / np.maximum(lengths, 1e-12)
+        vectors /= np.maximum(lengths, 1e-12)
+        return vectors
 
 
 def _spread(requests: list[Request]) -> list[Request]:
