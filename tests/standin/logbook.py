@@ -148,6 +148,9 @@ def loaded(runner, stored, seconds):
         yield f"spec common_specu: adding speculative implementation '{kind}'"
     elif runner.new:
         yield "spec common_specu: no implementations specified for speculative decoding"
+    if runner.new:
+        yield "srv    load_model: prompt cache is enabled, size limit: 8192 MiB"
+        yield "srv    load_model: context checkpoints enabled, max = 32, min spacing = 8192"
     what = "llama-server" if runner.new else "llama runner"
     yield slog("server.go:1432", f"{what} started in {seconds:.2f} seconds")
 

@@ -48,7 +48,10 @@ def test_a_released_study_resumes_under_its_name():
 
 def test_a_new_study_has_the_released_keys():
     assert tune().study == NAME
-    assert stored_keys(Path("studies.db").absolute()) == stored_keys(RELEASED)
+    now, released = stored_keys(Path("studies.db").absolute()), stored_keys(RELEASED)
+    assert released <= now
+    # A configuration has a key for each knob, and the release lacked these.
+    assert {key.rpartition("/")[2] for key in now - released} == {"cache_ram", "ctx_checkpoints"}
 
 
 @pytest.mark.parametrize("space", ["default", "extends.yaml"])

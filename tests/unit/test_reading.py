@@ -409,8 +409,8 @@ def test_an_option_that_reloads_the_model_is_held():
         {"prompt": text, "options": {"num_ctx": n}} for text, n in (("a", 8192.0), ("b", "8k"))
     ]
     assert repr(loaded(saved(lines)).client_options) == "{'num_ctx': 8192}"
-    with pytest.raises(BadInput, match="send num_ctx 8192, and --client-option says 512"):
-        loaded(saved(lines), num_ctx=512)
+    overridden = loaded(saved(lines), num_ctx=512)
+    assert overridden.as_sent(overridden.longest)["options"] == {"num_ctx": 512}
 
 
 def test_too_many_requests_are_refused(monkeypatch):

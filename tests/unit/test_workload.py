@@ -2,11 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.chats import Listener
 from tuner.core.outcome import Timing
 from tuner.workload.player import Player
 from tuner.workload.prefix import end_of_shared_prefix
 from tuner.workload.request import Request
-from tuner.workload.run import Run
+from tuner.workload.run import Entry, Run
 from tuner.workload.workload import Workload
 
 
@@ -54,15 +55,11 @@ def test_a_requests_own_fields_outrank_those_that_the_client_adds_to_all():
 def test_a_run_may_reuse_the_warm_up_and_its_own_work_but_not_that_of_another_run():
     requests = [Request({"system": "Be brief.", "prompt": text}, "") for text in ("a", "b c")]
     player = Player(Workload(requests))
-    steps = []
-
-    def send(step):
-        steps.append(step)
-        return Timing(1, 2, prompt_tokens=30, answer_tokens=5)
-
+    sender = Listener()
     player.warm_up(lambda request: Timing(1, 2, prompt_tokens=10, answer_tokens=2))
     for _ in range(2):
-        assert len(player.play(Run(tuple(requests)), send)) == 2
+        assert len(player.play(Run(tuple(map(Entry, requests))), sender)) == 2
+    steps = sender.steps
     assert [(step.place, step.cacheable_tokens) for step in steps] == [(0, 10), (1, 35)] * 2
     systems, nonces, prompts = zip(*(step.request.text.split("\n") for step in steps), strict=True)
     assert (systems, prompts) == (("Be brief.",) * 4, ("a", "b c") * 2)

@@ -11,7 +11,7 @@ from tuner.workload.reading import load_workload
 
 CHAT = [
     {"role": "user", "content": "Café?"},
-    {"role": "assistant", "content": "Oui.", "thinking": "Hm."},
+    {"role": "assistant", "content": "Oui."},
     {"role": "User", "content": "Why?"},
 ]
 SCHEMA = {"type": "object", "properties": {"é": {"type": "integer"}}}
@@ -83,6 +83,12 @@ def several_files():
 def test_a_request_keeps_its_hash(kind):
     (request,) = load_workload(None, [saved("a.jsonl", [LINES[kind]])], {}, None, None).given
     assert request.sha256 == HASHES[kind]
+
+
+def test_thoughts_in_the_history_make_it_another_request():
+    thought = {"messages": [CHAT[0], CHAT[1] | {"thinking": "Hm."}, CHAT[2]]}
+    (request,) = load_workload(None, [saved("a.jsonl", [thought])], {}, None, None).given
+    assert request.sha256 != HASHES["chat"]
 
 
 def test_an_argument_and_a_weighted_line_keep_their_sources():

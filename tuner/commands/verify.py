@@ -77,7 +77,9 @@ def verify(
     handover = Handover.of(study)
     record = study.record
     options = parse_options(**given)
-    workload = recall_workload(study, options.prompt, options.prompt_files)
+    workload = recall_workload(
+        study, options.prompt, options.prompt_files, as_text=options.prompt_as_text
+    )
     if host is None and not options.ollama and not options.serve_command:
         host = handover.host
     if name and host is None:
