@@ -17,7 +17,7 @@ QUESTIONS = (
     "Finally, tell a short story about a parcel that went round the world.",
 )
 TOOLS = [chats.tool(name) for name in ("find", "send", "hold")]
-OPTIONS = {"temperature": 0, "num_predict": 24}
+OPTIONS = {"temperature": 0, "num_predict": 12}
 
 
 @dataclass(frozen=True)

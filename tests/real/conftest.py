@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import real
+from tests.support import chats, real
 from tuner.commands.steps.server_setup import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
@@ -18,6 +18,7 @@ KNOBS = ["num_ctx", "num_batch", "num_thread", "flash_attention", "kv_cache_type
 MODELS = {
     "cramped": "PARAMETER num_ctx 64",
     "crawling": f"PARAMETER num_batch {real.TINY_BATCH}\nPARAMETER num_ctx 64",
+    "tooled": f'TEMPLATE """{chats.TEMPLATE}"""',
     "single": "PARAMETER num_thread 1",
     "slow": f"PARAMETER num_batch {real.TINY_BATCH}\n"
     'SYSTEM """You review code.\nSay "fine" or $not."""',

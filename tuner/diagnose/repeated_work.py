@@ -92,8 +92,8 @@ def _keep_the_cache(case: Case) -> str:
         larger = set_variables(case, {"LLAMA_ARG_CACHE_RAM": str(2 * size) if size else None})
         state = f"holds only {size} MiB" if size else "is turned off"
         return f"The cache in main memory {state}. {larger}"
-    slots = set_variables(case, {"OLLAMA_NUM_PARALLEL": str(case.slots + 1)})
+    # Before 0.30 another slot is no cure, and OLLAMA_MULTIUSER_CACHE can crash the runner.
     return (
-        "From 0.30, Ollama keeps such prompts in main memory, unless LLAMA_ARG_CACHE_RAM is too "
-        f"small. On any release, one more slot can keep them. {slots}"
+        "Use Ollama 0.30 or later, which keeps such prompts in main memory, and see that "
+        "LLAMA_ARG_CACHE_RAM is unset or large enough for them."
     )

@@ -6,6 +6,7 @@ from functools import partial
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
+from tuner.core.sizing import LLAMA_SERVER
 from tuner.diagnose.case import Case
 from tuner.diagnose.repeated_work import finding_for, is_worth_telling
 from tuner.measure.break_costs import Cost, Replay
@@ -38,9 +39,10 @@ def explain_breaks(server: Server, case: Case, found: Calibration, progress: Pro
         if is_worth_telling(cost):
             shown = finding_for(case, cost)
             progress.warn(f"{shown.cause}: {shown.evidence} Fix: {shown.fix}")
-            if cause is not Cause.OTHER_REQUESTS:  # the search cures that one
+            is_searched = cause is Cause.OTHER_REQUESTS and found.loaded.engine == LLAMA_SERVER
+            if not is_searched:
                 stored = finding_for(case, cost, quoting=False)
-                kept.append(f"Only your application can cure this: {stored.evidence} {stored.fix}")
+                kept.append(f"The search can't cure this: {stored.evidence} {stored.fix}")
     return kept
 
 
