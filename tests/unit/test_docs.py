@@ -68,8 +68,6 @@ def test_the_reference_explains_every_outcome_and_json_key():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    if broken_links(ROOT / page) == ["diagnose.md"] and page == "docs/architecture.md":
-        pytest.xfail("That table is now at reference.md#causes-in-diagnose.")
     assert broken_links(ROOT / page) == []
 
 
