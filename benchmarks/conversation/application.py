@@ -37,7 +37,7 @@ class Application:
             return reply.message.content
 
         for turn, question in enumerate(QUESTIONS):
-            system = f"It is 10:{turn:02}. " * self.clock + chats.rules(36)
+            system = f"It is 10:{turn:02}. " * self.clock + chats.rules(22)
             tools = TOOLS[:: (-1) ** turn if self.shuffled_tools else 1]
             messages.append({"role": "user", "content": question})
             answer = ask([{"role": "system", "content": system}, *messages], tools)

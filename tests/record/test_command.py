@@ -84,6 +84,12 @@ def test_it_ends_with_the_commands_for_the_most_used_text_model(server, number):
     assert shlex.split(diagnose) == ["tune", "diagnose", *call]
 
 
+def test_a_recording_of_embeddings_alone_ends_with_their_model(server):
+    with recording("--json") as recorder:
+        recorder.http.post("/api/embed", json={"model": "embedder", "input": "Hi"})
+    assert recorder.result["tune"] == "tune --model embedder --prompt-file calls.jsonl"
+
+
 def test_json_is_one_object(server):
     with recording("--json", "--host", server.url) as recorder:
         recorder.http.post("/api/generate", json=CALL)

@@ -28,6 +28,20 @@ def test_turns_are_numbered_and_side_calls_are_not(route):
     assert conversations.streams == 2
 
 
+@pytest.mark.parametrize("system", ["", chats.SYSTEM])
+def test_a_side_call_that_quotes_the_question_is_no_turn(system):
+    quoting = [{"role": "user", "content": f"Write a title for: {history(1)[0]['content']}"}]
+    first, second = chat(2, system=system)
+    side_call = line(Route.CHAT, "", quoting)
+    assert workload_of([first, side_call, second]).conversations.turns == [1, 0, 2]
+
+
+def test_a_first_question_that_came_with_documents_is_continued_without_them():
+    lines = chat(2)
+    lines[0]["body"]["messages"][-1]["content"] += " These documents may help: none."
+    assert workload_of(lines).conversations.turns == [1, 2]
+
+
 def test_two_conversations_that_take_turns_are_told_apart():
     lines = [line(Route.CHAT, "", history(n, about)) for n in (1, 2, 3) for about in "AB"]
     conversations = workload_of(lines).conversations

@@ -60,8 +60,8 @@ def _wait_for_ctrl_c() -> None:
 
 def _summary(recording: Recording, address: Address, host: str | None) -> Summary:
     model = tune = diagnose = None
-    if recording.text_models:
-        [(model, _)] = recording.text_models.most_common(1)
+    if models := recording.text_models or recording.embedding_models:
+        [(model, _)] = models.most_common(1)
         call = ["--model", model, "--prompt-file", str(recording.path)]
         there = [*call, "--host", str(address)]
         # Without --host, `tune` finds the local installation and may search its server settings.

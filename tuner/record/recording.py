@@ -20,6 +20,7 @@ class Recording:
         self.path, self._progress = path, progress
         self.routes = Counter[Route]()
         self.text_models = Counter[str]()
+        self.embedding_models = Counter[str]()
         self.skipped = 0  # bodies that are no JSON object
         self.lost = 0  # requests that couldn't be written
         self._file = private_file.create(path)
@@ -77,8 +78,9 @@ class Recording:
         self.routes[route] += 1
         model = fields.get("model")
         named = isinstance(model, str) and model and model.isprintable()
-        if named and not route.embeds and any(map(fields.get, _TEXT_FIELDS)):
-            self.text_models[str(model)] += 1
+        if named and any(map(fields.get, _TEXT_FIELDS)):
+            models = self.embedding_models if route.embeds else self.text_models
+            models[str(model)] += 1
         if self.routes[route] == 1:
             self._progress.note(f"Recorded the first request to {route}.")
 

@@ -42,7 +42,7 @@ def _outcome(summary: Summary) -> list[str]:
     if summary.skipped:
         sentences.append(f"Left out {requests(summary.skipped)} whose body is no JSON object.")
     if summary.file and not summary.model:
-        sentences.append("No request asked a model for text, so there is nothing to tune.")
+        sentences.append("No request gave a model any text, so there is nothing to tune.")
     if summary.requests or summary.skipped or summary.lost:
         sentences.append(f"Point your application back at {summary.host}.")
     else:

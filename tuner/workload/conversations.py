@@ -81,11 +81,13 @@ class Conversations:
         request = self.requests[place]
         if not request.is_chat or not (answer := _last_answer(request.turns)):
             return None
-        history = _last_two(request.turns[: answer.start])
-        for previous in range(place - 1, max(place - LOOK_BACK, 0) - 1, -1):
-            earlier = self.requests[previous]
-            if earlier.route is request.route and _ends_alike(history, _last_two(earlier.turns)):
-                return Link(previous, answer)
+        history = request.turns[: answer.start]
+        recent = range(place - 1, max(place - LOOK_BACK, 0) - 1, -1)
+        on_route = [n for n in recent if self.requests[n].route is request.route]
+        for matches in (_ends_alike, _starts_with_more):
+            for previous in on_route:
+                if matches(history, self.requests[previous].turns):
+                    return Link(previous, answer)
         return None
 
 
@@ -109,13 +111,18 @@ def _last_two(turns: Sequence[Turn]) -> list[Turn]:
 
 def _ends_alike(history: Sequence[Turn], sent: Sequence[Turn]) -> bool:
     """Applications add documents or the time to the last message, and cut old tool results."""
+    history, sent = _last_two(history), _last_two(sent)
     if not history or not sent or history[0].role != sent[0].role:
         return False
     if len(history) > 1 and len(sent) > 1:
         has_same_answer = history[1] == sent[1] and sent[1].role == "assistant"
         return history[1] == sent[1] and (has_same_answer or history[0] == sent[0])
-    return history[0] == sent[0] or (len(history) == len(sent) and _is_part(history[0], sent[0]))
+    return history[0] == sent[0]
 
 
-def _is_part(kept: Turn, sent: Turn) -> bool:
-    return len(kept.text) > 10 and kept.text in sent.text
+def _starts_with_more(history: Sequence[Turn], sent: Sequence[Turn]) -> bool:
+    """A first turn had additions. A call for a title quotes it too, but under other system text."""
+    if not history or history[:-1] != sent[:-1]:
+        return False
+    kept = history[-1]
+    return kept.role == sent[-1].role and len(kept.text) > 10 and kept.text in sent[-1].text
