@@ -10,7 +10,9 @@ from tests.support.real import cli
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import Outcome, Status, TrialFailed
 from tuner.knobs.config import key
+from tuner.ollama.errors import error_for
 from tuner.report import words
+from tuner.servers.failures import trial_failure
 from tuner.storage.database import Storage
 from tuner.study.evidence import Limits
 from tuner.study.result import result_of
@@ -206,3 +208,10 @@ def test_an_unconfirmed_winner_comes_with_no_advice_to_install_it():
     screen = cli("show").stdout
     assert "Unconfirmed" in screen and "confirm it" in screen
     assert "tune apply" not in screen and "ollama create" not in screen
+
+
+def test_a_kill_is_lack_of_memory_only_if_the_kernel_has_just_made_room():
+    killed = error_for("llama runner process has terminated: signal: killed")
+    assert trial_failure(killed).status is Status.INTERRUPTED
+    assert trial_failure(killed, kernel_freed_memory=True).status is Status.OUT_OF_MEMORY
+    assert trial_failure(error_for("EOF"), kernel_freed_memory=True).status is Status.CRASHED
