@@ -23,6 +23,11 @@ USUAL = {
     "speculation": "none",
     "draft_num_predict": 0,
 }
+CACHES = {
+    "0.24.0": {},
+    RELEASE: {"cache_ram": 8192, "ctx_checkpoints": 32},
+    "new-layout": {"cache_ram": 8192},
+}
 
 
 def load_in(name):
@@ -75,7 +80,7 @@ def test_a_plain_load_on_the_cpu(build, engine):
     history = read_history(recorded.log(f"{build}/cpu"))
     (load,) = history.loads
     assert (history.gpus, load.engine, load.held) == ([], engine, {})
-    assert load.settings == USUAL | {"num_gpu": 0, "use_mmap": False}
+    assert load.settings == USUAL | CACHES[build] | {"num_gpu": 0, "use_mmap": False}
     assert load.cache_bytes == 90 * MIB
     assert [request.status for request in load.requests] == [200]
 
@@ -83,7 +88,7 @@ def test_a_plain_load_on_the_cpu(build, engine):
 def test_tuned_settings_are_read_back():
     tuned = {"num_ctx": 1024, "num_batch": 256, "num_thread": 1, "num_parallel": 2}
     tuned |= {"kv_cache_type": "q8_0", "speculation": "ngram-mod", "use_mmap": True, "num_gpu": 0}
-    assert load_in(f"{RELEASE}/cpu-tuned").settings == USUAL | tuned
+    assert load_in(f"{RELEASE}/cpu-tuned").settings == USUAL | CACHES[RELEASE] | tuned
     assert load_in("0.24.0/cpu-tuned").settings["speculation"] == "none"
 
 
