@@ -21,7 +21,6 @@ BATCH = 64  # several times as fast as the model's own
 BATCHES = f"num_batch: [null, {BATCH}]\n"
 LOSSY = f"num_batch: {BATCH}\nquantization: q8_0\n"
 CONFIRMING = "Confirming"
-COMPARING = "Comparing answers"
 
 
 class Saboteur(Progress):
@@ -131,7 +130,7 @@ def test_one_slow_sample_does_not_end_a_configuration(tune, monkeypatch):
 
 def test_a_drift_check_that_kills_broke_off_is_made_up_for_and_confirmed(tune, monkeypatch):
     def comparing(stage, body):
-        return stage.startswith(COMPARING) and "logprobs" in body
+        return "logprobs" in body
 
     saboteur = Saboteur(monkeypatch, "ask", comparing, kill_runner_in_the_next_call, times=99)
     assert_no_verdict(tune(saboteur, LOSSY), "its drift can't be measured")

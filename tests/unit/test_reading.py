@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.chats import saved
 from tuner.commands.diagnose import _study
 from tuner.commands.options import parse_options
 from tuner.core.errors import BadInput
@@ -25,11 +26,6 @@ LINES = [
 
 def loaded(*paths, lead=None, **options):
     return load_workload(lead, paths, options, None, None)
-
-
-def saved(lines, name="calls.jsonl"):
-    Path(name).write_text("".join(json.dumps(line) + "\n" for line in lines))
-    return name
 
 
 def test_each_line_is_sent_as_it_is():
@@ -366,44 +362,6 @@ def test_how_a_text_is_cut_into_pieces_changes_nothing(listed, indent, step, dat
     assert outcome(text[at : at + step] for at in range(0, len(text), step)) == outcome([text])
 
 
-def test_a_folder_keeps_its_data_and_leaves_out_a_large_binary_file():
-    Path("code").mkdir()
-    Path("code/a.json").write_text('{"input": "src/main.js", "output": "dist"}')
-    for name, start in {"b.gguf": b"GGUF", "c.png": b"\x89PNG"}.items():
-        with Path("code", name).open("wb") as file:
-            file.write(start)
-            file.truncate(33_000_000)
-    workload = loaded("code")
-    assert [request.text for request in workload.given] == [Path("code/a.json").read_text()]
-    assert workload.skipped == ["code/b.gguf", "code/c.png"]
-
-
-@pytest.mark.parametrize(
-    ("limits", "words"),
-    [
-        (["reading.MAX_BYTES"], "the workload is over"),
-        (["prompt_file.MAX_BYTES", "prompt_file.MAX_TEXT_BYTES"], "calls.jsonl is over"),
-        (["json_values.MAX_TEXT_BYTES", "prompt_file.MAX_TEXT_BYTES"], "a request is over"),
-        (["json_values.MAX_CONTAINERS"], "over 50 objects and arrays"),
-    ],
-)
-def test_each_limit_gets_its_message(limits, words, monkeypatch):
-    monkeypatch.setattr("tuner.workload.prompt_file._PIECE_BYTES", 20)
-    for limit in limits:
-        monkeypatch.setattr(f"tuner.workload.{limit}", 50)
-    with pytest.raises(BadInput, match=words):
-        loaded(saved([chat(*[USER] * 60)]))
-
-
-def test_a_folder_gives_its_text_files_and_names_the_rest():
-    for name, data in {"b/two.py": b"2", "one.py": b"1", ".git/x": b"3", "a.png": b"\0"}.items():
-        Path("code", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("code", name).write_bytes(data)
-    workload = loaded("code", lead="Explain:")
-    assert [request.text for request in workload.given] == ["Explain:\n\n1", "Explain:\n\n2"]
-    assert workload.skipped == ["code/a.png"]
-
-
 def test_an_option_that_reloads_the_model_is_held():
     lines = [
         {"prompt": text, "options": {"num_ctx": n}} for text, n in (("a", 8192.0), ("b", "8k"))
@@ -411,10 +369,3 @@ def test_an_option_that_reloads_the_model_is_held():
     assert repr(loaded(saved(lines)).client_options) == "{'num_ctx': 8192}"
     overridden = loaded(saved(lines), num_ctx=512)
     assert overridden.as_sent(overridden.longest)["options"] == {"num_ctx": 512}
-
-
-def test_too_many_requests_are_refused(monkeypatch):
-    monkeypatch.setattr("tuner.workload.reading.MAX_REQUESTS", 10)
-    assert len(loaded(saved([{"prompt": "a"}] * 10)).given) == 10
-    with pytest.raises(BadInput, match="over 10 requests"):
-        loaded(saved([{"prompt": "a"}] * 11))
