@@ -14,11 +14,10 @@ from benchmarks.gpu.virtual import Scenario, simulated
 from benchmarks.search.replay import Replay, Tuner
 from tests import recorded, standin
 from tests.support import made
+from tuner.commands.diagnose import diagnose_log
 from tuner.commands.options import parse_options
 from tuner.commands.tune import run
 from tuner.core.progress import Progress
-from tuner.ollama.log.history import read_history
-from tuner.ollama.service import log_ends
 from tuner.report.page import page
 from tuner.storage.database import Storage
 from tuner.workload.reading import load_workload
@@ -61,7 +60,7 @@ def log(size: int) -> None:
     with Path("server.log").open("wb") as file:
         for _ in range(size // len(text)):
             file.write(text)
-    assert read_history(log_ends(Path("server.log")).decode(errors="replace")).loads
+    assert diagnose_log("server.log").healthy
 
 
 def recording(turns: int) -> None:

@@ -98,17 +98,10 @@ def test_11917_and_302_low_utilisation_on_several_cards_is_no_fault(count, size,
     [({"cache_type": "q8_0"}, "an f16 cache"), ({"flash": False}, "flash attention")],
 )
 def test_11949_and_8335_settings_that_may_be_slow_are_left_to_a_study(settings, hint):
-    case = case_of(Log([("Card", 12)]).load(7.6, 1, **settings))
+    case = case_of(Log([("Card", 12)]).load(7.6, 1, **settings).served())
     diagnosis = Diagnosis("", case, findings_of(case), [], "tune")
     assert diagnosis.healthy
     assert [text[: len(hint)] for text in diagnosis.worth_trying] == [hint]
-
-
-@pytest.mark.parametrize(("batch", "hints"), [(1, 1), (64, 0)])
-def test_a_tiny_batch_is_left_to_a_study(batch, hints):
-    case = Case(parameters={"num_batch": batch})
-    found = Diagnosis("", case, [], [], "tune").worth_trying
-    assert [f"num_batch than {batch}" in hint for hint in found] == [True] * hints
 
 
 def test_17916_threads_exceed_a_containers_quota():
@@ -151,7 +144,7 @@ def test_1800_a_long_prompts_batch_runs_out_of_memory():
     log = Log([("RTX 4090", 24)]).load(17.5, 3, layers=(63, 63), context=12288).served()
     log.raw("CUDA error: out of memory").served(status=500)
     assert "num_batch 256" in found(log)["out-of-memory"].fix
-    assert not found(log.served())
+    assert faults(found(log.served())) == ["out-of-memory"]  # the next long prompt will fail too
 
 
 def test_5136_too_low_an_estimate_puts_too_many_layers_on_the_card():

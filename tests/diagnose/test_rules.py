@@ -13,8 +13,9 @@ from tests.diagnose.test_reports import BREW, case_of, faults, found
 from tests.diagnose.tools import diagnose_json
 from tests.support import real
 from tuner.diagnose.case import Case, GpuState, HardwareLimit
-from tuner.diagnose.diagnosis import findings_of, unseen
+from tuner.diagnose.diagnosis import findings_of
 from tuner.diagnose.fixes import set_option, set_variables
+from tuner.diagnose.proof import unseen
 from tuner.measure.live_call import Call
 from tuner.ollama.log.history import read_history
 from tuner.ollama.service import running_service
@@ -262,10 +263,14 @@ def test_a_container_is_found_by_its_published_port(tools):
 @pytest.mark.parametrize("name", recorded.LOGS)
 def test_a_real_log_gets_its_causes(name):
     causes = {
-        "vulkan-spilled": ["context-oversized", "cpu-spill"],
-        "vulkan-spilled-experts": ["cpu-spill"],
-        "vulkan-draft": ["cpu-spill"],
-        "vulkan-left": ["gpu-unused"],
+        "vulkan": ["wrong-gpu"],  # the device is the CPU in disguise
+        "vulkan-spilled": ["wrong-gpu", "cpu-spill"],
+        "vulkan-spilled-experts": ["wrong-gpu", "cpu-spill"],
+        "vulkan-draft": ["wrong-gpu", "cpu-spill"],
+        "two-devices-experts": ["cpu-spill"],
+        "two-devices-row": ["request-failed"],
+        "failed-load": ["request-failed"],
+        "mlx-missing": ["request-failed"],
         "failed-memory": ["out-of-memory"],
     }
     findings = found(recorded.log(name))
@@ -273,6 +278,7 @@ def test_a_real_log_gets_its_causes(name):
     if "two-devices" in name and "needless-split" in findings:
         assert "OLLAMA_SCHED_SPREAD" in findings.pop("needless-split").fix
     assert faults(findings) == expected
+    assert "unknown-error" not in findings
     if "spilled-experts" in name:
         assert re.match(r"The experts of 1\d layers run on the CPU", findings["cpu-spill"].evidence)
 

@@ -12,8 +12,10 @@ from tuner.core.progress import Progress
 from tuner.core.quantization import bits
 from tuner.diagnose import gather
 from tuner.diagnose.case import Case
-from tuner.diagnose.diagnosis import Diagnosis, findings_of, unseen
+from tuner.diagnose.diagnosis import Diagnosis, findings_of
+from tuner.diagnose.earlier_runs import with_earlier_runs
 from tuner.diagnose.hardware_limit import limit_of
+from tuner.diagnose.proof import unseen
 from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.measure.live_call import Probe
 from tuner.models.served import choose_served
@@ -35,9 +37,12 @@ DEFAULT_SECONDS = 90
 
 
 def diagnose_log(path: str) -> Diagnosis:
-    case = gather.saved_log(path)
-    version = f", Ollama {case.history.version}" if case.history.version else ""
-    return _conclude(f"The log {path}{version}", case, None, parse_options(), [])
+    log = gather.saved_log(path)
+    case = Case(log.latest, kind=log.latest.kind)
+    version = f", Ollama {log.latest.version}" if log.latest.version else ""
+    subject = "The log on standard input" if path == "-" else f"The log {path}"
+    diagnosis = _conclude(f"{subject}{version}", case, None, parse_options(), [])
+    return with_earlier_runs(diagnosis, log)
 
 
 def diagnose(options: Options, progress: Progress) -> Diagnosis:

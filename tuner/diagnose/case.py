@@ -1,14 +1,17 @@
 """All that could be seen of a server and a call. None stands for what couldn't."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from tuner.core.values import Config
 from tuner.measure.break_costs import Cost
 from tuner.measure.live_call import Call
 from tuner.ollama.devices import Device
-from tuner.ollama.log.events import WEIGHTS
+from tuner.ollama.log.allocation import is_host
+from tuner.ollama.log.events import WEIGHTS, FileSize, MlxStarted
+from tuner.ollama.log.failures import Failure
 from tuner.ollama.log.history import History
 from tuner.ollama.log.load import Load
 from tuner.ollama.log.wording import launch_of
@@ -44,6 +47,7 @@ class Finding:
     fix: str  # a sentence, then any commands, one a line
     seconds: float | None = None  # the most that it cost this call
     fault: bool = True
+    model: str | None = None  # where a log has several
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Case:
     limit: HardwareLimit | None = None
     breaks: Sequence[Cost] = ()
     # The model.
+    own_loads: Sequence[Load] | None = None  # where a log is judged model by model
     model: str = ""
     weights: str = ""  # the digest
     weights_bytes: int = 0
@@ -76,12 +81,39 @@ class Case:
     memory_bytes: int | None = None
     cards: Sequence[GpuState] | None = None
 
-    @property
+    @cached_property
     def loads(self) -> list[Load]:
         """Of this model; in a log alone, of the one that was loaded last."""
+        if self.own_loads is not None:
+            return list(self.own_loads)
         loads = self.history.loads
         weights = self.weights or (loads[-1].weights if loads else "")
         return [load for load in loads if load.weights in (weights, None) or not weights]
+
+    @property
+    def is_log_alone(self) -> bool:
+        return not (self.call or self.model)
+
+    @cached_property
+    def each_model(self) -> list["Case"]:
+        by_model = self.history.loads_by_model if self.is_log_alone else []
+        return [replace(self, own_loads=loads) for loads in by_model] or [self]
+
+    def at(self, load: Load) -> "Case":
+        """As things stood after one of the loads."""
+        return replace(self, own_loads=self.loads[: self.loads.index(load) + 1])
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        """Beside a call, only those that may befall it: the user may have mended the others."""
+        logged = self.history.trouble.failures
+        if self.is_log_alone:
+            return logged
+        if self.call and (self.call.failure or self.call.unfinished):
+            return []  # the call's own are among them
+        alike = [x for x in self.loads if self.load and x.options == self.load.options]
+        # A refusal is its own client's affair.
+        return [f for f in logged if f.load in alike and (f.complaints or f.status >= 500)]
 
     @property
     def load(self) -> Load | None:
@@ -118,6 +150,10 @@ class Case:
         load = self.load
         if load and load.settings.get("num_gpu") == 0:
             return 0.0
+        if load and (mlx := load.events.last(MlxStarted)):
+            return float(mlx.on_gpu)
+        if load and (held := load.weights_by_buffer) and all(map(is_host, held)):
+            return 0.0
         if load and load.layers and load.layers[1]:
             return min(load.layers[0] / load.layers[1], 1.0)
         if size := self.listed.get("size"):
@@ -130,12 +166,8 @@ class Case:
         return len(self.load.held or {}) if self.load else 0
 
     @property
-    def spilled_experts(self) -> int:
-        return (self.load and self.load.spilled_experts) or 0
-
-    @property
     def is_whole_on_gpu(self) -> bool:
-        return self.gpu_share == 1 and not self.spilled_experts
+        return self.gpu_share == 1 and not (self.load and self.load.has_experts_on_cpu)
 
     @property
     def cache_bytes(self) -> int:
@@ -147,7 +179,9 @@ class Case:
     def model_bytes(self) -> int:
         """A mapped file is logged with all of its span, some of which may be on a GPU too."""
         logged = self.load.at_least(WEIGHTS) if self.load else 0
-        return min(filter(None, (logged, self.weights_bytes)), default=0)
+        files = self.load.events.of(FileSize) if self.load else []
+        sizes = (logged, self.weights_bytes, max((file.bytes for file in files), default=0))
+        return min(filter(None, sizes), default=0)
 
     @property
     def lost_seconds(self) -> float | None:

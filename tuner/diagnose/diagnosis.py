@@ -1,17 +1,31 @@
 """From a case to its findings, in the order of what they cost."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from tuner.diagnose import gpus, memory, repeated_work, settings, waiting
+from tuner.diagnose import (
+    device_choice,
+    errors,
+    gpus,
+    memory,
+    pace,
+    proof,
+    reloads,
+    repeated_work,
+    settings,
+    waiting,
+)
 from tuner.diagnose.case import Case, Finding
+from tuner.diagnose.models import models_in
 
 Rule = Callable[[Case], Iterator[Finding]]
 
 # These need a loaded model and no call. Among equals, a cause comes before its effect.
 CHEAP_RULES: Sequence[Rule] = (
-    gpus.gpu_unused,
+    device_choice.gpu_unused,
+    device_choice.wrong_gpu,
     settings.too_many_threads,
     memory.context_oversized,
     gpus.gpu_shared,
@@ -25,25 +39,51 @@ RULES: Sequence[Rule] = (
     memory.prompt_truncated,
     memory.out_of_memory,
     waiting.slow_load,
+    errors.request_failed,
     repeated_work.repeated_work,
     *CHEAP_RULES,
+    memory.earlier_spill,
+    settings.tiny_batch,
+    settings.lossy_cache,
     gpus.throttled,
-    waiting.reloading,
+    pace.slow_answer,
+    reloads.reloading,
     waiting.queued,
+    errors.unknown_error,
     waiting.long_answer,
     gpus.gpus_take_turns,
     waiting.at_hardware_limit,
 )
 # They cost the answer itself, which no number of seconds outweighs.
-_GRAVEST = ("prompt-truncated", "out-of-memory")
-SMALL_BATCH = 32
+_GRAVEST = ("prompt-truncated", "out-of-memory", "request-failed")
+_SLOWING = {"gpu-unused", "wrong-gpu", "too-many-threads", "gpu-shared", "cpu-spill", "throttled"}
 
 
 def findings_of(case: Case, rules: Sequence[Rule] = RULES) -> list[Finding]:
+    """What holds for every model of a log is told once."""
+    models: dict[Finding, list[str]] = {}
+    for one in case.each_model:
+        for finding in _findings_of_model(one, rules):
+            models.setdefault(finding, []).append(one.load.name if one.load else "")
+    found = [
+        replace(finding, model=", ".join(names)) if len(names) < len(case.each_model) else finding
+        for finding, names in models.items()
+    ]
+    return ranked(found)
+
+
+def ranked(findings: Sequence[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda f: (not f.fault, f.cause not in _GRAVEST, -(f.seconds or 0)))
+
+
+def _findings_of_model(case: Case, rules: Sequence[Rule]) -> list[Finding]:
     found = [finding for rule in rules for finding in rule(case)]
+    needless = set()
     if any(finding.fault and finding.seconds == case.lost_seconds for finding in found):
-        found = [finding for finding in found if finding.cause != "at-hardware-limit"]
-    return sorted(found, key=lambda f: (f.cause not in _GRAVEST, not f.fault, -(f.seconds or 0)))
+        needless.add("at-hardware-limit")
+    if any(finding.fault and finding.cause in _SLOWING for finding in found):
+        needless.add("slow-answer")
+    return [finding for finding in found if finding.cause not in needless]
 
 
 @dataclass(frozen=True)
@@ -58,9 +98,29 @@ class Diagnosis:
     def faults(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.fault]
 
+    @cached_property
+    def doubts(self) -> list[str]:
+        return proof.doubts(self.case, self.findings)
+
+    @cached_property
+    def unproven(self) -> list[str]:
+        return proof.unproven(self.case)
+
+    @property
+    def verdict(self) -> str:
+        if self.faults or (self.case.call and self.case.call.failure):
+            return "faults"
+        return "unclear" if self.doubts else "no-fault" if self.unproven else "healthy"
+
     @property
     def healthy(self) -> bool:
-        return not self.faults and not (self.case.call and self.case.call.failure)
+        """A model was seen to work, and nothing speaks against it."""
+        return self.verdict in ("healthy", "no-fault")
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why a server without a fault isn't called healthy."""
+        return [] if self.verdict == "faults" else self.doubts or self.unproven
 
     @property
     def worth_trying(self) -> list[str]:
@@ -70,9 +130,6 @@ class Diagnosis:
             hints.append("an f16 cache, as a quantized one is several times slower on some models")
         if self.case.gpu_share and effective.get("flash_attention") is False:
             hints.append("flash attention, which is off")
-        batch = effective.get("num_batch") or self.case.options.get("num_batch")
-        if isinstance(batch, int) and 0 < batch < SMALL_BATCH:
-            hints.append(f"a larger num_batch than {batch}, which is slow to read a prompt")
         return hints
 
     def seconds(self) -> dict[str, float | None]:
@@ -87,6 +144,9 @@ class Diagnosis:
             "subject": self.subject,
             "model": case.model or None,
             "healthy": self.healthy,
+            "verdict": self.verdict,
+            "unproven": self.reasons,
+            "models": [asdict(model) for model in models_in(case)],
             "turn": (call and call.turn) or None,
             "seconds": self.seconds(),
             "estimated": sorted(call.estimated) if call else [],
@@ -107,38 +167,6 @@ class Diagnosis:
             "unseen": self.unseen,
             "command": self.command or None,
         }
-
-
-def unseen(case: Case) -> list[str]:
-    """What a clean bill of health doesn't cover."""
-    gaps = []
-    if not case.call:
-        gaps.append("how a call's wait divides, and the server's processors: a log shows neither")
-    if case.call and not case.history.events:
-        gaps.append(
-            "the server's log, and so its layers, threads, cache type and earlier requests; "
-            "save it and give it to --log"
-        )
-    elif not case.load:
-        gaps.append("a load of the model: the log has none since the server last started")
-    elif case.history.gpus is None:
-        gaps.append("the log's start, which has the server's settings and GPUs")
-    if any(map(repeated_work.is_unknown, case.breaks)):
-        gaps.append("what the requests between two turns cost, as they couldn't be replayed")
-    if case.variables is None:
-        gaps.append("the server's environment, where a misspelt variable would show")
-    if case.call and case.affinity is None and case.quota is None:
-        gaps.append("the server's processors and CPU quota")
-    if not case.cards and (case.gpu_share or case.gpus):
-        gaps.append("the GPUs' load, temperature and other users")
-    elif not case.cards and not case.gpu_share:
-        which = "a GPU" if case.cards is None else "a GPU that isn't NVIDIA's"
-        gaps.append(
-            f"whether its machine has {which}: the model runs on the CPU" * (case.gpu_share == 0)
-        )
-    if case.call and case.call.work and not case.limit:
-        gaps.append("the hardware's limit, which has no estimate for this model and machine")
-    return [gap for gap in gaps if gap]
 
 
 def _rounded(seconds: float | None) -> float | None:

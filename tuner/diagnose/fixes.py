@@ -21,12 +21,13 @@ def set_variables(case: Case, changes: Changes) -> str:
     pairs = [posix_word(f"{name}={value}") for name, value in new.items()]
     removed = " and ".join(gone)
     match case.kind:
-        case Kind.SYSTEMD:
+        case Kind.SYSTEMD | Kind.SNAP:
+            unit = _UNITS[case.kind]
             lines = [systemd_environment(name, value) for name, value in new.items()]
             lines += [f"UnsetEnvironment={name}" for name in gone]
             return _steps(
-                "Run `sudo systemctl edit ollama`, add these lines, then run "
-                "`sudo systemctl restart ollama`:",
+                f"Run `sudo systemctl edit {unit}`, add these lines, then run "
+                f"`sudo systemctl restart {unit}`:",
                 "[Service]",
                 *lines,
             )
@@ -37,13 +38,16 @@ def set_variables(case: Case, changes: Changes) -> str:
                 return f"{how}."
             flags = " ".join(f"-e {pair}" for pair in pairs)
             return _steps(f"{how}, with this (in Compose, under `environment:`):", flags)
-        case Kind.MAC_APP | Kind.HOMEBREW:
+        case Kind.HOMEBREW:  # its service's own variables outrank launchctl's
+            edits = [f"take out {removed}"] * bool(gone) + ["add this"] * bool(new)
+            how = f"In ~/.homebrew/services/ollama.env, {' and '.join(edits)}"
+            lines = [f"{name}={value}" for name, value in new.items()]
+            return _steps(f"{how}, then run `{_BREW_RESTART}`{':' if new else '.'}", *lines)
+        case Kind.MAC_APP:
             lines = [
                 posix_command(["launchctl", "setenv", name, value]) for name, value in new.items()
             ]
             lines += [posix_command(["launchctl", "unsetenv", name]) for name in gone]
-            if case.kind is Kind.HOMEBREW:
-                return _steps("Run this (it lasts until a reboot):", *lines, _BREW_RESTART)
             return _steps(
                 "Run this (it lasts until a reboot), then quit and reopen the app"
                 f"{_app_setting(new)}:",
@@ -89,14 +93,34 @@ def set_option(case: Case, name: str, value: int) -> str:
     )
 
 
+def remove_option(case: Case, name: str) -> str:
+    if name in case.client_options:
+        return f"Have your application stop sending {name}."
+    if name in case.parameters:
+        return f"Take {name} out of the Modelfile, and create the model again."
+    return f"Take {name} out of the request or the Modelfile."
+
+
+def update(case: Case) -> str:
+    how = {
+        Kind.SYSTEMD: "by running its install script again",
+        Kind.SNAP: "with `sudo snap refresh ollama`",
+        Kind.DOCKER: "by pulling its image and creating the container again",
+        Kind.HOMEBREW: "with `brew upgrade ollama`",
+    }.get(case.kind, "from https://ollama.com/download")
+    return f"Update Ollama {how}."
+
+
 def restart(case: Case) -> str:
+    if case.kind in _UNITS:
+        return _steps("Restart the service:", f"sudo systemctl restart {_UNITS[case.kind]}")
     return {
-        Kind.SYSTEMD: _steps("Restart the service:", "sudo systemctl restart ollama"),
         Kind.DOCKER: "Restart the container.",
         Kind.HOMEBREW: _steps("Restart the service:", _BREW_RESTART),
     }.get(case.kind, "Restart Ollama.")
 
 
+_UNITS = {Kind.SYSTEMD: "ollama", Kind.SNAP: "snap.ollama.listener"}
 _BREW_RESTART = "brew services restart ollama"
 
 

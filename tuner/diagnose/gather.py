@@ -15,29 +15,27 @@ from tuner.hardware import cpu, gpu
 from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History, read_history
+from tuner.ollama.log.stream import SavedLog, read_saved
 from tuner.ollama.model import Model
-from tuner.ollama.service import Service, log_ends
+from tuner.ollama.service import Service
 from tuner.ollama.service_kind import Kind
-from tuner.system.files import decode
+from tuner.system.files import opened
 from tuner.workload.workload import Workload
 
 
-def saved_log(path: str) -> Case:
-    try:
-        data = sys.stdin.buffer.read() if path == "-" else log_ends(Path(path).expanduser())
-    except OSError as error:
-        raise BadInput(f"Can't read the log {path}: {error.strerror}. Check the path.") from error
-    if not data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        # A runner can print half a character, and a rotated file can start with zeros.
-        data = data.decode(errors="replace").replace("\0", "").encode()
-    history = read_history(text := decode(data, f"The log {path}"))
-    telling = history.variables or history.loads or history.requests or history.gpus is not None
-    if not telling and "level=" not in text:
+def saved_log(path: str) -> SavedLog:
+    if path == "-":
+        log = read_saved(sys.stdin.buffer)
+    else:
+        with opened(Path(path).expanduser(), "log") as file:
+            log = read_saved(file)
+    if not log.is_ollamas:
         raise BadInput(
-            f"{path} is not the log of an Ollama server. Save one with `journalctl -u ollama`, "
-            "`docker logs NAME 2>&1`, or take the app's server.log."
+            f"{'Standard input' if path == '-' else path} is not the log of an Ollama server. "
+            "Save one with `journalctl -u ollama`, `docker logs NAME 2>&1`, or take the app's "
+            "server.log."
         )
-    return Case(history, kind=history.kind)
+    return log
 
 
 def of_call(model: Model, workload: Workload) -> Case:

@@ -1,86 +1,36 @@
-"""Rules about which GPUs work, and how freely."""
+"""Rules about how the GPUs share the work, and how freely."""
 
 from collections.abc import Iterator
 
 from tuner.core.units import show_bytes
 from tuner.diagnose.case import Case, Finding
-from tuner.diagnose.fixes import restart, set_variables
-from tuner.ollama.devices import SELECTING, selecting_variable
-from tuner.ollama.log.events import DiscoveryFailed, GpuLost
-from tuner.ollama.service_kind import Kind
+from tuner.diagnose.device_choice import discrete_gpus, use_only, why_no_gpu
+from tuner.diagnose.fixes import set_variables
 
 SHARED_LOAD = 0.2  # a desktop's compositor stays under this
 SHARED_MEMORY = 0.2
-_GUIDE = "Update the GPU's driver, and install Ollama from https://ollama.com/download."
-
-
-def gpu_unused(case: Case) -> Iterator[Finding]:
-    if why := why_no_gpu(case):
-        yield Finding("gpu-unused", *why, case.lost_seconds)
-
-
-def why_no_gpu(case: Case) -> tuple[str, str] | None:
-    """The evidence and the fix, if there is a GPU that doesn't even get a chance."""
-    share, load = case.gpu_share, case.load
-    if share or (share is None and case.history.gpus != []):
-        return None
-    card = [*(gpu.name for gpu in case.gpus), *(card.name for card in case.cards or []), ""][0]
-    on_cpu = f"The model runs on the CPU{f', beside your {card}' if card else ''}"
-    forced = load and load.layers_requested == 0 and not case.call
-    if card and (case.options.get("num_gpu") == 0 or forced):
-        return f"{on_cpu}: num_gpu is 0.", "Take num_gpu out of the request or the Modelfile."
-    if case.gpus:
-        if not (load and (lost := load.events.last(GpuLost))):
-            return None  # it doesn't fit
-        fix = restart(case)
-        if case.kind is Kind.DOCKER:
-            fix += ' To stop it recurring, add "exec-opts": ["native.cgroupdriver=cgroupfs"] to'
-            fix += " /etc/docker/daemon.json."
-        return f"{on_cpu}, whatever `ollama ps` says. The log has: {lost.words}.", fix
-    if case.kind is Kind.DOCKER and case.system == "darwin":
-        return f"{on_cpu}: containers on a Mac can't use its GPU.", "Run Ollama outside Docker."
-    cuda, rocm = map(case.variable, ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"))
-    hidden = cuda == "-1" or (case.variables or {}).get("CUDA_VISIBLE_DEVICES") == ""
-    if (card or case.cards is None) and (hidden or (rocm and (card or cuda))):
-        name = "CUDA_VISIBLE_DEVICES" if hidden else "ROCR_VISIBLE_DEVICES"
-        why = f"{name}={case.variable(name)} hides NVIDIA's GPUs from the server"
-        slurm = "" if hidden else " Slurm sets it, and an empty value won't do."
-        return f"{on_cpu}: {why}.{slurm}", set_variables(case, {name: None})
-    if card and case.variable("OLLAMA_LLM_LIBRARY").startswith("cpu"):
-        fix = set_variables(case, {"OLLAMA_LLM_LIBRARY": None})
-        return f"{on_cpu}: OLLAMA_LLM_LIBRARY asks for that.", fix
-    if failed := case.history.events.of(DiscoveryFailed):
-        return f"{on_cpu}. The log has: {failed[0].words}.", _GUIDE
-    if card and case.kind is Kind.DOCKER:
-        return f"{on_cpu}.", "Install NVIDIA's container toolkit, and start it with `--gpus all`."
-    if card:
-        return f"{on_cpu}.", f"{_GUIDE} If the driver came up after Ollama did: {restart(case)}"
-    return None
 
 
 def fits_one_gpu(case: Case, size: int) -> bool:
     """With the margin that Ollama's own scheduler keeps."""
-    return 0 < size < 0.8 * max(map(case.free_bytes, case.gpus), default=0)
+    return 0 < size < 0.8 * max(map(case.free_bytes, discrete_gpus(case)), default=0)
 
 
 def needless_split(case: Case) -> Iterator[Finding]:
     load = case.load
     if not load or case.gpus_used < 2 or not fits_one_gpu(case, load.at_least()):
         return
-    best = max(case.gpus, key=case.free_bytes)
+    best = max(discrete_gpus(case), key=case.free_bytes)
     if case.variable("OLLAMA_SCHED_SPREAD").lower() not in ("", "0", "f", "false"):
-        changes: dict[str, str | None] = {"OLLAMA_SCHED_SPREAD": None}
-    elif best.library in SELECTING:
-        variables = {name: case.variable(name) for name in SELECTING[best.library]}
-        changes = {selecting_variable(best.library, variables): best.id}
-    else:
+        fix = set_variables(case, {"OLLAMA_SCHED_SPREAD": None})
+    elif not (fix := use_only(case, best)):
         return
     yield Finding(
         "needless-split",
         f"The model's {show_bytes(load.at_least())} are split over {case.gpus_used} GPUs, though "
         f"the {best.name} had {show_bytes(case.free_bytes(best))} free. Each token then waits "
         "for the slower cards, and for the copies between them.",
-        set_variables(case, changes),
+        fix,
         case.lost_seconds,
     )
 

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 from tuner.core.units import show_bytes
 from tuner.diagnose.case import Case, Finding
-from tuner.diagnose.fixes import set_option, set_variables
-from tuner.diagnose.gpus import fits_one_gpu, why_no_gpu
+from tuner.diagnose.fixes import remove_option, set_option, set_variables, update
+from tuner.diagnose.gpus import fits_one_gpu
+from tuner.diagnose.spills import margin_fix, needed_bytes, override_fix, spill_of
 from tuner.knobs.context import roomy_context
-from tuner.ollama.errors import Killed, OutOfMemory, error_for
-from tuner.ollama.log.events import Events, KilledForMemory, PromptCut, Served
+from tuner.ollama.errors import Killed, OutOfMemory
+from tuner.ollama.log.complaints import lacks_memory
+from tuner.ollama.log.events import KilledForMemory, ProjectorOnCpu, PromptCut
 from tuner.ollama.log.history import last_words
-from tuner.ollama.service_kind import Kind
+from tuner.ollama.log.load import Load
 
 SMALLEST_CONTEXT = 2048  # that is advised without knowing the prompt
 GPU_RESERVE = 2**30  # roughly what a card needs beside weights and cache
@@ -32,9 +34,7 @@ def prompt_truncated(case: Case) -> Iterator[Finding]:
             subject, dropped = f"Turn {call.turn}", "oldest messages"
         evidence = f"{subject} has {'about ' * guessed}{sent} tokens, and the model gets {read}."
     else:
-        logs = [load.events for load in case.loads] if case.history.loads else [case.history.events]
-        logged = (cut for events in logs for cut in events.of(PromptCut))
-        cuts = [(cut.sent, cut.kept) for cut in logged if cut.sent > case.context]
+        cuts = [(cut.sent, cut.kept) for cut in _logged_cuts(case) if cut.sent > case.context]
         if not cuts:
             return
         sent, read = max(cuts)
@@ -52,10 +52,28 @@ def prompt_truncated(case: Case) -> Iterator[Finding]:
     )
 
 
+def _logged_cuts(case: Case) -> Iterator[PromptCut]:
+    """Where several models are loaded, a cut is the latest one's whose context can explain it."""
+    loads = case.history.loads
+    if not loads:
+        yield from case.history.events.of(PromptCut)
+    for count, latest in enumerate(loads, 1):
+        for cut in latest.events.of(PromptCut):
+            able = (load for load in reversed(loads[:count]) if _can_cut(load, cut))
+            if next(able, latest) in case.loads:
+                yield cut
+
+
+def _can_cut(load: Load, cut: PromptCut) -> bool:
+    context = int(load.settings.get("num_ctx") or 0)
+    return not load.only_embeds and cut.kept <= context <= min(2 * cut.kept, cut.sent)
+
+
 def context_oversized(case: Case) -> Iterator[Finding]:
     """Only where it does harm: a large context that fits costs next to nothing."""
     cache, weights = case.cache_bytes, case.model_bytes
-    crowded = bool(_spill(case) or _memory_failure(case))
+    crowded = bool(spill_of(case) and not _setting_fix(case))
+    crowded |= bool(_memory_failure(case))
     splits = case.gpus_used > 1 and fits_one_gpu(case, weights)
     splits = (
         splits and case.load is not None and not fits_one_gpu(case, case.load.at_least(on_gpu=True))
@@ -86,78 +104,111 @@ def context_oversized(case: Case) -> Iterator[Finding]:
 
 
 def cpu_spill(case: Case) -> Iterator[Finding]:
-    if not (evidence := _spill(case)):
+    if evidence := spill_of(case):
+        need, free = needed_bytes(case), sum(map(case.free_bytes, case.gpus))
+        if free and need:
+            evidence += f" The whole model needs {show_bytes(need)}, and"
+            evidence += f" {show_bytes(free)} was free on the GPU{'s' * (len(case.gpus) > 1)}."
+        yield Finding("cpu-spill", evidence, _spill_fix(case, need, free), case.lost_seconds)
+    elif case.gpu_share and case.load and case.load.events.last(ProjectorOnCpu):
+        evidence = "The vision projector runs on the CPU, so each image is read slowly."
+        yield Finding("cpu-spill", evidence, _projector_fix(case))
+
+
+def earlier_spill(case: Case) -> Iterator[Finding]:
+    """With other options it may have been mended since. With the same it can happen again."""
+    if not (case.is_log_alone and case.load) or spill_of(case):
         return
-    load, free = case.load, sum(map(case.free_bytes, case.gpus))
-    need = (load.at_least() if load else 0) or case.model_bytes + case.cache_bytes
-    if free and need:
-        evidence += f" It needs {show_bytes(need)}, and {show_bytes(free)} was free there."
-    forced = case.options.get("num_gpu", -1)
+    spilled = [load for load in case.loads[:-1] if load.requests and spill_of(case.at(load))]
+    alike = [load for load in spilled if load.options == case.load.options]
+    if spilled:
+        then = case.at((alike or spilled)[-1])
+        finding = next(cpu_spill(then))
+        options = "the same options" if alike else f"other options (num_ctx {then.context})"
+        evidence = f"The latest load fits, but an earlier one with {options} didn't."
+        fix = finding.fix if alike else "None is needed, unless a client still sends those."
+        yield Finding("cpu-spill", f"{evidence} {finding.evidence}", fix, fault=bool(alike))
+
+
+def _spill_fix(case: Case, need: int, free: int) -> str:
+    """The smallest change comes first."""
+    load = case.load
+    others = [e["name"] for e in (case.call.during if case.call else []) if e != case.listed]
+    total = sum(gpu.total_bytes for gpu in case.gpus)
+    smaller = "Use a smaller quantization or model: `tune plan` shows which ones fit."
+    if fix := _setting_fix(case):
+        return fix
+    if load and load.layers and 0 < need < free - GPU_RESERVE * len(case.gpus):
+        return f"It may fit if forced. {set_option(case, 'num_gpu', load.layers[1])}"
+    if any(context_oversized(case)):
+        if case.model_bytes > total > 0:
+            return f"A smaller context helps, but the weights alone don't fit. {smaller}"
+        return "Shrink the context, as under context-oversized."
+    if others:
+        return f"Other models hold memory too. Free it with `ollama stop {others[0]}`."
+    if 0 < need < total - GPU_RESERVE * len(case.gpus):
+        return "It fits once other programs and models leave the GPU: `ollama ps` lists models."
+    return smaller
+
+
+def _setting_fix(case: Case) -> str:
+    """Where a setting keeps a part of the model off the GPU, and not a lack of memory."""
+    load, forced = case.load, case.options.get("num_gpu", -1)
     if load and not case.call and load.layers_requested is not None:
         forced = load.layers_requested
-    others = [e["name"] for e in (case.call.during if case.call else []) if e != case.listed]
     if forced > 0:
-        fix = f"num_gpu is fixed at {forced}. Take it out, so that Ollama places the layers."
-    elif load and load.layers and need + GPU_RESERVE * len(case.gpus) < free:
-        fix = f"It may fit if forced. {set_option(case, 'num_gpu', load.layers[1])}"
-    elif any(context_oversized(case)):
-        fix = "Shrink the context, as under context-oversized."
-    elif others:
-        fix = f"Other models hold memory too. Free it with `ollama stop {others[0]}`."
-    else:
-        fix = "Use a smaller quantization or model: `tune plan` shows which ones fit."
-    yield Finding("cpu-spill", evidence, fix, case.lost_seconds)
+        why = f"num_gpu is fixed at {forced}, so Ollama can't place the layers."
+        return f"{why} {remove_option(case, 'num_gpu')}"
+    return override_fix(case) or margin_fix(case)
+
+
+def _projector_fix(case: Case) -> str:
+    spare = sum(map(case.free_bytes, case.gpus)) - needed_bytes(case)
+    if spare > 2 * GPU_RESERVE:
+        why = f"{show_bytes(spare)} is left for it, but early 0.30 releases go by the card's size."
+        return f"{why} {update(case)}"
+    return "Leave it about 2 GB on the GPU, with a smaller context or quantization."
 
 
 def out_of_memory(case: Case) -> Iterator[Finding]:
-    if not (words := _memory_failure(case)):
+    if not (failure := _memory_failure(case)):
         return
-    load = case.load
+    evidence, load = failure
+    case = case.at(load) if load else case
     batch = int(case.effective.get("num_batch") or 512)
+    room = sum(gpu.total_bytes for gpu in case.gpus)
+    forced = load and (load.layers_requested or 0) > 0
+    smaller = "Free memory, or use a smaller context or quantization: `tune plan` shows what fits."
     if any(context_oversized(case)):
         fix = "Shrink the context, as under context-oversized."
-    elif load and load.layers and load.layers[0] and case.gpu_share != 1:
+    elif not (load and load.layers and case.gpu_share) or "system memory" in evidence:
+        fix = smaller
+    elif forced and case.model_bytes > room > 0:
+        fix = f"num_gpu forces more onto the GPU than it holds. {remove_option(case, 'num_gpu')}"
+    elif case.gpu_share != 1 or case.model_bytes > 0.9 * room > 0:
         fewer = load.layers[0] - max(load.layers[0] // 7, 1)
         fix = f"Ollama put too many layers on the GPU. {set_option(case, 'num_gpu', fewer)}"
-    elif load and load.seconds is not None and batch > 64:
+    elif load.seconds is not None and batch > 64:
         fix = f"It loads, but a batch doesn't fit. {set_option(case, 'num_batch', batch // 2)}"
     else:
-        fix = "Free memory, or use a smaller context or quantization: `tune plan` shows what fits."
-    yield Finding("out-of-memory", f"Ollama said: {words}", fix)
+        fix = smaller
+    yield Finding("out-of-memory", evidence, fix)
 
 
-def _spill(case: Case) -> str:
-    share, load = case.gpu_share, case.load
-    if share is None or why_no_gpu(case):
-        return ""
-    total = sum(gpu.total_bytes for gpu in case.gpus)
-    if load and case.kind is Kind.WINDOWS and 0 < total < load.at_least(on_gpu=True):
-        excess = show_bytes(load.at_least(on_gpu=True) - total)
-        return f"{excess} more is placed on the GPU than it has, so Windows lends it main memory."
-    if case.spilled_experts:
-        return f"The experts of {case.spilled_experts} layers run on the CPU."
-    if share > 0.995 or not (share or case.gpus):
-        return ""
-    if load and load.layers:
-        return f"Only {load.layers[0]} of {load.layers[1]} layers are on the GPU."
-    return f"Only {share:.0%} of the model is on the GPU."
-
-
-def _memory_failure(case: Case) -> str:
-    """In a log, only one that no answer has followed."""
-    if call := case.call:
-        failure = call.failure
-        if not failure:
-            return ""
-        if isinstance(failure, OutOfMemory | Killed):
-            return str(failure)
-    events = case.load.events if case.load else case.history.events
-    answered = (n for n, e in enumerate(events) if isinstance(e, Served) and e.status == 200)
-    words = last_words(Events(events[max(answered, default=0) :]))
-    killed = events.last(KilledForMemory)
-    if killed and not case.call:
-        return "the kernel ended it for lack of memory"
-    return words if isinstance(error_for(words), OutOfMemory | Killed) else ""
+def _memory_failure(case: Case) -> tuple[str, Load | None] | None:
+    """The evidence of the latest, and the load that it befell."""
+    if case.call and case.call.failure:
+        if isinstance(case.call.failure, OutOfMemory | Killed):
+            return f"Ollama said: {case.call.failure}", case.load
+        words = last_words((case.load or case.history).events)
+        return (f"The log has: {words}", case.load) if lacks_memory(words) else None
+    if not case.call and (case.load or case.history).events.last(KilledForMemory):
+        return "The kernel ended the server for lack of memory.", case.load
+    own = [f for f in case.failures if f.lacks_memory and f.load in (None, *case.loads)]
+    if not own:
+        return None
+    times = f"Memory ran out {len(own)} times. " * (len(own) > 1)
+    return f"{times}The log has: {own[-1].words}", own[-1].load
 
 
 def _needed(case: Case) -> int:

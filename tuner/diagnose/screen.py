@@ -1,6 +1,6 @@
 """A diagnosis on one screen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -10,16 +10,26 @@ from rich.text import Text
 from tuner.core.units import show_seconds
 from tuner.diagnose.case import Finding, HardwareLimit
 from tuner.diagnose.diagnosis import Diagnosis
+from tuner.diagnose.models import ModelSeen, models_in
 from tuner.measure.live_call import Call
+
+_VERDICTS = {
+    "healthy": Text("Healthy: it works, at a speed near the hardware's limit.", "bold green"),
+    "no-fault": Text("No fault found, but not all could be checked:", "bold"),
+    "unclear": Text("Can't tell whether it is healthy:", "bold yellow"),
+}
 
 
 def diagnosis_screen(diagnosis: Diagnosis) -> list[RenderableType]:
     """A plain string is a command, which stays on one line."""
     case, call = diagnosis.case, diagnosis.case.call
     subject = f"{case.model} on {diagnosis.subject}" if case.model else diagnosis.subject
-    parts: list[RenderableType] = ["", _verdict(diagnosis), Text(subject, "dim")]
+    parts: list[RenderableType] = ["", Text(subject, "dim"), _verdict(diagnosis)]
+    parts += map(_indented, diagnosis.reasons)
     if call:
         parts += ["", _wait(call, case.limit)]
+    elif models := models_in(case):
+        parts += ["", _models(models)]
     for finding in diagnosis.findings:
         parts += ["", *_finding(finding)]
     if diagnosis.unseen:
@@ -39,11 +49,19 @@ def _verdict(diagnosis: Diagnosis) -> Text:
         return Text.assemble(("The call failed: ", "bold red"), str(call.failure))
     if count:
         return Text(f"Found {count} fault{'s' * (count > 1)}.", "bold yellow")
-    if call and "prompt" in call.estimated:
-        return Text(
-            "No fault in what could be seen, but the call is too slow to make in full.", "bold"
-        )
-    return Text("Healthy: no fault in what could be seen.", "bold green")
+    return _VERDICTS[diagnosis.verdict]
+
+
+def _models(models: Sequence[ModelSeen]) -> Table:
+    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for name in ("model", "runs on"):
+        table.add_column(name, overflow="fold")
+    for name in ("context", "loads", "tokens/s"):
+        table.add_column(name, justify="right")
+    for model in models:
+        cells = (model.name, model.runs_on, model.context, model.loads, model.tokens_per_second)
+        table.add_row(*(Text(str(cell or "?")) for cell in cells))
+    return table
 
 
 def _wait(call: Call, limit: HardwareLimit | None) -> Table:
@@ -89,7 +107,7 @@ def _remark(call: Call, part: str) -> str:
 
 def _finding(finding: Finding) -> Iterator[RenderableType]:
     cost = f"up to {show_seconds(finding.seconds)}" if finding.seconds else ""
-    note = ", ".join(filter(None, ["" if finding.fault else "no fault", cost]))
+    note = ", ".join(filter(None, [finding.model, "" if finding.fault else "a note", cost]))
     yield Text.assemble(
         (finding.cause, "bold yellow" if finding.fault else "bold"), f"  {note}".rstrip()
     )

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from tuner.diagnose.case import Case, Finding
-from tuner.diagnose.fixes import restart, set_option, set_variables
+from tuner.diagnose.fixes import remove_option, restart, set_option, set_variables
 from tuner.knobs import KNOBS
 from tuner.knobs.config import from_user
 from tuner.ollama.log.events import (
@@ -19,6 +19,7 @@ from tuner.ollama.log.events import (
 from tuner.ollama.log.wording import duration
 from tuner.ollama.variables import SPEED_VARIABLES
 
+SMALL_BATCH = 32  # below this, llama.cpp treats a batch much as it does single tokens
 PREFIX = "OLLAMA_"
 _SCHEDULING = tuple(PREFIX + name for name in ("KEEP_ALIVE", "MAX_LOADED_MODELS", "MAX_QUEUE"))
 _TUNING = (*SPEED_VARIABLES, *_SCHEDULING)
@@ -59,6 +60,29 @@ def too_many_threads(case: Case) -> Iterator[Finding]:
             f"processor{'s' * (allowed != 1)}. The threads spin while they wait for each other.",
             set_option(case, "num_thread", max(min(int(allowed), case.cores or 2**20), 1)),
             case.lost_seconds,
+        )
+
+
+def tiny_batch(case: Case) -> Iterator[Finding]:
+    batch = case.effective.get("num_batch") or case.options.get("num_batch")
+    if isinstance(batch, int) and 0 < batch < SMALL_BATCH and batch != case.context:
+        yield Finding(
+            "tiny-batch",
+            f"num_batch is {batch}, so a prompt is read {batch} token{'s' * (batch > 1)} at a "
+            "time, where Ollama would read 512 or more.",
+            remove_option(case, "num_batch"),
+            case.call.prompt if case.call else None,
+        )
+
+
+def lossy_cache(case: Case) -> Iterator[Finding]:
+    kind = str(case.effective.get("kv_cache_type", ""))
+    if re.match(r"i?q[45]", kind):
+        yield Finding(
+            "lossy-cache",
+            f"The cache is {kind}, which can change the answers much. q8_0 barely does, and "
+            "takes half the memory of f16.",
+            set_variables(case, {CACHE: "q8_0"}),
         )
 
 

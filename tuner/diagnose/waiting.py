@@ -1,22 +1,17 @@
 """Rules about the parts of the wait: queue, load, and the work itself."""
 
-import re
 from collections.abc import Iterator
-from itertools import pairwise
-from statistics import fmean
 
 from tuner.core.units import show_seconds
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_variables
 from tuner.diagnose.settings import too_many_threads
-from tuner.ollama.log.events import LoadStalled, RunnersCounted, WarmingUp
+from tuner.ollama.log.events import LoadAbandoned, LoadStalled, RunnersCounted, WarmingUp
 from tuner.ollama.log.wording import duration, events_in
-from tuner.ollama.remote_client import entry_for
 
 QUEUE_SECONDS = 1.0  # less can be the server's own bookkeeping
-RECENT_LOADS, RECENT_REQUESTS = 5, 20
+RECENT_REQUESTS = 20
 LONG_ANSWER_TOKENS, LONG_THINKING_TOKENS = 400, 100
-_KEEP_ALIVE = "OLLAMA_KEEP_ALIVE"
 
 
 def queued(case: Case) -> Iterator[Finding]:
@@ -42,17 +37,15 @@ def queued(case: Case) -> Iterator[Finding]:
 
 
 def _queue_in_log(case: Case) -> str:
-    recent = case.history.requests[-RECENT_REQUESTS:]
-    if refused := sum(request.status == 503 for request in recent):
-        return f"{refused} of the last {len(recent)} requests were refused as the queue was full."
+    statuses = case.history.statuses
+    if statuses[503]:
+        return f"{statuses[503]} of {statuses.total()} requests were refused as the queue was full."
     if not case.load or any(line.count > 1 for line in case.load.events.of(RunnersCounted)):
         return ""
-    recent = case.load.requests[-RECENT_REQUESTS:]
+    recent = [r for r in case.load.requests if not r.failed and not r.embeds][-RECENT_REQUESTS:]
     # A request can't start before the one that held its slot ends. The log counts whole seconds.
     pairs = zip(recent, recent[case.slots :], strict=False)
-    waits = [
-        wait for a, b in pairs if (wait := a.ended - (b.ended - b.seconds)) > 2 + QUEUE_SECONDS
-    ]
+    waits = [wait for a, b in pairs if (wait := a.ended - b.started) > 2 + QUEUE_SECONDS]
     if len(waits) < 2:
         return ""
     return (
@@ -61,54 +54,14 @@ def _queue_in_log(case: Case) -> str:
     )
 
 
-def reloading(case: Case) -> Iterator[Finding]:
-    call, loads = case.call, case.loads[-RECENT_LOADS:]
-    times = [load.seconds for load in loads if load.seconds]
-    seconds = call.load if call else None
-    alive = case.variable(_KEEP_ALIVE)
-    keep = set_variables(case, {_KEEP_ALIVE: "1h"})
-    if re.fullmatch(r"0+[a-z]*", alive):
-        evidence = f"{_KEEP_ALIVE} is 0, so every call loads the model again."
-        yield Finding("reloading", evidence, keep, seconds)
-        return
-    differing = [
-        f"{name} {' or '.join(map(str, values))}"
-        for name in ("num_ctx", "num_batch", "num_thread", "num_gpu")
-        if len(values := dict.fromkeys(x.settings[name] for x in loads if name in x.settings)) > 1
-    ]
-    same = "Have every client send the same options, or none, and keep them in the model."
-    if len(loads) >= 3 and len(loads) >= 0.4 * sum(len(load.requests) for load in loads):
-        everything = case.history.loads
-        swapped = any(
-            a.weights != b.weights for a, b in pairwise(everything[everything.index(loads[0]) :])
-        )
-        cost = f", in {show_seconds(fmean(times))} each" if times else ""
-        evidence = f"The log shows {len(loads)} recent loads of this model{cost}"
-        if differing:
-            yield Finding("reloading", f"{evidence}, with {'; '.join(differing)}.", same, seconds)
-        elif swapped:
-            fix = "Use fewer or smaller models, and check OLLAMA_MAX_LOADED_MODELS."
-            yield Finding("reloading", f"{evidence}, and of others in between.", fix, seconds)
-        else:
-            fix = f"Have no client send a short keep_alive, and keep it longer. {keep}"
-            yield Finding("reloading", f"{evidence}.", fix, seconds)
-    elif call and (was := entry_for(case.model, call.before)) and case.listed:
-        old, new = was.get("context_length"), case.listed.get("context_length")
-        if old != new or was.get("size") != case.listed.get("size"):
-            what = f"num_ctx {old}" if old != new else "other options"
-            evidence = f"The model was loaded with {what}, so this call had to load it again."
-            fix = f"None is needed, unless clients take turns like this. {same}"
-            yield Finding("reloading", evidence, fix, seconds, fault=False)  # once may be chance
-    elif call and call.dropped:
-        yield Finding(
-            "reloading", "The server unloads the model as soon as it answers.", keep, seconds
-        )
-
-
 def slow_load(case: Case) -> Iterator[Finding]:
     call = case.call
-    logged = case.history.last_load.events
-    if (events_in(str(call.failure or "")) if call else logged).last(LoadStalled):
+    load = case.history.last_load if call else case.load
+    logged = load.events if load else case.history.events
+    if not call and logged.last(LoadAbandoned):
+        evidence = "The client left before the model was loaded, which ends the load."
+        fix = "Give the client a longer timeout, or load the model first with `ollama run`."
+    elif (events_in(str(call.failure or "")) if call else logged).last(LoadStalled):
         evidence = "Ollama gave up on a load that stalled."
         longer = max(round(duration(case.variable("OLLAMA_LOAD_TIMEOUT")) / 30), 30)
         fix = set_variables(case, {"OLLAMA_LOAD_TIMEOUT": f"{longer}m"})
@@ -117,7 +70,7 @@ def slow_load(case: Case) -> Iterator[Finding]:
             return  # the weights were read, and its first token is what takes so long
         evidence = f"The model was still loading after {show_seconds(call.load)}."
         fix = "To see the rest, give a longer --timeout. To pay this only once, keep it loaded. "
-        fix += set_variables(case, {_KEEP_ALIVE: "-1"})
+        fix += set_variables(case, {"OLLAMA_KEEP_ALIVE": "-1"})
     else:
         return
     advice = "Keep the models on a fast local disk, not on a share or a folder of a VM's host."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 OUT_OF_MEMORY = re.compile(
     r"out.of.memory|cudaMalloc failed|failed to allocate|unable to allocate|cannot be allocated"
-    r"|requires more (system )?memory|ErrorOutOfDeviceMemory|bad_alloc",
+    r"|requires more (system )?memory|OutOf(Device|Host)?Memory|bad_alloc",
     re.IGNORECASE,
 )
 KILLED = re.compile(r"signal: killed", re.IGNORECASE)

@@ -8,6 +8,7 @@ class Kind(StrEnum):
 
     SHELL = "a shell"
     SYSTEMD = "systemd"
+    SNAP = "the snap"
     DOCKER = "Docker"
     MAC_APP = "the macOS app"
     HOMEBREW = "Homebrew"

@@ -1,6 +1,7 @@
 """What a line of a log can say, whatever its wording."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TypeVar
 
 from tuner.core.values import Config
@@ -47,11 +48,19 @@ class Installed(Event):
 @dataclass(frozen=True)
 class DeviceFound(Event):
     device: Device | None  # None where the server says that it has only the CPU
+    integrated: bool = False
 
 
 @dataclass(frozen=True)
 class DiscoveryFailed(Event):
     words: str
+    device: str = ""
+    driver_needed: str = ""
+
+
+@dataclass(frozen=True)
+class IntegratedGpuDropped(Event):
+    name: str
 
 
 @dataclass(frozen=True)
@@ -100,6 +109,7 @@ class Launched(Event):
     draft_tokens: int = 0
     on_one_gpu: bool = False
     layers_requested: int | None = None
+    switches: frozenset[str] = frozenset()  # on its command line, that no knob stands for
 
 
 class Loading(Event):
@@ -136,6 +146,21 @@ class Fitted(Loading):
 
     label: str
     overflowing: int  # layers whose experts are elsewhere
+
+
+@dataclass(frozen=True)
+class Projected(Loading):
+    """What llama-server expects the whole model to take on the GPUs, before it moves any of it."""
+
+    needed: int
+    free: int
+
+
+@dataclass(frozen=True)
+class Margin(Loading):
+    """The bytes that it is to leave free on one GPU."""
+
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -203,6 +228,45 @@ class Stated(Event):
     settings: Config
 
 
+@dataclass(frozen=True)
+class Named(Event):
+    name: str  # in the model's file, which need not be its name in Ollama
+
+
+@dataclass(frozen=True)
+class FileSize(Event):
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Experts(Event):
+    count: int
+
+
+@dataclass(frozen=True)
+class ExpertsUsed(Event):
+    count: int  # for each token
+
+
+class TensorsOverridden(Event):
+    """Some weights of the offloaded layers stay in main memory."""
+
+
+class ProjectorOnCpu(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class MlxStarted(Event):
+    on_gpu: bool
+
+
+@dataclass(frozen=True)
+class MlxPaged(Event):
+    size: str
+    room: str
+
+
 class WarmingUp(Event):
     pass
 
@@ -227,11 +291,24 @@ class RunnersCounted(Event):
 
 @dataclass(frozen=True)
 class Served(Event):
-    """A request for text."""
+    """A request for a model's work."""
 
     ended: float
     seconds: float
     status: int
+    route: str
+
+    @property
+    def started(self) -> float:
+        return self.ended - self.seconds
+
+    @property
+    def failed(self) -> bool:
+        return self.status >= 400
+
+    @property
+    def embeds(self) -> bool:
+        return "embed" in self.route
 
 
 @dataclass(frozen=True)
@@ -243,6 +320,17 @@ class PromptCut(Event):
 @dataclass(frozen=True)
 class PromptRead(Event):
     tokens: int  # that weren't in the cache
+
+
+@dataclass(frozen=True)
+class Answered(Event):
+    tokens: int
+    token_seconds: float
+
+
+@dataclass(frozen=True)
+class SlotReleased(Event):
+    tokens: int  # in its cache
 
 
 @dataclass(frozen=True)
@@ -260,9 +348,16 @@ class InvalidOption(Event):
 # Trouble
 
 
+class Gravity(Enum):
+    HARMLESS = auto()  # or the subject of another event
+    UNKNOWN = auto()
+    FATAL = auto()  # to a load or a request
+
+
 @dataclass(frozen=True)
 class Complaint(Event):
     words: str
+    gravity: Gravity
 
 
 @dataclass(frozen=True)
@@ -272,6 +367,10 @@ class GpuLost(Event):
 
 class LoadStalled(Event):
     pass
+
+
+class LoadAbandoned(Event):
+    """The client left before the model was loaded."""
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,25 @@
 """What a server has been through since it last started."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from tuner.ollama.devices import Device
-from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
 from tuner.ollama.log import events as e
+from tuner.ollama.log.complaints import explanation
+from tuner.ollama.log.failures import Trouble, trouble_in
 from tuner.ollama.log.load import Load
 from tuner.ollama.log.wording import events_in
 from tuner.ollama.service_kind import Kind
 
 # Where the signs disagree, the first of these holds.
-_KINDS = (Kind.WINDOWS, Kind.HOMEBREW, Kind.MAC_APP, Kind.SYSTEMD, Kind.DOCKER)
+_KINDS = (Kind.WINDOWS, Kind.HOMEBREW, Kind.MAC_APP, Kind.SNAP, Kind.SYSTEMD, Kind.DOCKER)
 
 
 @dataclass(frozen=True)
 class History:
     events: e.Events = field(default_factory=e.Events, repr=False)
+    omitted: Counter[int] = field(default_factory=Counter)  # a long log's requests, by status
 
     @property
     def version(self) -> str:
@@ -37,14 +40,23 @@ class History:
         devices = [line.device for line in found if line.device]
         return sorted(devices, key=lambda d: (d.library, len(d.label), d.label))
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         signs = {sign.kind for sign in self.events.of(e.Installed)}
         return next((kind for kind in _KINDS if kind in signs), Kind.UNKNOWN)
 
-    @property
+    @cached_property
     def requests(self) -> list[e.Served]:
         return self.events.of(e.Served)
+
+    @cached_property
+    def statuses(self) -> Counter[int]:
+        """Of all requests, the omitted ones too."""
+        return Counter(request.status for request in self.requests) + self.omitted
+
+    @cached_property
+    def trouble(self) -> Trouble:
+        return trouble_in(self.events, self.loads)
 
     @cached_property
     def loads(self) -> list[Load]:
@@ -55,6 +67,15 @@ class History:
             for load, following in zip(attempts, [*attempts[1:], None], strict=False)
             if not (following and _is_retried(load, following))
         ]
+
+    @cached_property
+    def loads_by_model(self) -> list[list[Load]]:
+        """The model that was loaded last comes last."""
+        found: dict[str | None, list[Load]] = {}
+        for load in self.loads:
+            found[load.weights] = found.pop(load.weights, [])
+            found[load.weights].append(load)
+        return list(found.values())
 
     @property
     def last_load(self) -> Load:
@@ -69,10 +90,7 @@ def read_history(log: str) -> History:
 
 
 def last_words(events: e.Events) -> str:
-    """The line that best explains a failure."""
-    lines = [complaint.words for complaint in events.of(e.Complaint)]
-    causes = (line for line in lines if OUT_OF_MEMORY.search(line) or KILLED.search(line))
-    return next(causes, lines[0] if lines else "")
+    return explanation(events.of(e.Complaint))
 
 
 def _attempts(events: e.Events) -> list[e.Events]:

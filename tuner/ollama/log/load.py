@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from statistics import median
 
 from tuner.core.outcome import GpuShare
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MLX, OLLAMA_ENGINE
@@ -11,6 +12,15 @@ from tuner.core.values import Config
 from tuner.ollama.devices import Device, working_together
 from tuner.ollama.log import events as e
 from tuner.ollama.log.allocation import ALL_AS_ONE, Allocation, Held, allocations, held, is_host
+
+_TIMED_TOKENS = 4  # a shorter answer says little about the pace
+_RELOADING = ("num_ctx", "num_batch", "num_thread", "use_mmap")
+_SWITCHED = {
+    "mlock": "use_mlock",
+    "context-shift": "shift",
+    "lora": "an adapter",
+    "mmproj": "a projector",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +36,13 @@ class Load:
         return self._launch.weights if self._launch else None
 
     @property
+    def name(self) -> str:
+        """A log names the file, and seldom the model."""
+        named, weights = self.events.of(e.Named), self.weights or ""
+        short = weights[: len("sha256:") + 12] if weights.startswith("sha256:") else weights
+        return f"{named[0].name} ({short})" if named and short else short or "a model"
+
+    @cached_property
     def requests(self) -> list[e.Served]:
         return self.events.of(e.Served)
 
@@ -62,6 +79,42 @@ class Load:
         return settings | self._stated() | self._split() | self._drafting()
 
     @property
+    def only_embeds(self) -> bool:
+        """Its first request is its own. Later ones may be to other models."""
+        return "embedding" in self.switches or any(first.embeds for first in self.requests[:1])
+
+    @property
+    def token_seconds(self) -> float | None:
+        """The median of its answers. llama-server alone logs them."""
+        answers = [a for a in self.events.of(e.Answered) if a.tokens >= _TIMED_TOKENS]
+        return median(answer.token_seconds for answer in answers) or None if answers else None
+
+    @property
+    def context_used(self) -> float:
+        """The share of the cache that a usual request fills. All of it, where unknown."""
+        tokens = [slot.tokens for slot in self.events.of(e.SlotReleased)]
+        context = int(self.settings.get("num_ctx") or 0)
+        return min(median(tokens) / context, 1) if tokens and context else 1
+
+    @property
+    def switches(self) -> frozenset[str]:
+        return self._launch.switches if self._launch else frozenset()
+
+    @cached_property
+    def options(self) -> Config:
+        """What a request can change at the price of a load, as far as the log shows it."""
+        asked = dict(self._launch.settings) if self._launch else {}
+        if committed := self.events.last(e.Committed):
+            asked |= committed.settings
+        found = {name: asked.get(name) for name in _RELOADING}
+        found["num_gpu"] = None if self.layers_requested == -1 else self.layers_requested
+        for switch, name in _SWITCHED.items():
+            found[name] = switch in self.switches
+        if self.switches & {"no-mmap", "load-mode none"}:
+            found["use_mmap"] = False
+        return found
+
+    @property
     def layers(self) -> tuple[int, int] | None:
         """On the GPUs, and in all."""
         planned = self.events.last(e.LayersPlanned)
@@ -86,6 +139,22 @@ class Load:
         return (
             sum(max(device.overflowing - 1, 0) for device in fitted[:-1]) + fitted[-1].overflowing
         )
+
+    @property
+    def has_experts_on_cpu(self) -> bool:
+        """Put there by fitting, or by a variable such as LLAMA_ARG_N_CPU_MOE."""
+        if self.spilled_experts or self.events.last(e.TensorsOverridden):
+            return True
+        sizes = self.weights_by_buffer
+        copied = sum(n for name, n in sizes.items() if is_host(name) and "Mapped" not in name)
+        # Main memory always holds the embeddings, which are a small part of such a model.
+        return self.active_share < 1 and copied > sum(sizes.values()) / 4
+
+    @property
+    def active_share(self) -> float:
+        """Of the experts, for each token. 1 for a model that has none."""
+        experts, used = self.events.of(e.Experts), self.events.of(e.ExpertsUsed)
+        return used[0].count / experts[0].count if experts and used and experts[0].count else 1
 
     @property
     def cache_bytes(self) -> int | None:
@@ -143,6 +212,19 @@ class Load:
         return tuple(found[device] for device in devices if device in found)
 
     @property
+    def weights_by_buffer(self) -> dict[str, int]:
+        """As far as lines show them. The names of main memory's pass `is_host`."""
+        if self._model.is_real:
+            return {buffer.name: buffer.bytes for buffer in self._model.buffers(e.WEIGHTS)}
+        return {label: n for (part, label), n in self._reserved.items() if part == e.WEIGHTS}
+
+    def devices(self, known: Sequence[Device]) -> list[Device]:
+        """Those of the server's that hold weights."""
+        buffers = [name for name in self.weights_by_buffer if not is_host(name)]
+        holding = {device for name in buffers for device in self._holders(name, known)}
+        return [device for device in known if device in holding]
+
+    @cached_property
     def _launch(self) -> e.Launched | None:
         return self.events.last(e.Launched)
 

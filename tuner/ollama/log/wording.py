@@ -14,8 +14,8 @@ from tuner.core.units import parse_count, parse_switch
 from tuner.core.values import Config, Value
 from tuner.knobs import KNOBS, Knob
 from tuner.ollama.devices import Device
-from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
 from tuner.ollama.log import events as e
+from tuner.ollama.log.complaints import DISCOVERY, GPU_LOST, complaints_in
 from tuner.ollama.service_kind import Kind
 
 Match = re.Match[str]
@@ -35,7 +35,7 @@ _REQUEST_FIELDS = {
     "num_parallel": "Parallel",
     "num_gpu": "GPULayers",
 }
-_COMPLAINT = re.compile(r"level=ERROR|Error:|panic:|\berror\b|failed|requires flash_attn")
+_SWITCHES = re.compile(r" --(mlock|no-mmap|load-mode none|context-shift|lora|mmproj|embedding)\b")
 
 
 def duration(text: str) -> float:
@@ -58,6 +58,7 @@ def launch_of(command: str, engine: str = "") -> e.Launched:
         draft_tokens=int(drafted[1]) if drafted else 0,
         on_one_gpu=" --main-gpu " in command,
         layers_requested=int(layers[1]) if layers else None,
+        switches=frozenset(_SWITCHES.findall(command)),
     )
 
 
@@ -136,8 +137,14 @@ def _device(match: Match) -> e.DeviceFound | None:
             bus=fields["pci_id"],
             total_bytes=_bytes(fields["total"]),
             free_bytes=_bytes(fields["available"]),
-        )
+        ),
+        integrated=fields["type"] == "iGPU",
     )
+
+
+def _discovery_failed(match: Match) -> e.DiscoveryFailed:
+    fields = _fields(match)
+    return e.DiscoveryFailed(match[1], fields["device"], fields["required_driver"])
 
 
 def _one_gpu(match: Match) -> e.OneGpuChosen:
@@ -159,7 +166,7 @@ def _buffer(match: Match) -> e.Buffer | None:
 def _served(match: Match) -> e.Served | None:
     with suppress(ValueError):
         ended = datetime.strptime(f"{match[1]} Z", "%Y/%m/%d - %H:%M:%S %z")
-        return e.Served(ended.timestamp(), duration(match[3]), int(match[2]))
+        return e.Served(ended.timestamp(), duration(match[3]), int(match[2]), match[4])
     return None
 
 
@@ -176,19 +183,19 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r'server config"? env="map\[(.*)\]"': _configured,
     r"Listening on (\S+) \(version ([\w.+-]+)\)": lambda m: e.Listening(m[1], m[2]),
     r"OLLAMA_MODELS:[A-Z]:\\": lambda m: e.Installed(Kind.WINDOWS),
+    r'cmd="[A-Z]:\\': lambda m: e.Installed(Kind.WINDOWS),
     r'cmd="\S*/Cellar/': lambda m: e.Installed(Kind.HOMEBREW),
     r"OLLAMA_MODELS:/Users/": lambda m: e.Installed(Kind.MAC_APP),
     r"/Ollama\.app/": lambda m: e.Installed(Kind.MAC_APP),
+    r"OLLAMA_MODELS:/var/snap/": lambda m: e.Installed(Kind.SNAP),
     r" ollama\[\d+\]: time=": lambda m: e.Installed(Kind.SYSTEMD),
     r"OLLAMA_MODELS:/usr/share/ollama/": lambda m: e.Installed(Kind.SYSTEMD),
     r"OLLAMA_HOST:http://0\.0\.0\.0:11434 .*OLLAMA_MODELS:/root/\.ollama/": (
         lambda m: e.Installed(Kind.DOCKER)
     ),
     r'msg="inference compute".*': _device,
-    r"(?:NVIDIA|AMD) driver (?:is )?too old|CUDA GPU is too old|dropping ROCm device"
-    r"|skipping CUDA device|amdgpu is not supported|no compatible rocm library"
-    r"|cuda driver library init failure: \d+|GPU discovery watchdog timed out"
-    r"|failure during (?:llama-server )?GPU discovery": lambda m: e.DiscoveryFailed(m[0]),
+    rf"({DISCOVERY}).*": _discovery_failed,
+    r"dropping integrated GPU.*": lambda m: e.IntegratedGpuDropped(_fields(m)["description"]),
     r'invalid environment variable, using default" key=(\w+) value=(\S+)': (
         lambda m: e.InvalidVariable(m[1], m[2])
     ),
@@ -217,6 +224,11 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
         lambda m: e.Threads(int(m[1]), int(m[2]) if m[2] else None)
     ),
     rf"_fit_impl: +- (\S+) .* layers \( *{_N} overflowing\)": lambda m: e.Fitted(m[1], int(m[2])),
+    rf"projected to use {_N} MiB of device memory vs\. {_N} MiB": (
+        lambda m: e.Projected(_mib(m[1]), _mib(m[2]))
+    ),
+    rf"cannot meet free memory target of {_N} MiB": lambda m: e.Margin(_mib(m[1])),
+    rf" free vs\. target of +{_N}": lambda m: e.Margin(_mib(m[1])),
     rf"Meta device for tensor parallelism from {_N} devices": lambda m: e.TensorSplit(int(m[1])),
     r'msg="(model weights|kv cache|compute graph)" device=(\S+) size="(.*?)"': (
         lambda m: e.Reserved(_PARTS[m[1]], m[2], _bytes(m[3]))
@@ -239,6 +251,17 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r"Flash Attention (?:was auto, set to |not supported, set to )?(enabled|disabled)": (
         lambda m: e.Flash(m[1] == "enabled")
     ),
+    r"general\.name +(?:str +)?= (?!n/a)(\S.{0,60})": lambda m: e.Named(m[1].strip()),
+    rf"(?:file|model) size += ({_DECIMAL} [MG]iB)": lambda m: e.FileSize(_bytes(m[1])),
+    rf": n_expert += {_N}": lambda m: e.Experts(int(m[1])),
+    rf": n_expert_used += {_N}": lambda m: e.ExpertsUsed(int(m[1])),
+    r"tensor overrides to CPU are used": lambda m: e.TensorsOverridden(),
+    r"CLIP using CPU backend": lambda m: e.ProjectorOnCpu(),
+    r" --no-mmproj-offload": lambda m: e.ProjectorOnCpu(),
+    r'MLX engine initialized".* device=(gpu|cpu)': lambda m: e.MlxStarted(m[1] == "gpu"),
+    r'exceeds the recommended working set.* active="(.*?)" recommended="(.*?)"': (
+        lambda m: e.MlxPaged(m[1], m[2])
+    ),
     r"warming up the model with an empty run": lambda m: e.WarmingUp(),
     r"adding speculative implementation '([\w-]+)'": lambda m: e.Drafter(m[1]),
     r"no implementations specified for speculative decoding": lambda m: e.Drafter("none"),
@@ -246,11 +269,16 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r"mlx runner is ready": lambda m: e.Ready(None),
     rf'"loaded runners" count={_N}': lambda m: e.RunnersCounted(int(m[1])),
     r"\[GIN\] (\d{4}/\d\d/\d\d - \d\d:\d\d:\d\d) \| *(\d{3}) *\| *(\S+) *\|.*POST +"
-    r'"/(?:api/(?:generate|chat)|v1/(?:chat/)?completions|v1/messages|v1/responses)["?]': _served,
+    r'"(/api/(?:generate|chat|embed|embeddings)'
+    r'|/v1/(?:(?:chat/)?completions|messages|responses|embeddings))["?]': _served,
     rf'"truncating input prompt" limit=\d+ prompt={_N} keep=\d+ new={_N}': (
         lambda m: e.PromptCut(int(m[1]), int(m[2]))
     ),
     rf"prompt eval time = +[\d.]+ ms / +{_N} tokens": lambda m: e.PromptRead(int(m[1])),
+    rf"  eval time = +[\d.]+ ms / +{_N} (?:tokens|runs) +\( *{_DECIMAL} ms per": (
+        lambda m: e.Answered(int(m[1]), float(m[2]) / 1000)
+    ),
+    rf"stop processing: n_tokens = {_N}": lambda m: e.SlotReleased(int(m[1])),
     rf"prompt cache is enabled, size limit: {_N} MiB": lambda m: e.Stated({"cache_ram": int(m[1])}),
     r"prompt cache is disabled": lambda m: e.Stated({"cache_ram": 0}),
     rf"context checkpoints enabled, max = {_N},": lambda m: e.Stated(
@@ -259,8 +287,9 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r"context checkpoints disabled": lambda m: e.Stated({"ctx_checkpoints": 0}),
     rf"prompt cache update took {_DECIMAL} ms": lambda m: e.PromptSaved(float(m[1]) / 1000),
     r'invalid option provided" option=(\w+)': lambda m: e.InvalidOption(m[1]),
-    r'failed to initialize (?:CUDA|ROCm)[^\n"]*': lambda m: e.GpuLost(m[0]),
+    GPU_LOST: lambda m: e.GpuLost(m[0]),
     r"timed out waiting for llama[ -](?:runner|server) to start": lambda m: e.LoadStalled(),
+    r"client connection closed before \S+ finished loading": lambda m: e.LoadAbandoned(),
     r'process no longer running" sys=\S+ string="([^"\n]+)"': lambda m: e.RunnerGone(m[1]),
     r"killed by the OOM killer": lambda m: e.KilledForMemory(),
     r"result 'oom-kill'": lambda m: e.KilledForMemory(),
@@ -270,15 +299,10 @@ _COMPILED = [(re.compile(pattern), make) for pattern, make in _WORDING.items()]
 
 def events_in(log: str) -> e.Events:
     """In the order of their lines. Debug lines are never read: they may hold prompts."""
-    lines = re.sub(r"\x1b\[[\d;]*m|\r", "", log).split("\n")
+    lines = re.sub(r"\x1b\[[\d;]*m", "", log).replace("\r", "").split("\n")
     lines = [line for line in lines if "level=DEBUG" not in line and "level=TRACE" not in line]
-    text, found, place = "\n".join(lines), list[tuple[int, e.Event]](), 0
+    text = "\n".join(lines)
+    found = [*_statements(text), *complaints_in(lines)]
     for pattern, make in _COMPILED:
         found += [(m.start(), event) for m in pattern.finditer(text) if (event := make(m))]
-    found += _statements(text)
-    for line in lines:
-        complains = any(words.search(line) for words in (_COMPLAINT, OUT_OF_MEMORY, KILLED))
-        if complains and "level=INFO" not in line:
-            found.append((place, e.Complaint(re.sub(r"^time=.*? msg=", "", line).strip()[:300])))
-        place += len(line) + 1
     return e.Events(event for _, event in sorted(found, key=lambda pair: pair[0]))

@@ -1,0 +1,159 @@
+"""Rules about requests that failed, and about errors that nothing explains."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from tuner.core.units import show_seconds
+from tuner.diagnose.case import Case, Finding
+from tuner.diagnose.fixes import restart, set_variables, update
+from tuner.diagnose.memory import out_of_memory
+from tuner.diagnose.waiting import slow_load
+from tuner.ollama.errors import Busy
+from tuner.ollama.log.events import LoadAbandoned, LoadStalled
+from tuner.ollama.log.failures import Failure
+
+SHOWN_ERRORS = 3
+CLIENT_LEFT, QUEUE_FULL = 499, 503
+_PULL = "Remove the model, and pull or create it again."
+_CURES: dict[str, Callable[[Case], str]] = {
+    r"requires flash_attn": lambda case: (
+        "A quantized cache needs flash attention. "
+        + set_variables(case, {"OLLAMA_FLASH_ATTENTION": "1"})
+    ),
+    r"does not support split buffers": lambda case: (
+        "This device can't split by rows. " + set_variables(case, {"LLAMA_ARG_SPLIT_MODE": None})
+    ),
+    r"MLX not available": lambda case: (
+        "This Ollama has no MLX. Use a GGUF tag of the model, or a release that has MLX."
+    ),
+    r"unknown (?:model )?architecture|unsupported (?:model )?architecture|unknown pre-tokenizer": (
+        lambda case: f"This release doesn't know the model. {update(case)}"
+    ),
+    r"missing tensor|wrong number of tensors|wrong shape|key not found in model": lambda case: (
+        f"The file and this release don't match. {update(case)} Then pull the model again."
+    ),
+    r"invalid magic|not within the file bounds|unexpectedly reached end": lambda case: (
+        f"The model's file is damaged. {_PULL}"
+    ),
+    r"no kernel image|invalid device function|unsupported toolchain|kernel image is invalid": (
+        lambda case: f"The build doesn't suit the GPU, or its driver is too old. {update(case)}"
+    ),
+    r"SIGILL|illegal instruction": lambda case: (
+        "The processor lacks an instruction that this build uses. In a virtual machine, pass on "
+        "the host's CPU type."
+    ),
+    r"exceeds the (?:available )?context": lambda case: "Raise num_ctx, or shorten the input.",
+}
+_REFUSALS = {
+    400: "Read the reply, which says what is wrong, such as tools for a model that has none.",
+    404: "Correct the model's name in the client, or pull the model.",
+    CLIENT_LEFT: "Give the client a longer timeout.",
+}
+
+
+def request_failed(case: Case) -> Iterator[Finding]:
+    if case.call and (error := case.call.failure):
+        if not (any(out_of_memory(case)) or any(slow_load(case))):
+            fix = "Send fewer requests at once." if isinstance(error, Busy) else ""
+            yield Finding("request-failed", f"Ollama said: {error}", fix or _cure(case, str(error)))
+        return
+    failures = [failure for failure in case.failures if not _has_own_rule(case, failure)]
+    if crashes := [f for f in failures if f.words or f.status >= 500]:
+        yield from _crashed(case, crashes)
+    if refusals := [f for f in failures if not f.words and f.status < 500]:
+        yield _refused(case, refusals)
+
+
+def _has_own_rule(case: Case, failure: Failure) -> bool:
+    load = failure.load
+    is_latest = any(loads[-1] is load for loads in case.history.loads_by_model)
+    events = load.events if load else case.history.events
+    slow = (is_latest or not case.history.loads) and (
+        events.last(LoadStalled) or events.last(LoadAbandoned)
+    )
+    return bool(slow) or failure.lacks_memory or failure.status == QUEUE_FULL
+
+
+def _crashed(case: Case, failures: Sequence[Failure]) -> Iterator[Finding]:
+    """One finding for each kind of words, the latest first."""
+    kinds: dict[str, list[Failure]] = {}
+    for failure in reversed(failures):
+        kinds.setdefault(_without_figures(failure.words), []).append(failure)
+    for alike in list(kinds.values())[:SHOWN_ERRORS]:
+        latest = alike[0]
+        evidence = _what_failed(case, alike)
+        if latest.words:
+            fix = _cure(case, " ".join(line.words for line in latest.complaints))
+            yield Finding("request-failed", f"{evidence} The log has: {latest.words}", fix)
+        else:
+            yield Finding("request-failed", evidence, _cure_of_silence(latest))
+
+
+def _what_failed(case: Case, alike: Sequence[Failure]) -> str:
+    request, count = alike[0].request, len(alike)
+    if not request:
+        return f"A runner failed{f' {count} times' * (count > 1)}."
+    how = f"status {request.status}" if request.failed else "an error in mid-answer"
+    ending = f"{how} after {show_seconds(request.seconds)}"
+    if count == 1:
+        return f"A request to {request.route} ended with {ending}."
+    least = "At least " * bool(case.history.omitted)
+    total = case.history.statuses.total()
+    return f"{least}{count} of {max(total, count)} requests failed, the latest with {ending}."
+
+
+def _cure(case: Case, words: str) -> str:
+    for pattern, cure in _CURES.items():
+        if re.search(pattern, words):
+            return cure(case)
+    driver = " and the GPU's driver" * bool(case.gpus)
+    return (
+        f"No setting is known to cause this. Update Ollama{driver}, and if it still fails, search "
+        f"for these words in https://github.com/ollama/ollama/issues. {restart(case)}"
+    )
+
+
+def _cure_of_silence(failure: Failure) -> str:
+    assert failure.request
+    if failure.request.seconds >= 20:
+        return (
+            "The log has no error, so most likely the client or a proxy stopped waiting. Give it "
+            "a longer timeout, or stream the answer."
+        )
+    return "The log has no error. Read the reply, or run the server with OLLAMA_DEBUG=1."
+
+
+def _refused(case: Case, failures: Sequence[Failure]) -> Finding:
+    """A slip of one client is no fault of the server's, unless it is common or still goes on."""
+    statuses = case.history.statuses
+    ((status, _),) = Counter(failure.status for failure in failures).most_common(1)
+    count, total = statuses[status], statuses.total()
+    evidence = f"{count} of {total} request{'s' * (total > 1)} ended with status {status}."
+    fault = count > total / 10 or case.history.requests[-1].status == status
+    fix = _REFUSALS.get(status, "Read the reply, which says what is wrong.")
+    return Finding("request-failed", evidence, fix, fault=fault)
+
+
+def unknown_error(case: Case) -> Iterator[Finding]:
+    lines = case.history.trouble.unexplained
+    if not case.is_log_alone:  # only those since the model was loaded
+        since = {id(event) for event in case.load.events} if case.load else set()
+        lines = [line for line in lines if id(line) in since]
+    kinds = list({_without_figures(line.words): line.words for line in lines}.values())
+    if kinds:
+        more = len(kinds) - SHOWN_ERRORS
+        yield Finding(
+            "unknown-error",
+            "\n".join(
+                ["No rule knows these lines, and no request is seen to fail by them:"]
+                + kinds[-SHOWN_ERRORS:]
+                + [f"(and {more} more)"] * (more > 0)
+            ),
+            "Search for their words in https://github.com/ollama/ollama/issues.",
+            fault=False,
+        )
+
+
+def _without_figures(words: str) -> str:
+    return re.sub(r"\w*\d\w*", "", words)

@@ -1,0 +1,108 @@
+"""What stands between a case without a fault and the word "healthy"."""
+
+from collections.abc import Sequence
+
+from tuner.core.units import show_seconds
+from tuner.diagnose.case import Case, Finding
+from tuner.diagnose.pace import NEAR, pace_of
+from tuner.diagnose.repeated_work import is_unknown
+from tuner.ollama.log.events import Ready
+
+LONG_REQUEST_SECONDS = 120
+_DOUBTFUL = {
+    "unknown-error": "The log has errors that no rule knows.",
+    "request-failed": "Some requests were refused or given up.",
+}
+
+
+def doubts(case: Case, findings: Sequence[Finding]) -> list[str]:
+    """Signs that something may be wrong, though no rule can say what."""
+    found = [words for cause, words in _DOUBTFUL.items() if any(f.cause == cause for f in findings)]
+    if case.call:
+        if case.call.unfinished not in ("", "answer"):
+            found.append(f"The call's {case.call.unfinished} outlasted the time. Raise --timeout.")
+        return found
+    answered = [request for request in case.history.requests if not request.failed]
+    if not case.load:
+        found.append("The log has no load of a model. Make a request, and save the log again.")
+    elif not (case.load.events.last(Ready) or case.load.requests):
+        found.append("The log ends before the last load does.")
+    elif not answered:
+        found.append("The log has no request that was answered.")
+    longest = max((request.seconds for request in answered), default=0)
+    if longest > LONG_REQUEST_SECONDS and not any(map(_is_near_limit, case.each_model)):
+        found.append(
+            f"A request took {show_seconds(longest)}, and the log doesn't show why. "
+            "`tune diagnose` with that request and without --log shows where the time goes."
+        )
+    return found
+
+
+def unproven(case: Case) -> list[str]:
+    """Nothing speaks against these, and nothing for them."""
+    if case.call and "prompt" in case.call.estimated:
+        return ["The call is too slow to make in full, so its times are estimated."]
+    found = []
+    for one in case.each_model:
+        if not (one.load and one.load.only_embeds):
+            found.append(_about_speed(one))
+        found.append(_about_device(one))
+    return [reason for reason in dict.fromkeys(found) if reason]
+
+
+def _is_near_limit(case: Case) -> bool:
+    pace = pace_of(case)
+    return bool(pace and pace.is_of_this_hardware and pace.slowness <= NEAR)
+
+
+def _about_speed(case: Case) -> str:
+    if _is_near_limit(case):
+        return ""
+    pace = pace_of(case)
+    if pace and pace.is_of_this_hardware:
+        return f"{pace.in_words} A study may close some of that gap."
+    if pace or case.call:
+        return "The speed can't be judged, as there is no estimate of this hardware's limit."
+    return "The speed can't be judged, as the log shows no answer's tokens per second."
+
+
+def _about_device(case: Case) -> str:
+    if case.gpu_share is None:
+        return "It isn't known whether the model runs on a GPU."
+    if case.gpu_share == 0 and case.cards is None:
+        return (
+            "The model runs on the CPU. If the machine has a GPU, Ollama didn't find it: check "
+            "its driver, and that a container is given the GPU."
+        )
+    if case.gpu_share and not case.gpus and not case.cards:
+        return "It isn't known whether the model runs on the machine's best GPU."
+    return ""
+
+
+def unseen(case: Case) -> list[str]:
+    """What a clean bill of health doesn't cover."""
+    gaps = []
+    if not case.call:
+        gaps.append("how a call's wait divides, and the server's processors: a log shows neither")
+    if case.call and not case.history.events:
+        gaps.append(
+            "the server's log, and so its layers, threads, cache type and earlier requests; "
+            "save it and give it to --log"
+        )
+    elif case.call and not case.load:
+        gaps.append("a load of the model: the log has none since the server last started")
+    elif case.history.gpus is None:
+        gaps.append("the log's start, which has the server's settings and GPUs")
+    if any(map(is_unknown, case.breaks)):
+        gaps.append("what the requests between two turns cost, as they couldn't be replayed")
+    if case.variables is None:
+        gaps.append("the server's environment, where a misspelt variable would show")
+    if case.call and case.affinity is None and case.quota is None:
+        gaps.append("the server's processors and CPU quota")
+    if not case.cards and (case.gpu_share or case.gpus):
+        gaps.append("the GPUs' load, temperature and other users")
+    elif case.cards == [] and case.gpu_share == 0:
+        gaps.append("whether its machine has a GPU that isn't NVIDIA's: the model runs on the CPU")
+    if case.call and case.call.work and not case.limit:
+        gaps.append("the hardware's limit, which has no estimate for this model and machine")
+    return gaps
