@@ -10,7 +10,7 @@ from tuner.measure.break_costs import Cost
 from tuner.measure.live_call import Call
 from tuner.ollama.devices import Device
 from tuner.ollama.log.allocation import is_host
-from tuner.ollama.log.events import WEIGHTS, FileSize, MlxStarted
+from tuner.ollama.log.events import WEIGHTS, FileSize, LayersPlanned, MlxStarted
 from tuner.ollama.log.failures import Failure
 from tuner.ollama.log.history import History
 from tuner.ollama.log.load import Load
@@ -148,7 +148,7 @@ class Case:
     def gpu_share(self) -> float | None:
         """How much of the model is on GPUs. The log outranks /api/ps, which has been wrong."""
         load = self.load
-        if load and load.settings.get("num_gpu") == 0:
+        if load and (load.settings.get("num_gpu") == 0 or load.lacks_gpu_library):
             return 0.0
         if load and (mlx := load.events.last(MlxStarted)):
             return float(mlx.on_gpu)
@@ -199,7 +199,19 @@ class Case:
 
     def free_bytes(self, gpu: Device) -> int:
         """Just before the model was loaded."""
-        return (self.load and self.load.free_bytes(gpu)) or gpu.free_bytes
+        planned = self.planned.free if self.planned and len(self.gpus) == 1 else 0
+        return (self.load and self.load.free_bytes(gpu)) or planned or gpu.free_bytes
+
+    @property
+    def planned(self) -> LayersPlanned | None:
+        """For GPUs, by a scheduler before 0.12."""
+        plan = self.load and self.load.events.last(LayersPlanned)
+        return plan if plan and plan.on_gpu else None
+
+    @property
+    def room_bytes(self) -> int:
+        """Free on all GPUs, just before the model was loaded."""
+        return (self.planned and self.planned.free) or sum(map(self.free_bytes, self.gpus))
 
     def variable(self, name: str) -> str:
         """Beware that a log gives a default where nothing was set."""

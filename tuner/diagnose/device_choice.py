@@ -9,6 +9,7 @@ from tuner.diagnose.fixes import remove_option, restart, set_variables
 from tuner.estimate.cards import identify
 from tuner.ollama.devices import SELECTING, Device, selecting_variable
 from tuner.ollama.log import events as e
+from tuner.ollama.log.load import Load
 from tuner.ollama.service_kind import Kind
 
 Why = tuple[str, str]  # the evidence and the fix
@@ -16,9 +17,26 @@ Why = tuple[str, str]  # the evidence and the fix
 MUCH_FASTER = 1.5  # times the bandwidth
 _SOFTWARE = re.compile(r"llvmpipe|lavapipe|SwiftShader|Basic Render")
 # Ollama has called such ones discrete.
-_INTEGRATED = re.compile(r"\b(?:U?HD|Iris)\b|Radeon(?:\(TM\))? (?:\d{3}M\b|Graphics|Vega \d+ G)")
+_INTEGRATED = re.compile(
+    r"Intel(?!.*(?:Arc.* [AB]\d\d|Data Center))|Radeon(?:\(TM\))? (?:\d{3}M\b|Graphics|Vega \d+ G)"
+)
 _NVIDIA = re.compile(r"NVIDIA|GeForce|Quadro|Tesla")
+_FOR_A_GPU = ("HSA_OVERRIDE_GFX_VERSION", *SELECTING["rocm"], *SELECTING["vulkan"])
 _GUIDE = "Update the GPU's driver, and install Ollama from https://ollama.com/download."
+_CURES = {
+    r"driver.* too old": "Update the GPU's driver, and restart Ollama.",
+    r"dropping ROCm|amdgpu is not|Radeon iGPU|filtering device": (
+        "Update the GPU's driver. If ROCm doesn't support the GPU, use Vulkan, which needs "
+        "OLLAMA_VULKAN=1 before Ollama 0.30."
+    ),
+    r"permission problems": (
+        "Add Ollama's account to the groups render and video, and give a container "
+        "`--device /dev/kfd --device /dev/dri`."
+    ),
+    r"GPU inference disabled": (
+        "This release needs AVX. Update Ollama, or give its virtual machine the host's CPU type."
+    ),
+}
 
 
 def gpu_unused(case: Case) -> Iterator[Finding]:
@@ -29,17 +47,41 @@ def gpu_unused(case: Case) -> Iterator[Finding]:
 def why_no_gpu(case: Case) -> Why | None:
     """If there is a GPU that doesn't even get a chance."""
     share, load = case.gpu_share, case.load
-    if share or (share is None and case.history.gpus != [] and not _lost(case)):
+    if share or (share is None and not _has_sign_of_no_gpu(case)):
         return None
     if case.gpus and not real_gpus(case):
         return None
     card = [*(gpu.name for gpu in case.gpus), *(card.name for card in case.cards or []), ""][0]
-    on_cpu = f"The model runs on the CPU{f', beside your {card}' if card else ''}"
+    subject = "The model runs" if load or case.call else "Models run"
+    on_cpu = f"{subject} on the CPU{f', beside your {card}' if card else ''}"
     forced = load and load.layers_requested == 0 and not case.call
     if card and (case.options.get("num_gpu") == 0 or forced):
         return f"{on_cpu}: num_gpu is 0.", remove_option(case, "num_gpu")
-    why = _why_left_idle(case) or (None if case.gpus else _why_not_found(case, card))
+    why = _why_left_idle(case) or (
+        None if case.gpus or case.planned else _why_not_found(case, card)
+    )
     return why and (f"{on_cpu}{why[0]}", why[1])
+
+
+def _has_sign_of_no_gpu(case: Case) -> bool:
+    """Where the log doesn't say what became of a model's layers."""
+    # CUDA skips a device that another of its versions takes.
+    failed = [f for f in case.history.events.of(e.DiscoveryFailed) if "skipping" not in f.words]
+    if failed and case.history.gpus is None:
+        return True
+    return case.history.gpus == [] or bool(_lost(case)) or _lacks_library(case)
+
+
+def _lacks_library(case: Case) -> bool:
+    """A runner gets no GPU library on purpose where no layer fits."""
+    load = case.load
+    if not load:
+        return bool(case.gpus) and Load(case.history.events).lacks_gpu_library
+    if case.planned:
+        return case.planned.placed > 0
+    committed = load.events.last(e.Committed)
+    wanted = committed.settings.get("num_gpu") if committed else load.events.last(e.MlxStarted)
+    return bool(case.gpus and wanted)
 
 
 def _lost(case: Case) -> e.GpuLost | None:
@@ -48,16 +90,17 @@ def _lost(case: Case) -> e.GpuLost | None:
 
 def _why_left_idle(case: Case) -> Why | None:
     """By a runner, though the server knows of the GPU. None where the model just doesn't fit."""
-    load = case.load
     if case.history.gpus != [] and (lost := _lost(case)):
         fix = restart(case)
         if case.kind is Kind.DOCKER:
             fix += ' To stop it recurring, add "exec-opts": ["native.cgroupdriver=cgroupfs"] to'
             fix += " /etc/docker/daemon.json."
         return f", whatever `ollama ps` says. The log has: {lost.words}.", fix
-    planned = load and load.events.last(e.LayersPlanned)
-    if (planned and planned.placed) or (case.gpus and load and load.events.last(e.MlxStarted)):
-        fix = "Install Ollama again from https://ollama.com/download, with its GPU libraries."
+    if _lacks_library(case):
+        fix = (
+            "Install Ollama again from https://ollama.com/download. A distribution may keep the "
+            "GPU libraries in a package of their own, such as ollama-cuda."
+        )
         return ", whatever `ollama ps` says: its runner loaded no GPU library.", fix
     return None
 
@@ -80,6 +123,10 @@ def _why_not_found(case: Case, card: str) -> Why | None:
         return ".", "Install NVIDIA's container toolkit, and start it with `--gpus all`."
     if card:
         return ".", f"{_GUIDE} If the driver came up after Ollama did: {restart(case)}"
+    named = [name for name in _FOR_A_GPU if case.variable(name)]
+    if named and case.cards is None:
+        why = f": Ollama found no GPU, though {named[0]} is {case.variable(named[0])}."
+        return why, "Check the GPU's driver, and that value. Try the server without it."
     return None
 
 
@@ -101,19 +148,13 @@ def _is_about_nvidia(failed: e.DiscoveryFailed) -> bool:
 def _discovery_fix(failed: e.DiscoveryFailed) -> str:
     if failed.driver_needed:
         return f"Update NVIDIA's driver to {failed.driver_needed}, and restart Ollama."
-    if "driver" in failed.words and "too old" in failed.words:
-        return "Update the GPU's driver, and restart Ollama."
-    if re.search(r"dropping ROCm|amdgpu is not", failed.words):
-        return (
-            "ROCm doesn't support this GPU. Use Vulkan (OLLAMA_VULKAN=1 before Ollama 0.30), or "
-            "set HSA_OVERRIDE_GFX_VERSION to a supported GPU's."
-        )
-    return _GUIDE
+    return next((fix for words, fix in _CURES.items() if re.search(words, failed.words)), _GUIDE)
 
 
 def wrong_gpu(case: Case) -> Iterator[Finding]:
     used = case.load.devices(case.gpus) if case.load and case.gpu_share else []
-    if used and (why := _software(case, used) or _backend(case, used) or _slower(case, used)):
+    checks = (_software, _card_missed, _backend, _slower) if used else ()
+    if why := next(filter(None, (check(case, used) for check in checks)), None):
         yield Finding("wrong-gpu", *why, case.lost_seconds)
 
 
@@ -150,23 +191,38 @@ def _backend(case: Case, used: list[Device]) -> Why | None:
     return evidence, _GUIDE
 
 
+def _card_missed(case: Case, used: list[Device]) -> Why | None:
+    """An integrated GPU stands in for a card that the server doesn't list."""
+    if not all(is_integrated(case, gpu) for gpu in case.gpus):
+        return None
+    evidence = f"The model runs on the integrated {used[0].name}"
+    for dropped in case.history.events.of(e.IntegratedGpuDropped):
+        if _NVIDIA.search(dropped.name):
+            evidence += f", as Ollama took the {dropped.name} for the integrated one."
+            return evidence, set_variables(case, {"OLLAMA_VULKAN": "0"})
+    lost = [f for f in case.history.events.of(e.DiscoveryFailed) if _is_about_nvidia(f)]
+    if any(gpu.library == "cuda" for gpu in case.gpus) or not (lost or case.cards):
+        return None
+    evidence += ", and not on NVIDIA's GPU."
+    if lost:
+        return f"{evidence} The log has: {lost[0].words}.", _discovery_fix(lost[0])
+    return evidence, _GUIDE
+
+
 def _slower(case: Case, used: list[Device]) -> Why | None:
     load = case.load
     assert load
-    if all(is_integrated(case, gpu) for gpu in used):
-        lost = [f for f in case.history.events.of(e.DiscoveryFailed) if _is_about_nvidia(f)]
-        if lost and not any(gpu.library == "cuda" for gpu in case.gpus):
-            evidence = f"The model runs on the integrated {used[0].name}, and not on NVIDIA's GPU."
-            return f"{evidence} The log has: {lost[0].words}.", _discovery_fix(lost[0])
+    # A card that holds only a part of the model still beats these, which share the CPU's memory.
+    weak = all(_INTEGRATED.search(gpu.name) for gpu in used)
     # Other models may hold a card, and only newer releases log what is free before a load.
     alone = len(case.history.loads_by_model) == 1
     for idle in discrete_gpus(case):
         free = load.free_bytes(idle) or idle.free_bytes * alone
-        has_room = 0 < load.at_least(on_gpu=True) < 0.8 * free
+        has_room = weak or 0 < load.at_least(on_gpu=True) < 0.8 * free
         if idle not in used and has_room and all(_outruns(case, idle, gpu) for gpu in used):
             evidence = (
                 f"The model runs on the {used[0].name}, though the faster {idle.name} had "
-                f"{show_bytes(free)} free."
+                f"{show_bytes(free or idle.free_bytes)} free."
             )
             return evidence, use_only(case, idle) or "Hide the slower GPU from the server."
     return None

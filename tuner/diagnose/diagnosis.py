@@ -41,6 +41,7 @@ RULES: Sequence[Rule] = (
     waiting.slow_load,
     errors.request_failed,
     repeated_work.repeated_work,
+    waiting.prompts_reread,
     *CHEAP_RULES,
     memory.earlier_spill,
     settings.tiny_batch,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tuner.core.units import show_seconds
 from tuner.diagnose.case import Case, Finding
-from tuner.diagnose.fixes import restart, set_variables, update
+from tuner.diagnose.fixes import set_variables, update
 from tuner.diagnose.memory import out_of_memory
 from tuner.diagnose.waiting import slow_load
 from tuner.ollama.errors import Busy
@@ -110,7 +110,7 @@ def _cure(case: Case, words: str) -> str:
     driver = " and the GPU's driver" * bool(case.gpus)
     return (
         f"No setting is known to cause this. Update Ollama{driver}, and if it still fails, search "
-        f"for these words in https://github.com/ollama/ollama/issues. {restart(case)}"
+        "for these words in https://github.com/ollama/ollama/issues."
     )
 
 

@@ -14,7 +14,7 @@ from tuner.diagnose.case import Case, GpuState
 from tuner.hardware import cpu, gpu
 from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.ollama.installation import Installation
-from tuner.ollama.log.history import History, read_history
+from tuner.ollama.log.history import History, last_words, read_history
 from tuner.ollama.log.stream import SavedLog, read_saved
 from tuner.ollama.model import Model
 from tuner.ollama.service import Service
@@ -30,10 +30,13 @@ def saved_log(path: str) -> SavedLog:
         with opened(Path(path).expanduser(), "log") as file:
             log = read_saved(file)
     if not log.is_ollamas:
+        subject = "Standard input" if path == "-" else path
+        what = "is not the log of an Ollama server"
+        if "address already in use" in last_words(log.latest.events):
+            what = "is the log of a server that couldn't start, as another has its port"
         raise BadInput(
-            f"{'Standard input' if path == '-' else path} is not the log of an Ollama server. "
-            "Save one with `journalctl -u ollama`, `docker logs NAME 2>&1`, or take the app's "
-            "server.log."
+            f"{subject} {what}. Save the running server's with `journalctl -u ollama` or "
+            "`docker logs NAME 2>&1`, or take the app's server.log."
         )
     return log
 

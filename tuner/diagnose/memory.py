@@ -1,5 +1,6 @@
 """Rules about the context, and about what doesn't fit."""
 
+import math
 from collections.abc import Iterator
 
 from tuner.core.units import show_bytes
@@ -10,7 +11,7 @@ from tuner.diagnose.spills import margin_fix, needed_bytes, override_fix, spill_
 from tuner.knobs.context import roomy_context
 from tuner.ollama.errors import Killed, OutOfMemory
 from tuner.ollama.log.complaints import lacks_memory
-from tuner.ollama.log.events import KilledForMemory, ProjectorOnCpu, PromptCut
+from tuner.ollama.log.events import ContextShifted, KilledForMemory, ProjectorOnCpu, PromptCut
 from tuner.ollama.log.history import last_words
 from tuner.ollama.log.load import Load
 
@@ -36,6 +37,7 @@ def prompt_truncated(case: Case) -> Iterator[Finding]:
     else:
         cuts = [(cut.sent, cut.kept) for cut in _logged_cuts(case) if cut.sent > case.context]
         if not cuts:
+            yield from _answer_overflowed(case)
             return
         sent, read = max(cuts)
         evidence = f"The log shows that a prompt of {sent} tokens was cut to {read}" + (
@@ -50,6 +52,16 @@ def prompt_truncated(case: Case) -> Iterator[Finding]:
     yield Finding(
         "prompt-truncated", f"{evidence} Ollama drops the {dropped}, without an error.", fix
     )
+
+
+def _answer_overflowed(case: Case) -> Iterator[Finding]:
+    shifts = case.load.events.of(ContextShifted) if case.load and case.is_log_alone else []
+    if shifts and case.context:
+        evidence = (
+            f"An answer filled the context of {case.context} tokens. Ollama then dropped "
+            f"{shifts[-1].dropped} of the earliest, without an error."
+        )
+        yield Finding("prompt-truncated", evidence, _set_context(case, 2 * case.context))
 
 
 def _logged_cuts(case: Case) -> Iterator[PromptCut]:
@@ -105,7 +117,7 @@ def context_oversized(case: Case) -> Iterator[Finding]:
 
 def cpu_spill(case: Case) -> Iterator[Finding]:
     if evidence := spill_of(case):
-        need, free = needed_bytes(case), sum(map(case.free_bytes, case.gpus))
+        need, free = needed_bytes(case), case.room_bytes
         if free and need:
             evidence += f" The whole model needs {show_bytes(need)}, and"
             evidence += f" {show_bytes(free)} was free on the GPU{'s' * (len(case.gpus) > 1)}."
@@ -135,10 +147,11 @@ def _spill_fix(case: Case, need: int, free: int) -> str:
     load = case.load
     others = [e["name"] for e in (case.call.during if case.call else []) if e != case.listed]
     total = sum(gpu.total_bytes for gpu in case.gpus)
+    reserve = GPU_RESERVE * max(len(case.gpus), 1)
     smaller = "Use a smaller quantization or model: `tune plan` shows which ones fit."
     if fix := _setting_fix(case):
         return fix
-    if load and load.layers and 0 < need < free - GPU_RESERVE * len(case.gpus):
+    if load and load.layers and 0 < need < free - reserve:
         return f"It may fit if forced. {set_option(case, 'num_gpu', load.layers[1])}"
     if any(context_oversized(case)):
         if case.model_bytes > total > 0:
@@ -146,8 +159,10 @@ def _spill_fix(case: Case, need: int, free: int) -> str:
         return "Shrink the context, as under context-oversized."
     if others:
         return f"Other models hold memory too. Free it with `ollama stop {others[0]}`."
-    if 0 < need < total - GPU_RESERVE * len(case.gpus):
+    if 0 < need < total - reserve:
         return "It fits once other programs and models leave the GPU: `ollama ps` lists models."
+    if not case.cache_bytes:
+        return f"Try a smaller num_ctx first. {smaller}"
     return smaller
 
 
@@ -156,16 +171,16 @@ def _setting_fix(case: Case) -> str:
     load, forced = case.load, case.options.get("num_gpu", -1)
     if load and not case.call and load.layers_requested is not None:
         forced = load.layers_requested
-    if forced > 0:
+    if 0 < forced < (load.layers[1] if load and load.layers else math.inf):
         why = f"num_gpu is fixed at {forced}, so Ollama can't place the layers."
         return f"{why} {remove_option(case, 'num_gpu')}"
     return override_fix(case) or margin_fix(case)
 
 
 def _projector_fix(case: Case) -> str:
-    spare = sum(map(case.free_bytes, case.gpus)) - needed_bytes(case)
+    spare = case.room_bytes - needed_bytes(case)
     if spare > 2 * GPU_RESERVE:
-        why = f"{show_bytes(spare)} is left for it, but early 0.30 releases go by the card's size."
+        why = f"{show_bytes(spare)} is left for it, but early 0.30 releases don't look at that."
         return f"{why} {update(case)}"
     return "Leave it about 2 GB on the GPU, with a smaller context or quantization."
 

@@ -34,7 +34,7 @@ def models_in(case: Case) -> list[ModelSeen]:
 def _place(case: Case) -> str | None:
     if not case.gpu_share or not case.load:
         return "CPU" if case.gpu_share == 0 else None
-    used = case.load.devices(case.gpus) or case.gpus[: len(case.gpus) == 1]
+    used = case.load.devices(case.gpus) or case.gpus[: len({gpu.name for gpu in case.gpus}) == 1]
     names = ", ".join(dict.fromkeys(gpu.name for gpu in used)) or "GPU"
     count = f" ({len(used)} GPUs)" * (len(used) > 1)
     mlx = " with MLX" * (case.load.engine == MLX)

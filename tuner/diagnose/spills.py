@@ -19,7 +19,7 @@ def spill_of(case: Case) -> str:
     share, load = case.gpu_share, case.load
     if load and (paged := load.events.last(e.MlxPaged)):
         return f"The model takes {paged.size}, and only {paged.room} can stay with the GPU."
-    if share is None or why_no_gpu(case) or not (share or real_gpus(case)):
+    if share is None or why_no_gpu(case) or not (share or real_gpus(case) or case.planned):
         return ""
     total = sum(gpu.total_bytes for gpu in case.gpus)
     if load and case.kind is Kind.WINDOWS and 0 < total < load.at_least(on_gpu=True):
@@ -40,7 +40,9 @@ def needed_bytes(case: Case) -> int:
     if load and (projected := load.events.of(e.Projected)) and not _is_overridden(case):
         return projected[0].needed
     compute = load.at_least(e.COMPUTE, on_gpu=True) if load else 0
-    return case.model_bytes and case.model_bytes + case.cache_bytes + compute
+    if case.model_bytes:
+        return case.model_bytes + case.cache_bytes + compute
+    return case.planned.needed if case.planned else 0
 
 
 def margin_fix(case: Case) -> str:
@@ -64,7 +66,7 @@ def margin_fix(case: Case) -> str:
 
 def override_fix(case: Case) -> str:
     """For experts that a variable keeps on the CPU, though there is room for them."""
-    if not _is_overridden(case) or needed_bytes(case) > sum(map(case.free_bytes, case.gpus)):
+    if not _is_overridden(case) or needed_bytes(case) > case.room_bytes:
         return ""
     # A log doesn't show these variables.
     names = [name for name in _OVERRIDES if case.variable(name)] or _OVERRIDES

@@ -1,16 +1,24 @@
 """Rules about the parts of the wait: queue, load, and the work itself."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from tuner.core.units import show_seconds
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_variables
 from tuner.diagnose.settings import too_many_threads
-from tuner.ollama.log.events import LoadAbandoned, LoadStalled, RunnersCounted, WarmingUp
+from tuner.ollama.log.events import (
+    LoadAbandoned,
+    LoadStalled,
+    PromptRead,
+    RunnersCounted,
+    WarmingUp,
+)
 from tuner.ollama.log.wording import duration, events_in
 
 QUEUE_SECONDS = 1.0  # less can be the server's own bookkeeping
 RECENT_REQUESTS = 20
+LONG_PROMPT_TOKENS, FEWEST_TURNS = 1000, 4  # so many lengths seldom rise by chance
 LONG_ANSWER_TOKENS, LONG_THINKING_TOKENS = 400, 100
 
 
@@ -52,6 +60,21 @@ def _queue_in_log(case: Case) -> str:
         f"{len(waits)} of the last {len(recent)} requests came while every slot was busy, and "
         f"waited up to {show_seconds(max(waits))}."
     )
+
+
+def prompts_reread(case: Case) -> Iterator[Finding]:
+    """The cache leaves a conversation little to read. Without it, each turn reads a little more."""
+    logged = case.load.events.of(PromptRead) if case.load and case.is_log_alone else []
+    reads = [read.tokens for read in logged if read.tokens >= LONG_PROMPT_TOKENS][-RECENT_REQUESTS:]
+    growing = [new for old, new in pairwise(reads) if old < new < 1.5 * old]
+    if len(growing) >= max(FEWEST_TURNS, 0.8 * (len(reads) - 1)):
+        yield Finding(
+            "cache-broken",
+            f"{len(growing)} prompts were each read in full and were a little longer than the one "
+            f"before, up to {growing[-1]} tokens. That looks like a conversation without a cache.",
+            "Keep the system text, the tools and earlier messages the same from turn to turn. "
+            "`tune record` and a diagnosis of its file show what changes.",
+        )
 
 
 def slow_load(case: Case) -> Iterator[Finding]:

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
 from tuner.ollama.log.events import Complaint, Gravity
 
+FILTERED = "filtering device which didn't fully initialize"
 DISCOVERY = (
     r"NVIDIA driver (?:is )?too old|AMD driver (?:is )?too old|CUDA GPU is too old"
     r"|dropping ROCm device|skipping CUDA device|amdgpu is not supported"
     r"|no compatible rocm library|cuda driver library init failure: \d+"
     r"|GPU discovery watchdog timed out|failure during (?:llama-server )?GPU discovery"
+    r"|permission problems block access|GPU inference disabled|[Uu]nable to load cudart library"
+    rf"|unsupported Radeon iGPU|{FILTERED}"
 )
 GPU_LOST = r'failed to initialize (?:CUDA|ROCm)[^\n"]*'
 LONGEST_WORDS = 300
@@ -22,7 +25,7 @@ _FATAL = re.compile(
     r"panic[: ]|fatal error|GGML_ASSERT|SIG(?:SEGV|ABRT|ILL|BUS|FPE)|Exception 0x"
     r"|(?:CUDA|ROCm|HIP) error|ErrorDeviceLost|terminate called|[Ff]ailed to decode batch"
     r"|(?:runner|llama-server)(?: process)?(?: has)? (?:terminated|no longer running|failed)"
-    r"|error loading (?:model|llama server)|Load failed|requires flash_attn"
+    r"|error loading (?:model|llama server)|Load failed|post predict|requires flash_attn"
     r"|command buffer \d+ failed|request too large for system"
 )
 _HARMLESS = re.compile(
@@ -36,6 +39,7 @@ _HARMLESS = re.compile(
     # A model's own description.
     r"|llama_model_loader: - |print_info: |llm_load_print_meta: |load: +- |control token"
 )
+_BARE_EXIT = re.compile(r'error="(?:exit status \w+|Post .*)"')  # it says that, and not why
 _PREFIX = re.compile(r"^.*?(?: level=\w+ source=\S+ msg=|\w\[\d+\]: |^\S+ +\| |^\S+Z )")
 _QUOTED_TEXT = re.compile(r" (?:raw|content|prompt)=.*")  # a prompt's or an answer's
 
@@ -53,6 +57,7 @@ def explanation(complaints: Sequence[Complaint]) -> str:
     """The line that best explains a failure."""
     serious = [line for line in complaints if line.gravity is not Gravity.HARMLESS]
     lines = [line.words for line in serious or complaints]
+    lines.sort(key=lambda words: bool(_BARE_EXIT.search(words)))
     return next(filter(lacks_memory, lines), lines[0] if lines else "")
 
 

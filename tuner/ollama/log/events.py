@@ -87,6 +87,9 @@ class LayersPlanned(SchedulerChoice):
     requested: int
     total: int
     placed: int
+    on_gpu: bool = False  # whether the scheduler had one to plan for
+    free: int = 0  # on all of them
+    needed: int = 0  # for all layers
 
 
 @dataclass(frozen=True)
@@ -228,28 +231,40 @@ class Stated(Event):
     settings: Config
 
 
+class Described(Event):
+    """Of a model's file. The server says these too, when it only reads a vocabulary."""
+
+
 @dataclass(frozen=True)
-class Named(Event):
+class Named(Described):
     name: str  # in the model's file, which need not be its name in Ollama
 
 
 @dataclass(frozen=True)
-class FileSize(Event):
+class FileSize(Described):
     bytes: int
 
 
 @dataclass(frozen=True)
-class Experts(Event):
+class Experts(Described):
     count: int
 
 
 @dataclass(frozen=True)
-class ExpertsUsed(Event):
+class ExpertsUsed(Described):
     count: int  # for each token
 
 
 class TensorsOverridden(Event):
     """Some weights of the offloaded layers stay in main memory."""
+
+
+class OnlyCpuLibrary(Event):
+    """A runner lists its libraries, and none is for CUDA, ROCm or Metal."""
+
+
+class VulkanLibrary(Event):
+    """Which that list leaves out."""
 
 
 class ProjectorOnCpu(Event):
@@ -315,6 +330,13 @@ class Served(Event):
 class PromptCut(Event):
     sent: int
     kept: int
+
+
+@dataclass(frozen=True)
+class ContextShifted(Event):
+    """An answer filled the context."""
+
+    dropped: int
 
 
 @dataclass(frozen=True)

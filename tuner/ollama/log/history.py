@@ -14,6 +14,8 @@ from tuner.ollama.service_kind import Kind
 
 # Where the signs disagree, the first of these holds.
 _KINDS = (Kind.WINDOWS, Kind.HOMEBREW, Kind.MAC_APP, Kind.SNAP, Kind.SYSTEMD, Kind.DOCKER)
+# Before some launches, the server notes the free memory and reads the model's vocabulary.
+_ALSO_BETWEEN_LOADS = (e.FreeMemory, e.UsingDevice, e.Described)
 
 
 @dataclass(frozen=True)
@@ -106,19 +108,19 @@ def _attempts(events: e.Events) -> list[e.Events]:
         if isinstance(event, e.Launched) or repeats or (_opens_a_load(event) and not loading):
             attempts.append(e.Events(decisions))
             decisions, loading, has_threads = [], True, False
-        if attempts and (loading or not isinstance(event, e.FreeMemory)):
+        if attempts and (loading or not isinstance(event, _ALSO_BETWEEN_LOADS)):
             attempts[-1].append(event)
         has_threads |= isinstance(event, e.Threads)
         loading &= not isinstance(event, e.Ready)
-    return attempts
+    # An excerpt may have nothing but the plan.
+    return attempts or [e.Events(decisions)] * bool(decisions)
 
 
 def _opens_a_load(event: e.Event) -> bool:
     if isinstance(event, e.Buffer):
         return event.part == e.WEIGHTS
-    # The scheduler notes the free memory before some runners' launches, and after others'.
-    early = e.Loading | e.UsingDevice | e.ReadingTensors | e.Offloaded
-    return isinstance(event, early) and not isinstance(event, e.FreeMemory)
+    early = e.Loading | e.ReadingTensors | e.Offloaded
+    return isinstance(event, early) and not isinstance(event, _ALSO_BETWEEN_LOADS)
 
 
 def _is_retried(load: Load, following: Load) -> bool:

@@ -97,6 +97,14 @@ class Load:
         return min(median(tokens) / context, 1) if tokens and context else 1
 
     @property
+    def lacks_gpu_library(self) -> bool:
+        """So the runner works on the CPU, whatever the scheduler planned."""
+        has_other = self.events.last(e.VulkanLibrary) or not all(
+            map(is_host, self.weights_by_buffer)
+        )
+        return bool(self.events.last(e.OnlyCpuLibrary)) and not has_other
+
+    @property
     def switches(self) -> frozenset[str]:
         return self._launch.switches if self._launch else frozenset()
 

@@ -15,7 +15,7 @@ from tuner.core.values import Config, Value
 from tuner.knobs import KNOBS, Knob
 from tuner.ollama.devices import Device
 from tuner.ollama.log import events as e
-from tuner.ollama.log.complaints import DISCOVERY, GPU_LOST, complaints_in
+from tuner.ollama.log.complaints import DISCOVERY, FILTERED, GPU_LOST, complaints_in
 from tuner.ollama.service_kind import Kind
 
 Match = re.Match[str]
@@ -35,6 +35,7 @@ _REQUEST_FIELDS = {
     "num_parallel": "Parallel",
     "num_gpu": "GPULayers",
 }
+_FOLDED = re.compile(r" (?!.*level=|.*\[GIN\])\S")
 _SWITCHES = re.compile(r" --(mlock|no-mmap|load-mode none|context-shift|lora|mmproj|embedding)\b")
 
 
@@ -147,6 +148,19 @@ def _discovery_failed(match: Match) -> e.DiscoveryFailed:
     return e.DiscoveryFailed(match[1], fields["device"], fields["required_driver"])
 
 
+def _planned(match: Match) -> e.LayersPlanned:
+    fields = _fields(match)
+    free = re.findall(r"[\d.]+ \w+", fields["memory.available"])
+    return e.LayersPlanned(
+        int(match[1]),
+        int(match[2]),
+        int(match[3]),
+        on_gpu=bool(re.search(r"(?:offload to |library=)(?!cpu)", _line_before(match))),
+        free=sum(map(_bytes, free)),
+        needed=_bytes(fields["memory.required.full"]),
+    )
+
+
 def _one_gpu(match: Match) -> e.OneGpuChosen:
     fields = _fields(match)
     requested = fields["requested_main_gpu"]
@@ -195,6 +209,7 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     ),
     r'msg="inference compute".*': _device,
     rf"({DISCOVERY}).*": _discovery_failed,
+    r"no compatible GPUs were discovered": lambda m: e.DeviceFound(None),
     r"dropping integrated GPU.*": lambda m: e.IntegratedGpuDropped(_fields(m)["description"]),
     r'invalid environment variable, using default" key=(\w+) value=(\S+)': (
         lambda m: e.InvalidVariable(m[1], m[2])
@@ -203,9 +218,7 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf'passing value through to llama-server" main_gpu={_N}': (
         lambda m: e.OneGpuChosen(None, int(m[1]))
     ),
-    rf"layers\.requested=(-?\d{{1,9}}) layers\.model={_N} layers\.offload={_N}": (
-        lambda m: e.LayersPlanned(int(m[1]), int(m[2]), int(m[3]))
-    ),
+    rf"layers\.requested=(-?\d{{1,9}}) layers\.model={_N} layers\.offload={_N}.*": _planned,
     r"flash attention enabled but not supported by (\w+)": (
         lambda m: e.FlashRefused(m[1] == "model")
     ),
@@ -230,7 +243,7 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf"cannot meet free memory target of {_N} MiB": lambda m: e.Margin(_mib(m[1])),
     rf" free vs\. target of +{_N}": lambda m: e.Margin(_mib(m[1])),
     rf"Meta device for tensor parallelism from {_N} devices": lambda m: e.TensorSplit(int(m[1])),
-    r'msg="(model weights|kv cache|compute graph)" device=(\S+) size="(.*?)"': (
+    r'msg="(model weights|kv cache|compute graph)" (?:device|buffer)=(\S+) size="(.*?)"': (
         lambda m: e.Reserved(_PARTS[m[1]], m[2], _bytes(m[3]))
     ),
     r"using device (\S+) \((.*?)\)(?: \((?:unknown id|([\w:.]+))\))? - ": (
@@ -255,6 +268,9 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf"(?:file|model) size += ({_DECIMAL} [MG]iB)": lambda m: e.FileSize(_bytes(m[1])),
     rf": n_expert += {_N}": lambda m: e.Experts(int(m[1])),
     rf": n_expert_used += {_N}": lambda m: e.ExpertsUsed(int(m[1])),
+    r" architecture=(\w+) file_type=": lambda m: e.Named(m[1]),
+    r'msg=system (?!.*(?:CUDA|ROCm|Metal))(?:info=")?CPU': lambda m: e.OnlyCpuLibrary(),
+    r"loaded Vulkan backend": lambda m: e.VulkanLibrary(),
     r"tensor overrides to CPU are used": lambda m: e.TensorsOverridden(),
     r"CLIP using CPU backend": lambda m: e.ProjectorOnCpu(),
     r" --no-mmproj-offload": lambda m: e.ProjectorOnCpu(),
@@ -274,6 +290,7 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf'"truncating input prompt" limit=\d+ prompt={_N} keep=\d+ new={_N}': (
         lambda m: e.PromptCut(int(m[1]), int(m[2]))
     ),
+    rf"slot context shift, .* n_discard = {_N}": lambda m: e.ContextShifted(int(m[1])),
     rf"prompt eval time = +[\d.]+ ms / +{_N} tokens": lambda m: e.PromptRead(int(m[1])),
     rf"  eval time = +[\d.]+ ms / +{_N} (?:tokens|runs) +\( *{_DECIMAL} ms per": (
         lambda m: e.Answered(int(m[1]), float(m[2]) / 1000)
@@ -297,10 +314,25 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
 _COMPILED = [(re.compile(pattern), make) for pattern, make in _WORDING.items()]
 
 
+def _lines(log: str) -> list[str]:
+    """Debug lines may hold prompts, so they are left out, but for one about a GPU."""
+    lines: list[str] = []
+    for line in re.sub(r"\x1b\[[\d;]*m", "", log).replace("\r", "").split("\n"):
+        # People who post a long line of Ollama's fold it, and indent the rest by one space.
+        if line[:1] == " " and lines and "level=" in lines[-1] and _FOLDED.match(line):
+            lines[-1] += line
+        else:
+            lines.append(line)
+    return [
+        line
+        for line in lines
+        if ("level=DEBUG" not in line and "level=TRACE" not in line) or f'msg="{FILTERED}' in line
+    ]
+
+
 def events_in(log: str) -> e.Events:
-    """In the order of their lines. Debug lines are never read: they may hold prompts."""
-    lines = re.sub(r"\x1b\[[\d;]*m", "", log).replace("\r", "").split("\n")
-    lines = [line for line in lines if "level=DEBUG" not in line and "level=TRACE" not in line]
+    """In the order of their lines."""
+    lines = _lines(log)
     text = "\n".join(lines)
     found = [*_statements(text), *complaints_in(lines)]
     for pattern, make in _COMPILED:
