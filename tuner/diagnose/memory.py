@@ -11,7 +11,14 @@ from tuner.diagnose.spills import margin_fix, needed_bytes, override_fix, spill_
 from tuner.knobs.context import roomy_context
 from tuner.ollama.errors import Killed, OutOfMemory
 from tuner.ollama.log.complaints import lacks_memory
-from tuner.ollama.log.events import ContextShifted, KilledForMemory, ProjectorOnCpu, PromptCut
+from tuner.ollama.log.events import (
+    ContextShifted,
+    Events,
+    KilledForMemory,
+    MessagesDropped,
+    ProjectorOnCpu,
+    PromptCut,
+)
 from tuner.ollama.log.history import last_words
 from tuner.ollama.log.load import Load
 
@@ -37,7 +44,7 @@ def prompt_truncated(case: Case) -> Iterator[Finding]:
     else:
         cuts = [(cut.sent, cut.kept) for cut in _logged_cuts(case) if cut.sent > case.context]
         if not cuts:
-            yield from _answer_overflowed(case)
+            yield from _overflowed(case)
             return
         sent, read = max(cuts)
         evidence = f"The log shows that a prompt of {sent} tokens was cut to {read}" + (
@@ -54,14 +61,17 @@ def prompt_truncated(case: Case) -> Iterator[Finding]:
     )
 
 
-def _answer_overflowed(case: Case) -> Iterator[Finding]:
-    shifts = case.load.events.of(ContextShifted) if case.load and case.is_log_alone else []
-    if shifts and case.context:
-        evidence = (
-            f"An answer filled the context of {case.context} tokens. Ollama then dropped "
-            f"{shifts[-1].dropped} of the earliest, without an error."
-        )
-        yield Finding("prompt-truncated", evidence, _set_context(case, 2 * case.context))
+def _overflowed(case: Case) -> Iterator[Finding]:
+    """These lines don't say by how much."""
+    events = (case.load or case.history).events if case.is_log_alone else Events()
+    if events.last(MessagesDropped):
+        evidence = "A chat outgrew the context. Ollama drops its oldest messages"
+    elif shift := events.last(ContextShifted):
+        evidence = f"An answer filled the context. Ollama drops {shift.dropped} early tokens"
+    else:
+        return
+    fix = _set_context(case, 2 * case.context) if case.context else "Raise num_ctx."
+    yield Finding("prompt-truncated", f"{evidence}, without an error.", fix)
 
 
 def _logged_cuts(case: Case) -> Iterator[PromptCut]:
@@ -162,7 +172,7 @@ def _spill_fix(case: Case, need: int, free: int) -> str:
     if 0 < need < total - reserve:
         return "It fits once other programs and models leave the GPU: `ollama ps` lists models."
     if not case.cache_bytes:
-        return f"Try a smaller num_ctx first. {smaller}"
+        return "Use a smaller context, quantization or model: `tune plan` shows what fits."
     return smaller
 
 

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
 from tuner.ollama.log.events import Complaint, Gravity
 
-FILTERED = "filtering device which didn't fully initialize"
 DISCOVERY = (
     r"NVIDIA driver (?:is )?too old|AMD driver (?:is )?too old|CUDA GPU is too old"
     r"|dropping ROCm device|skipping CUDA device|amdgpu is not supported"
     r"|no compatible rocm library|cuda driver library init failure: \d+"
     r"|GPU discovery watchdog timed out|failure during (?:llama-server )?GPU discovery"
     r"|permission problems block access|GPU inference disabled|[Uu]nable to load cudart library"
-    rf"|unsupported Radeon iGPU|{FILTERED}"
+    r"|unsupported Radeon iGPU|filtering device which didn't fully initialize"
 )
 GPU_LOST = r'failed to initialize (?:CUDA|ROCm)[^\n"]*'
 LONGEST_WORDS = 300
@@ -40,8 +39,15 @@ _HARMLESS = re.compile(
     r"|llama_model_loader: - |print_info: |llm_load_print_meta: |load: +- |control token"
 )
 _BARE_EXIT = re.compile(r'error="(?:exit status \w+|Post .*)"')  # it says that, and not why
-_PREFIX = re.compile(r"^.*?(?: level=\w+ source=\S+ msg=|\w\[\d+\]: |^\S+ +\| |^\S+Z )")
-_QUOTED_TEXT = re.compile(r" (?:raw|content|prompt)=.*")  # a prompt's or an answer's
+_UNWANTED = [
+    re.compile(pattern)
+    for pattern in (
+        r"^.*? source=\S+ msg=",
+        r"^.*?\w\[\d+\]: |^\S+ +\| |^\d\S+Z ",  # of journalctl, Compose and Docker
+        r" model=\S*sha256\S*",
+        r" (?:raw|content|prompt)=.*",  # a prompt's or an answer's text
+    )
+]
 
 
 def complaints_in(lines: Sequence[str]) -> Iterator[tuple[int, Complaint]]:
@@ -78,5 +84,6 @@ def _gravity(line: str) -> Gravity | None:
 
 
 def _words(line: str) -> str:
-    plain = _QUOTED_TEXT.sub("", _PREFIX.sub("", _PREFIX.sub("", line)))
-    return "".join(filter(str.isprintable, plain.strip()[:LONGEST_WORDS]))
+    for pattern in _UNWANTED:
+        line = pattern.sub("", line, count=1)
+    return "".join(filter(str.isprintable, line.strip()[:LONGEST_WORDS]))

@@ -332,6 +332,10 @@ class PromptCut(Event):
     kept: int
 
 
+class MessagesDropped(Event):
+    """Only a debug log says so."""
+
+
 @dataclass(frozen=True)
 class ContextShifted(Event):
     """An answer filled the context."""

@@ -15,7 +15,7 @@ from tuner.core.values import Config, Value
 from tuner.knobs import KNOBS, Knob
 from tuner.ollama.devices import Device
 from tuner.ollama.log import events as e
-from tuner.ollama.log.complaints import DISCOVERY, FILTERED, GPU_LOST, complaints_in
+from tuner.ollama.log.complaints import DISCOVERY, GPU_LOST, complaints_in
 from tuner.ollama.service_kind import Kind
 
 Match = re.Match[str]
@@ -36,6 +36,9 @@ _REQUEST_FIELDS = {
     "num_gpu": "GPULayers",
 }
 _FOLDED = re.compile(r" (?!.*level=|.*\[GIN\])\S")
+_WITHOUT_TEXT = re.compile(
+    r'\.go:\d+ msg="(?:filtering device which|truncating input messages|context limit hit)'
+)
 _SWITCHES = re.compile(r" --(mlock|no-mmap|load-mode none|context-shift|lora|mmproj|embedding)\b")
 
 
@@ -291,6 +294,8 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
         lambda m: e.PromptCut(int(m[1]), int(m[2]))
     ),
     rf"slot context shift, .* n_discard = {_N}": lambda m: e.ContextShifted(int(m[1])),
+    rf'context limit hit - shifting".* discard={_N}': lambda m: e.ContextShifted(int(m[1])),
+    r"truncating input messages which exceed": lambda m: e.MessagesDropped(),
     rf"prompt eval time = +[\d.]+ ms / +{_N} tokens": lambda m: e.PromptRead(int(m[1])),
     rf"  eval time = +[\d.]+ ms / +{_N} (?:tokens|runs) +\( *{_DECIMAL} ms per": (
         lambda m: e.Answered(int(m[1]), float(m[2]) / 1000)
@@ -315,7 +320,7 @@ _COMPILED = [(re.compile(pattern), make) for pattern, make in _WORDING.items()]
 
 
 def _lines(log: str) -> list[str]:
-    """Debug lines may hold prompts, so they are left out, but for one about a GPU."""
+    """Debug lines may hold prompts, so they are left out, but for three that hold none."""
     lines: list[str] = []
     for line in re.sub(r"\x1b\[[\d;]*m", "", log).replace("\r", "").split("\n"):
         # People who post a long line of Ollama's fold it, and indent the rest by one space.
@@ -326,7 +331,7 @@ def _lines(log: str) -> list[str]:
     return [
         line
         for line in lines
-        if ("level=DEBUG" not in line and "level=TRACE" not in line) or f'msg="{FILTERED}' in line
+        if ("level=DEBUG" not in line and "level=TRACE" not in line) or _WITHOUT_TEXT.search(line)
     ]
 
 
