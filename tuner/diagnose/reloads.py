@@ -5,19 +5,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import fmean, median
 
 from tuner.core.units import show_seconds
 from tuner.core.values import Value
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_variables
-from tuner.ollama.log.events import RunnersCounted
+from tuner.ollama.log.events import RunnersCounted, Served
 from tuner.ollama.log.load import Load
 from tuner.ollama.log.wording import duration
 from tuner.ollama.remote_client import entry_for
 
 RECENT_LOADS = 5
+NOTICEABLE_SECONDS = 2
 OFTEN = 0.4  # loads for each request
 _USUAL_STAY, _HOUR = 300, 3600
 _KEEP_ALIVE = "OLLAMA_KEEP_ALIVE"
@@ -61,7 +62,7 @@ def _in_log(case: Case, seconds: float | None) -> Finding | None:
     for pair in pairwise(loads):
         if (cause := _cause(case, *pair)) is not Cause.FAILURE:
             by_cause[cause].append(pair)
-    requests = sum(len(load.requests) for load in loads)
+    requests = sum(len(_requests(case, load)) for load in loads)
     if sum(map(len, by_cause.values())) < 2 or len(loads) < OFTEN * requests:
         return None
     cause, pairs = max(by_cause.items(), key=lambda item: len(item[1]))
@@ -69,20 +70,21 @@ def _in_log(case: Case, seconds: float | None) -> Finding | None:
     cost = f", in {show_seconds(fmean(times))} each" if times else ""
     why, fix = _explained(case, cause, pairs)
     evidence = f"The log shows {len(loads)} recent loads of this model{cost}, {why}."
-    # To keep a model through hours without use is a choice.
-    fault = cause is not Cause.IDLE or _usual_pause(pairs) < _HOUR
+    # To keep a model through hours without use is a choice, and a short load is no loss.
+    is_cheap = bool(times) and fmean(times) < NOTICEABLE_SECONDS
+    fault = cause is not Cause.IDLE or (_usual_pause(case, pairs) < _HOUR and not is_cheap)
     return Finding("reloading", evidence, fix, seconds, fault)
 
 
 def _cause(case: Case, before: Load, after: Load) -> Cause:
     if any(f.load is before and f.complaints for f in case.history.trouble.failures):
         return Cause.FAILURE
-    if _pause(before, after) >= _stay(case):
+    if _pause(case, before, after) >= _stay(case):
         return Cause.IDLE
     everything = case.history.loads
     others = everything[everything.index(before) + 1 : everything.index(after)]
-    if any(load.events.last(RunnersCounted) == RunnersCounted(1) for load in others):
-        return Cause.OTHER_MODEL  # it was alone, so this one was gone
+    if any(_is_alone(load) for load in others):
+        return Cause.OTHER_MODEL
     if before.options != after.options:
         return Cause.OPTIONS
     return Cause.OTHER_MODEL if others else Cause.CLIENT
@@ -92,7 +94,7 @@ def _explained(case: Case, cause: Cause, pairs: Sequence[Pair]) -> tuple[str, st
     if cause is Cause.OPTIONS:
         return f"with {_differences(pairs)}", _SAME
     if cause is Cause.IDLE:
-        pause = _usual_pause(pairs)
+        pause = _usual_pause(case, pairs)
         fix = set_variables(case, {_KEEP_ALIVE: "1h" if pause < _HOUR else "-1"})
         return f"after pauses of about {show_seconds(pause)} that outlast its keep_alive", fix
     if cause is Cause.CLIENT:
@@ -120,15 +122,26 @@ def _shown(value: Value) -> str:
     return "unset" if value is None else str(value)
 
 
-def _pause(before: Load, after: Load) -> float:
+def _is_alone(load: Load) -> bool:
+    return load.events.last(RunnersCounted) == RunnersCounted(1)
+
+
+def _requests(case: Case, load: Load) -> list[Served]:
+    """A log doesn't say which model a request is for, so these are all that may be this one's."""
+    later = case.history.loads[case.history.loads.index(load) + 1 :]
+    beside = takewhile(lambda other: other.weights != load.weights and not _is_alone(other), later)
+    shared = [r for other in beside for r in other.requests[1:] if r.embeds == load.only_embeds]
+    return load.requests + shared
+
+
+def _pause(case: Case, before: Load, after: Load) -> float:
     """0 where unknown."""
-    if not (before.requests and after.requests):
-        return 0
-    return after.requests[0].started - before.requests[-1].ended
+    earlier = _requests(case, before)
+    return after.requests[0].started - earlier[-1].ended if earlier and after.requests else 0
 
 
-def _usual_pause(pairs: Sequence[Pair]) -> float:
-    return median(_pause(*pair) for pair in pairs)
+def _usual_pause(case: Case, pairs: Sequence[Pair]) -> float:
+    return median(_pause(case, *pair) for pair in pairs)
 
 
 def _stay(case: Case) -> float:
