@@ -67,17 +67,19 @@ class Log:
         blob=WEIGHTS,
         seconds=4.0,
         lost=False,
+        flags="",
+        on=0,
     ):
+        """`on` is the number of its first GPU."""
         path, total = f"/models/blobs/sha256-{blob}", context * slots
         if self.version.startswith("0.5."):
             plan = f"layers.requested=-1 layers.model={layers[1]} layers.offload={layers[0]}"
             self.say("offload", plan)
-            flags = (
-                f"--ctx-size {total} --batch-size {batch} --threads {threads} --parallel {slots}"
-            )
+            flags += f" --ctx-size {total} --batch-size {batch} --threads {threads}"
+            flags += f" --parallel {slots}"
             self.say("starting llama server", f'cmd="{self.program} runner --model {path} {flags}"')
         elif self.version.startswith("0.3"):
-            flags = f"-c {total} -np {slots} -b {batch} -ub {batch}"
+            flags += f" -c {total} -np {slots} -b {batch} -ub {batch}"
             self.say("starting llama-server", f'cmd="llama-server --model {path} {flags}"')
             self.raw(f"system_info: n_threads = {threads} (n_threads_batch = {threads}) / 64 | CPU")
         else:
@@ -93,8 +95,10 @@ class Log:
             self.raw("ggml_cuda_init: failed to initialize CUDA: no CUDA-capable device")
         share = 0 if lost else layers[0] / layers[1]
         if share:
+            for n, (name, *_) in enumerate(self.gpus):
+                self.raw(f"llama_model_load: using device {self.library}{n} ({name}) - 1 MiB free")
             self.raw(f"load_tensors: offloaded {layers[0]}/{layers[1]} layers to GPU")
-        places = {f"{self.library}{n}": share / devices for n in range(devices)} | {
+        places = {f"{self.library}{on + n}": share / devices for n in range(devices)} | {
             "CPU": 1 - share
         }
         for device, part in places.items():
@@ -112,9 +116,18 @@ class Log:
             self.say(f"{runner} started in {seconds:.2f} seconds")
         return self
 
-    def served(self, seconds=5, status=200, after=None):
+    def answered(self, tokens_a_second, prompt=100):
+        """With the timings that llama-server logs."""
+        each = 1000 / tokens_a_second
+        self.raw(f"slot print_timing: prompt eval time = 100.00 ms / {prompt} tokens (1.00 ms per")
+        self.raw(
+            f"slot print_timing:     eval time = 1.00 ms / 50 tokens ( {each:.2f} ms per token"
+        )
+        return self.raw(f"slot release: stop processing: n_tokens = {prompt + 50}").served()
+
+    def served(self, seconds=5, status=200, after=None, route="/api/chat"):
         """A request that ends `after` seconds later than the one before."""
         self.now += timedelta(seconds=seconds + 1 if after is None else after)
         took = f"{seconds // 60}m{seconds % 60}s" if seconds >= 60 else f"{seconds}.01s"
         when = self.now.strftime("%Y/%m/%d - %H:%M:%S")
-        return self.raw(f'[GIN] {when} | {status} | {took:>12} | 127.0.0.1 | POST     "/api/chat"')
+        return self.raw(f'[GIN] {when} | {status} | {took:>12} | 127.0.0.1 | POST     "{route}"')

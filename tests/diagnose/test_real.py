@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import signal
 import threading
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from tests.diagnose.tools import diagnose_json
@@ -46,8 +48,10 @@ def serving(store, tmp_path, monkeypatch, tools):
 
 
 def diagnose(*arguments):
+    """Beside other tests an answer really is slow, so only `healthy` counts that."""
     result = diagnose_json(*arguments)
-    return result, {f["cause"]: f for f in result["findings"] if f["fault"]}
+    faults = {f["cause"]: f for f in result["findings"] if f["fault"]}
+    return result, {cause: f for cause, f in faults.items() if cause != "slow-answer"}
 
 
 def load(server, **options):
@@ -92,6 +96,17 @@ def test_mistakes_in_the_environment(serving, monkeypatch, redirect):
     assert faults.keys() == {"unknown-variable", "reloading", "variable-not-applied", *logged}
     assert "OLLAMA_CONTEXT_LENGTH=8192 ollama serve" in faults["unknown-variable"]["fix"]
     assert any("server's log" in gap for gap in result["unseen"]) == bool(redirect)
+
+
+def test_a_tiny_batch_a_lossy_cache_and_a_crash_are_found(serving):
+    with serving("OLLAMA_KV_CACHE_TYPE=q4_0 OLLAMA_FLASH_ATTENTION=1 exec") as server:
+        call = ("--prompt", "Hi", "--answer-tokens", 2, "--client-option", "num_batch=4")
+        assert diagnose(*call)[1].keys() == {"tiny-batch", "lossy-cache"}
+        server.server.processes()[-1].send_signal(signal.SIGSEGV)
+        psutil.wait_procs(server.server.processes()[1:], timeout=30)
+        load(server)
+        _, faults = diagnose("--log", server.server.home / "server.log")
+    assert "segmentation" in faults["request-failed"]["evidence"]
 
 
 def test_slots_that_hoard_memory(serving):

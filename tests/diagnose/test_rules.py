@@ -178,7 +178,8 @@ def test_the_api_alone_shows_a_spill_and_what_it_hides():
         ({}, 'Environment="OLLAMA_NUM_PARALLEL=1"'),
         (DOCKER, "-e OLLAMA_NUM_PARALLEL=1"),
         (MAC, "launchctl setenv OLLAMA_NUM_PARALLEL 1"),
-        (MAC | {"program": BREW}, "brew services restart ollama"),
+        (MAC | {"program": BREW}, "ollama.env, add this, then run `brew services restart ollama`"),
+        ({"OLLAMA_MODELS": "/var/snap/ollama/common/models"}, "edit snap.ollama.listener"),
         (WINDOWS, "SetEnvironmentVariable('OLLAMA_NUM_PARALLEL', '1', 'User')"),
     ],
 )

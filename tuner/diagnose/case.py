@@ -109,7 +109,8 @@ class Case:
         logged = self.history.trouble.failures
         if self.is_log_alone:
             return logged
-        if self.call and (self.call.failure or self.call.unfinished):
+        call = self.call
+        if call and (call.failure or call.unfinished or "prompt" in call.estimated):
             return []  # the call's own are among them
         alike = [x for x in self.loads if self.load and x.options == self.load.options]
         # A refusal is its own client's affair.

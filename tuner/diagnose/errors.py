@@ -1,7 +1,6 @@
 """Rules about requests that failed, and about errors that nothing explains."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from tuner.core.units import show_seconds
@@ -10,11 +9,12 @@ from tuner.diagnose.fixes import set_variables, update
 from tuner.diagnose.memory import out_of_memory
 from tuner.diagnose.waiting import slow_load
 from tuner.ollama.errors import Busy
-from tuner.ollama.log.events import LoadAbandoned, LoadStalled
+from tuner.ollama.log.events import LoadAbandoned, LoadStalled, Served
 from tuner.ollama.log.failures import Failure
 
 SHOWN_ERRORS = 3
-CLIENT_LEFT, QUEUE_FULL = 499, 503
+QUEUE_FULL = 503
+PATIENCE_SECONDS = 20  # who leaves after this long has been kept waiting
 _PULL = "Remove the model, and pull or create it again."
 _CURES: dict[str, Callable[[Case], str]] = {
     r"requires flash_attn": lambda case: (
@@ -45,10 +45,14 @@ _CURES: dict[str, Callable[[Case], str]] = {
     ),
     r"exceeds the (?:available )?context": lambda case: "Raise num_ctx, or shorten the input.",
 }
-_REFUSALS = {
+_BY_STATUS = {
     400: "Read the reply, which says what is wrong, such as tools for a model that has none.",
     404: "Correct the model's name in the client, or pull the model.",
-    CLIENT_LEFT: "Give the client a longer timeout.",
+    499: "The client stopped waiting. Give it a longer timeout.",
+    500: (
+        "The log has no error for it, so most likely the client or a proxy stopped waiting. Give "
+        "it a longer timeout. If that isn't so, the reply has the reason."
+    ),
 }
 
 
@@ -58,21 +62,26 @@ def request_failed(case: Case) -> Iterator[Finding]:
             fix = "Send fewer requests at once." if isinstance(error, Busy) else ""
             yield Finding("request-failed", f"Ollama said: {error}", fix or _cure(case, str(error)))
         return
-    failures = [failure for failure in case.failures if not _has_own_rule(case, failure)]
-    if crashes := [f for f in failures if f.words or f.status >= 500]:
-        yield from _crashed(case, crashes)
-    if refusals := [f for f in failures if not f.words and f.status < 500]:
-        yield _refused(case, refusals)
+    failures = _without_own_rule(case)
+    yield from _crashed(case, [failure for failure in failures if failure.words])
+    silent = [failure.request for failure in failures if failure.request and not failure.words]
+    for status in sorted({request.status for request in silent}, reverse=True):
+        yield _without_words(case, [request for request in silent if request.status == status])
 
 
-def _has_own_rule(case: Case, failure: Failure) -> bool:
-    load = failure.load
-    is_latest = any(loads[-1] is load for loads in case.history.loads_by_model)
-    events = load.events if load else case.history.events
-    slow = (is_latest or not case.history.loads) and (
-        events.last(LoadStalled) or events.last(LoadAbandoned)
-    )
-    return bool(slow) or failure.lacks_memory or failure.status == QUEUE_FULL
+def _without_own_rule(case: Case) -> list[Failure]:
+    history = case.history
+    latest = {loads[-1]: loads[-1].events for loads in history.loads_by_model}
+    slow = [
+        load
+        for load, events in (latest.items() or [(None, history.events)])
+        if events.last(LoadStalled) or events.last(LoadAbandoned)
+    ]
+    return [
+        failure
+        for failure in case.failures
+        if not (failure.load in slow or failure.lacks_memory or failure.status == QUEUE_FULL)
+    ]
 
 
 def _crashed(case: Case, failures: Sequence[Failure]) -> Iterator[Finding]:
@@ -82,12 +91,9 @@ def _crashed(case: Case, failures: Sequence[Failure]) -> Iterator[Finding]:
         kinds.setdefault(_without_figures(failure.words), []).append(failure)
     for alike in list(kinds.values())[:SHOWN_ERRORS]:
         latest = alike[0]
-        evidence = _what_failed(case, alike)
-        if latest.words:
-            fix = _cure(case, " ".join(line.words for line in latest.complaints))
-            yield Finding("request-failed", f"{evidence} The log has: {latest.words}", fix)
-        else:
-            yield Finding("request-failed", evidence, _cure_of_silence(latest))
+        evidence = f"{_what_failed(case, alike)} The log has: {latest.words}"
+        fix = _cure(case, " ".join(line.words for line in latest.complaints))
+        yield Finding("request-failed", evidence, fix)
 
 
 def _what_failed(case: Case, alike: Sequence[Failure]) -> str:
@@ -114,25 +120,20 @@ def _cure(case: Case, words: str) -> str:
     )
 
 
-def _cure_of_silence(failure: Failure) -> str:
-    assert failure.request
-    if failure.request.seconds >= 20:
-        return (
-            "The log has no error, so most likely the client or a proxy stopped waiting. Give it "
-            "a longer timeout, or stream the answer."
-        )
-    return "The log has no error. Read the reply, or run the server with OLLAMA_DEBUG=1."
-
-
-def _refused(case: Case, failures: Sequence[Failure]) -> Finding:
-    """A slip of one client is no fault of the server's, unless it is common or still goes on."""
-    statuses = case.history.statuses
-    ((status, _),) = Counter(failure.status for failure in failures).most_common(1)
-    count, total = statuses[status], statuses.total()
-    evidence = f"{count} of {total} request{'s' * (total > 1)} ended with status {status}."
-    fault = count > total / 10 or case.history.requests[-1].status == status
-    fix = _REFUSALS.get(status, "Read the reply, which says what is wrong.")
-    return Finding("request-failed", evidence, fix, fault=fault)
+def _without_words(case: Case, alike: Sequence[Served]) -> Finding:
+    """One client's slip, or a person who presses Stop, is no fault unless it is common or lasts."""
+    latest, statuses = alike[-1], case.history.statuses
+    count = statuses[latest.status] if case.history.omitted else len(alike)
+    total = statuses.total()
+    evidence = (
+        f"{count} of {total} request{'s' * (total > 1)} ended with status {latest.status}, "
+        f"{'the latest ' * (count > 1)}after {show_seconds(latest.seconds)} at {latest.route}."
+    )
+    waited = max(request.seconds for request in alike) >= PATIENCE_SECONDS
+    common = count > total / 10 or latest is case.history.requests[-1]
+    fix = _BY_STATUS.get(latest.status, "Read the reply, which says what is wrong.")
+    # Beside a call they may be those of an earlier diagnosis, which left at its time limit.
+    return Finding("request-failed", evidence, fix, fault=case.is_log_alone and (waited or common))
 
 
 def unknown_error(case: Case) -> Iterator[Finding]:

@@ -24,6 +24,7 @@ from tuner.ollama.log.load import Load
 
 SMALLEST_CONTEXT = 2048  # that is advised without knowing the prompt
 GPU_RESERVE = 2**30  # roughly what a card needs beside weights and cache
+EARLIER_LOADS = 20
 _RECOUNT_TOKENS = 12  # our nonce, and an answer that splits differently when it is read again
 
 
@@ -141,7 +142,8 @@ def earlier_spill(case: Case) -> Iterator[Finding]:
     """With other options it may have been mended since. With the same it can happen again."""
     if not (case.is_log_alone and case.load) or spill_of(case):
         return
-    spilled = [load for load in case.loads[:-1] if load.requests and spill_of(case.at(load))]
+    earlier = case.loads[-EARLIER_LOADS:-1]
+    spilled = [load for load in earlier if load.requests and spill_of(case.at(load))]
     alike = [load for load in spilled if load.options == case.load.options]
     if spilled:
         then = case.at((alike or spilled)[-1])

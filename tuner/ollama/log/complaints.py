@@ -21,7 +21,8 @@ LONGEST_WORDS = 300
 _SIGNS = re.compile(r"err|fail|panic|fatal|sig|assert|alloc|memory|requires|exception|unable|too l")
 _ERROR = re.compile(r"level=ERROR|\b(?:[Ee]rror|ERROR|[Ff]ailed|[Uu]nable to|[Ee]xception)\b")
 _FATAL = re.compile(
-    r"panic[: ]|fatal error|GGML_ASSERT|SIG(?:SEGV|ABRT|ILL|BUS|FPE)|Exception 0x"
+    r"panic[: ]|fatal error|GGML_ASSERT|Assertion .* failed"
+    r"|SIG(?:SEGV|ABRT|ILL|BUS|FPE)|Exception 0x"
     r"|(?:CUDA|ROCm|HIP) error|ErrorDeviceLost|terminate called|[Ff]ailed to decode batch"
     r"|(?:runner|llama-server)(?: process)?(?: has)? (?:terminated|no longer running|failed)"
     r"|error loading (?:model|llama server)|Load failed|post predict|requires flash_attn"
