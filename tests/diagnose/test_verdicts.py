@@ -12,6 +12,7 @@ from tests.diagnose.tools import diagnose_json
 from tuner.cli.diagnose import command
 from tuner.diagnose.case import Case, HardwareLimit
 from tuner.diagnose.diagnosis import Diagnosis, findings_of
+from tuner.diagnose.models import models_in
 from tuner.measure.live_call import Call
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.log import stream
@@ -273,6 +274,7 @@ def test_a_log_is_counted_whole_in_memory_that_does_not_grow(small_limits):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert history.statuses == {200: 50 * loads, 500: 1}
+        assert [model.loads for model in models_in(Case(history))] == [1, loads]
     assert peaks[1] < 1.5 * peaks[0]
 
 

@@ -23,7 +23,7 @@ def models_in(case: Case) -> list[ModelSeen]:
             load.engine,
             _place(one),
             one.context or None,
-            len(one.loads),
+            len(one.loads) + case.history.omitted_loads[load.weights or ""],
             round(1 / load.token_seconds, 1) if load.token_seconds else None,
         )
         for one in case.each_model

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
 from tuner.ollama.errors import KILLED, OUT_OF_MEMORY
-from tuner.ollama.log.events import Complaint, Gravity
+from tuner.ollama.log.events import Event
 
 DISCOVERY = (
     r"NVIDIA driver (?:is )?too old|AMD driver (?:is )?too old|CUDA GPU is too old"
@@ -49,6 +51,18 @@ _UNWANTED = [
         r" (?:raw|content|prompt)=.*",  # a prompt's or an answer's text
     )
 ]
+
+
+class Gravity(Enum):
+    HARMLESS = auto()  # or the subject of another event
+    UNKNOWN = auto()
+    FATAL = auto()  # to a load or a request
+
+
+@dataclass(frozen=True)
+class Complaint(Event):
+    words: str
+    gravity: Gravity
 
 
 def complaints_in(lines: Sequence[str]) -> Iterator[tuple[int, Complaint]]:

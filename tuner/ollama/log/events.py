@@ -1,7 +1,6 @@
 """What a line of a log can say, whatever its wording."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import TypeVar
 
 from tuner.core.values import Config
@@ -54,7 +53,6 @@ class DeviceFound(Event):
 @dataclass(frozen=True)
 class DiscoveryFailed(Event):
     words: str
-    device: str = ""
     driver_needed: str = ""
 
 
@@ -372,18 +370,6 @@ class InvalidOption(Event):
 
 
 # Trouble
-
-
-class Gravity(Enum):
-    HARMLESS = auto()  # or the subject of another event
-    UNKNOWN = auto()
-    FATAL = auto()  # to a load or a request
-
-
-@dataclass(frozen=True)
-class Complaint(Event):
-    words: str
-    gravity: Gravity
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tuner.ollama.log import events as e
-from tuner.ollama.log.complaints import explanation, lacks_memory
+from tuner.ollama.log.complaints import Complaint, Gravity, explanation, lacks_memory
 from tuner.ollama.log.load import Load
 
 
 @dataclass
 class Failure:
-    complaints: list[e.Complaint]
+    complaints: list[Complaint]
     request: e.Served | None  # a stream that breaks off still has status 200
     load: Load | None  # the latest at the time
 
@@ -20,7 +20,7 @@ class Failure:
 
     @property
     def words(self) -> str:
-        fatal = [line for line in self.complaints if line.gravity is e.Gravity.FATAL]
+        fatal = [line for line in self.complaints if line.gravity is Gravity.FATAL]
         return explanation(fatal or self.complaints)
 
     @property
@@ -31,7 +31,7 @@ class Failure:
 @dataclass
 class Trouble:
     failures: list[Failure] = field(default_factory=list)
-    unexplained: list[e.Complaint] = field(default_factory=list)  # that belong to no failure
+    unexplained: list[Complaint] = field(default_factory=list)  # that belong to no failure
 
 
 def trouble_in(events: e.Events, loads: Sequence[Load]) -> Trouble:
@@ -48,14 +48,14 @@ class _Reader:
 
     def __init__(self) -> None:
         self.trouble = Trouble()
-        self._pending: list[e.Complaint] = []
+        self._pending: list[Complaint] = []
         self._load: Load | None = None  # of the first pending line
         self._launch: e.Launched | None = None  # of a runner that isn't ready yet
         self._just_failed: Failure | None = None
 
     def read(self, event: e.Event, load: Load | None) -> None:
         match event:
-            case e.Complaint() if event.gravity is not e.Gravity.HARMLESS:
+            case Complaint() if event.gravity is not Gravity.HARMLESS:
                 self._load = load or (self._load if self._pending else None)
                 self._pending.append(event)
             case e.DeviceFound():  # a backend may crash while it is tried
@@ -86,13 +86,13 @@ class _Reader:
 
     @property
     def _is_fatal(self) -> bool:
-        return any(line.gravity is e.Gravity.FATAL for line in self._pending)
+        return any(line.gravity is Gravity.FATAL for line in self._pending)
 
     def _fail(self, request: e.Served | None, load: Load | None) -> None:
         self._just_failed = Failure(self._pending, request, self._load if self._pending else load)
         self.trouble.failures.append(self._just_failed)
         self._pending, self._launch = [], None
 
-    def _pass(self, lines: list[e.Complaint]) -> None:
+    def _pass(self, lines: list[Complaint]) -> None:
         self.trouble.unexplained += lines
         self._pending = []

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tuner.ollama.devices import Device
 from tuner.ollama.log import events as e
-from tuner.ollama.log.complaints import explanation
+from tuner.ollama.log.complaints import Complaint, explanation
 from tuner.ollama.log.failures import Trouble, trouble_in
 from tuner.ollama.log.load import Load
 from tuner.ollama.log.wording import events_in
@@ -22,6 +22,7 @@ _ALSO_BETWEEN_LOADS = (e.FreeMemory, e.UsingDevice, e.Described)
 class History:
     events: e.Events = field(default_factory=e.Events, repr=False)
     omitted: Counter[int] = field(default_factory=Counter)  # a long log's requests, by status
+    omitted_loads: Counter[str] = field(default_factory=Counter)  # by weights
 
     @property
     def version(self) -> str:
@@ -92,7 +93,7 @@ def read_history(log: str) -> History:
 
 
 def last_words(events: e.Events) -> str:
-    return explanation(events.of(e.Complaint))
+    return explanation(events.of(Complaint))
 
 
 def _attempts(events: e.Events) -> list[e.Events]:
@@ -124,5 +125,5 @@ def _opens_a_load(event: e.Event) -> bool:
 
 
 def _is_retried(load: Load, following: Load) -> bool:
-    failed = load.events.last(e.Complaint) and not load.events.last(e.Ready)
+    failed = load.events.last(Complaint) and not load.events.last(e.Ready)
     return bool(failed) and not load.requests and following.weights in (load.weights, None)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from tuner.ollama.log import events as e
+from tuner.ollama.log.complaints import Complaint, Gravity
 from tuner.ollama.log.history import History
 from tuner.ollama.log.wording import events_in
 
@@ -33,7 +34,7 @@ def read_saved(file: BinaryIO) -> SavedLog:
     log, limit = SavedLog(History(), None, 0, 0, False), EVENTS_BEFORE_THINNING
     for text in _blocks(file):
         events = events_in(text)
-        log.is_ollamas |= "level=" in text or len(events) > len(events.of(e.Complaint))
+        log.is_ollamas |= "level=" in text or len(events) > len(events.of(Complaint))
         for event in events:
             if isinstance(event, e.Configured):
                 _restart(log)
@@ -63,7 +64,13 @@ def _thinned(history: History) -> History:
     kept = e.Events(_ends(start))
     for stretch in _latest_loads(loads):
         kept += _ends(stretch)
-    return History(kept, history.statuses - Counter(r.status for r in kept.of(e.Served)))
+    statuses = Counter(request.status for request in kept.of(e.Served))
+    loads_left = _launches(history.events) + history.omitted_loads - _launches(kept)
+    return History(kept, history.statuses - statuses, loads_left)
+
+
+def _launches(events: e.Events) -> Counter[str]:
+    return Counter(launch.weights for launch in events.of(e.Launched))
 
 
 def _stretches(events: e.Events) -> list[e.Events]:
@@ -104,7 +111,7 @@ def _kind(event: e.Event) -> Hashable:
     match event:
         case e.Served():
             return e.Served, event.status
-        case e.Complaint():
+        case Complaint():
             return event.gravity
         case e.PromptCut():  # so that one of the longest is kept
             return e.PromptCut, event.sent.bit_length()
@@ -115,6 +122,6 @@ def _is_trouble(event: e.Event) -> bool:
     match event:
         case e.Served():
             return event.failed
-        case e.Complaint():
-            return event.gravity is not e.Gravity.HARMLESS
+        case Complaint():
+            return event.gravity is not Gravity.HARMLESS
     return isinstance(event, e.PromptCut | e.KilledForMemory)

@@ -148,7 +148,7 @@ def _device(match: Match) -> e.DeviceFound | None:
 
 def _discovery_failed(match: Match) -> e.DiscoveryFailed:
     fields = _fields(match)
-    return e.DiscoveryFailed(match[1], fields["device"], fields["required_driver"])
+    return e.DiscoveryFailed(match[1], fields["required_driver"])
 
 
 def _planned(match: Match) -> e.LayersPlanned:
