@@ -116,10 +116,10 @@ class Log:
             self.say(f"{runner} started in {seconds:.2f} seconds")
         return self
 
-    def answered(self, tokens_a_second, prompt=100):
-        """With the timings that llama-server logs."""
+    def answered(self, tokens_a_second, prompt=100, reading=0.1):
+        """With the timings that llama-server logs. `reading` is the prompt's seconds."""
         each = 1000 / tokens_a_second
-        self.raw(f"slot print_timing: prompt eval time = 100.00 ms / {prompt} tokens (1.00 ms per")
+        self.raw(f"slot print_timing: prompt eval time = {reading * 1000:.2f} ms / {prompt} tokens")
         self.raw(
             f"slot print_timing:     eval time = 1.00 ms / 50 tokens ( {each:.2f} ms per token"
         )

@@ -49,8 +49,10 @@ def saved(tmp_path, log):
     ("log", "verdict", "reason"),
     [
         (loaded().answered(130), "healthy", ""),
-        (loaded().answered(130).served(600), "healthy", ""),
-        (loaded().answered(35), "no-fault", "35 tokens/s"),
+        (loaded().answered(130, 120_000, reading=100).served(130), "healthy", ""),
+        (loaded().answered(130).served(600), "unclear", "10.0 min"),
+        (loaded().answered(35), "unclear", "35 tokens/s"),
+        (Log(version=NEW), "unclear", "didn't find it"),
         (loaded().served(), "no-fault", "speed can't be judged"),
         (Log(version=NEW).load(4, 1, layers=(0, 33)).answered(9), "no-fault", "didn't find it"),
         (started().served(), "unclear", "no load"),
@@ -83,6 +85,90 @@ def test_a_mixture_of_experts_is_held_to_what_a_token_reads():
 
     assert at(20) == "healthy"
     assert at(20, "print_info: n_expert = 128", "print_info: n_expert_used = 8") == "faults"
+
+
+def test_fast_answers_do_not_hide_that_the_latest_are_slow():
+    log = loaded()
+    for pace in [130] * 20 + [5] * 3:
+        log.answered(pace)
+    assert faults(found(log)) == ["slow-answer"]
+
+
+@pytest.mark.parametrize(
+    ("load", "cause", "words"),
+    [
+        ({}, "slow-prompt", "another program"),
+        ({"cache_type": "q8_0"}, "slow-prompt", "OLLAMA_KV_CACHE_TYPE=f16"),
+        ({"batch": 2}, "tiny-batch", "num_batch"),
+    ],
+)
+def test_fast_answers_do_not_hide_slow_prompts(load, cause, words):
+    findings = found(loaded(**load).answered(130, 2000, reading=60))
+    assert list(findings) == [cause]
+    assert words in findings[cause].fix
+
+
+@pytest.mark.parametrize(
+    ("load", "line", "words"),
+    [
+        ({}, "failed to allocate CPU buffer of size 9", "main memory"),
+        ({}, "failed to allocate CUDA0 buffer of size 9", "num_gpu 18"),
+        ({"context": 8192}, "failed to allocate buffer for kv cache", "num_ctx 4096"),
+        ({"slots": 8}, "failed to allocate buffer for kv cache", "OLLAMA_NUM_PARALLEL=1"),
+    ],
+)
+def test_the_cure_for_a_lack_of_memory_depends_on_what_found_no_room(load, line, words):
+    log = loaded(layers=(20, 33), seconds=None, **load).raw(line).served(status=500)
+    assert words in found(log)["out-of-memory"].fix
+
+
+@pytest.mark.parametrize(
+    ("excerpt", "cause"),
+    [
+        ("ollama[7]: #2  0x01 in ggml_abort () from /lib/libggml-base.so", "request-failed"),
+        ("panic: mlx: no stream\ngithub.com/ollama/ollama/x/mlxrunner.run()", "request-failed"),
+        ("ggml_vulkan: 1 device\nterminate called after throwing an instance", "request-failed"),
+        (
+            "input truncated | n_ctx=512 n_erase=400 n_keep=4 n_left=508 n_shift=254",
+            "prompt-truncated",
+        ),
+        (
+            'level=TRACE source=runner.go:1 msg="removing unsupported or overlapping GPU"\n'
+            'level=INFO source=types.go:1 msg="inference compute" id=cpu library=cpu',
+            "gpu-unused",
+        ),
+    ],
+)
+def test_the_end_of_a_log_is_enough(tmp_path, excerpt, cause):
+    (finding,) = saved(tmp_path, excerpt)["findings"]
+    assert finding["fault"]
+    assert finding["cause"] == cause
+
+
+def test_5821_an_old_schedulers_plan_shows_that_the_context_is_to_blame():
+    plan = (
+        'layers.requested=-1 layers.model=33 layers.offload=30 memory.available="[23.0 GiB]" '
+        'memory.required.full="25.0 GiB" memory.required.kv="9.0 GiB" '
+        'memory.weights.total="14.0 GiB"'
+    )
+    log = Log([("Card", 24)], "0.5.12").say("offload to cuda", plan)
+    log.say("starting llama server", 'cmd="runner --model /m --ctx-size 80000 --parallel 1"')
+    findings = found(log)
+    assert faults(findings) == ["context-oversized", "cpu-spill"]
+    assert "num_ctx 34816" in findings["context-oversized"].fix
+
+
+def test_a_smaller_context_still_holds_the_requests_of_the_log():
+    log = started().load(21, 16, layers=(20, 33), context=131072).answered(9, 20_000)
+    size = found(log)["context-oversized"].fix.partition("num_ctx ")[2].partition(",")[0]
+    assert 20_050 < int(size) < 40_000
+
+
+@pytest.mark.parametrize(("tokens", "notes"), [(5000, ["cache-broken"]), (60, [])])
+def test_a_cache_that_cannot_be_rewound_is_noted_for_a_long_prompt(tokens, notes):
+    log = loaded().raw("slot: id 0 | task 9 | forcing full prompt re-processing due to lack of")
+    findings = found(log.answered(130, tokens))
+    assert (list(findings), faults(findings)) == (notes, [])
 
 
 @pytest.mark.parametrize(("batch", "causes"), [(1, ["tiny-batch"]), (4, ["tiny-batch"]), (64, [])])
@@ -278,7 +364,13 @@ def test_a_log_is_counted_whole_in_memory_that_does_not_grow(small_limits):
     assert peaks[1] < 1.5 * peaks[0]
 
 
-def test_the_output_of_a_second_server_is_told_from_a_log():
-    said = "Error: listen tcp 127.0.0.1:11434: bind: address already in use"
+@pytest.mark.parametrize(
+    ("said", "words"),
+    [
+        ("Error: listen tcp 127.0.0.1:11434: bind: address already in use", "another has its port"),
+        ('level=INFO source=app.go:1 msg="starting Ollama" app=/a', "server.log beside it"),
+    ],
+)
+def test_other_output_of_ollama_is_told_from_a_servers_log(said, words):
     ended = CliRunner().invoke(command, ["--log", "-"], input=said)
-    assert "another has its port" in str(ended.exception)
+    assert words in str(ended.exception)

@@ -174,6 +174,8 @@ class Case:
     def cache_bytes(self) -> int:
         if self.load and self.load.cache_bytes:
             return self.load.cache_bytes
+        if self.planned and self.planned.cache:
+            return self.planned.cache
         return max(int(self.listed.get("size", 0)) - self.weights_bytes, 0)
 
     @property
@@ -182,7 +184,7 @@ class Case:
         logged = self.load.at_least(WEIGHTS) if self.load else 0
         files = self.load.events.of(FileSize) if self.load else []
         sizes = (logged, self.weights_bytes, max((file.bytes for file in files), default=0))
-        return min(filter(None, sizes), default=0)
+        return min(filter(None, sizes), default=self.planned.weights if self.planned else 0)
 
     @property
     def lost_seconds(self) -> float | None:

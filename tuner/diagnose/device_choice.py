@@ -21,13 +21,18 @@ _INTEGRATED = re.compile(
     r"Intel(?!.*(?:Arc.* [AB]\d\d|Data Center))|Radeon(?:\(TM\))? (?:\d{3}M\b|Graphics|Vega \d+ G)"
 )
 _NVIDIA = re.compile(r"NVIDIA|GeForce|Quadro|Tesla")
+_PASSED_ON = re.compile(r"skipping|removing")  # another backend or version may take the device
 _FOR_A_GPU = ("HSA_OVERRIDE_GFX_VERSION", *SELECTING["rocm"], *SELECTING["vulkan"])
 _GUIDE = "Update the GPU's driver, and install Ollama from https://ollama.com/download."
 _CURES = {
     r"driver.* too old": "Update the GPU's driver, and restart Ollama.",
-    r"dropping ROCm|amdgpu is not|Radeon iGPU|filtering device": (
+    r"dropping ROCm|amdgpu is not|Radeon iGPU|filtering device|removing unsupported": (
         "Update the GPU's driver. If ROCm doesn't support the GPU, use Vulkan, which needs "
         "OLLAMA_VULKAN=1 before Ollama 0.30."
+    ),
+    r"no compatible rocm library": (
+        "Install Ollama's ROCm libraries, which are a download of their own, or use the image "
+        "ollama/ollama:rocm."
     ),
     r"permission problems": (
         "Add Ollama's account to the groups render and video, and give a container "
@@ -65,8 +70,7 @@ def why_no_gpu(case: Case) -> Why | None:
 
 def _has_sign_of_no_gpu(case: Case) -> bool:
     """Where the log doesn't say what became of a model's layers."""
-    # CUDA skips a device that another of its versions takes.
-    failed = [f for f in case.history.events.of(e.DiscoveryFailed) if "skipping" not in f.words]
+    failed = [f for f in case.history.events.of(e.DiscoveryFailed) if not _PASSED_ON.match(f.words)]
     if failed and case.history.gpus is None:
         return True
     return case.history.gpus == [] or bool(_lost(case)) or _lacks_library(case)

@@ -48,6 +48,7 @@ RULES: Sequence[Rule] = (
     settings.lossy_cache,
     gpus.throttled,
     pace.slow_answer,
+    pace.slow_prompt,
     reloads.reloading,
     waiting.queued,
     errors.unknown_error,
@@ -83,7 +84,9 @@ def _findings_of_model(case: Case, rules: Sequence[Rule]) -> list[Finding]:
     if any(finding.fault and finding.seconds == case.lost_seconds for finding in found):
         needless.add("at-hardware-limit")
     if any(finding.fault and finding.cause in _SLOWING for finding in found):
-        needless.add("slow-answer")
+        needless |= {"slow-answer", "slow-prompt"}
+    if any(finding.cause == "tiny-batch" for finding in found):
+        needless.add("slow-prompt")
     return [finding for finding in found if finding.cause not in needless]
 
 

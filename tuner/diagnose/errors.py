@@ -51,7 +51,7 @@ _BY_STATUS = {
     499: "The client stopped waiting. Give it a longer timeout.",
     500: (
         "The log has no error for it, so most likely the client or a proxy stopped waiting. Give "
-        "it a longer timeout. If that isn't so, the reply has the reason."
+        "it a longer timeout. If it didn't leave, its reply has the reason."
     ),
 }
 
@@ -129,6 +129,9 @@ def _without_words(case: Case, alike: Sequence[Served]) -> Finding:
         f"{count} of {total} request{'s' * (total > 1)} ended with status {latest.status}, "
         f"{'the latest ' * (count > 1)}after {show_seconds(latest.seconds)} at {latest.route}."
     )
+    longest = max((r.seconds for r in case.history.requests if not r.failed), default=0)
+    if longest > latest.seconds >= PATIENCE_SECONDS:
+        evidence += f" Another was answered, but took {show_seconds(longest)}."
     waited = max(request.seconds for request in alike) >= PATIENCE_SECONDS
     common = count > total / 10 or latest is case.history.requests[-1]
     fix = _BY_STATUS.get(latest.status, "Read the reply, which says what is wrong.")

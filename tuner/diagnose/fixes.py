@@ -86,6 +86,8 @@ def set_option(case: Case, name: str, value: int) -> str:
     )
     if not case.can_send_options:
         sentence = f"Requests to /v1 can't send {name}, so call a copy of the model that has it:"
+    if not case.model:
+        sentence = f"{sentence[:-1]} (MODEL is its name in `ollama list`):"
     return _steps(
         sentence,
         write,

@@ -14,6 +14,7 @@ from tuner.diagnose.case import Case, GpuState
 from tuner.hardware import cpu, gpu
 from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.ollama.installation import Installation
+from tuner.ollama.log.events import AppStarted
 from tuner.ollama.log.history import History, last_words, read_history
 from tuner.ollama.log.stream import SavedLog, read_saved
 from tuner.ollama.model import Model
@@ -29,10 +30,12 @@ def saved_log(path: str) -> SavedLog:
     else:
         with opened(Path(path).expanduser(), "log") as file:
             log = read_saved(file)
+    subject, latest = "Standard input" if path == "-" else path, log.latest
+    if latest.events.last(AppStarted) and not (latest.variables or latest.loads or latest.requests):
+        raise BadInput(f"{subject} is the desktop app's own log. Take the server.log beside it.")
     if not log.is_ollamas:
-        subject = "Standard input" if path == "-" else path
         what = "is not the log of an Ollama server"
-        if "address already in use" in last_words(log.latest.events):
+        if "address already in use" in last_words(latest.events):
             what = "is the log of a server that couldn't start, as another has its port"
         raise BadInput(
             f"{subject} {what}. Save the running server's with `journalctl -u ollama` or "

@@ -1,6 +1,7 @@
 """Rules about the context, and about what doesn't fit."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from tuner.core.units import show_bytes
@@ -10,7 +11,7 @@ from tuner.diagnose.gpus import fits_one_gpu
 from tuner.diagnose.spills import margin_fix, needed_bytes, override_fix, spill_of
 from tuner.knobs.context import roomy_context
 from tuner.ollama.errors import Killed, OutOfMemory
-from tuner.ollama.log.complaints import lacks_memory
+from tuner.ollama.log.complaints import Complaint, lacks_memory
 from tuner.ollama.log.events import (
     ContextShifted,
     Events,
@@ -18,6 +19,7 @@ from tuner.ollama.log.events import (
     MessagesDropped,
     ProjectorOnCpu,
     PromptCut,
+    SlotReleased,
 )
 from tuner.ollama.log.history import last_words
 from tuner.ollama.log.load import Load
@@ -25,6 +27,9 @@ from tuner.ollama.log.load import Load
 SMALLEST_CONTEXT = 2048  # that is advised without knowing the prompt
 GPU_RESERVE = 2**30  # roughly what a card needs beside weights and cache
 EARLIER_LOADS = 20
+_MAIN_MEMORY = re.compile(
+    r"system memory|for system|cpu_buffer|CPU buffer|OutOfHost|bad_alloc|signal: killed|The kernel"
+)
 _RECOUNT_TOKENS = 12  # our nonce, and an answer that splits differently when it is read again
 
 
@@ -110,8 +115,7 @@ def context_oversized(case: Case) -> Iterator[Finding]:
     if size < case.context and case.slots == 1:
         fix = _set_context(case, size)
     elif case.slots > 1:
-        fix = set_variables(case, {"OLLAMA_NUM_PARALLEL": "1"})
-        fix = f"More slots can't speed up a lone request. {fix}"
+        fix = _one_slot(case)
     else:
         return
     slots = f" for each of {case.slots} parallel slots" if case.slots > 1 else ""
@@ -208,7 +212,12 @@ def out_of_memory(case: Case) -> Iterator[Finding]:
     smaller = "Free memory, or use a smaller context or quantization: `tune plan` shows what fits."
     if any(context_oversized(case)):
         fix = "Shrink the context, as under context-oversized."
-    elif not (load and load.layers and case.gpu_share) or "system memory" in evidence:
+    elif load and (case.slots > 1 or case.context > SMALLEST_CONTEXT) and _has_no_cache(load):
+        half = _set_context(case, max(case.context // 2, SMALLEST_CONTEXT))
+        fix = f"The context's cache doesn't fit. {_one_slot(case) if case.slots > 1 else half}"
+    elif _MAIN_MEMORY.search(evidence):  # fewer layers on the GPU would make it worse
+        fix = f"It is main memory that ran out. {smaller}"
+    elif not (load and load.layers and case.gpu_share):
         fix = smaller
     elif forced and case.model_bytes > room > 0:
         fix = f"num_gpu forces more onto the GPU than it holds. {remove_option(case, 'num_gpu')}"
@@ -220,6 +229,15 @@ def out_of_memory(case: Case) -> Iterator[Finding]:
     else:
         fix = smaller
     yield Finding("out-of-memory", evidence, fix)
+
+
+def _has_no_cache(load: Load) -> bool:
+    return any("buffer for kv cache" in line.words for line in load.events.of(Complaint))
+
+
+def _one_slot(case: Case) -> str:
+    fix = set_variables(case, {"OLLAMA_NUM_PARALLEL": "1"})
+    return f"Each of {case.slots} slots has a cache, and none speeds up a lone request. {fix}"
 
 
 def _memory_failure(case: Case) -> tuple[str, Load | None] | None:
@@ -246,10 +264,13 @@ def _needed(case: Case) -> int:
 def _enough_context(case: Case) -> int:
     if needed := _needed(case):
         return max(roomy_context(needed, case.trained_context or 2**20), SMALLEST_CONTEXT)
-    room = sum(case.free_bytes(gpu) - GPU_RESERVE for gpu in case.gpus) - case.model_bytes
+    room = case.room_bytes - GPU_RESERVE * max(len(case.gpus), 1) - case.model_bytes
     # Half of what the cache alone could take, as the compute buffers grow with it.
     fitting = int(room / 2 / case.cache_bytes * case.context * case.slots) // 1024 * 1024
-    return max(min(fitting, case.context // 2), SMALLEST_CONTEXT)
+    # The cure mustn't cut the requests that the log shows.
+    used = [slot.tokens for load in case.loads for slot in load.events.of(SlotReleased)]
+    least = roomy_context(max(used), 2**20) if used and case.is_log_alone else 0
+    return max(min(fitting, case.context // 2), least, SMALLEST_CONTEXT)
 
 
 def _set_context(case: Case, size: int) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tuner.diagnose.case import Case, Finding
+from tuner.diagnose.fixes import set_variables
 from tuner.estimate.cards import identify
 
 # Times the limit. Nine in ten estimates for GPUs are within 30%, but a log gives less to go by.
@@ -13,6 +14,10 @@ LAYER_SECONDS = 1e-4  # what a GPU spends on each layer besides reading it
 CACHE_COST = 3  # attention reads a byte of cache about this much more slowly than one of weights
 SHARED_WEIGHTS = 0.1  # of a mixture of experts, which every token reads
 SLOWEST_GB_S = 2  # any machine reads its memory faster than this
+_GPU_CHECKS = (
+    "Look for another program on the GPU, a power limit or heat (`nvidia-smi -q`), and for GPU "
+    "memory that has moved to main memory."
+)
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,29 @@ def slow_answer(case: Case) -> Iterator[Finding]:
     if not (pace := pace_of(case)) or pace.slowness < FAR:
         return
     if case.gpu_share:
-        fix = (
-            "Look for another program on the GPU, a power limit or heat (`nvidia-smi -q`), and "
-            "for GPU memory that has moved to main memory."
-        )
+        fix = _GPU_CHECKS
     else:
         fix = "Look for other busy programs, for swapping, and for a CPU limit below num_thread."
     yield Finding("slow-answer", pace.in_words, fix, case.lost_seconds)
+
+
+def slow_prompt(case: Case) -> Iterator[Finding]:
+    """Needs no estimate: a GPU reads a batch many times as fast as it writes."""
+    load = case.load if case.is_log_alone and case.is_whole_on_gpu else None
+    if not (load and load.token_seconds and load.prompt_token_seconds):
+        return
+    if load.prompt_token_seconds > load.token_seconds:
+        cache = case.effective.get("kv_cache_type", "f16")
+        fix = _GPU_CHECKS
+        if cache != "f16":
+            fix = f"A GPU may leave a {cache} cache to the CPU. "
+            fix += set_variables(case, {"OLLAMA_KV_CACHE_TYPE": "f16"})
+        yield Finding(
+            "slow-prompt",
+            f"Long prompts are read at {_rate(load.prompt_token_seconds)} tokens/s, though a GPU "
+            f"reads faster than it answers, and this one answers at {_rate(load.token_seconds)}.",
+            fix,
+        )
 
 
 def pace_of(case: Case) -> Pace | None:

@@ -6,9 +6,13 @@ from tuner.core.units import show_seconds
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.pace import NEAR, pace_of
 from tuner.diagnose.repeated_work import is_unknown
-from tuner.ollama.log.events import Ready
+from tuner.ollama.log.events import Answered, PromptRead, Ready
 
 LONG_REQUEST_SECONDS = 120
+_NO_GPU = (
+    "Models run on the CPU. If the machine has a GPU, Ollama didn't find it: check its driver, and "
+    "that a container is given the GPU."
+)
 _DOUBTFUL = {
     "unknown-error": "The log has errors that no rule knows.",
     "request-failed": "Some requests were refused or given up.",
@@ -18,11 +22,14 @@ _DOUBTFUL = {
 def doubts(case: Case, findings: Sequence[Finding]) -> list[str]:
     """Signs that something may be wrong, though no rule can say what."""
     found = [words for cause, words in _DOUBTFUL.items() if any(f.cause == cause for f in findings)]
+    found += filter(None, map(_lag_on_gpu, case.each_model))
     if case.call:
         if case.call.unfinished not in ("", "answer"):
             found.append(f"The call's {case.call.unfinished} outlasted the time. Raise --timeout.")
         return found
     answered = [request for request in case.history.requests if not request.failed]
+    if case.history.gpus == [] and not answered:
+        found.append(_NO_GPU)
     if not case.load:
         found.append("The log has no load of a model. Make a request, and save the log again.")
     elif not (case.load.events.last(Ready) or case.load.requests):
@@ -30,7 +37,7 @@ def doubts(case: Case, findings: Sequence[Finding]) -> list[str]:
     elif not answered:
         found.append("The log has no request that was answered.")
     longest = max((request.seconds for request in answered), default=0)
-    if longest > LONG_REQUEST_SECONDS and not any(map(_is_near_limit, case.each_model)):
+    if longest > max(LONG_REQUEST_SECONDS, 2 * max(map(_longest_work, case.each_model))):
         found.append(
             f"A request took {show_seconds(longest)}, and the log doesn't show why. "
             "`tune diagnose` with that request and without --log shows where the time goes."
@@ -55,6 +62,22 @@ def _is_near_limit(case: Case) -> bool:
     return bool(pace and pace.is_of_this_hardware and pace.slowness <= NEAR)
 
 
+def _lag_on_gpu(case: Case) -> str:
+    """A CPU's limit is too rough to raise a doubt."""
+    pace = pace_of(case)
+    lags = pace and pace.is_of_this_hardware and case.gpu_share and pace.slowness > NEAR
+    return f"{pace.in_words} No rule explains that gap." if pace and lags else ""
+
+
+def _longest_work(case: Case) -> float:
+    """The longest prompt and answer that the runner timed, if it works at a sound pace."""
+    if not (case.load and _is_near_limit(case)):
+        return 0
+    reads = (read.seconds for load in case.loads for read in load.events.of(PromptRead))
+    answers = (a.tokens * a.token_seconds for load in case.loads for a in load.events.of(Answered))
+    return max(reads, default=0) + max(answers, default=0)
+
+
 def _about_speed(case: Case) -> str:
     if _is_near_limit(case):
         return ""
@@ -70,10 +93,7 @@ def _about_device(case: Case) -> str:
     if case.gpu_share is None:
         return "It isn't known whether the model runs on a GPU."
     if case.gpu_share == 0 and case.cards is None:
-        return (
-            "The model runs on the CPU. If the machine has a GPU, Ollama didn't find it: check "
-            "its driver, and that a container is given the GPU."
-        )
+        return _NO_GPU
     if case.gpu_share and not case.gpus and not case.cards:
         return "It isn't known whether the model runs on the machine's best GPU."
     return ""

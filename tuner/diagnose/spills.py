@@ -39,10 +39,10 @@ def needed_bytes(case: Case) -> int:
     load = case.load
     if load and (projected := load.events.of(e.Projected)) and not _is_overridden(case):
         return projected[0].needed
+    if load and case.planned and not load.at_least(e.WEIGHTS):
+        return case.planned.needed
     compute = load.at_least(e.COMPUTE, on_gpu=True) if load else 0
-    if case.model_bytes:
-        return case.model_bytes + case.cache_bytes + compute
-    return case.planned.needed if case.planned else 0
+    return case.model_bytes + case.cache_bytes + compute if case.model_bytes else 0
 
 
 def margin_fix(case: Case) -> str:

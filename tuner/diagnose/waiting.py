@@ -8,6 +8,7 @@ from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_variables
 from tuner.diagnose.settings import too_many_threads
 from tuner.ollama.log.events import (
+    CacheNotRewound,
     LoadAbandoned,
     LoadStalled,
     PromptRead,
@@ -75,6 +76,27 @@ def prompts_reread(case: Case) -> Iterator[Finding]:
             "Keep the system text, the tools and earlier messages the same from turn to turn. "
             "`tune record` and a diagnosis of its file show what changes.",
         )
+    elif case.is_log_alone and (count := _unrewound(case)):
+        # The log doesn't say how much a prompt shared with the one before, so this may be no loss.
+        yield Finding(
+            "cache-broken",
+            f"{count} long prompt{'s were' if count > 1 else ' was'} read from the start, as this "
+            "model's cache can't go back to where two prompts part.",
+            "None is needed for unrelated prompts. In a conversation, only add messages at the "
+            "end: `tune record` and a diagnosis of its file show what changes.",
+            fault=False,
+        )
+
+
+def _unrewound(case: Case) -> int:
+    events = (case.load or case.history).events
+    steps = [event for event in events if isinstance(event, CacheNotRewound | PromptRead)]
+    return sum(
+        isinstance(first, CacheNotRewound)
+        and isinstance(then, PromptRead)
+        and then.tokens >= LONG_PROMPT_TOKENS
+        for first, then in pairwise(steps)
+    )
 
 
 def slow_load(case: Case) -> Iterator[Finding]:

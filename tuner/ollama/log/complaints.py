@@ -15,15 +15,19 @@ DISCOVERY = (
     r"|GPU discovery watchdog timed out|failure during (?:llama-server )?GPU discovery"
     r"|permission problems block access|GPU inference disabled|[Uu]nable to load cudart library"
     r"|unsupported Radeon iGPU|filtering device which didn't fully initialize"
+    r"|removing unsupported or overlapping GPU"
 )
 GPU_LOST = r'failed to initialize (?:CUDA|ROCm)[^\n"]*'
 LONGEST_WORDS = 300
 
 # In lower case. They spare most lines the slower searches below.
-_SIGNS = re.compile(r"err|fail|panic|fatal|sig|assert|alloc|memory|requires|exception|unable|too l")
+_SIGNS = re.compile(
+    r"err|fail|panic|fatal|sig|assert|alloc|memory|requires|exception|unable|too l"
+    r"|abort|terminate|no longer"
+)
 _ERROR = re.compile(r"level=ERROR|\b(?:[Ee]rror|ERROR|[Ff]ailed|[Uu]nable to|[Ee]xception)\b")
 _FATAL = re.compile(
-    r"panic[: ]|fatal error|GGML_ASSERT|Assertion .* failed"
+    r"panic[: ]|fatal error|GGML_ASSERT|Assertion .* failed|in ggml_abort|Abort was called"
     r"|SIG(?:SEGV|ABRT|ILL|BUS|FPE)|Exception 0x"
     r"|(?:CUDA|ROCm|HIP) error|ErrorDeviceLost|terminate called|[Ff]ailed to decode batch"
     r"|(?:runner|llama-server)(?: process)?(?: has)? (?:terminated|no longer running|failed)"

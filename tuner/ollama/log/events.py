@@ -39,6 +39,10 @@ class Listening(Event):
     version: str
 
 
+class AppStarted(Event):
+    """The desktop app keeps a log of its own, beside the server's."""
+
+
 @dataclass(frozen=True)
 class Installed(Event):
     kind: Kind
@@ -88,6 +92,8 @@ class LayersPlanned(SchedulerChoice):
     on_gpu: bool = False  # whether the scheduler had one to plan for
     free: int = 0  # on all of them
     needed: int = 0  # for all layers
+    weights: int = 0
+    cache: int = 0
 
 
 @dataclass(frozen=True)
@@ -344,6 +350,11 @@ class ContextShifted(Event):
 @dataclass(frozen=True)
 class PromptRead(Event):
     tokens: int  # that weren't in the cache
+    seconds: float
+
+
+class CacheNotRewound(Event):
+    """A sliding window or a recurrent state can't go back to where two prompts part."""
 
 
 @dataclass(frozen=True)

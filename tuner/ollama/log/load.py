@@ -14,6 +14,8 @@ from tuner.ollama.log import events as e
 from tuner.ollama.log.allocation import ALL_AS_ONE, Allocation, Held, allocations, held, is_host
 
 _TIMED_TOKENS = 4  # a shorter answer says little about the pace
+_BATCHED_TOKENS = 500
+_LATEST = 5
 _RELOADING = ("num_ctx", "num_batch", "num_thread", "use_mmap")
 _SWITCHED = {
     "mlock": "use_mlock",
@@ -85,16 +87,22 @@ class Load:
 
     @property
     def token_seconds(self) -> float | None:
-        """The median of its answers. llama-server alone logs them."""
+        """Of a usual answer. llama-server alone logs them."""
         answers = [a for a in self.events.of(e.Answered) if a.tokens >= _TIMED_TOKENS]
-        return median(answer.token_seconds for answer in answers) or None if answers else None
+        return _usual([answer.token_seconds for answer in answers]) or None
+
+    @property
+    def prompt_token_seconds(self) -> float | None:
+        """Of a usual prompt that is long enough to be read in batches."""
+        reads = [read for read in self.events.of(e.PromptRead) if read.tokens >= _BATCHED_TOKENS]
+        return _usual([read.seconds / read.tokens for read in reads]) or None
 
     @property
     def context_used(self) -> float:
         """The share of the cache that a usual request fills. All of it, where unknown."""
         tokens = [slot.tokens for slot in self.events.of(e.SlotReleased)]
         context = int(self.settings.get("num_ctx") or 0)
-        return min(median(tokens) / context, 1) if tokens and context else 1
+        return min(_usual(tokens) / context, 1) if tokens and context else 1
 
     @property
     def lacks_gpu_library(self) -> bool:
@@ -303,3 +311,8 @@ class Load:
             return [device for device in devices if device.number == chosen.id][:1]
         sees_all = self.engine == OLLAMA_ENGINE or len(self.held or {}) == len(devices)
         return [device for device in devices if device.label == label and sees_all][:1]
+
+
+def _usual(values: Sequence[float]) -> float:
+    """The median, or that of the latest if higher: a good morning mustn't hide a bad afternoon."""
+    return max(median(values), median(values[-_LATEST:])) if values else 0

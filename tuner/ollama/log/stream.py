@@ -4,6 +4,7 @@ Every line is read. Of what repeats, the first and the latest are kept, failures
 successes, and the requests between them are only counted.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ EVENTS_BEFORE_THINNING = 20_000
 KEPT_EVENTS = 150  # of each kind in a load, at each end: more than a load on 16 GPUs writes
 KEPT_LOADS = 10  # of each model: the latest, and as many of those that had trouble
 KEPT_MODELS = 50
+# A runner's lines have no level, and the end of a log may hold nothing but its crash.
+_OLLAMAS = re.compile(r"level=|\[GIN\] | ollama\[\d+\]: |ollama/ollama/|ggml[-_]|\| task \d+ \|")
 
 
 @dataclass
@@ -34,7 +37,7 @@ def read_saved(file: BinaryIO) -> SavedLog:
     log, limit = SavedLog(History(), None, 0, 0, False), EVENTS_BEFORE_THINNING
     for text in _blocks(file):
         events = events_in(text)
-        log.is_ollamas |= "level=" in text or len(events) > len(events.of(Complaint))
+        log.is_ollamas |= bool(_OLLAMAS.search(text)) or len(events) > len(events.of(Complaint))
         for event in events:
             if isinstance(event, e.Configured):
                 _restart(log)

@@ -37,7 +37,8 @@ _REQUEST_FIELDS = {
 }
 _FOLDED = re.compile(r" (?!.*level=|.*\[GIN\])\S")
 _WITHOUT_TEXT = re.compile(
-    r'\.go:\d+ msg="(?:filtering device which|truncating input messages|context limit hit)'
+    r'\.go:\d+ msg="(?:filtering device which|removing unsupported or'
+    r"|truncating input messages|context limit hit)"
 )
 _SWITCHES = re.compile(r" --(mlock|no-mmap|load-mode none|context-shift|lora|mmproj|embedding)\b")
 
@@ -161,6 +162,8 @@ def _planned(match: Match) -> e.LayersPlanned:
         on_gpu=bool(re.search(r"(?:offload to |library=)(?!cpu)", _line_before(match))),
         free=sum(map(_bytes, free)),
         needed=_bytes(fields["memory.required.full"]),
+        weights=_bytes(fields["memory.weights.total"]),
+        cache=_bytes(fields["memory.required.kv"]),
     )
 
 
@@ -199,6 +202,7 @@ def _line_before(match: Match) -> str:
 _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r'server config"? env="map\[(.*)\]"': _configured,
     r"Listening on (\S+) \(version ([\w.+-]+)\)": lambda m: e.Listening(m[1], m[2]),
+    r'msg="starting Ollama" app=': lambda m: e.AppStarted(),
     r"OLLAMA_MODELS:[A-Z]:\\": lambda m: e.Installed(Kind.WINDOWS),
     r'cmd="[A-Z]:\\': lambda m: e.Installed(Kind.WINDOWS),
     r'cmd="\S*/Cellar/': lambda m: e.Installed(Kind.HOMEBREW),
@@ -293,10 +297,16 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf'"truncating input prompt" limit=\d+ prompt={_N} keep=\d+ new={_N}': (
         lambda m: e.PromptCut(int(m[1]), int(m[2]))
     ),
+    rf"input truncated \| n_ctx=\d+ n_erase={_N} n_keep={_N} n_left=\d+ n_shift={_N}": (
+        lambda m: e.PromptCut(sum(map(int, m.groups())), int(m[2]) + int(m[3]))
+    ),
     rf"slot context shift, .* n_discard = {_N}": lambda m: e.ContextShifted(int(m[1])),
     rf'context limit hit - shifting".* discard={_N}': lambda m: e.ContextShifted(int(m[1])),
     r"truncating input messages which exceed": lambda m: e.MessagesDropped(),
-    rf"prompt eval time = +[\d.]+ ms / +{_N} tokens": lambda m: e.PromptRead(int(m[1])),
+    rf"prompt eval time = +{_DECIMAL} ms / +{_N} tokens": (
+        lambda m: e.PromptRead(int(m[2]), float(m[1]) / 1000)
+    ),
+    r"forcing full prompt re-processing": lambda m: e.CacheNotRewound(),
     rf"  eval time = +[\d.]+ ms / +{_N} (?:tokens|runs) +\( *{_DECIMAL} ms per": (
         lambda m: e.Answered(int(m[1]), float(m[2]) / 1000)
     ),
@@ -320,7 +330,7 @@ _COMPILED = [(re.compile(pattern), make) for pattern, make in _WORDING.items()]
 
 
 def _lines(log: str) -> list[str]:
-    """Debug lines may hold prompts, so they are left out, but for three that hold none."""
+    """Debug lines may hold prompts, so they are left out, but for a few that hold none."""
     lines: list[str] = []
     for line in re.sub(r"\x1b\[[\d;]*m", "", log).replace("\r", "").split("\n"):
         # People who post a long line of Ollama's fold it, and indent the rest by one space.
