@@ -127,6 +127,8 @@ def test_the_cure_for_a_lack_of_memory_depends_on_what_found_no_room(load, line,
     [
         ("ollama[7]: #2  0x01 in ggml_abort () from /lib/libggml-base.so", "request-failed"),
         ("panic: mlx: no stream\ngithub.com/ollama/ollama/x/mlxrunner.run()", "request-failed"),
+        ("created by github.com/ollama/ollama/runner.run in goroutine 7", "request-failed"),
+        ("cudaSetDevice err: 999", "gpu-unused"),
         ("ggml_vulkan: 1 device\nterminate called after throwing an instance", "request-failed"),
         (
             "input truncated | n_ctx=512 n_erase=400 n_keep=4 n_left=508 n_shift=254",
@@ -156,6 +158,30 @@ def test_5821_an_old_schedulers_plan_shows_that_the_context_is_to_blame():
     findings = found(log)
     assert faults(findings) == ["context-oversized", "cpu-spill"]
     assert "num_ctx 34816" in findings["context-oversized"].fix
+
+
+def test_an_old_schedulers_plan_gives_way_to_num_gpu():
+    plan = "layers.requested=99 layers.model=33 layers.offload=30"
+    assert not found(Log([("Card", 24)], "0.5.12").say("offload to cuda", plan))
+
+
+def test_8851_a_gpu_that_poses_as_another_crashes():
+    log = started(HSA_OVERRIDE_GFX_VERSION="11.0.0").load(4.6, 0.5)
+    log.raw("created by github.com/ollama/x").raw("Memory access fault by GPU node-1")
+    finding = found(log.served(status=500))["request-failed"]
+    assert finding.evidence.endswith("Memory access fault by GPU node-1")
+    assert "UnsetEnvironment=HSA_OVERRIDE_GFX_VERSION" in finding.fix
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        Log().say("Unable to load", 'error="cuda driver library init failure: 999"'),
+        started().load(4, 1, layers=(0, 33)).raw("failed to initialize CUDA: unknown error"),
+    ],
+)
+def test_6647_a_gpu_that_is_gone_after_a_suspend(log):
+    assert "rmmod nvidia_uvm" in found(log)["gpu-unused"].fix
 
 
 def test_a_smaller_context_still_holds_the_requests_of_the_log():

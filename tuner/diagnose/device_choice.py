@@ -24,7 +24,12 @@ _NVIDIA = re.compile(r"NVIDIA|GeForce|Quadro|Tesla")
 _PASSED_ON = re.compile(r"skipping|removing")  # another backend or version may take the device
 _FOR_A_GPU = ("HSA_OVERRIDE_GFX_VERSION", *SELECTING["rocm"], *SELECTING["vulkan"])
 _GUIDE = "Update the GPU's driver, and install Ollama from https://ollama.com/download."
+_RELOAD_DRIVER = (
+    "This often follows a suspend. On Linux, stop Ollama, run `sudo rmmod nvidia_uvm && sudo "
+    "modprobe nvidia_uvm`, and start it again."
+)
 _CURES = {
+    r": 999$": _RELOAD_DRIVER,
     r"driver.* too old": "Update the GPU's driver, and restart Ollama.",
     r"dropping ROCm|amdgpu is not|Radeon iGPU|filtering device|removing unsupported": (
         "Update the GPU's driver. If ROCm doesn't support the GPU, use Vulkan, which needs "
@@ -96,7 +101,9 @@ def _why_left_idle(case: Case) -> Why | None:
     """By a runner, though the server knows of the GPU. None where the model just doesn't fit."""
     if case.history.gpus != [] and (lost := _lost(case)):
         fix = restart(case)
-        if case.kind is Kind.DOCKER:
+        if "CUDA: unknown error" in lost.words:
+            fix = _RELOAD_DRIVER
+        elif case.kind is Kind.DOCKER:
             fix += ' To stop it recurring, add "exec-opts": ["native.cgroupdriver=cgroupfs"] to'
             fix += " /etc/docker/daemon.json."
         return f", whatever `ollama ps` says. The log has: {lost.words}.", fix

@@ -15,6 +15,8 @@ from tuner.ollama.log.failures import Failure
 SHOWN_ERRORS = 3
 QUEUE_FULL = 503
 PATIENCE_SECONDS = 20  # who leaves after this long has been kept waiting
+_POSING = "HSA_OVERRIDE_GFX_VERSION"
+_WRONG_CODE = r"invalid device function|Memory access fault|TensileLibrary"
 _PULL = "Remove the model, and pull or create it again."
 _CURES: dict[str, Callable[[Case], str]] = {
     r"requires flash_attn": lambda case: (
@@ -110,6 +112,9 @@ def _what_failed(case: Case, alike: Sequence[Failure]) -> str:
 
 
 def _cure(case: Case, words: str) -> str:
+    if (posing := case.variable(_POSING)) and re.search(_WRONG_CODE, words):
+        why = f"{_POSING}={posing} has the GPU run another's code, so try without it."
+        return f"{why} {set_variables(case, {_POSING: None})}"
     for pattern, cure in _CURES.items():
         if re.search(pattern, words):
             return cure(case)

@@ -15,7 +15,7 @@ DISCOVERY = (
     r"|GPU discovery watchdog timed out|failure during (?:llama-server )?GPU discovery"
     r"|permission problems block access|GPU inference disabled|[Uu]nable to load cudart library"
     r"|unsupported Radeon iGPU|filtering device which didn't fully initialize"
-    r"|removing unsupported or overlapping GPU"
+    r"|removing unsupported or overlapping GPU|cudaSetDevice err: 999"
 )
 GPU_LOST = r'failed to initialize (?:CUDA|ROCm)[^\n"]*'
 LONGEST_WORDS = 300
@@ -23,7 +23,7 @@ LONGEST_WORDS = 300
 # In lower case. They spare most lines the slower searches below.
 _SIGNS = re.compile(
     r"err|fail|panic|fatal|sig|assert|alloc|memory|requires|exception|unable|too l"
-    r"|abort|terminate|no longer"
+    r"|abort|terminate|no longer|created by"
 )
 _ERROR = re.compile(r"level=ERROR|\b(?:[Ee]rror|ERROR|[Ff]ailed|[Uu]nable to|[Ee]xception)\b")
 _FATAL = re.compile(
@@ -33,6 +33,7 @@ _FATAL = re.compile(
     r"|(?:runner|llama-server)(?: process)?(?: has)? (?:terminated|no longer running|failed)"
     r"|error loading (?:model|llama server)|Load failed|post predict|requires flash_attn"
     r"|command buffer \d+ failed|request too large for system"
+    r"|Memory access fault|created by github\.com/ollama/"
 )
 _HARMLESS = re.compile(
     rf"{DISCOVERY}|{GPU_LOST}"
@@ -45,7 +46,8 @@ _HARMLESS = re.compile(
     # A model's own description.
     r"|llama_model_loader: - |print_info: |llm_load_print_meta: |load: +- |control token"
 )
-_BARE_EXIT = re.compile(r'error="(?:exit status \w+|Post .*)"')  # it says that, and not why
+# These say that a runner ended, and not why.
+_BARE_EXIT = re.compile(r'error="(?:exit status \w+|Post .*)"|created by github')
 _UNWANTED = [
     re.compile(pattern)
     for pattern in (

@@ -155,11 +155,13 @@ def _discovery_failed(match: Match) -> e.DiscoveryFailed:
 def _planned(match: Match) -> e.LayersPlanned:
     fields = _fields(match)
     free = re.findall(r"[\d.]+ \w+", fields["memory.available"])
+    requested, total, placed = map(int, match.groups())
+    on_gpu = bool(re.search(r"(?:offload to |library=)(?!cpu)", _line_before(match)))
     return e.LayersPlanned(
-        int(match[1]),
-        int(match[2]),
-        int(match[3]),
-        on_gpu=bool(re.search(r"(?:offload to |library=)(?!cpu)", _line_before(match))),
+        requested,
+        total,
+        min(requested, total) if on_gpu and requested >= 0 else placed,  # num_gpu outranks the plan
+        on_gpu,
         free=sum(map(_bytes, free)),
         needed=_bytes(fields["memory.required.full"]),
         weights=_bytes(fields["memory.weights.total"]),
@@ -209,7 +211,7 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r"OLLAMA_MODELS:/Users/": lambda m: e.Installed(Kind.MAC_APP),
     r"/Ollama\.app/": lambda m: e.Installed(Kind.MAC_APP),
     r"OLLAMA_MODELS:/var/snap/": lambda m: e.Installed(Kind.SNAP),
-    r" ollama\[\d+\]: time=": lambda m: e.Installed(Kind.SYSTEMD),
+    r" ollama\[\d+\]: ": lambda m: e.Installed(Kind.SYSTEMD),
     r"OLLAMA_MODELS:/usr/share/ollama/": lambda m: e.Installed(Kind.SYSTEMD),
     r"OLLAMA_HOST:http://0\.0\.0\.0:11434 .*OLLAMA_MODELS:/root/\.ollama/": (
         lambda m: e.Installed(Kind.DOCKER)
