@@ -51,11 +51,11 @@ _BY_STATUS = {
     400: "Read the reply, which says what is wrong, such as tools for a model that has none.",
     404: "Correct the model's name in the client, or pull the model.",
     499: "The client stopped waiting. Give it a longer timeout.",
-    500: (
-        "The log has no error for it, so most likely the client or a proxy stopped waiting. Give "
-        "it a longer timeout. If it didn't leave, its reply has the reason."
-    ),
 }
+_TIMED_OUT = (
+    "The log has no error for it, so most likely the client or a proxy stopped waiting. Give "
+    "it a longer timeout. If it didn't leave, its reply has the reason."
+)
 
 
 def request_failed(case: Case) -> Iterator[Finding]:
@@ -140,6 +140,8 @@ def _without_words(case: Case, alike: Sequence[Served]) -> Finding:
     waited = max(request.seconds for request in alike) >= PATIENCE_SECONDS
     common = count > total / 10 or latest is case.history.requests[-1]
     fix = _BY_STATUS.get(latest.status, "Read the reply, which says what is wrong.")
+    if latest.status == 500 and waited:
+        fix = _TIMED_OUT
     # Beside a call they may be those of an earlier diagnosis, which left at its time limit.
     return Finding("request-failed", evidence, fix, fault=case.is_log_alone and (waited or common))
 

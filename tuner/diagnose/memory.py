@@ -177,7 +177,7 @@ def _spill_fix(case: Case, need: int, free: int) -> str:
         return f"Other models hold memory too. Free it with `ollama stop {others[0]}`."
     if 0 < need < total - reserve:
         return "It fits once other programs and models leave the GPU: `ollama ps` lists models."
-    if not case.cache_bytes:
+    if not case.cache_bytes or case.model_bytes < free - reserve:
         return "Use a smaller context, quantization or model: `tune plan` shows what fits."
     return smaller
 

@@ -7,6 +7,7 @@ from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.pace import NEAR, pace_of
 from tuner.diagnose.repeated_work import is_unknown
 from tuner.ollama.log.events import Answered, PromptRead, Ready
+from tuner.ollama.log.load import Load
 
 LONG_REQUEST_SECONDS = 120
 _NO_GPU = (
@@ -28,8 +29,6 @@ def doubts(case: Case, findings: Sequence[Finding]) -> list[str]:
             found.append(f"The call's {case.call.unfinished} outlasted the time. Raise --timeout.")
         return found
     answered = [request for request in case.history.requests if not request.failed]
-    if case.history.gpus == [] and not answered:
-        found.append(_NO_GPU)
     if not case.load:
         found.append("The log has no load of a model. Make a request, and save the log again.")
     elif not (case.load.events.last(Ready) or case.load.requests):
@@ -42,7 +41,13 @@ def doubts(case: Case, findings: Sequence[Finding]) -> list[str]:
             f"A request took {show_seconds(longest)}, and the log doesn't show why. "
             "`tune diagnose` with that request and without --log shows where the time goes."
         )
-    return found
+    return [_NO_GPU, *found] if found and _shows_only_cpu(case) else found
+
+
+def _shows_only_cpu(case: Case) -> bool:
+    if case.history.gpus is None:
+        return case.gpu_share == 0 or Load(case.history.events).lacks_gpu_library
+    return not case.gpus
 
 
 def unproven(case: Case) -> list[str]:

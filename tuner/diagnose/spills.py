@@ -29,6 +29,8 @@ def spill_of(case: Case) -> str:
         if load and load.spilled_experts:
             return f"The experts of {load.spilled_experts} layers run on the CPU."
         return "Some of the experts run on the CPU." if load and load.has_experts_on_cpu else ""
+    if load and load.layers and not load.layers[0]:
+        return f"None of the {load.layers[1]} layers is on the GPU."
     if load and load.layers:
         return f"Only {load.layers[0]} of {load.layers[1]} layers are on the GPU."
     return f"Only {share:.0%} of the model is on the GPU."

@@ -21,7 +21,9 @@ KEPT_EVENTS = 150  # of each kind in a load, at each end: more than a load on 16
 KEPT_LOADS = 10  # of each model: the latest, and as many of those that had trouble
 KEPT_MODELS = 50
 # A runner's lines have no level, and the end of a log may hold nothing but its crash.
-_OLLAMAS = re.compile(r"level=|\[GIN\] | ollama\[\d+\]: |ollama/ollama/|ggml[-_]|\| task \d+ \|")
+_OLLAMAS = re.compile(
+    r"level=|\.go:\d+ msg=|\[GIN\] | ollama\[\d+\]: |ollama/ollama/|ggml[-_]|\| task \d+ \|"
+)
 
 
 @dataclass

@@ -157,15 +157,20 @@ def _planned(match: Match) -> e.LayersPlanned:
     free = re.findall(r"[\d.]+ \w+", fields["memory.available"])
     requested, total, placed = map(int, match.groups())
     on_gpu = bool(re.search(r"(?:offload to |library=)(?!cpu)", _line_before(match)))
+    weights, cache, graph, whole = (
+        _bytes(fields[f"memory.{part}"])
+        for part in ("weights.total", "required.kv", "graph.full", "required.full")
+    )
     return e.LayersPlanned(
         requested,
         total,
         min(requested, total) if on_gpu and requested >= 0 else placed,  # num_gpu outranks the plan
         on_gpu,
         free=sum(map(_bytes, free)),
-        needed=_bytes(fields["memory.required.full"]),
-        weights=_bytes(fields["memory.weights.total"]),
-        cache=_bytes(fields["memory.required.kv"]),
+        # Where no layer fits, the whole leaves the graph out.
+        needed=whole if placed else max(whole, weights + cache + graph),
+        weights=weights,
+        cache=cache,
     )
 
 
