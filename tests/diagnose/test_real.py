@@ -66,7 +66,7 @@ def test_a_healthy_server_is_told_so_and_a_cut_prompt_is_found(serving, store, t
     with serving(version=version) as server:
         first = server.server.processes()[0]
         result, faults = diagnose(*CALL)
-        assert result["healthy"], faults
+        assert result["healthy"], (result["findings"], result["unproven"])
         assert all(result["seconds"][part] > 0 for part in ("load", "prompt", "answer"))
         assert result["estimated_limit_seconds"]["answer"] > 0
         assert result["tokens"]["prompt_read"] > 100
