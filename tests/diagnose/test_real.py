@@ -104,7 +104,7 @@ def test_a_tiny_batch_a_lossy_cache_and_a_crash_are_found(serving):
         assert diagnose(*call)[1].keys() == {"tiny-batch", "lossy-cache"}
         server.server.processes()[-1].send_signal(signal.SIGSEGV)
         psutil.wait_procs(server.server.processes()[1:], timeout=30)
-        load(server)
+        load(server, num_batch=4)  # other options would replace the runner without a look at it
         _, faults = diagnose("--log", server.server.home / "server.log")
     assert "segmentation" in faults["request-failed"]["evidence"]
 
