@@ -1,1 +1,1 @@
-"""Memory and speed from numbers alone. Nothing here reads a file or measures anything."""
+"""Memory and speed from numbers alone. Nothing here measures, or reads more than `data/`."""

@@ -1,111 +1,109 @@
-"""Common GPUs, and reading a description of some.
-
-The figures are nominal, as compiled in github.com/Marius-brt/VRAM-Calculator (gpus.json).
-"""
+"""Common GPUs, and reading a description of some."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.sizing import GIB, Card
+from tuner.estimate import tables
 
 MAX_CARDS = 64
 USABLE = 0.985  # of the memory on the box; the driver keeps the rest
-_APPLE_USABLE = 0.75  # what Metal lets a program have of unified memory
-
-# GB, GB/s and dense FP16 TFLOPS. Where a short name fits several rows, it means the first.
-_HBM = {
-    "H100 SXM": (80, 3350, 989),
-    "H100 PCIe": (80, 2000, 756),
-    "H100 NVL": (94, 3900, 835),
-    "H200 SXM": (141, 4800, 989),
-    "B200": (180, 8000, 2250),
-    "A100 SXM 80GB": (80, 2039, 312),
-    "A100 PCIe 80GB": (80, 1935, 312),
-    "A100 40GB": (40, 1555, 312),
-    "V100 32GB": (32, 900, 125),
-    "V100 16GB": (16, 900, 125),
-    "MI300X": (192, 5300, 1307),
-    "MI210": (64, 1638, 181),
+_AFTER_ECC = 15 / 16
+# What a GPU may have of shared memory. The newest macOS allows a little more on small Macs.
+_SHARES = {"nvidia": 0.95, "amd": 0.75, "apple": 0.75}
+_SMALL_MAC_GB, _SMALL_MAC_SHARE, _INTEGRATED_SHARE = 32, 2 / 3, 0.5
+_MAKES = {
+    **dict.fromkeys(("nvidia", "geforce", "tesla", "rtx", "gtx"), "nvidia"),
+    **dict.fromkeys(("amd", "radeon", "instinct", "rx"), "amd"),
+    **dict.fromkeys(("intel", "arc"), "intel"),
+    "apple": "apple",
 }
-_OTHER = {
-    "RTX PRO 6000 Blackwell": (96, 1792, 500),
-    "RTX 6000 Ada": (48, 960, 364),
-    "RTX A6000": (48, 768, 155),
-    "RTX A5000": (24, 768, 111),
-    "RTX A4000": (16, 448, 77),
-    "L40S": (48, 864, 362),
-    "A40": (48, 696, 150),
-    "A10": (24, 600, 125),
-    "A10G": (24, 600, 70),
-    "L4": (24, 300, 121),
-    "T4": (16, 320, 65),
-    "GB10": (128, 273, 100),
-    "RTX 5090": (32, 1792, 209),
-    "RTX 5080": (16, 960, 113),
-    "RTX 5070 Ti": (16, 896, 88),
-    "RTX 5070": (12, 672, 62),
-    "RTX 5060 Ti": (16, 448, 47),
-    "RTX 4090": (24, 1008, 165),
-    "RTX 4080": (16, 717, 97),
-    "RTX 4080 SUPER": (16, 736, 104),
-    "RTX 4070": (12, 504, 58),
-    "RTX 4070 SUPER": (12, 504, 71),
-    "RTX 4070 Ti": (12, 504, 80),
-    "RTX 4070 Ti SUPER": (16, 672, 88),
-    "RTX 4060": (8, 272, 30),
-    "RTX 4060 Ti": (16, 288, 44),
-    "RTX 3090": (24, 936, 71),
-    "RTX 3090 Ti": (24, 1008, 80),
-    "RTX 3080": (10, 760, 60),
-    "RTX 3070": (8, 448, 41),
-    "RTX 3060": (12, 360, 25),
-    "RTX 2080 Ti": (11, 616, 27),
-    "RX 9070 XT": (16, 640, 97),
-    "RX 7900 XTX": (24, 960, 123),
-    "RX 7900 XT": (20, 800, 103),
-    "RX 7800 XT": (16, 624, 74),
-    "Radeon 8060S": (96, 256, 59),
-    "M1 Max": (32, 400, 10.4),
-    "M1 Ultra": (64, 800, 20.8),
-    "M2 Pro": (16, 200, 6.8),
-    "M2 Max": (32, 400, 13.6),
-    "M2 Ultra": (64, 800, 27.2),
-    "M3 Pro": (18, 150, 7.4),
-    "M3 Max": (48, 400, 16.4),
-    "M3 Ultra": (96, 819, 24.6),
-    "M4": (16, 120, 4.3),
-    "M4 Pro": (24, 273, 9.2),
-    "M4 Max": (48, 546, 18.4),
-    "M5": (16, 153, 15),
-}
-# GeForce cards are listed at their rate for 32-bit sums. llama.cpp's 16-bit sums run at twice that.
-TABLE = {
-    name: (size, bandwidth, tflops * (2 if re.match(r"RTX [2-5]0[5-9]0", name) else 1))
-    for name, (size, bandwidth, tflops) in (_HBM | _OTHER).items()
-}
-_FILLER = {"nvidia", "geforce", "tesla", "amd", "radeon", "instinct", "apple", "generation"}
-_FILLER |= {"rtx", "rx", "graphics", "workstation", "edition"}
+_FILLER = {*_MAKES, "generation", "graphics", "workstation", "edition", "gpu", "desktop"}
+_FORMS = r"sxm|pcie|nvl|\d+core"
 _NUMBER = r"(\d+(?:\.\d+)?)\s*"
-_FIGURES = (r"GB/s", r"TB/s", r"TFLOPS", r"Gi?B")
+_FIGURES = (r"GB/s", r"TB/s", r"TFLOPS", r"Gi?B?\b")
 _EXAMPLE = '"4xH100 SXM", "RTX 4090 + RTX 3060", or figures: "2x 32GB 900GB/s 120TFLOPS"'
+
+
+@dataclass(frozen=True)
+class Specification:
+    name: str
+    make: str
+    family: str
+    memory: str  # its kind, as data/cards.csv explains
+    gb: float
+    bandwidth: float | None
+    tflops: float
+    also: tuple[str, ...]
+
+    @property
+    def shared(self) -> bool:
+        return self.memory in ("shared", "integrated")
+
+    def usable_share(self, gb: float) -> float:
+        if self.memory == "integrated":
+            return _INTEGRATED_SHARE
+        if self.make == "apple" and gb <= _SMALL_MAC_GB:
+            return _SMALL_MAC_SHARE
+        if self.shared:
+            return _SHARES[self.make]
+        return USABLE * (_AFTER_ECC if self.memory == "ecc" else 1)
+
+    def card(self, gb: float) -> Card:
+        return Card(
+            self.name,
+            round(gb * GIB * self.usable_share(gb)),
+            self.bandwidth,
+            self.tflops,
+            hbm=self.memory == "hbm",
+            make=self.make,
+            shared_bytes=round(gb * GIB) if self.shared else 0,
+        )
+
+
+TABLE = {
+    row["name"]: Specification(
+        *(row["name"], row["make"], row["family"], row["memory"], float(row["gb"])),
+        bandwidth=float(row["gb_s"]) if row["gb_s"] else None,
+        tflops=float(row["tflops"]),
+        also=tuple(filter(None, row["also"].split("|"))),
+    )
+    for row in tables.rows("cards")
+}
 
 
 def identify(name: str, memory_bytes: int, id: str = "") -> Card:
     """A card as its driver names it. A laptop's or a MIG slice is not its namesake."""
-    row = _row(name)
-    if row is None:
+    rows = _rows(name)
+    if not rows:
         return Card(name, memory_bytes, id=id)
-    return Card(name, memory_bytes, *TABLE[row][1:], hbm=row in _HBM, id=id)
+
+    def has_this_memory(row: Specification) -> bool:
+        # It may be only what is free. Of shared memory, the system decides how much a GPU gets.
+        most = 0.85 if row.make == "apple" else 1.01
+        return 0.85 * row.card(row.gb).memory_bytes < memory_bytes <= most * row.gb * GIB
+
+    row = next(filter(has_this_memory, rows), rows[0])
+    known = row.card(row.gb)
+    shared = round(memory_bytes / row.usable_share(row.gb)) if row.shared else 0
+    return replace(known, name=name, memory_bytes=memory_bytes, id=id, shared_bytes=shared)
+
+
+def specification(name: str) -> Specification | None:
+    return next(iter(_rows(_without_figures(name)[0])), None)
 
 
 def described(text: str) -> list[Card]:
     if text.strip().lower() in ("none", "cpu"):
         return []
     cards: list[Card] = []
-    for part in re.split(r"[+,]", text):
+    for part in re.split(r"(?<![Mm][Aa][Xx])\+|(?<=\s)\+|,", text):
         match = re.fullmatch(
-            r"\s*(?:(\d{1,9})\s*[x×*]\s*)?(.*?)(?:\s+[x×]\s*(\d{1,9}))?\s*", part, re.I | re.S
+            r"\s*(?:(\d{1,9})\s*[x×*](?!tx?\b)\s*)?(.*?)(?:\s+[x×]\s*(\d{1,9}))?\s*",
+            part,
+            re.I | re.S,
         )
         assert match
         count = int(match[1] or match[3] or 1)
@@ -116,40 +114,102 @@ def described(text: str) -> list[Card]:
 
 
 def _described(text: str) -> Card:
-    name, found = text, []
-    for unit in _FIGURES:
-        match = re.search(rf"(?<![\w.]){_NUMBER}{unit}", name, re.I)
-        found.append(float(match[1]) if match else 0)
-        name = name.replace(match[0], " ") if match else name
-    gb_s, tb_s, tflops, gigabytes = found
-    row = _row(f"{name} {gigabytes:g}GB" if gigabytes else name)
-    known = TABLE[row] if row else (0, 0, 0)
-    size, bandwidth = gigabytes or known[0], gb_s or tb_s * 1000 or known[1]
-    if not (size and bandwidth and (tflops or row)):
+    name, (gb_s, tb_s, tflops, gb) = _without_figures(text)
+    label, bandwidth, rows = " ".join(text.split()), gb_s or tb_s * 1000, _rows(name)
+    if max(gb, bandwidth, tflops) > 1e6:
+        raise BadInput(f"The figures in {label[:60]!r} are too large. Write {_EXAMPLE}.")
+    if not rows and gb and bandwidth and tflops:
+        make = next(iter(_makes(name)), "nvidia")
+        hbm = "hbm" in name.lower()
+        return Card(label, round(gb * GIB * USABLE), bandwidth, tflops, hbm, make=make)
+    if not rows:
         raise BadInput(
             f"The GPU {text!r} is not in the table, and needs its memory, bandwidth and "
-            f"arithmetic.{did_you_mean(name.strip().upper(), TABLE)} Write {_EXAMPLE}. "
-            "`tune plan --list` shows the table."
+            f"arithmetic.{_suggestion(name)} Write {_EXAMPLE}. `tune plan --list` shows the table."
         )
-    usable = _APPLE_USABLE if re.match(r"M\d\b", row or "") else USABLE
-    label = row if row and not any(found) else " ".join(text.split())
-    hbm = row in _HBM or "hbm" in name.lower()
-    return Card(label, round(size * GIB * usable), bandwidth, tflops or known[2], hbm)
+    row = next((row for row in rows if row.gb == gb), rows[0])
+    laptop = next((other for other in _rows(f"{name} laptop") if other.gb == gb), None)
+    if laptop and row.gb != gb and not bandwidth:
+        raise BadInput(
+            f"The {row.name} has {row.gb:g} GB, and the slower {laptop.name} has {gb:g}. "
+            f'Write "{laptop.name}" if you mean that one.'
+        )
+    card = row.card(gb or row.gb)
+    return replace(
+        card,
+        name=label if gb or bandwidth or tflops else row.name,
+        bandwidth=bandwidth or card.bandwidth,
+        tflops=tflops or card.tflops,
+    )
 
 
-def _words(name: str) -> tuple[set[str], set[str]]:
+def _without_figures(text: str) -> tuple[str, list[float]]:
+    found = []
+    for unit in _FIGURES:
+        match = re.search(rf"(?<![\w.]){_NUMBER}{unit}", text, re.I)
+        found.append(float(match[1]) if match else 0)
+        text = text.replace(match[0], " ") if match else text
+    return text, found
+
+
+def _suggestion(name: str) -> str:
+    """Never a desktop card for a laptop's, or the reverse."""
+    chip = _words(name)[0]
+    alike = [row for row in TABLE if ("laptop" in chip) == ("laptop" in _words(row)[0])]
+    numbers = {word for word in chip if re.search(r"\d{3}", word)}
+    if namesakes := [row for row in alike if numbers & _words(row)[0]]:
+        return f" Did you mean {' or '.join(namesakes[:4])}?"
+    return did_you_mean(name.strip().upper(), alike)
+
+
+def _tokens(name: str) -> list[str]:
+    name = re.sub(r"^[^[]*\[([^]]+)\]", r"\1", name.lower())  # lspci puts the chip's code first
+    name = re.sub(r"\((?:r|tm|integrated|(?:radv|dg\d|bmg|[a-z]{3} gt)[^)]*)\)|[™®]", " ", name)
+    name = re.sub(r"\b(?:macbook(?: pro| air)?|mac (?:mini|studio|pro)|imac)\b", "apple", name)
+    name = re.sub(r"sxm\d|hbm3e?", "sxm", name)
+    name = re.sub(r"\b(?:mobile|notebook)\b", "laptop", name)
+    name = re.sub(r"(\d+)\W?cores?\b(?! cpu)", r"\1core", name)
+    name = re.sub(r"\d+\W?cores? cpu", "", name)
+    name = re.sub(r"\b(rtx|gtx|rx|m\d)(?=\d{3}|pro|max|ultra)", r"\1 ", name)
+    name = re.sub(r"(?<=\d)(?=ti\b|xtx?\b|super\b|gre\b|d\b)", " ", name)
+    return re.findall(r"[a-z0-9.]+", name)
+
+
+def _makes(name: str) -> set[str]:
+    return {_MAKES[word] for word in _tokens(name) if word in _MAKES}
+
+
+def _words(name: str) -> tuple[frozenset[str], frozenset[str]]:
     """Those that name the chip, and those that tell its variants apart."""
-    name = re.sub(r"sxm\d|hbm3e?", "sxm", name.lower())
-    name = re.sub(r"\b(rtx|rx)(?=\d)|(?<=\d)(?=ti\b|xtx?\b|super\b)", " ", name)
-    words = set(re.findall(r"[a-z0-9.]+", name)) - _FILLER
-    variant = {word for word in words if re.fullmatch(r"sxm|pcie|nvl|[\d.]+gb", word)}
-    return words - variant, variant
+    words = frozenset(_tokens(name)) - _FILLER
+    variant = {word for word in words if re.fullmatch(rf"{_FORMS}|[\d.]+gb", word)}
+    return words - variant, words & variant
 
 
-def _row(name: str) -> str | None:
-    chip, variant = _words(name)
+@cache
+def _by_chip() -> dict[frozenset[str], list[Specification]]:
+    found: dict[frozenset[str], list[Specification]] = {}
+    for row in TABLE.values():
+        for name in (row.name, *row.also):
+            found.setdefault(_words(name)[0], []).append(row)
+    return found
 
-    def agreement(row: str) -> int:
-        return 2 * (f"{TABLE[row][0]}gb" in variant) + len(_words(row)[1] & variant)
 
-    return max((row for row in TABLE if _words(row)[0] == chip), key=agreement, default=None)
+def _rows(name: str) -> list[Specification]:
+    """The variants of a chip that best agree with the name, the most usual first."""
+    (chip, variant), makes = _words(name), _makes(name)
+    rows = [row for row in _by_chip().get(chip, []) if makes <= {row.make}]
+
+    def agreement(row: Specification) -> int:
+        return 2 * (f"{row.gb:g}gb" in variant) + len(_words(row.name)[1] & variant)
+
+    def is_another_form(row: Specification) -> bool:
+        own, asked = (
+            {word for word in words if re.fullmatch(_FORMS, word)}
+            for words in (_words(row.name)[1], variant)
+        )
+        return bool(own and asked and own != asked)
+
+    rows = [row for row in rows if not is_another_form(row)]
+    best = max(map(agreement, rows), default=0)
+    return [row for row in rows if agreement(row) == best]

@@ -1,4 +1,4 @@
-"""The KV cache and the compute buffer."""
+"""The KV cache, the recurrent state and the compute buffer."""
 
 import math
 from dataclasses import dataclass
@@ -19,34 +19,42 @@ class Settings:
     cache_type: str = "f16"
     flash_attention: bool = True
     engine: str = LLAMA_SERVER
+    draft_tokens: int = 0  # above 0, a model's draft is loaded
 
 
 def cell_bytes(shape: Shape, layer: int, cache_type: str) -> float:
     """What one token takes in the cache that a layer reads."""
-    if shape.caches_latent:
-        numbers = shape.latent_rank + shape.rope_length
-    elif shape.slides(layer) and shape.window_head_length:
-        numbers = shape.kv_heads * 2 * shape.window_head_length
-    else:
-        numbers = shape.kv_heads * (shape.key_length + shape.value_length)
-    return numbers * CACHE_BYTES.get(cache_type, 2)
+    return _cell_numbers(shape, layer) * CACHE_BYTES.get(cache_type, 2) * shape.attends(layer)
+
+
+def state_bytes(shape: Shape, layer: int) -> int:
+    """What a recurrent layer keeps of one conversation, however long."""
+    return 4 * shape.state * shape.recurs(layer)
 
 
 def cache_by_layer(shape: Shape, settings: Settings) -> list[float]:
     context, slots, batch = settings.context, settings.slots, min(settings.batch, settings.context)
     if settings.engine == OLLAMA_ENGINE:
-        kept = _GPT_OSS_KEPT if shape.architecture.startswith("gpt") else shape.window
+        kept = _GPT_OSS_KEPT if shape.architecture in ("gptoss", "gpt-oss") else shape.window
         full = _padded(context * slots)
         sliding = _padded(kept * slots + batch) if kept < context else full
     else:
         full = _padded(context) * slots
         sliding = min(_padded(shape.window + batch) * slots, full)
-    return [
-        cell_bytes(shape, layer, settings.cache_type) * (sliding if shape.slides(layer) else full)
-        if layer < shape.layers - shape.shared_cache_layers
-        else 0
-        for layer in range(shape.layers)
-    ]
+    own = shape.layers - shape.draft_layers
+    # A state is kept for each drafted token, to go back to if the next is rejected.
+    states = slots * (1 + settings.draft_tokens)
+
+    def cache(layer: int) -> float:
+        if layer >= own:
+            return 2 * _cell_numbers(shape, layer) * full * bool(settings.draft_tokens)
+        if layer >= own - shape.shared_cache_layers:
+            return 0
+        cells = sliding if shape.slides(layer) else full
+        cell = cell_bytes(shape, layer, settings.cache_type)
+        return cell * cells + state_bytes(shape, layer) * states
+
+    return [cache(layer) for layer in range(shape.layers)]
 
 
 def compute_bytes(shape: Shape, settings: Settings, cards: int = 1, output: bool = True) -> float:
@@ -68,7 +76,14 @@ def scratch_bytes(shape: Shape, settings: Settings) -> float:
     """Attention unpacks one layer of a quantized cache at a time, into memory that no log shows."""
     if settings.cache_type == "f16":
         return 0
-    return settings.context * cell_bytes(shape, shape.layers - 1, "f16")
+    whole = (layer for layer in range(shape.layers) if not shape.slides(layer))
+    return settings.context * max((cell_bytes(shape, layer, "f16") for layer in whole), default=0)
+
+
+def _cell_numbers(shape: Shape, layer: int) -> int:
+    if shape.caches_latent:
+        return shape.latent_rank + shape.rope_length
+    return shape.kv_heads_of(layer) * sum(shape.head_lengths(layer))
 
 
 def _padded(cells: int) -> int:

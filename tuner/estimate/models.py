@@ -1,81 +1,164 @@
-"""The shapes of well-known models, under their names in Ollama's library."""
+"""Well-known models, by their names in Ollama's library, on Hugging Face and in file names."""
 
+import math
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
-from tuner.core.quantization import without_type
+from tuner.core.quantization import type_in, without_type
 from tuner.core.sizing import Shape
+from tuner.estimate import tables, weights
 
-_128K = 131072
+# Words that change nothing about a model's size.
+_NOISE = re.compile(
+    r"instruct|it|chat|text|base|thinking|reasoning|coding|pt|hf|meta|gguf|latest|mlx|mtp|qat|ud"
+    r"|i1|nvidia|v\d\.\d|\d{4}|\d+k|a\d+(\.\d+)?[bm]"
+)
+_SIZE = re.compile(r"(?<![\d.x])(?<![-_]a)(\d+(?:\.\d+)?)([bm])(?![b-z])")
+_ACTIVE = re.compile(r"(?<=[-_b])a(\d+(?:\.\d+)?)([bm])\b")
+# Mixtures of people's own making, by the usual type that is nearest in size.
+_MIXTURE = re.compile(r"(?<![a-z0-9])q([2-8])(_k(_[a-z]+)?)?(?![a-z0-9_])", re.I)
+_NEAREST_TYPES = {name[1]: name for name in ("q2_K", "q3_K_M", "q4_K_M", "q5_K_M", "q6_K", "q8_0")}
+_LARGEST_STRETCH = 1.6  # between a stand-in's size and the size that is wanted
 
 
-def _gemma3(layers: int, embedding: int, heads: int, head: int, feed_forward: int) -> Shape:
-    sizes = (layers, embedding, heads, heads // 2, head, head, feed_forward, 262144, _128K)
-    return Shape("gemma3", *sizes, tied=True, window=1024, full_every=6)
+@dataclass(frozen=True)
+class Known:
+    name: str
+    shape: Shape
+    quantization: str | None = None
+    listed_gb: float | None = None  # of the tag in Ollama's library
+    ranked: bool = False
+    # How a name led to it: as its own, as a "relative" that holds its name, or by "size" alone.
+    match: str = "name"
 
 
-def _gpt_oss(layers: int, experts: int) -> Shape:
-    dense = Shape("gptoss", layers, 2880, 64, 8, 64, 64, 2880, 201088, _128K)
-    return replace(
-        dense, window=128, full_every=2, experts=experts, experts_used=4, expert_feed_forward=2880
-    )
+def _shape(row: dict[str, str]) -> Shape:
+    cells = {key: text for key, text in row.items() if key not in ("id", "more", "source")}
+    cells |= dict(pair.split("=") for pair in row["more"].split())
+
+    def value(key: str, text: str) -> Any:
+        kind = str if key == "architecture" else type(getattr(Shape, key, 0))
+        if kind is tuple:
+            return tuple(map(int, text.split("/")))
+        return text if kind is str else kind(int(text))
+
+    return Shape(**{key: value(key, text) for key, text in cells.items()})
 
 
-# Layers, embedding, heads, KV heads, key, value, feed-forward, vocabulary, context.
-MODELS = {
-    "llama2:7b": Shape("llama", 32, 4096, 32, 32, 128, 128, 11008, 32000, 4096),
-    "llama3:8b": Shape("llama", 32, 4096, 32, 8, 128, 128, 14336, 128256, 8192),
-    "llama3:70b": Shape("llama", 80, 8192, 64, 8, 128, 128, 28672, 128256, 8192),
-    "llama3.1:8b": Shape("llama", 32, 4096, 32, 8, 128, 128, 14336, 128256, _128K),
-    "llama3.1:70b": Shape("llama", 80, 8192, 64, 8, 128, 128, 28672, 128256, _128K),
-    "llama3.1:405b": Shape("llama", 126, 16384, 128, 8, 128, 128, 53248, 128256, _128K),
-    "llama3.2:3b": Shape("llama", 28, 3072, 24, 8, 128, 128, 8192, 128256, _128K, tied=True),
-    "llama3.2:1b": Shape("llama", 16, 2048, 32, 8, 64, 64, 8192, 128256, _128K, tied=True),
-    "mistral:7b": Shape("llama", 32, 4096, 32, 8, 128, 128, 14336, 32768, 32768),
-    "phi4:14b": Shape("phi3", 40, 5120, 40, 10, 128, 128, 17920, 100352, 16384),
-    "qwen2.5:7b": Shape("qwen2", 28, 3584, 28, 4, 128, 128, 18944, 152064, 32768),
-    "qwen2.5:14b": Shape("qwen2", 48, 5120, 40, 8, 128, 128, 13824, 152064, 32768),
-    "qwen2.5:32b": Shape("qwen2", 64, 5120, 40, 8, 128, 128, 27648, 152064, 32768),
-    "qwen2.5:72b": Shape("qwen2", 80, 8192, 64, 8, 128, 128, 29568, 152064, 32768),
-    "qwen3:8b": Shape("qwen3", 36, 4096, 32, 8, 128, 128, 12288, 151936, 40960),
-    "qwen3:14b": Shape("qwen3", 40, 5120, 40, 8, 128, 128, 17408, 151936, 40960),
-    "qwen3:32b": Shape("qwen3", 64, 5120, 64, 8, 128, 128, 25600, 151936, 40960),
-    "qwen3:30b": replace(
-        Shape("qwen3moe", 48, 2048, 32, 4, 128, 128, 6144, 151936, 262144),
-        experts=128,
-        experts_used=8,
-        expert_feed_forward=768,
-    ),
-    "gemma3:4b": _gemma3(34, 2560, 8, 256, 10240),
-    "gemma3:12b": _gemma3(48, 3840, 16, 256, 15360),
-    "gemma3:27b": _gemma3(62, 5376, 32, 128, 21504),
-    "gpt-oss:20b": _gpt_oss(24, 32),
-    "gpt-oss:120b": _gpt_oss(36, 128),
-    "deepseek-r1:671b": replace(
-        Shape("deepseek2", 61, 7168, 128, 128, 192, 128, 18432, 129280, 163840),
-        experts=256,
-        experts_used=8,
-        expert_feed_forward=2048,
-        shared_feed_forward=2048,
-        dense_layers=3,
-        latent_rank=512,
-        query_rank=1536,
-        rope_length=64,
-        caches_latent=True,
-    ),
-}
-MODELS["llama3.3:70b"] = MODELS["deepseek-r1:70b"] = MODELS["llama3.1:70b"]
-for _size in ("7b", "14b", "32b"):
-    MODELS[f"qwen2.5-coder:{_size}"] = MODELS[f"qwen2.5:{_size}"]
-for _size in ("14b", "32b"):
-    MODELS[f"deepseek-r1:{_size}"] = replace(MODELS[f"qwen2.5:{_size}"], trained_context=_128K)
+def _read() -> tuple[dict[str, Known], dict[str, str]]:
+    shapes = {row["id"]: _shape(row) for row in tables.rows("shapes")}
+    known, bare = {}, {}
+    for row in tables.rows("names"):
+        name, shape = row["name"], shapes[row["shape"] or row["name"]]
+        shape = replace(shape, trained_context=int(row["context"] or shape.trained_context))
+        size = float(row["gb"]) if row["gb"] else None
+        known[name] = Known(name, shape, row["quantization"] or None, size, bool(row["ranked"]))
+        if row["bare"]:
+            bare[name.partition(":")[0]] = name
+    return known, bare
+
+
+KNOWN, _BARE = _read()
+MODELS = {name: known.shape for name, known in KNOWN.items()}
 
 
 def find_model(name: str) -> str | None:
-    """The table's name for `llama3.1:70b-instruct-q8_0`, `Llama 3.1 70B` and the like."""
+    """The table's name for `llama3.2`, `llama3.1:70b-instruct-q8_0`, `Qwen/Qwen3-8B` and so on."""
+    family, _, tag = name.lower().removeprefix("registry.ollama.ai/").partition(":")
+    family = family.removeprefix("library/")
+    if family in _BARE and not _words(tag):
+        return _BARE[family]
+    # A file's name may begin with its publisher's, and a tag goes on after the size.
+    unsigned = re.sub(r"^[a-z0-9-]+_(?=[a-z])", "", name.lower().rpartition("/")[2])
+    spellings = (_by_spelling().get("".join(_words(text))) for text in (name, unsigned))
+    shortened = f"{family}:{tag.partition('-')[0]}"
+    return next(filter(None, spellings), shortened if shortened in KNOWN else None)
 
-    def plain(text: str) -> str:
-        text = re.sub(r"\b(instruct|it|chat|text|a3b|meta)\b", "", without_type(text).lower())
-        return re.sub(r"[^a-z0-9.]", "", text)
 
-    return next((known for known in MODELS if plain(known) == plain(name)), None)
+def look_up(name: str) -> Known | None:
+    """Beyond `find_model`, this finds a stand-in for a name that isn't a tag of Ollama's kind."""
+    found, plain_tag = find_model(name), ":" in name and "/" not in name
+    known = KNOWN[found] if found else None if plain_tag else _relative(name) or _of_that_size(name)
+    if not known:
+        return None
+    # Only Ollama's own tag has the size and the quantization that its library lists.
+    if not (":" in name or name.lower() in _BARE) or re.search(r"\b(qat|hf\.co)\b", name.lower()):
+        known = replace(known, quantization=None, listed_gb=None)
+    stated = quantization_in(name)
+    if stated and stated != known.quantization:
+        return replace(known, quantization=stated, listed_gb=None)
+    return known
+
+
+def quantization_in(name: str) -> str | None:
+    mixture = _MIXTURE.search(name)
+    stated = type_in(name[mixture.start() :] if mixture else name)
+    if mixture and not stated:
+        return _NEAREST_TYPES.get(mixture[1])
+    words = set(re.split(r"\W", name.lower()))
+    return stated or ("q4_0" if "qat" in words else "nvfp4" if "mlx" in words else None)
+
+
+def tags_of(name: str) -> list[str]:
+    family = name.partition(":")[0].lower()
+    return [tag for tag in KNOWN if tag.startswith(f"{family}:")]
+
+
+def _words(name: str) -> list[str]:
+    name = name.lower().rstrip("/").rpartition("/")[2].removesuffix(".gguf")
+    name = _MIXTURE.sub("", re.sub(r"-\d{5}-of-\d{5}$", "", name))
+    name = re.sub(r"(?<=\d)_(?=\d)", ".", without_type(name))
+    words = [word.strip(".") for word in re.split(r"[^a-z0-9.]+|\.(?=[a-z])", name)]
+    return [word for word in words if word and not _NOISE.fullmatch(word)]
+
+
+@cache
+def _by_spelling() -> dict[str, str]:
+    """A name may go without its size where there is only one, as in Phi-4."""
+    only = [(bare, KNOWN[name]) for bare, name in _BARE.items() if len(tags_of(bare)) == 1]
+    names = [*KNOWN.items(), *only]
+    return {"".join(_words(name)): known.name for name, known in reversed(names)}
+
+
+def _relative(name: str) -> Known | None:
+    """The model whose name stands inside a longer one, as in Hermes-3-Llama-3.1-8B."""
+    words, stated = _words(name), _parameters(_SIZE, name)
+    runs = [words[a:b] for a in range(len(words)) for b in range(a + 1, min(len(words), a + 6) + 1)]
+    for run in sorted(runs, key=len, reverse=True):
+        found = _by_spelling().get("".join(run))
+        if found and _parameters(_SIZE, "-".join(run)) == stated and (stated or len(run) > 1):
+            return Known(found, MODELS[found], match="relative")
+    return None
+
+
+def _of_that_size(name: str) -> Known | None:
+    """A known model that is near the size in a name, with as many layers as reach that size."""
+    total, active = _parameters(_SIZE, name), _parameters(_ACTIVE, name)
+    if not total:
+        return None
+
+    def distance(known: Known) -> float:
+        shape = known.shape
+        apart = abs(math.log(weights.parameters(shape) / total))
+        if active:
+            used = sum(weights.active_parameters(shape, n) for n in range(shape.layers))
+            apart += abs(math.log((used + shape.vocabulary * shape.embedding) / active)) / 2
+        # Most new names belong to models that were trained further from a popular one.
+        return apart + 0.1 * (not known.ranked) + 0.3 * (shape.kv_heads == shape.heads)
+
+    alike = (known for known in KNOWN.values() if bool(known.shape.experts) == bool(active))
+    nearest = min(alike, key=distance)
+    shape, own = nearest.shape, nearest.shape.layers - nearest.shape.draft_layers
+    if abs(math.log(weights.parameters(shape) / total)) > math.log(_LARGEST_STRETCH):
+        return None
+    in_layers = sum(sum(weights.layer_parameters(shape, layer)) for layer in range(own))
+    layers = max(round(own * (1 + (total - weights.parameters(shape)) / in_layers)), 1)
+    shape = replace(shape, layers=layers, draft_layers=0, projector=0)
+    return Known(nearest.name, shape, match="size")
+
+
+def _parameters(pattern: re.Pattern[str], name: str) -> float:
+    match = pattern.search(re.sub(r"(?<=\d)_(?=\d)", ".", name.lower().rpartition("/")[2]))
+    return float(match[1]) * {"b": 1e9, "m": 1e6}[match[2]] if match else 0

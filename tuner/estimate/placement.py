@@ -31,10 +31,11 @@ class Share:
     weights: float
     cache: float
     compute: float
+    attached: float = 0  # the projector and the draft, which the first card holds
 
     @property
     def bytes(self) -> float:
-        return self.weights + self.cache + self.compute
+        return self.weights + self.cache + self.compute + self.attached
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,14 @@ class Placement:
     def host_bytes(self) -> float:
         """What is left for main memory."""
         weights = self.weights
-        everything = sum(weights.layers) + weights.output + weights.embedding + self.cache_bytes
         if not self.shares:
-            return weights.total + self.cache_bytes + compute_bytes(self.shape, self.settings)
-        return everything - sum(share.weights + share.cache for share in self.shares)
+            unused = weights.draft * (not self.settings.draft_tokens)
+            compute = compute_bytes(self.shape, self.settings)
+            return weights.total - unused + self.cache_bytes + compute
+        loaded = sum(weights.layers) + weights.output + weights.embedding + weights.projector
+        loaded += weights.draft * bool(self.settings.draft_tokens)
+        on_cards = sum(share.bytes - share.compute for share in self.shares)
+        return loaded + self.cache_bytes - on_cards
 
 
 def place(
@@ -125,6 +130,7 @@ class _Placer:
         return all(
             share.weights
             + share.cache
+            + share.attached
             + self._reserved(cards, last in share.layers, placement.layers)
             <= share.card.memory_bytes
             for share in placement.shares
@@ -161,7 +167,15 @@ class _Placer:
             for card, run, scale in zip(cards, runs, scales, strict=True)
             if run and scale
         )
+        if shares and (attached := self._attached(shares[0].card, fixed and count <= shape.layers)):
+            shares = (replace(shares[0], attached=attached), *shares[1:])
         return Placement(shape, weights, self.settings, shares, out, request.parallel)
+
+    def _attached(self, card: Card, pinned_in_part: bool) -> float:
+        projector = self.weights.projector
+        if pinned_in_part or projector + _LLAMA_SERVER_MARGIN > card.memory_bytes:
+            projector = 0  # Ollama then leaves it to the CPU
+        return projector + self.weights.draft * bool(self.settings.draft_tokens)
 
     def _compute(self, cards: int, output: bool) -> float:
         return compute_bytes(self.shape, self.settings, cards, output)

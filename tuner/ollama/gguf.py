@@ -4,8 +4,9 @@ import functools
 import hashlib
 import math
 import mmap
+import re
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ _BLOCKS = {
     **{8: (32, 34), 20: (32, 18), 4: (32, 17), 39: (32, 17), 10: (256, 84), 11: (256, 110)},
     **{12: (256, 144), 13: (256, 176), 14: (256, 210), 16: (256, 66), 17: (256, 74)},
     **{18: (256, 98), 19: (256, 50), 21: (256, 110), 22: (256, 82), 23: (256, 136), 29: (256, 56)},
+    **{9: (32, 40), 15: (256, 292), 24: (1, 1), 25: (1, 2), 26: (1, 4), 27: (1, 8), 28: (1, 8)},
+    **{34: (256, 54), 35: (256, 66), 40: (64, 36), 41: (128, 18), 42: (64, 18)},
 }
 _LONGEST_KEPT_ARRAY = 1024  # one value a layer is kept; vocabularies are skipped
 
@@ -85,6 +88,20 @@ def read_header(path: Path) -> Header:
         ) from error
     except (ValueError, KeyError, struct.error, OverflowError, RecursionError) as error:
         raise BadInput(f"{path} is not a whole GGUF file. Download it again.") from error
+
+
+def read_parts(path: Path) -> Header:
+    """One header for a model that is split into files, given any one of them."""
+    split = re.fullmatch(r"(.+)-\d{5}-of-(\d{5})\.gguf", path.name)
+    if not split or not read_header(path).metadata.get("split.count"):
+        return read_header(path)
+    names = [f"{split[1]}-{n:05}-of-{split[2]}.gguf" for n in range(1, int(split[2]) + 1)]
+    if missing := [name for name in names if not path.with_name(name).is_file()]:
+        raise BadInput(f"{path.name} is part of a model. Put {missing[0]} beside it.")
+    parts = [read_header(path.with_name(name)) for name in names]
+    shapes = {name: shape for part in parts for name, shape in part.shapes.items()}
+    sizes = {name: size for part in parts for name, size in part.sizes.items()}
+    return replace(parts[0], shapes=shapes, sizes=sizes)
 
 
 class _Cursor:

@@ -135,10 +135,13 @@ KEYS: dict[type, dict[str, str]] = {
         "architecture layers embedding heads kv_heads key_length value_length feed_forward "
         "vocabulary trained_context tied window full_every window_head_length "
         "shared_cache_layers experts experts_used expert_feed_forward shared_feed_forward "
-        "dense_layers latent_rank query_rank rope_length caches_latent"
+        "dense_layers latent_rank query_rank rope_length caches_latent mixers feeds layer_heads "
+        "layer_kv_heads layer_feed_forward state recurrent_parameters gated_attention "
+        "feed_forward_matrices expert_width dense_counts routed_counts layer_embedding "
+        "draft_layers projector"
     ),
-    Weights: _keys("layers experts output embedding total exact"),
-    Card: _keys("name memory_bytes bandwidth tflops hbm id"),
+    Weights: _keys("layers experts output embedding total exact projector draft"),
+    Card: _keys("name memory_bytes bandwidth tflops hbm id make shared_bytes"),
     # Trials and repeats.
     Trial: _keys("number config outcome searched", machine_id="seat"),
     Repeat: _keys("after of sample", machine_id="seat"),
