@@ -18,6 +18,7 @@ from tuner.estimate import cards, hosts, models, weights
 from tuner.estimate.hosts import Host
 from tuner.estimate.memory import Settings
 from tuner.estimate.placement import Placement, PlacementRequest, place
+from tuner.estimate.plan import best_placement
 from tuner.estimate.work import Work, prompt_work, token_work
 
 REPOSITORIES = {
@@ -42,6 +43,13 @@ _SPARE_CORES_MODELS = {
 }
 _CORE_COUNTS = (4, 8, 16)  # as people's own machines have
 _ATTAINED = 0.75  # a cloud machine has no nominal bandwidth, so its measured one stands for this
+# llmfit names processors, but not their memory. Each is taken to have the fastest that it supports.
+_MEMORY = {
+    "7840HS|8745H": "DDR5-5600",
+    "13900HK|7600X3D|7900X": "DDR5-5200",
+    "10900X": "DDR4-2933 4 channels",
+    "E5-2680 v4|E5-2650 v4": "DDR4-2400 4 channels",
+}
 _WHOLE = PlacementRequest(layers=999, spread=True)
 
 
@@ -57,6 +65,11 @@ class Run:
     tokens: int  # of the prompt; for an answer, those before its middle
     rate: float
     depth: int = 0
+
+    @property
+    def year(self) -> int:
+        """Of the build of llama.cpp, which has grown faster."""
+        return {"2024": 2024, "scoreboard": 2025, "sc-inspector-data": 2025}.get(self.source, 2026)
 
     def work(self) -> Work:
         """For each token, so that its price is the inverse of the rate."""
@@ -104,7 +117,8 @@ def _run(source, gpus, name, quantization, settings, request=None, host=None, fa
         host = replace(host, bandwidth=on[0].bandwidth)
     machine = f"{len(on)}x {on[0].name}" if on else f"{family}, {host.cores} cores"
     family = cards.specification(on[0].name).family if on else family
-    placement = place(shape, sizes, settings, on, request)
+    placement = best_placement(shape, sizes, settings, on)[0]
+    placement = place(shape, sizes, settings, on, request) if request else placement
     return Run(source, machine, family, f"{known.name} {quantization}", "", placement, host, 0, 0)
 
 
@@ -149,7 +163,7 @@ def llmfit(folder: Path) -> Iterator[Run]:
         unsure = card and card.memory == "integrated" and result["provider"] == "ollama"
         if not card or unsure or re.search("mlx|nvfp4|mxfp8|mtp", name, re.I):
             continue
-        count, host = hardware["gpuCount"], Host(hardware["cpuCores"] // 2)
+        count, host = hardware["gpuCount"], _host(hardware["cpu"], hardware["cpuCores"] // 2)
         gb = hardware["ramGb"] if card.shared else card.gb
         gpus = f"{count}x{card.name} {gb:.0f}GB"
         if run := _run("llmfit", gpus, name, None, Settings(4096), host=host):
@@ -179,8 +193,7 @@ def _leaderboard_runs(row: dict) -> Iterator[Run]:
     settings = Settings(max(before + 512, 4096), cache_type=cache[1] if cache else "f16")
     size = hardware["unifiedMemoryGb"] or hardware["vramGb"]
     gpus = f"{hardware['gpuCount'] or 1}x{gpu} {size:g}GB" if gpu and size else gpu or "none"
-    host = hosts.described(" ".join(re.findall(r"DDR\d-\d{4}", notes)))
-    host = replace(host, cores=min(option("-t|--threads") or 8, 8))
+    host = _host(f"{hardware['cpu']} {notes}", min(option("-t|--threads") or 8, 8))
     experts = option("--n-cpu-moe|-ncmoe")
     quantization = models.quantization_in(row["engine"]["quantization"])
     run = _run("llmfit", gpus, name, quantization, settings, None, host, "AMD 25")
@@ -194,6 +207,11 @@ def _leaderboard_runs(row: dict) -> Iterator[Run]:
         yield replace(run, phase="answer", tokens=before + 64, rate=row["tokSOut"])
     if run and on_bench and prompt >= 512 and row["tokSPrefill"]:
         yield replace(run, phase="prompt", tokens=prompt, depth=before, rate=row["tokSPrefill"])
+
+
+def _host(processor: str, cores: int) -> Host:
+    memory = next((text for names, text in _MEMORY.items() if re.search(names, processor)), "")
+    return hosts.described(f"{cores} cores {memory}")
 
 
 def toolboxes(folder: Path) -> Iterator[Run]:

@@ -12,8 +12,10 @@ _TOKENS = click.IntRange(1, 2**30)
 @click.option(
     "--model",
     metavar="M",
-    help="A well-known name, a model in your Ollama, a GGUF file, or a folder with a config.json.",
+    help="A well-known name, a model in your Ollama, a GGUF file, a folder with a config.json, or "
+    "a size such as 30B-A3B. Without it, your models are ranked.",
 )
+@click.option("--well-known", is_flag=True, help="Rank well-known models instead of your own.")
 @click.option(
     "--quantization",
     metavar="TYPE",
@@ -22,8 +24,13 @@ _TOKENS = click.IntRange(1, 2**30)
 @click.option(
     "--gpus",
     metavar="CARDS",
-    help='Such as "4xH100 PCIe", "RTX 4090 + RTX 3060", "2x 32GB 900GB/s 120TFLOPS" or "none". '
-    "Default: this machine's.",
+    help='Such as "4xH100 PCIe", "RTX 4060 Laptop", "M4 Pro 48GB", "2x 32GB 900GB/s 120TFLOPS" '
+    'or "none". Default: this machine\'s, or none with --cpu.',
+)
+@click.option(
+    "--cpu",
+    metavar="TEXT",
+    help='The cores and main memory of another machine, such as "8 cores 64GB DDR5-5600".',
 )
 @click.option(
     "--prompt-tokens", type=_TOKENS, default=1024, metavar="N", help="Prompt length. Default: 1024."
@@ -54,26 +61,36 @@ _TOKENS = click.IntRange(1, 2**30)
     "--memory-bandwidth",
     type=click.FloatRange(1, 10_000),
     metavar="GB/S",
-    help="The speed of main memory, for what doesn't fit on a GPU. Default: 60.",
+    help="The nominal speed of main memory, for what doesn't fit on a GPU. Default: 60.",
 )
 @click.option("--ollama", metavar="PATH", help="The program to ask for this machine's GPUs.")
 @click.option("--list", "listing", is_flag=True, help="Show the known cards and models.")
 @json_option
-def command(listing: bool, as_json: bool, **options: Any) -> None:
+def command(
+    model: str | None, well_known: bool, listing: bool, as_json: bool, **given: Any
+) -> None:
     """Estimate what fits and how fast it runs, without loading anything.
 
     \b
-    Example:
+    Examples:
+      tune plan --gpus "RTX 4060 Laptop" --well-known
       tune plan --model llama3.1:405b --gpus 4xH100 --prompt-tokens 8000
     """
     from tuner.commands import plan
     from tuner.report.plan import known, known_screen, plan_screen
+    from tuner.report.ranking import commands, ranking_screen
     from tuner.report.screen import show
 
     if listing:
         print_json(known()) if as_json else show(known_screen())
-        return
-    if options["model"] is None:
-        raise BadInput("Name a model with --model. `tune plan --list` shows well-known ones.")
-    made = plan.plan(**options)
-    print_json(plan.as_json(made)) if as_json else show(plan_screen(made))
+    elif model is None:
+        ranking = plan.ranking(plan.Options(**given), well_known=well_known)
+        if as_json:
+            print_json(plan.ranking_as_json(ranking, commands(ranking)))
+        else:
+            show(ranking_screen(ranking))
+    elif well_known:
+        raise BadInput("--well-known ranks many models, and --model names one. Leave one out.")
+    else:
+        made = plan.plan(model, plan.Options(**given))
+        print_json(plan.as_json(made)) if as_json else show(plan_screen(made))

@@ -1,115 +1,155 @@
 """What would fit, and how fast it would run. No weights are loaded or downloaded."""
 
-import json
 import math
 import shutil
-import sys
 import tempfile
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from tuner.commands import plan_models
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError, did_you_mean
-from tuner.core.progress import Progress
-from tuner.core.quantization import bits, canonical, known_names, type_in
-from tuner.core.sizing import Card, Shape, Weights
-from tuner.estimate import cards, shapes, weights
+from tuner.core.quantization import bits, canonical, known_names
+from tuner.core.sizing import Card
+from tuner.estimate import cards, hosts
+from tuner.estimate.hosts import Host
 from tuner.estimate.memory import Settings
-from tuner.estimate.models import MODELS, find_model
-from tuner.estimate.plan import CONTEXT_STEP, Estimate, Plan, Question, estimate
-from tuner.estimate.speed import ANSWER_ERROR, MAIN_MEMORY_GB_S, PROMPT_ERROR, Host
+from tuner.estimate.plan import CONTEXT_STEP, Plan, Question, Subject, estimate
+from tuner.estimate.ranking import Ranking, rank
 from tuner.hardware import cpu, gpu
-from tuner.ollama import gguf
 from tuner.ollama.devices import working_together
 from tuner.ollama.errors import OllamaError
-from tuner.ollama.installation import APP_PROGRAMS, Installation, find_installation
+from tuner.ollama.installation import APP_PROGRAMS
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
-from tuner.ollama.store import Store
-from tuner.servers.read_back_gpus import sized
-from tuner.system.files import read_text
 
 COMPARED = ("f16", "q8_0", "q6_K", "q5_K_M", "q4_K_M", "q3_K_M", "q2_K")
 
 
 @dataclass(frozen=True)
-class _Model:
-    label: str
-    architecture: str
-    shape: Shape | None
-    quantization: str | None = None
-    weights: Weights | None = None  # of that quantization, where its file was read
+class Options:
+    quantization: str | None
+    gpus: str | None
+    cpu: str | None
+    prompt_tokens: int
+    answer_tokens: int
+    context: int | None
+    kv_cache_type: str
+    flash_attention: bool
+    memory_bandwidth: float | None
+    ollama: str | None
+
+    def __post_init__(self) -> None:
+        if self.quantization is not None and not canonical(self.quantization):
+            raise BadInput(
+                f"There is no quantization {self.quantization}."
+                f"{did_you_mean(self.quantization, known_names())} "
+                f"The usual ones are {', '.join(COMPARED)}."
+            )
+        if self.kv_cache_type != "f16" and not self.flash_attention:
+            raise BadInput(
+                f"A {self.kv_cache_type} cache needs flash attention. Leave one of them out."
+            )
 
 
-def plan(
-    *,
-    model: str,
-    quantization: str | None,
-    gpus: str | None,
-    prompt_tokens: int,
-    answer_tokens: int,
-    context: int | None,
-    kv_cache_type: str,
-    flash_attention: bool,
-    memory_bandwidth: float | None,
-    ollama: str | None,
-) -> Plan:
-    if quantization is not None and not canonical(quantization):
-        raise BadInput(
-            f"There is no quantization {quantization}.{did_you_mean(quantization, known_names())} "
-            f"The usual ones are {', '.join(COMPARED)}."
-        )
-    if kv_cache_type != "f16" and not flash_attention:
-        raise BadInput(f"A {kv_cache_type} cache needs flash attention. Leave one of them out.")
-    found = _find(model)
-    on = _own_cards(ollama) if gpus is None else cards.described(gpus)
-    context = _context(found, prompt_tokens + answer_tokens, context)
-    question = Question(
-        cards=on,
-        host=Host(cpu.cores(), memory_bandwidth or MAIN_MEMORY_GB_S),
-        memory_bytes=None if on and gpus else psutil.virtual_memory().total,
-        settings=Settings(context, cache_type=kv_cache_type, flash_attention=flash_attention),
-        prompt_tokens=prompt_tokens,
-        answer_tokens=answer_tokens,
-    )
-    shape, usual = found.shape, "mxfp4" if found.architecture == "gptoss" else "q4_K_M"
-    chosen = canonical(quantization or "") or found.quantization or usual
-    if shape is None:
-        return Plan(found.label, found.architecture, None, question, Estimate(chosen), [])
-
-    def at(kind: str) -> Estimate:
-        exact = found.weights if kind == found.quantization else None
-        return estimate(shape, exact or weights.from_shape(shape, kind), kind, question)
-
+def plan(model: str, options: Options) -> Plan:
+    subject = plan_models.find(model)
+    question = _question(options, _context(subject, options))
+    if not subject.shape:
+        return Plan(subject, question, estimate(subject, subject.usual_quantization, question), [])
+    chosen = canonical(options.quantization or "") or subject.usual_quantization
     kinds = sorted({chosen, *COMPARED}, key=lambda kind: (-bits(kind), kind))
-    rows = [at(kind) for kind in kinds]
-    return Plan(found.label, found.architecture, shape, question, rows[kinds.index(chosen)], rows)
+    rows = [estimate(subject, kind, question) for kind in kinds]
+    return Plan(subject, question, rows[kinds.index(chosen)], rows)
+
+
+def ranking(options: Options, *, well_known: bool) -> Ranking:
+    """Of the user's models, or of well-known ones if they have none."""
+    subjects, left_out = ([], []) if well_known else plan_models.installed()
+    question = _question(options, _context(Subject("A model", "", None), options))
+    subjects = subjects or plan_models.well_known()
+    kind = canonical(options.quantization or "")
+    return rank(subjects, question, kind, left_out, context_given=options.context is not None)
 
 
 def as_json(made: Plan) -> dict[str, Any]:
-    question = made.question
+    subject, errors = made.subject, made.chosen.errors or {}
+    phases = {"prefill_tps": errors.get("prompt"), "decode_tps": errors.get("answer")}
     return {
         **asdict(made.chosen),
-        "estimated": True,
-        "model": made.model,
-        "architecture": made.architecture,
-        "layers": made.shape and made.shape.layers + 1,
-        "gpus": [card.name for card in question.cards],
-        "prompt_tokens": question.prompt_tokens,
-        "answer_tokens": question.answer_tokens,
-        "context": question.settings.context,
-        "kv_cache_type": question.settings.cache_type,
-        "median_error": {"prefill_tps": PROMPT_ERROR[0], "decode_tps": ANSWER_ERROR[0]},
+        "model": subject.label,
+        "architecture": subject.architecture,
+        "stand_in": subject.like,
+        "layers": subject.shape and subject.shape.layers + 1,
+        **_question_json(made.question),
+        "median_error": {key: found and found.median_error for key, found in phases.items()},
         "quantizations": [asdict(row) for row in made.compared],
     }
 
 
-def _context(model: _Model, needed: int, asked: int | None) -> int:
-    trained = (model.shape and model.shape.trained_context) or 2**30
+def ranking_as_json(made: Ranking, commands: list[str]) -> dict[str, Any]:
+    return {
+        **_question_json(made.question),
+        "installed": made.installed,
+        "models": [{"model": row.subject.label, **asdict(row.estimate)} for row in made.rows],
+        "left_out": made.left_out,
+        "suggested": made.choice and made.choice.subject.label,
+        "commands": commands,
+    }
+
+
+def _question_json(question: Question) -> dict[str, Any]:
+    return {
+        "estimated": True,
+        "gpus": [card.name for card in question.cards],
+        "host": asdict(question.host),
+        "prompt_tokens": question.prompt_tokens,
+        "answer_tokens": question.answer_tokens,
+        "context": question.settings.context,
+        "kv_cache_type": question.settings.cache_type,
+    }
+
+
+def _question(options: Options, context: int) -> Question:
+    if options.gpus is not None:
+        on = cards.described(options.gpus)
+    else:
+        on = _own_cards(options.ollama) if options.cpu is None else []
+    own_machine = options.cpu is None and (options.gpus is None or not on)
+    host = hosts.described(options.cpu or "")
+    if own_machine:
+        memory = psutil.virtual_memory().total
+        host = Host(cpu.cores(), memory_bytes=memory, assumed=("bandwidth",))
+    shared = next((card for card in on if card.shared_bytes), None)
+    if shared and host.memory_bytes is None:
+        host = replace(host, memory_bytes=shared.shared_bytes)
+    of_card = shared.bandwidth if shared and "bandwidth" in host.assumed else None
+    if bandwidth := options.memory_bandwidth or of_card:
+        assumed = tuple(name for name in host.assumed if name != "bandwidth")
+        host = replace(host, bandwidth=bandwidth, assumed=assumed)
+    on = [_sharing(card, host, options) for card in on]
+    settings = Settings(
+        context, cache_type=options.kv_cache_type, flash_attention=options.flash_attention
+    )
+    return Question(on, host, settings, options.prompt_tokens, options.answer_tokens, own_machine)
+
+
+def _sharing(card: Card, host: Host, options: Options) -> Card:
+    """A GPU without memory of its own has the size and the speed of the machine's."""
+    if not card.shared_bytes or not host.memory_bytes:
+        return card
+    if options.cpu is not None and host.memory_bytes != card.shared_bytes:
+        usable = card.memory_bytes * host.memory_bytes // card.shared_bytes
+        card = replace(card, memory_bytes=usable, shared_bytes=host.memory_bytes)
+    return replace(card, bandwidth=host.bandwidth)
+
+
+def _context(model: Subject, options: Options) -> int:
+    needed, asked = options.prompt_tokens + options.answer_tokens, options.context
+    trained = model.longest_context if model.shape else 2**30
     if max(needed, asked or 0) > trained:
         what = "--context" if needed <= trained else "--prompt-tokens or --answer-tokens"
         raise BadInput(f"{model.label} holds {trained} tokens at most. Lower {what}.")
@@ -121,58 +161,9 @@ def _context(model: _Model, needed: int, asked: int | None) -> int:
     return asked or min(math.ceil(needed / CONTEXT_STEP) * CONTEXT_STEP, trained)
 
 
-def _installation() -> Installation:
-    # Only its store and settings are wanted. Naming a program keeps one from being fetched.
-    return find_installation(sys.executable, Progress())
-
-
-def _find(name: str) -> _Model:
-    path = Path(name).expanduser()
-    with suppress(OSError):  # a name can be too long for a path
-        if name and path.is_file() and gguf.is_gguf(path):
-            return _from_header(name, gguf.read_header(path))
-        if name and path.exists():
-            return _from_config(name, path / "config.json" if path.is_dir() else path)
-    stored = None
-    with suppress(TunerError):  # the table needs no store
-        stored = Store(_installation().store, users=True).find(name)
-    if stored and not stored.runs_on_mlx:
-        return _from_header(stored.label, stored.header)
-    if not (known := find_model(name)) and stored:
-        raise BadInput(
-            f"{stored.label} runs on MLX, and there are estimates for GGUF models only. Name a "
-            "GGUF tag of it, or give a folder with its config.json."
-        )
-    if not known:
-        raise BadInput(
-            f"{name} is no file, no model in your Ollama and no well-known model."
-            f"{did_you_mean(name, MODELS)} `tune plan --list` shows those; for any other, give "
-            "a folder with its config.json."
-        )
-    return _Model(known, MODELS[known].architecture, MODELS[known], type_in(name))
-
-
-def _from_header(label: str, header: gguf.Header) -> _Model:
-    shape, sizes = sized(header) or (None, None)
-    return _Model(label, header.architecture, shape, header.quantization, sizes)
-
-
-def _from_config(label: str, path: Path) -> _Model:
-    fix = "Give --model a GGUF file, or a folder with the model's config.json from Hugging Face."
-    if not path.is_file():
-        raise BadInput(f"{path.parent} has no config.json. {fix}")
-    try:
-        config = json.loads(read_text(path, "model's config"))
-        if not isinstance(config, dict) or "model_type" not in config:
-            raise ValueError("it has no model_type")
-        return _Model(label, str(config["model_type"]), shapes.from_config(config))
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is no model's config: {error}. {fix}") from error
-
-
 def _own_cards(program: str | None) -> list[Card]:
     """With all their memory, whatever is loaded now. Ollama knows the cards that NVML doesn't."""
-    settings = _installation().settings
+    settings = plan_models.installation().settings
     seen = [] if program else gpu.visible_gpus(settings.get("CUDA_VISIBLE_DEVICES"))
     sizes = [(card.name, card.memory_bytes or 0) for card in seen]
     places = [program] if program else ["ollama", *APP_PROGRAMS]

@@ -46,6 +46,7 @@ class Shape:
     query_rank: int = 0
     rope_length: int = 0
     caches_latent: bool = False  # files converted before April 2025 cache whole heads
+    index_length: int = 0  # of a further key, by which sparse attention chooses tokens
     # Layers that differ. Each of these has a value for each layer, or for a run that repeats.
     mixers: str = ""
     feeds: str = ""
@@ -131,6 +132,7 @@ class Card:
     hbm: bool = False
     id: str = ""
     make: str = "nvidia"  # or amd, apple or intel
+    plain_tflops: float | None = None  # without the units for matrices
     shared_bytes: int = 0  # all of the machine's memory, where the card has none of its own
 
 

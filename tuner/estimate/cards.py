@@ -36,6 +36,7 @@ class Specification:
     gb: float
     bandwidth: float | None
     tflops: float
+    plain_tflops: float
     also: tuple[str, ...]
 
     @property
@@ -59,6 +60,7 @@ class Specification:
             self.tflops,
             hbm=self.memory == "hbm",
             make=self.make,
+            plain_tflops=self.plain_tflops,
             shared_bytes=round(gb * GIB) if self.shared else 0,
         )
 
@@ -68,6 +70,7 @@ TABLE = {
         *(row["name"], row["make"], row["family"], row["memory"], float(row["gb"])),
         bandwidth=float(row["gb_s"]) if row["gb_s"] else None,
         tflops=float(row["tflops"]),
+        plain_tflops=float(row["plain_tflops"]),
         also=tuple(filter(None, row["also"].split("|"))),
     )
     for row in tables.rows("cards")

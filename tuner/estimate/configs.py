@@ -149,6 +149,7 @@ def _plain(config: _Config, architecture: str) -> Shape:
         query_rank=number("q_lora_rank"),
         rope_length=rope if latent else 0,
         caches_latent=bool(latent),
+        index_length=number("index_head_dim"),
         layer_heads=layers.repeating_numbers(
             [_whole("heads", n) for n in config.listed("num_attention_heads_per_layer")]
         ),

@@ -14,6 +14,7 @@ _WINDOWS = {
     "gemma3": "WWWWWA",
     "gemma3n": "WWWWA",
     "gemma4": "WWWWWA",
+    **dict.fromkeys(("lfm2", "lfm2moe"), "W"),
     "plamo3": "WWWWWWWA",
 }
 

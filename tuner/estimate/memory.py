@@ -82,8 +82,8 @@ def scratch_bytes(shape: Shape, settings: Settings) -> float:
 
 def _cell_numbers(shape: Shape, layer: int) -> int:
     if shape.caches_latent:
-        return shape.latent_rank + shape.rope_length
-    return shape.kv_heads_of(layer) * sum(shape.head_lengths(layer))
+        return shape.latent_rank + shape.rope_length + shape.index_length
+    return shape.kv_heads_of(layer) * sum(shape.head_lengths(layer)) + shape.index_length
 
 
 def _padded(cells: int) -> int:

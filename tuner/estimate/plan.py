@@ -1,25 +1,57 @@
 """What fits on some cards, how long a call would take there, and what limits it."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tuner.core.sizing import DRIVER_BYTES, GIB, SPARE_BYTES, Card, Shape, Weights
+from tuner.estimate.hosts import Host
 from tuner.estimate.memory import Settings, scratch_bytes
 from tuner.estimate.placement import Placement, PlacementRequest, place
-from tuner.estimate.speed import Host, answer_limit, speed
+from tuner.estimate.speed import Spread, answer_limit, speed, spread
+from tuner.estimate.weights import from_shape
 
 CONTEXT_STEP = 256
+_UNSTATED_CONTEXT = 2**20  # for a model that states no limit, as a recurrent one may
+_SYSTEM_BYTES = 2 * GIB  # of main memory, for the system and other programs
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, as far as it is known."""
+
+    label: str
+    architecture: str
+    shape: Shape | None
+    quantization: str | None = None
+    weights: Weights | None = None  # of that quantization, where more is known than the shape
+    file_bytes: int | None = None
+    draft_tokens: int = 0
+    like: str | None = None  # the well-known model that stands in for it
+    guessed: bool = False  # that one was chosen by size alone
+    mlx: bool = False
+    tag: str | None = None  # what Ollama calls it
+    installed: bool = False
+
+    @property
+    def longest_context(self) -> int:
+        return (self.shape and self.shape.trained_context) or _UNSTATED_CONTEXT
+
+    @property
+    def usual_quantization(self) -> str:
+        is_gpt_oss = self.shape and self.shape.architecture == "gptoss"
+        return self.quantization or ("mxfp4" if is_gpt_oss else "q4_K_M")
 
 
 @dataclass(frozen=True)
 class Question:
     cards: Sequence[Card]
     host: Host
-    memory_bytes: int | None  # main memory; None for a machine that is only described
     settings: Settings
     prompt_tokens: int
     answer_tokens: int
+    own_machine: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,7 +61,8 @@ class Estimate:
     quantization: str
     fits: bool | None = None  # wholly on the GPUs, or in main memory where there are none
     weights_gib: float | None = None
-    kv_gib: float | None = None
+    kv_gib: float | None = None  # with the state of recurrent layers
+    projector_gib: float | None = None  # in the weights
     compute_gib: float | None = None
     main_memory_gib: float | None = None
     layers_on_gpu: int | None = None
@@ -40,6 +73,10 @@ class Estimate:
     largest_context: int | None = None  # that fits
     prefill_tps: float | None = None
     decode_tps: float | None = None
+    # Eight in ten published runs of this kind lie in these ranges.
+    prefill_tps_range: list[float] | None = None
+    decode_tps_range: list[float] | None = None
+    errors: dict[str, Spread] | None = None  # by "prompt" and "answer"
     decode_limit_tps: float | None = None  # at nominal bandwidth
     prompt_seconds: float | None = None
     answer_seconds: float | None = None
@@ -49,29 +86,34 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Plan:
-    model: str
-    architecture: str
-    shape: Shape | None
+    subject: Subject
     question: Question
     chosen: Estimate
     compared: list[Estimate]  # most precise first
 
 
-def estimate(shape: Shape, weights: Weights, quantization: str, question: Question) -> Estimate:
+def estimate(subject: Subject, quantization: str, question: Question) -> Estimate:
+    if not (shape := subject.shape):
+        return Estimate(quantization, weights_gib=subject.file_bytes and _gib(subject.file_bytes))
+    known = subject.weights if quantization == subject.quantization else None
+    weights = known or from_shape(shape, quantization)
+
     def placed(context: int) -> tuple[Placement, bool]:
-        return _best(shape, weights, replace(question.settings, context=context), question.cards)
+        settings = replace(question.settings, context=context, draft_tokens=subject.draft_tokens)
+        return best_placement(shape, weights, settings, question.cards)
 
     def fits(placement: Placement) -> bool:
-        return placement.whole if question.cards else _held(placement, question)
+        return _held(placement, question) and (placement.whole or not question.cards)
 
     placement, forced = placed(question.settings.context)
-    contexts = range(CONTEXT_STEP, shape.trained_context + 1, CONTEXT_STEP)
+    contexts = range(CONTEXT_STEP, subject.longest_context + 1, CONTEXT_STEP)
     fitting = bisect_left(contexts, True, key=lambda context: not fits(placed(context)[0]))
     sized = Estimate(
         quantization,
         fits=fits(placement),
         weights_gib=_gib(weights.total),
         kv_gib=_gib(placement.cache_bytes),
+        projector_gib=_gib(weights.projector),
         compute_gib=_gib(sum(share.compute for share in placement.shares)),
         main_memory_gib=_gib(placement.host_bytes),
         layers_on_gpu=placement.layers,
@@ -89,8 +131,12 @@ def estimate(shape: Shape, weights: Weights, quantization: str, question: Questi
     whole = pace.call_seconds(answer)
     limit = "arithmetic" if pace.prompt_seconds > whole / 2 else "bandwidth"
     ceiling = answer_limit(placement, prompt + answer / 2)
+    errors = {phase: spread(placement, phase) for phase in ("prompt", "answer")}
     return replace(
         sized,
+        prefill_tps_range=_range(prompt / pace.prompt_seconds, errors["prompt"]),
+        decode_tps_range=_range(1 / pace.token_seconds, errors["answer"], ceiling),
+        errors=errors,
         prefill_tps=_rounded(prompt / pace.prompt_seconds),
         decode_tps=_rounded(1 / pace.token_seconds),
         decode_limit_tps=ceiling and _rounded(ceiling),
@@ -101,7 +147,7 @@ def estimate(shape: Shape, weights: Weights, quantization: str, question: Questi
     )
 
 
-def _best(
+def best_placement(
     shape: Shape, weights: Weights, settings: Settings, cards: Sequence[Card]
 ) -> tuple[Placement, bool]:
     """Ollama's own placement, or, with True, all layers on the GPUs where only that fits."""
@@ -115,7 +161,16 @@ def _best(
 
 
 def _held(placement: Placement, question: Question) -> bool:
-    return question.memory_bytes is None or placement.host_bytes <= question.memory_bytes
+    memory = question.host.memory_bytes
+    shared = sum(share.bytes for share in placement.shares if share.card.shared_bytes)
+    return memory is None or placement.host_bytes + shared <= memory - min(
+        _SYSTEM_BYTES, memory / 4
+    )
+
+
+def _range(rate: float, errors: Spread, ceiling: float | None = None) -> list[float]:
+    high = min(rate * errors.high, ceiling or math.inf)
+    return [_rounded(rate * min(errors.low, 1)), _rounded(max(high, rate))]
 
 
 def _gib(size: float) -> float:

@@ -13,7 +13,8 @@ Tensors = Mapping[str, Sequence[int]]  # the dimensions of each
 
 # The tensors that read images and sound, in a file that holds them beside the language model.
 PROJECTOR = re.compile(r"(v|a|mm|audio)\.")
-_NO_ANSWERS = ("bert", "clip", "embed", "encoder", "t5", "wavtokenizer")
+# Encoders, and models that write by diffusion, which Ollama doesn't run.
+_NO_ANSWERS = re.compile(r"bert|clip|embed(ding)?$|^t5|wavtokenizer|^dream|^llada|^rnd1")
 _DELTA_NETS = ("qwen3next", "qwen35", "qwen35moe")
 _LLAMA4_CHUNK = 8192
 _GEMMA3N_CACHES = 20
@@ -44,7 +45,7 @@ def from_gguf(
     """None for what writes no answers, or lacks the figures. Also takes Ollama's `model_info`."""
     try:
         keys = _Keys(metadata)
-        if any(word in keys.architecture for word in _NO_ANSWERS):
+        if _NO_ANSWERS.search(keys.architecture):
             return None
         if not (0 < keys.blocks <= layers.MOST_LAYERS and keys.number("embedding_length") > 0):
             return None
@@ -95,6 +96,7 @@ def _shape(keys: _Keys, tied: bool) -> Shape:
         query_rank=number("attention.q_lora_rank"),
         rope_length=number("rope.dimension_count") if number("attention.kv_lora_rank") else 0,
         caches_latent=bool(number("attention.key_length_mla")),
+        index_length=number("attention.indexer.key_length"),
         mixers=layers.repeating_letters(mixers, FULL),
         layer_heads=layers.repeating_numbers(keys.by_layer("attention.head_count")),
         layer_kv_heads=layers.repeating_numbers(keys.by_layer("attention.head_count_kv")),
@@ -133,16 +135,16 @@ def _mixers(keys: _Keys, has_state: bool, has_window: bool) -> list[str]:
     interval = keys.number("full_attention_interval") or 4
 
     def mixer(layer: int) -> str:
-        if has_state and (marked[layer] or keys.number("wkv.head_size")):
-            return RECURRENT
-        if not kv_heads[layer]:
-            # Each of Nemotron's layers has one job, and some only feed forward.
-            only_feeds = name.startswith("nemotron_h") and widths[layer]
-            return RECURRENT if has_state and not only_feeds else NOTHING
-        if name in _DELTA_NETS and not any(marked) and all(kv_heads) and (layer + 1) % interval:
-            return RECURRENT
         if name == "falcon-h1":
             return BOTH
+        if has_state and (marked[layer] or keys.number("wkv.head_size")):
+            return RECURRENT
+        if name.startswith("nemotron_h") and widths[layer]:  # each of its layers has one job
+            return NOTHING
+        if not kv_heads[layer]:
+            return RECURRENT if has_state else NOTHING
+        if name in _DELTA_NETS and not any(marked) and all(kv_heads) and (layer + 1) % interval:
+            return RECURRENT
         return pattern[layer % len(pattern)] if has_window else FULL
 
     return [mixer(layer) for layer in range(keys.blocks)]

@@ -73,9 +73,11 @@ def from_shape(shape: Shape, quantization: str) -> Weights:
     width, share = shape.embedding, 1 / shape.feed_forward_matrices
     dense = in_rows(body, width) * (1 - share) + in_rows(body, shape.feed_forward) * share
     expert = in_rows(body, width) * (1 - share) + in_rows(body, shape.expert_feed_forward) * share
-    if quantization == "mxfp4":
+    # gpt-oss was trained with such experts, and quantizers leave them as they are.
+    if quantization == "mxfp4" or shape.architecture in ("gptoss", "gpt-oss"):
         expert = _MXFP4_BITS
-        dense, table = (dense, table) if shape.experts else (expert, expert)
+    if quantization == "mxfp4" and not shape.experts:
+        dense = _MXFP4_BITS
     output = max(table, in_rows(_OUTPUT_BITS, width))
     return _in_bits(shape, dense, in_rows(table, width), expert, output)
 
@@ -118,7 +120,9 @@ def from_tensors(shape: Shape, sizes: Mapping[str, int]) -> Weights:
     )
 
 
-def _in_bits(shape: Shape, dense: float, table: float, expert: float, output_bits: float) -> Weights:
+def _in_bits(
+    shape: Shape, dense: float, table: float, expert: float, output_bits: float
+) -> Weights:
     counts = [layer_parameters(shape, layer) for layer in range(shape.layers)]
     layers = tuple(round((own * dense + routed * expert) / 8) for own, routed in counts)
     words = shape.vocabulary * shape.embedding

@@ -26,13 +26,19 @@ _QUANTIZED_BYTES = 1.8  # a weight that takes less has to be unpacked
 def token_work(placement: Placement, context: float, host: Host) -> Work:
     """For one token of an answer, with so many tokens before it."""
     shape, weights, settings = placement.shape, placement.weights, placement.settings
-    cards, cpu, work = cards_by_layer(placement), _as_card(host), defaultdict[tuple[str, str], float](float)
+    cards, cpu, work = (
+        cards_by_layer(placement),
+        _as_card(host),
+        defaultdict[tuple[str, str], float](float),
+    )
 
     def read(card: Card, name: str, size: float, parameters: float) -> None:
         work[card.make, name] += size / _bytes_a_second(card)
         work[card.make, "hbm"] += card.hbm * size / _bytes_a_second(card)
         if size < _QUANTIZED_BYTES * parameters:
-            work[card.make, "unpacking"] += parameters / _flops(card)
+            work[card.make, "unpacking"] += parameters / (_plain_tflops(card) * 1e12)
+        else:
+            work[card.make, "unquantized"] += size / _bytes_a_second(card)
 
     used = shape.experts_used / max(shape.experts, 1)
     for layer in range(shape.layers - shape.draft_layers):
@@ -102,7 +108,8 @@ def cards_by_layer(placement: Placement) -> dict[int, Card]:
     total, first = sum(share.weights for share in shares), shares[0].card
     bandwidth = min((s.card.bandwidth or 0) * total / s.weights for s in shares)
     tflops = min((s.card.tflops or 0) * total / s.weights for s in shares)
-    together = Card("", 0, bandwidth, tflops, first.hbm, make=first.make)
+    plain = min(_plain_tflops(s.card) * total / s.weights for s in shares)
+    together = Card("", 0, bandwidth, tflops, first.hbm, make=first.make, plain_tflops=plain)
     return dict.fromkeys(shares[0].layers, together)
 
 
@@ -121,7 +128,8 @@ def _not_overlapped(placement: Placement, batches: int) -> float:
 
 
 def _as_card(host: Host) -> Card:
-    return Card("", 0, host.bandwidth, max(host.cores, 1) * _CORE_TFLOPS, make=CPU)
+    tflops = max(host.cores, 1) * _CORE_TFLOPS
+    return Card("", 0, host.bandwidth, tflops, make=CPU, plain_tflops=tflops)
 
 
 def _bytes_a_second(card: Card) -> float:
@@ -130,6 +138,11 @@ def _bytes_a_second(card: Card) -> float:
 
 def _flops(card: Card) -> float:
     return (card.tflops or 0) * 1e12
+
+
+def _plain_tflops(card: Card) -> float:
+    """For a card that is only described, the ratio is that of recent GeForce cards."""
+    return card.plain_tflops or (card.tflops or 0) / 8
 
 
 def _seen(shape: Shape, layer: int, context: float) -> float:

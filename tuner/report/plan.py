@@ -1,6 +1,5 @@
-"""A plan on one screen."""
+"""A plan for one model on one screen, and the lists of what is known."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,70 +10,82 @@ from tuner.core.sizing import GIB
 from tuner.core.units import show_seconds
 from tuner.estimate.cards import TABLE
 from tuner.estimate.models import MODELS
-from tuner.estimate.plan import Estimate, Plan
-from tuner.estimate.speed import ANSWER_ERROR, PROMPT_ERROR
+from tuner.estimate.plan import Plan, Subject
+from tuner.report import plan_words as words
 from tuner.report.screen import table
+
+_KINDS = {
+    **{"nvidia": "on NVIDIA GPUs", "amd": "on AMD GPUs", "apple": "on Macs"},
+    **{"intel": "on Intel GPUs", "cpu": "on CPUs", "spill": "that spill", "all": "of all kinds"},
+}
 
 
 def plan_screen(plan: Plan) -> list[RenderableType]:
-    question, settings = plan.question, plan.question.settings
-    if plan.shape is None:
-        unknown = f"Unknown: there is no estimate for the architecture {plan.architecture!r}."
-        return [Text(unknown, "bold"), Text("`tune` can still measure this model.")]
-    counts = Counter(card.name for card in question.cards)
-    where = " + ".join(f"{n}× {name}" if n > 1 else name for name, n in counts.items())
-    memory = sum(card.memory_bytes for card in question.cards) or question.memory_bytes or 0
-    heading = f"Estimates for {plan.model} on {where or 'this CPU'} ({memory / GIB:.0f} GiB)"
-    call = (
-        f"A prompt of {question.prompt_tokens} tokens and an answer of {question.answer_tokens}, "
-        f"in a context of {settings.context}. Its {settings.cache_type} cache takes "
-        f"{plan.chosen.kv_gib:.2f} GiB."
-    )
-    rows = table("", "GiB>", "fits", "up to context>", "prompt/s>", "answer/s>", "call>")
+    question, subject = plan.question, plan.subject
+    if subject.shape is None:
+        size = (
+            f"{subject.label} takes {plan.chosen.weights_gib:.2f} GiB. "
+            if subject.file_bytes
+            else ""
+        )
+        return [
+            Text(f"{size}Unknown: there is no speed for {subject.architecture!r}.", "bold"),
+            Text("It writes no answers, or its file has what Ollama's llama.cpp doesn't know."),
+        ]
+    heading = f"Estimates for {subject.label} on {words.machine(question)}"
+    cache = f"Its {question.settings.cache_type} cache takes {plan.chosen.kv_gib:.2f} GiB."
+    caveats = [Text(caveat, "yellow") for caveat in _stand_in(subject)]
+    rows = table("", "GiB>", "fits", "up to context>", "prompt/s>", "answer/s>", "likely", "call>")
     for row in plan.compared:
         rows.add_row(
-            row.quantization,
-            f"{row.weights_gib:.1f}",
-            _fits(row, plan),
-            str(row.largest_context or ""),
-            f"{row.prefill_tps:.0f}" if row.prefill_tps else "",
-            f"{row.decode_tps:.1f}" if row.decode_tps else "",
-            show_seconds(row.seconds) if row.seconds else "",
-            style="bold" if row is plan.chosen else "",
+            row.quantization, *words.cells(row, subject), style="bold" * (row is plan.chosen)
         )
-    limits, errors = Text(" ".join(_limits(plan))), Text(" ".join(_errors(plan)), "dim")
-    return [Text(heading, "bold"), Text(call), "", rows, "", limits, "", errors]
+    limits = Text(" ".join([*_limits(plan), *_extras(plan), *words.server_settings(question)]))
+    errors = Text(" ".join([*_errors(plan), *words.assumptions(question, plan.compared)]), "dim")
+    call = Text(f"{words.call(question)} {cache}")
+    return [Text(heading, "bold"), *caveats, call, "", rows, "", limits, "", errors]
 
 
 def known() -> dict[str, Any]:
-    figures = ("memory_gb", "bandwidth_gb_s", "tflops")
-    cards = {name: dict(zip(figures, row, strict=True)) for name, row in TABLE.items()}
+    cards = {
+        name: {"memory_gb": row.gb, "bandwidth_gb_s": row.bandwidth, "tflops": row.tflops}
+        for name, row in TABLE.items()
+    }
     return {"gpus": cards, "models": sorted(MODELS)}
 
 
 def known_screen() -> list[RenderableType]:
     cards = table("card", "GB>", "GB/s>", "TFLOPS>")
-    for name, figures in TABLE.items():
-        cards.add_row(name, *(f"{figure:g}" for figure in figures))
-    other = 'For another size of a card, add it: "RTX 4060 Ti 8GB", "M4 Max 128GB".'
-    return [cards, "", Text(other), "", Text(f"Models: {', '.join(sorted(MODELS))}.")]
+    for name, row in TABLE.items():
+        bandwidth = f"{row.bandwidth:g}" if row.bandwidth else "main memory's"
+        cards.add_row(name, f"{row.gb:g}", bandwidth, f"{row.tflops:g}")
+    other = 'For another size of a card or a Mac, add it: "RX 580 4GB", "M4 Max 128GB".'
+    models = ", ".join(sorted(MODELS, key=str.lower))
+    return [cards, "", Text(other), "", Text(f"Models: {models}.")]
 
 
-def _fits(row: Estimate, plan: Plan) -> str:
-    if row.fits:
-        return "with num_gpu" if row.needs_num_gpu else "yes"
-    if row.limit == "capacity" or not plan.shape:
-        return "no"
-    if row.expert_layers_on_cpu and (row.layers_on_gpu or 0) > plan.shape.layers:
-        return "not all experts"
-    return f"{row.layers_on_gpu}/{plan.shape.layers + 1} layers"
+def _stand_in(subject: Subject) -> Iterator[str]:
+    exact = "For its own figures, give its GGUF file or config.json."
+    if subject.guessed and subject.shape:
+        kind = "mixture of experts" if subject.shape.experts else "dense model"
+        yield (
+            f"Only its size is known, so this is a guess: a {kind} built like {subject.like}. "
+            f"The cache may be several times off. {exact}"
+        )
+    elif subject.like:
+        yield f"By its name, it is taken to be built like {subject.like}. {exact}"
+    if subject.mlx:
+        yield "It runs on MLX. These figures are for llama.cpp with weights of the same size."
 
 
 def _limits(plan: Plan) -> Iterator[str]:
     row, cards = plan.chosen, plan.question.cards
     if row.limit == "capacity":
-        yield f"{row.quantization} needs {row.main_memory_gib:.0f} GiB of main memory, which is"
-        yield "more than this machine has."
+        shared = sum(row.gib_by_gpu or []) * any(card.shared_bytes for card in cards)
+        needed, memory = (row.main_memory_gib or 0) + shared, plan.question.host.memory_bytes or 0
+        yield f"It can't run at {row.quantization}: it needs {needed:.1f} GiB of main memory, and"
+        yield f"the machine has {memory / GIB:.0f} GiB, of which the system takes some."
+        yield from _fitting(plan)
         return
     if row.needs_num_gpu:
         yield f"Ollama would keep some layers off the GPU, but num_gpu {row.layers_on_gpu} fits."
@@ -87,8 +98,7 @@ def _limits(plan: Plan) -> Iterator[str]:
     yield f"At {row.quantization}, once loaded, the prompt takes {prompt} and the answer {answer}."
     if row.limit == "spill":
         yield f"GPU memory limits it: {row.main_memory_gib:.1f} GiB go to main memory."
-        if fitting := next((other for other in plan.compared if other.fits), None):
-            yield f"{fitting.quantization} fits, but may change the answers."
+        yield from _fitting(plan)
     elif row.limit == "arithmetic":
         yield "Arithmetic limits it: the time grows with the prompt and the model."
     else:
@@ -103,11 +113,26 @@ def _limits(plan: Plan) -> Iterator[str]:
         yield "One card holds it all, and Ollama leaves the others idle."
 
 
+def _fitting(plan: Plan) -> Iterator[str]:
+    if fitting := next((other for other in plan.compared if other.fits), None):
+        yield f"{fitting.quantization} fits, but may change the answers."
+
+
+def _extras(plan: Plan) -> Iterator[str]:
+    subject = plan.subject
+    if (projector := plan.chosen.projector_gib or 0) >= 0.05:
+        yield f"The size includes {projector:.1f} GiB for reading images or sound."
+    if subject.draft_tokens:
+        yield "Its draft is counted in memory, but not in speed, which it may well raise."
+
+
 def _errors(plan: Plan) -> Iterator[str]:
-    yield "Nothing was measured. Against published runs wholly on NVIDIA cards, the median error"
-    yield f"is {ANSWER_ERROR[0]:.0%} for the answer and {PROMPT_ERROR[0]:.0%} for the prompt; one"
-    yield f"in ten is off by over {ANSWER_ERROR[1]:.0%} and {PROMPT_ERROR[1]:.0%}. Sizes are"
-    yield "within 3%. Other makes and experts are unchecked."
-    if not plan.question.cards or any(row.limit == "spill" for row in plan.compared):
-        yield f"Main memory is taken to give {plan.question.host.bandwidth:g} GB/s, and speeds"
-        yield "that use it are rough; --memory-bandwidth sets that."
+    row = plan.chosen
+    yield words.RANGES
+    if not row.errors or not row.prefill_tps_range:
+        return
+    answer, (low, high) = row.errors["answer"], row.prefill_tps_range
+    machine, _, experts = answer.kind.partition(" ")
+    runs = f"{answer.figures} runs {'of mixtures of experts ' * bool(experts)}{_KINDS[machine]}"
+    yield f"For {runs}, the median error of the answer's speed is {answer.median_error:.0%}."
+    yield f"The prompt's is likely {words.rate(low)} to {words.rate(high)} tokens/s."

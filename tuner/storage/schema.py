@@ -138,10 +138,10 @@ KEYS: dict[type, dict[str, str]] = {
         "dense_layers latent_rank query_rank rope_length caches_latent mixers feeds layer_heads "
         "layer_kv_heads layer_feed_forward state recurrent_parameters gated_attention "
         "feed_forward_matrices expert_width dense_counts routed_counts layer_embedding "
-        "draft_layers projector"
+        "draft_layers projector index_length"
     ),
     Weights: _keys("layers experts output embedding total exact projector draft"),
-    Card: _keys("name memory_bytes bandwidth tflops hbm id make shared_bytes"),
+    Card: _keys("name memory_bytes bandwidth tflops hbm id make plain_tflops shared_bytes"),
     # Trials and repeats.
     Trial: _keys("number config outcome searched", machine_id="seat"),
     Repeat: _keys("after of sample", machine_id="seat"),
