@@ -10,7 +10,7 @@ from tuner.core.quantization import canonical
 from tuner.core.sizing import GIB, LLAMA_RUNNER, MIB, OLLAMA_ENGINE
 from tuner.estimate import weights
 from tuner.estimate.memory import Settings, cache_by_layer, compute_bytes
-from tuner.estimate.models import MODELS, find_model
+from tuner.estimate.models import KNOWN, MODELS, find_model
 
 _UNITS = {"GB": 1e9, "GiB": GIB, "MiB": MIB}
 _SHAPES = MODELS | {
@@ -41,6 +41,34 @@ def memory_rows() -> list[tuple[dict[str, str], float, float, float]]:
     return found
 
 
+def load_errors() -> dict[str, float]:
+    """Of all that a load puts on the GPUs, where a log has the weights and both buffers."""
+    found = {}
+    for row, theirs, ours, compute in memory_rows():
+        if row["weights"]:
+            quantization, mib = row["weights"].split()
+            sizes, cards = (
+                weights.from_shape(_SHAPES[row["model"]], quantization),
+                int(row["cards"]),
+            )
+            logged = theirs + (float(mib) + cards * float(row["compute"])) * MIB
+            found[row["id"]] = (
+                sum(sizes.layers) + sizes.output + ours + cards * compute
+            ) / logged - 1
+    return found
+
+
+def tag_errors() -> dict[str, float]:
+    """Sizes from the shape alone, against those that Ollama's library lists."""
+    found = {}
+    for name, known in KNOWN.items():
+        if known.listed_gb:
+            derived = weights.from_shape(known.shape, known.quantization)
+            size = weights.with_whole_tables(known.shape, derived).total
+            found[name] = size / 1e9 / known.listed_gb - 1
+    return found
+
+
 def size_errors() -> list[float]:
     return [
         weights.from_shape(MODELS[find_model(row["model"])], canonical(row["quantization"])).total
@@ -58,6 +86,10 @@ def main() -> None:
         print(f"  {row['id']:26} {row['kind']:9} {sizes}  {buffer}")
     sizes = np.abs(size_errors())
     print(f"{len(sizes)} file sizes: median error {np.median(sizes):.1%}, worst {sizes.max():.1%}")
+    tags = np.abs(list(tag_errors().values()))
+    print(f"{len(tags)} tags: median error {np.median(tags):.1%}, {sum(tags > 0.1)} beyond 10%")
+    for name, error in load_errors().items():
+        print(f"All on the GPUs in {name}: {error:+.1%}")
 
 
 if __name__ == "__main__":

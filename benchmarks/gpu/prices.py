@@ -19,7 +19,7 @@ START = {
     },
     "prompt": {
         **{"arithmetic": 1.5, "experts": 2, "attention": 2, "weights": 2, "activations": 200},
-        **{"scores": 5, "layers": 1e-4, "sending": 1},
+        **{"scores": 5, "layers": 1e-4, "sending": 1, "unpacking": 0.2},
     },
 }
 _READS = ("weights", "experts", "cache")

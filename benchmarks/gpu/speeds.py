@@ -17,7 +17,7 @@ from tuner.core.errors import BadInput
 from tuner.estimate import cards, models, speed
 from tuner.estimate.weights import parameters
 
-# No figure of these was looked at until the formula's form was settled.
+# No figure of these was looked at until the form of the formula for answers was settled.
 SEALED = {"Ada", "Hopper", "RDNA 4", "M2", "M4", "AMD 26", "Intel 143", "Neoverse-V2"}
 _FEWEST = 20  # figures that a range is drawn from
 _DATA = Path(speed.__file__).with_name("data")
@@ -32,7 +32,7 @@ def groups_of(run: Run) -> list[str]:
         "(GPUs)": not on_cpu,
         "(CPUs, from 1B)": on_cpu and parameters(shape) >= 1e9,
         "(builds of 2026)": run.year == 2026,
-        "(sealed families)": run.family in SEALED,
+        "(sealed families)": run.family in SEALED and run.phase == "answer",
     }
     return [*speed.kinds(run.placement), *(name for name, holds in others.items() if holds)]
 

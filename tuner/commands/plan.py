@@ -13,7 +13,7 @@ from tuner.commands import plan_models
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError, did_you_mean
 from tuner.core.quantization import bits, canonical, known_names
-from tuner.core.sizing import Card
+from tuner.core.sizing import GIB, Card
 from tuner.estimate import cards, hosts
 from tuner.estimate.hosts import Host
 from tuner.estimate.memory import Settings
@@ -141,9 +141,9 @@ def _sharing(card: Card, host: Host, options: Options) -> Card:
     """A GPU without memory of its own has the size and the speed of the machine's."""
     if not card.shared_bytes or not host.memory_bytes:
         return card
-    if options.cpu is not None and host.memory_bytes != card.shared_bytes:
-        usable = card.memory_bytes * host.memory_bytes // card.shared_bytes
-        card = replace(card, memory_bytes=usable, shared_bytes=host.memory_bytes)
+    if options.cpu is not None and (row := cards.specification(card.name)):
+        resized = row.card(host.memory_bytes / GIB)
+        card = replace(card, memory_bytes=resized.memory_bytes, shared_bytes=resized.shared_bytes)
     return replace(card, bandwidth=host.bandwidth)
 
 

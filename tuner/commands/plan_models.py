@@ -85,6 +85,7 @@ def _from_table(name: str, known: models.Known) -> Subject:
         sizes,
         like=known.name if known.match != "name" else None,
         guessed=known.match == "size",
+        from_library=is_tag and "/" not in name and "qat" not in name.lower(),
         mlx="mlx" in name.lower() or kind in _MLX_TYPES,
         tag=name if is_tag else None,
     )

@@ -128,7 +128,8 @@ def _described(text: str) -> Card:
     if not rows:
         raise BadInput(
             f"The GPU {text!r} is not in the table, and needs its memory, bandwidth and "
-            f"arithmetic.{_suggestion(name)} Write {_EXAMPLE}. `tune plan --list` shows the table."
+            f"arithmetic.{_suggestion(name)} Write {_EXAMPLE}. `tune plan --list` shows the table, "
+            "and --cpu describes a processor."
         )
     row = next((row for row in rows if row.gb == gb), rows[0])
     laptop = next((other for other in _rows(f"{name} laptop") if other.gb == gb), None)

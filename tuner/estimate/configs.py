@@ -48,8 +48,10 @@ _ARCHITECTURES = {
 # What a config leaves out, by the start of its architecture.
 _GEMMA3 = {"num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208}
 _TIED = ("gemma", "command-r", "cohere", "gpt2", "gptbigcode", "starcoder2", "lfm2", "mamba")
-_UNGATED = ("gpt2", "gptj", "gptneo", "gptbigcode", "starcoder2", "bloom", "mpt", "opt", "rwkv")
-_UNGATED += ("nemotron", "apertus", "arcee")
+_UNGATED = (
+    *("gpt2", "gptj", "gptneo", "gptbigcode", "starcoder2", "bloom", "mpt", "opt", "rwkv"),
+    *("nemotron", "apertus", "arcee"),
+)
 _GATED_ATTENTION = ("qwen3next", "qwen35", "afmoe", "museglimmer")
 _NO_ANSWERS = ("bert", "t5", "whisper", "clip", "vit", "bart")
 _LAYER_TYPES = {
@@ -65,7 +67,7 @@ class _Config:
         self.values = values
 
     def listed(self, *names: str) -> list[Any]:
-        found = next(filter(None, map(self.values.get, names)), [])
+        found: Any = next(filter(None, map(self.values.get, names)), [])
         if not isinstance(found, list | str) or len(found) > layers.MOST_LAYERS:
             raise ValueError(f"{names[0]} is no sensible list")
         return list(found)

@@ -10,7 +10,7 @@ from tuner.estimate.hosts import Host
 from tuner.estimate.memory import Settings, scratch_bytes
 from tuner.estimate.placement import Placement, PlacementRequest, place
 from tuner.estimate.speed import Spread, answer_limit, speed, spread
-from tuner.estimate.weights import from_shape
+from tuner.estimate.weights import from_shape, with_whole_tables
 
 CONTEXT_STEP = 256
 _UNSTATED_CONTEXT = 2**20  # for a model that states no limit, as a recurrent one may
@@ -30,6 +30,7 @@ class Subject:
     draft_tokens: int = 0
     like: str | None = None  # the well-known model that stands in for it
     guessed: bool = False  # that one was chosen by size alone
+    from_library: bool = False  # quantized in the way of Ollama's library
     mlx: bool = False
     tag: str | None = None  # what Ollama calls it
     installed: bool = False
@@ -97,6 +98,8 @@ def estimate(subject: Subject, quantization: str, question: Question) -> Estimat
         return Estimate(quantization, weights_gib=subject.file_bytes and _gib(subject.file_bytes))
     known = subject.weights if quantization == subject.quantization else None
     weights = known or from_shape(shape, quantization)
+    if subject.from_library and not known:
+        weights = with_whole_tables(shape, weights)
 
     def placed(context: int) -> tuple[Placement, bool]:
         settings = replace(question.settings, context=context, draft_tokens=subject.draft_tokens)

@@ -21,7 +21,7 @@ class Row:
 @dataclass(frozen=True)
 class Ranking:
     question: Question
-    rows: list[Row]  # those that fit, then those that spill, then the rest; each largest first
+    rows: list[Row]  # those that fit by size, then those that spill by speed, then the rest
     left_out: list[str]
     choice: Row | None  # estimated at the context that is suggested for it
     context: int
@@ -46,9 +46,7 @@ def rank(
     least = question.settings.context
     too_short = [subject.label for subject in subjects if subject.longest_context < least]
     rows = [row_of(subject, least) for subject in subjects if subject.longest_context >= least]
-    rows.sort(
-        key=lambda row: (not row.estimate.fits, row.estimate.limit == "capacity", -_size(row))
-    )
+    rows.sort(key=_place)
     choice, context = _choice(rows), least
     if choice and choice.estimate.fits and not context_given:
         longer = (n for n in _CONTEXTS if least < n <= (choice.estimate.largest_context or 0))
@@ -60,8 +58,11 @@ def rank(
     return Ranking(question, rows, [*left_out, *too_short], choice, context)
 
 
-def _size(row: Row) -> int:
-    return parameters(row.subject.shape) if row.subject.shape else 0
+def _place(row: Row) -> tuple[int, float]:
+    size = parameters(row.subject.shape) if row.subject.shape else 0
+    if row.estimate.fits:
+        return 0, -size
+    return (2, size) if row.estimate.limit == "capacity" else (1, -(row.estimate.decode_tps or 0))
 
 
 def _choice(rows: list[Row]) -> Row | None:

@@ -82,6 +82,13 @@ def from_shape(shape: Shape, quantization: str) -> Weights:
     return _in_bits(shape, dense, in_rows(table, width), expert, output)
 
 
+def with_whole_tables(shape: Shape, derived: Weights) -> Weights:
+    """Ollama's own files leave the embedding tables of each layer at 16 bits."""
+    extra = max(2 * _layer_tables(shape) + derived.output - derived.embedding, 0)
+    extra *= bool(shape.layer_embedding)
+    return replace(derived, embedding=derived.embedding + extra, total=derived.total + extra)
+
+
 def as_listed(shape: Shape, derived: Weights, gb: float) -> Weights:
     """Ollama's own files keep some tensors more precise, so the listed size counts if larger."""
     if shape.architecture == "gptoss":

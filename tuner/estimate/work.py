@@ -77,6 +77,8 @@ def prompt_work(placement: Placement, tokens: int, host: Host, depth: int = 0) -
         work[card.make, "arithmetic"] += share * 2 * dense / _flops(card)
         work[card.make, "experts"] += share * 2 * (active - dense) / _flops(card)
         work[card.make, "attention"] += share * _attention_flops(shape, layer, seen) / _flops(card)
+        if size < _QUANTIZED_BYTES * (dense + routed):
+            work[card.make, "unpacking"] += share * active / (_plain_tflops(card) * 1e12)
         # Weights are read again for each tile of tokens, and so are a layer's inputs.
         work[card.make, "weights"] += share / 512 * size / _bytes_a_second(card)
         work[card.make, "activations"] += share * shape.embedding / _bytes_a_second(card)

@@ -128,7 +128,7 @@ def _extras(plan: Plan) -> Iterator[str]:
 
 def _errors(plan: Plan) -> Iterator[str]:
     row = plan.chosen
-    yield words.RANGES
+    yield words.RANGES if any(other.seconds for other in plan.compared) else "Nothing was measured."
     if not row.errors or not row.prefill_tps_range:
         return
     answer, (low, high) = row.errors["answer"], row.prefill_tps_range

@@ -53,19 +53,24 @@ def rate(tokens_a_second: float | None) -> str:
 
 
 def assumptions(question: Question, rows: Sequence[Estimate]) -> Iterator[str]:
-    host, spills = question.host, any(row.limit == "spill" for row in rows)
-    shares = any(card.shared_bytes for card in question.cards)
-    if question.cards and not spills and not (shares and "bandwidth" in host.assumed):
+    """Of the processor and main memory, where a figure depends on them."""
+    host, cards = question.host, question.cards
+    uses_cpu = not cards or any(row.limit == "spill" for row in rows)
+    uses_memory = uses_cpu or any(card.shared_bytes for card in cards)
+    taken = {
+        f"{host.cores} cores": uses_cpu and "cores" in host.assumed,
+        "enough main memory": uses_cpu and host.memory_bytes is None,
+        f"{host.bandwidth:g} GB/s of memory bandwidth": uses_memory and "bandwidth" in host.assumed,
+    }
+    if not any(row.seconds for row in rows) or not any(taken.values()):
         return
-    taken = [f"{host.cores} cores"] * ("cores" in host.assumed and (spills or not question.cards))
-    taken += [f"main memory of {host.bandwidth:g} GB/s"] * ("bandwidth" in host.assumed)
-    taken += ["enough of it"] * (host.memory_bytes is None and "bandwidth" in host.assumed)
-    if taken:
-        listed = " and ".join(filter(None, [", ".join(taken[:-1]), taken[-1]]))
-        fix = "--memory-bandwidth" if question.own_machine else '--cpu "16 cores 64GB DDR5-6000"'
-        yield f"The machine is taken to have {listed}; an option like {fix} changes that."
-    elif host.memory_bytes is None:
-        yield "The machine is taken to have enough main memory; add its size to --cpu."
+    *others, last = (text for text, holds in taken.items() if holds)
+    listed = f"{', '.join(others)} and {last}" if others else last
+    yield f"The machine is taken to have {listed}."
+    if question.own_machine:
+        yield "--memory-bandwidth sets that."
+    else:
+        yield 'To say otherwise, add the like of --cpu "16 cores 64GB DDR5-6000".'
 
 
 def server_settings(question: Question) -> Iterator[str]:

@@ -20,11 +20,14 @@ def ranking_screen(ranking: Ranking) -> list[RenderableType]:
     for row in ranking.rows:
         chosen = ranking.choice and ranking.choice.subject is row.subject
         weights, fits, context, _, *speeds = words.cells(row.estimate, row.subject)
+        if row.estimate.limit == "spill":
+            fits, context = f"{row.estimate.main_memory_gib:.1f} GiB spill", ""
         rows.add_row(
             row.subject.label, weights, fits, context, *speeds, style="bold" * bool(chosen)
         )
     notes = [
         words.RANGES,
+        *_spills(ranking),
         *words.assumptions(question, [row.estimate for row in ranking.rows]),
         *_left_out(ranking),
     ]
@@ -54,6 +57,11 @@ def commands(ranking: Ranking) -> list[str]:
 def _is_other_quantization(ranking: Ranking) -> bool:
     choice = ranking.choice
     return bool(choice and choice.estimate.quantization != choice.subject.usual_quantization)
+
+
+def _spills(ranking: Ranking) -> Iterator[str]:
+    if any(row.estimate.limit == "spill" for row in ranking.rows):
+        yield "What spills needs that much main memory."
 
 
 def _left_out(ranking: Ranking) -> Iterator[str]:
