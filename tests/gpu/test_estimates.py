@@ -2,20 +2,21 @@
 
 import json
 import re
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
-from benchmarks.gpu import accuracy
+from benchmarks.gpu import accuracy, prices, runs
+from tests import recorded
 from tuner.core.deadline import Deadline
-from tuner.core.errors import BadInput
-from tuner.core.sizing import GIB, LLAMA_RUNNER, MIB, OLLAMA_ENGINE
-from tuner.estimate import cards, shapes, weights
+from tuner.core.sizing import LLAMA_RUNNER, MIB, OLLAMA_ENGINE
+from tuner.estimate import cards, configs, weights
 from tuner.estimate.memory import Settings, cache_by_layer
 from tuner.estimate.models import MODELS
 from tuner.estimate.placement import PlacementRequest, place
-from tuner.estimate.speed import ANSWER_ERROR, PROMPT_ERROR, Constants, speed
+from tuner.estimate.speed import prices as shipped
+from tuner.estimate.speed import seconds, speed, spread
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
@@ -26,6 +27,12 @@ def placed(model, quantization, gpus, settings, request=None):
     shape = MODELS[model]
     sizes = weights.from_shape(shape, quantization)
     return place(shape, sizes, settings, cards.described(gpus), request)
+
+
+@cache
+def published_runs(phase, make):
+    found = (run for run in runs.published() if run.phase == phase)
+    return [run for run in found if run.placement.shares[0].card.make == make]
 
 
 def test_the_cache_in_published_logs():
@@ -66,8 +73,8 @@ def test_the_cache_in_real_ollamas_log(ollama, store, tmp_path, engine, cache_ty
 def test_a_real_file_and_its_config_give_the_same_sizes(store, thin_weights):
     model = Store(store).find("smol:f16")
     shape, exact = sized(model.header)
-    described = shapes.from_config(json.loads((thin_weights / "config.json").read_text()))
-    assert replace(shape, rope_length=0) == described
+    described = configs.from_config(json.loads((thin_weights / "config.json").read_text()))
+    assert shape == described
     assert exact.total == pytest.approx(model.weights.size, rel=0.01)
     assert weights.from_shape(shape, "f16").total == pytest.approx(exact.total, rel=0.01)
 
@@ -76,16 +83,43 @@ def test_published_file_sizes():
     assert max(map(abs, accuracy.size_errors())) < 0.03
 
 
+def test_all_that_published_loads_put_on_the_gpus():
+    errors = accuracy.load_errors()
+    assert len(errors) == 4
+    assert max(map(abs, errors.values())) < 0.05
+
+
 @pytest.mark.parametrize(
-    ("phase", "target", "stated"), [("answer", 0.1, ANSWER_ERROR), ("prompt", 0.35, PROMPT_ERROR)]
+    ("log", "gpus", "settings"),
+    [
+        ("vulkan", "2GB 100GB/s 1TFLOPS", Settings(4096)),
+        # Its devices lack flash attention.
+        ("two-devices", "2x 2GB 100GB/s 1TFLOPS", Settings(8192, 1024, flash_attention=False)),
+    ],
 )
-def test_speed_on_a_gpu_type_that_the_fit_has_not_seen(phase, target, stated):
-    errors = np.concatenate(list(accuracy.left_out_errors(phase).values()))
-    assert np.median(errors) <= target
-    assert np.quantile(errors, (0.5, 0.9)) == pytest.approx(stated, abs=0.01)
-    for name in accuracy.FITTED[phase]:
-        shipped, fitted = getattr(Constants(), name), getattr(accuracy.fit(phase), name)
-        assert shipped == pytest.approx(fitted, rel=0.01)
+def test_all_that_recorded_loads_put_on_the_gpus(log, gpus, settings):
+    pattern = r"(?:Vulkan0|RPC\d\S+) \w+ buffer size = +([\d.]+) MiB"
+    logged = sum(map(float, re.findall(pattern, recorded.log(f"0.32.15/{log}"))))
+    placement = placed("smollm2:135m", "f16", gpus, settings, PlacementRequest(spread=True))
+    assert sum(share.bytes for share in placement.shares) / MIB == pytest.approx(logged, rel=0.05)
+
+
+@pytest.mark.parametrize(("phase", "target"), [("answer", 0.1), ("prompt", 0.35)])
+def test_speed_on_a_gpu_type_that_the_fit_has_not_seen(phase, target):
+    found = [run for run in published_runs(phase, "nvidia") if run.year == 2024]
+    ratios = prices.Fitter(found).held_out([run.placement.shares[0].card.name for run in found])
+    assert np.median(prices.errors(ratios)) <= target
+
+
+@pytest.mark.parametrize("phase", ["answer", "prompt"])
+@pytest.mark.parametrize("make", ["nvidia", "apple"])
+def test_the_shipped_prices_and_ranges_suit_published_runs(phase, make):
+    found = published_runs(phase, make)
+    ratios = np.array([run.rate * seconds(run.work(), shipped(phase)) for run in found])
+    stated = spread(found[0].placement, phase)
+    assert stated.kind == make
+    assert np.mean((stated.low <= ratios) & (ratios <= stated.high)) > 0.6
+    assert np.median(ratios) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize(
@@ -129,57 +163,3 @@ def test_experts_leave_the_gpu_before_layers_do_from_llama_server_on():
     assert (new.layers, old.cpu_experts) == (49, 0)
     assert new.cpu_experts > 0
     assert speed(new, 1000, 100).token_seconds < speed(old, 1000, 100).token_seconds
-
-
-def test_latent_attention_and_windows_from_a_config():
-    deepseek = {
-        "model_type": "deepseek_v3", "num_hidden_layers": 61, "hidden_size": 7168,
-        "num_attention_heads": 128, "intermediate_size": 18432, "vocab_size": 129280,
-        "max_position_embeddings": 163840, "n_routed_experts": 256, "num_experts_per_tok": 8,
-        "moe_intermediate_size": 2048, "n_shared_experts": 1, "first_k_dense_replace": 3,
-        "kv_lora_rank": 512, "q_lora_rank": 1536, "qk_rope_head_dim": 64,
-        "qk_nope_head_dim": 128, "v_head_dim": 128,
-    }  # fmt: skip
-    shape = shapes.from_config(deepseek)
-    assert shape == MODELS["deepseek-r1:671b"]
-    assert sum(cache_by_layer(shape, Settings(1024))) == 61 * 1024 * 576 * 2
-    text = {"model_type": "gemma3_text", "num_hidden_layers": 34, "hidden_size": 2560}
-    text |= {"intermediate_size": 10240, "sliding_window": 1024}
-    gemma = shapes.from_config({"model_type": "gemma3", "text_config": text})
-    long = Settings(32768)
-    assert cache_by_layer(gemma, long) == cache_by_layer(MODELS["gemma3:4b"], long)
-
-
-def test_an_unknown_architecture_has_no_shape():
-    assert shapes.from_config({"model_type": "mamba", "hidden_size": 768}) is None
-    assert shapes.from_gguf({"general.architecture": "qwen3next"}) is None
-    assert shapes.from_gguf({"general.architecture": "llama"}) is None
-
-
-@pytest.mark.parametrize(
-    ("name", "bandwidth"),
-    [
-        ("NVIDIA H100 80GB HBM3", 3350),
-        ("NVIDIA H100 PCIe", 2000),
-        ("NVIDIA A100-SXM4-80GB", 2039),
-        ("NVIDIA A100-SXM4-40GB", 1555),
-        ("NVIDIA A100 80GB PCIe", 1935),
-        ("NVIDIA RTX 6000 Ada Generation", 960),
-        ("NVIDIA GeForce RTX 4070 Ti SUPER", 672),
-        ("Apple M2 Max", 400),
-        ("AMD Radeon RX 7900 XTX", 960),
-        ("NVIDIA GeForce RTX 4090 Laptop GPU", None),
-        ("NVIDIA H100 PCIe MIG 3g.40gb", None),
-    ],
-)
-def test_cards_by_their_drivers_names(name, bandwidth):
-    assert cards.identify(name, GIB).bandwidth == bandwidth
-
-
-def test_described_cards():
-    found = cards.described("2 x rtx4060ti 8GB + A100 80GB, 32GB 1.2TB/s 100 TFLOPS x2")
-    assert [round(card.memory_bytes / GIB) for card in found] == [8, 8, 79, 32, 32]
-    assert [card.bandwidth for card in found] == [288, 288, 2039, 1200, 1200]
-    for text in ("RTX 4091", "0xH100", "999xH100", "", "24GB", "H100 +"):
-        with pytest.raises(BadInput):
-            cards.described(text)

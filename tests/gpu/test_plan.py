@@ -1,4 +1,6 @@
 import json
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -64,8 +66,8 @@ def test_the_screen_names_the_limit_and_the_error():
     assert "RTX 4090" in screen("--list")
 
 
-def test_an_unknown_architecture_is_not_guessed_at():
-    model = folder_with(LLAMA_70B | {"model_type": "jamba"})
+def test_a_model_that_writes_no_answers_has_no_speed():
+    model = folder_with(LLAMA_70B | {"model_type": "bert"})
     found = plan(model, "H100")
     assert (found["fits"], found["seconds"], found["limit"]) == (None, None, "unknown")
     assert "Unknown" in screen("--model", model, "--gpus", "H100")
@@ -89,6 +91,74 @@ def test_what_main_memory_cannot_hold_has_no_speed():
     assert (found["fits"], found["limit"], found["seconds"]) == (False, "capacity", None)
 
 
+def test_what_shared_memory_cannot_hold_has_no_speed():
+    found = plan("llama3.3", "M4")
+    assert (found["fits"], found["limit"], found["seconds"]) == (False, "capacity", None)
+    assert "It can't run at q4_K_M" in screen("--model", "llama3.3", "--gpus", "M4")
+    assert plan("llama3.3", "M4 Pro 64GB")["fits"]
+    assert plan("llama3.3", "M4 Pro", "--cpu", "64GB")["fits"]
+
+
+def test_a_machine_without_a_gpu_can_be_described():
+    def on(cpu):
+        return json.loads(screen("--model", "qwen3:32b", "--cpu", cpu, "--json"))
+
+    slow, fast = on("8 cores 32GB DDR4-3200"), on("32 cores 256GB DDR5-4800 8 channels")
+    assert (slow["gpus"], slow["host"]["bandwidth"], fast["host"]["bandwidth"]) == ([], 51.2, 307.2)
+    assert fast["decode_tps"] > 4 * slow["decode_tps"]
+    assert on("8 cores 16GB")["limit"] == "capacity"
+    text = screen("--model", "qwen3:8b", "--cpu", "AMD Ryzen 7 7840HS 32GB")
+    assert "taken to have 8 cores and 60 GB/s" in text
+
+
+def test_the_range_is_that_of_the_kind_of_run():
+    kinds = {
+        ("llama3.1:8b", "RTX 4090"): "nvidia",
+        ("gpt-oss:20b", "RX 7900 XTX"): "amd experts",
+        ("qwen3:32b", "RTX 3060"): "spill",
+    }
+    for asked, kind in kinds.items():
+        found = plan(*asked)
+        low, high = found["decode_tps_range"]
+        assert (found["errors"]["answer"]["kind"], low < found["decode_tps"] < high) == (kind, True)
+
+
+def test_a_stand_in_is_owned_up_to():
+    assert plan("Tess-4-35B-A3B", "RTX 5090")["stand_in"] == "qwen3.6:35b"
+    assert "this is a guess" in screen("--model", "14B", "--gpus", "RTX 5090")
+    assert "runs on MLX" in screen("--model", "gemma4:26b-mlx", "--gpus", "M4 Max")
+    assert plan("gemma4", "RTX 5090")["stand_in"] is None
+
+
+def test_a_tag_has_the_size_that_ollamas_library_lists():
+    for tag, gb in {"gemma4": 9.6, "gemma4:e4b-it-q8_0": 12, "qwen3.5": 6.6, "gpt-oss": 14}.items():
+        assert plan(tag, "H100")["weights_gib"] * 2**30 / 1e9 == pytest.approx(gb, rel=0.05)
+
+
+def test_well_known_models_are_ranked_where_none_is_installed():
+    found = json.loads(screen("--gpus", "Radeon 780M", "--json"))
+    limits = [row["limit"] if not row["fits"] else "fits" for row in found["models"]]
+    assert limits == sorted(limits, key=["fits", "spill", "capacity"].index)
+    assert len(set(limits)) == 3
+    pull, write, *_ = found["commands"]
+    assert pull == f"ollama pull {found['suggested']}"
+    context = re.search(r"num_ctx (\d+)", write)[1]
+    assert plan(found["suggested"], "Radeon 780M", "--context", context)["fits"]
+    assert "OLLAMA_IGPU_ENABLE=1" in screen("--gpus", "Radeon 780M")
+
+
+def test_installed_models_are_ranked_and_the_commands_write_a_modelfile(tmp_path, monkeypatch):
+    for name in ("qwen2.5:32b", "llama3.1:8b"):
+        monkeypatch.setenv("OLLAMA_MODELS", str(standin.stock(tmp_path / "store", name, "q8_0")))
+    found = json.loads(screen("--gpus", "RTX 4080", "--json"))
+    fits = [(row["model"], row["fits"]) for row in found["models"]]
+    assert fits == [("llama3.1:8b", True), ("qwen2.5:32b", False)]
+    write, create, _ = found["commands"]
+    subprocess.run(write, shell=True, check=True)
+    assert Path(create.split()[-1]).read_text() == "FROM llama3.1:8b\nPARAMETER num_ctx 32768\n"
+    assert "None of them can run" in screen("--cpu", "4GB")
+
+
 @pytest.mark.parametrize(
     ("model", "arguments", "message"),
     [
@@ -96,6 +166,10 @@ def test_what_main_memory_cannot_hold_has_no_speed():
         ("llama3.1:8b", ("--quantization", "q4km"), "no quantization q4km"),
         ("llama3.1:8b", ("--context", 1000), "would cut"),
         ("llama3:8b", ("--context", 9000), "8192 tokens at most"),
+        ("nonesuch:7b", (), "just its size"),
+        ("./Qwen3-8B-Q4_K_M.gguf", (), "no file or folder"),
+        ("llama3.2", ("--well-known",), "Leave one out"),
+        ("llama3.2", ("--cpu", "0 cores"), "--cpu has '0 cores'"),
         (".", (), "has no config.json"),
         ("{", (), "is no model's config"),
         ("[]", (), "has no model_type"),
