@@ -16,6 +16,7 @@ START = {
         **{"weights": 1.2, "experts": 1.3, "hbm": 0.3, "unpacking": 2, "attention": 5},
         **{"cache": 1.5, "cache_without_flash": 3, "layers": 5e-5, "expert_layers": 5e-5},
         **{"crossings": 1e-4, "vocabulary": 1e-9, "unquantized": 0.1},
+        **{"beyond_reading": 1, "older_layers": 3e-5, "spilled": 0.2},
     },
     "prompt": {
         **{"arithmetic": 1.5, "experts": 2, "attention": 2, "weights": 2, "activations": 200},
@@ -64,6 +65,10 @@ class Fitter:
     def prices(self) -> Work:
         """For today's builds."""
         return dict(zip(self.keys, self.fit(np.ones(len(self.runs), bool))[-1], strict=True))
+
+    def fitted(self) -> np.ndarray:
+        """Each published speed over the estimate, with prices from all of them."""
+        return (self.shares * self.fit(np.ones(len(self.runs), bool))[self.years]).sum(axis=1)
 
     def held_out(self, groups: Sequence[str]) -> np.ndarray:
         """Each published speed over the estimate, with prices from the other groups alone."""

@@ -47,9 +47,13 @@ _ATTAINED = 0.75  # a cloud machine has no nominal bandwidth, so its measured on
 _MEMORY = {
     "7840HS|8745H": "DDR5-5600",
     "13900HK|7600X3D|7900X": "DDR5-5200",
+    "5600X|3700X": "DDR4-3200",
     "10900X": "DDR4-2933 4 channels",
     "E5-2680 v4|E5-2650 v4": "DDR4-2400 4 channels",
 }
+# Sapphire Rapids, Granite Rapids, Emerald Rapids, Zen 5, and Graviton 3 and later.
+_WITH_DDR5 = ("Intel 143", "Intel 173", "Intel 207", "AMD 26", "Neoverse-V1", "Neoverse-V2")
+_FIRST_ZEN_4 = 16  # its number as a model of family 25
 _WHOLE = PlacementRequest(layers=999, spread=True)
 
 
@@ -280,5 +284,6 @@ def _processor(machine: Path) -> tuple[str, Host, int] | None:
         "AuthenticAMD": f"AMD {field.get('CPU family')}",
     }.get(field.get("Vendor ID"), field.get("Model name", "other"))
     cores = int(field["CPU(s)"]) // int(field["Thread(s) per core"])
-    host = Host(cores, float(reads[0]) / 1000 / _ATTAINED)
+    newer = family in _WITH_DDR5 or (family == "AMD 25" and int(field["Model"]) >= _FIRST_ZEN_4)
+    host = Host(cores, float(reads[0]) / 1000 / _ATTAINED, ddr=5 if newer else 4)
     return family, host, int(field.get("NUMA node(s)", 1))

@@ -5,6 +5,7 @@ prices that were fitted without its whole family of hardware.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -17,8 +18,6 @@ from tuner.core.errors import BadInput
 from tuner.estimate import cards, models, speed
 from tuner.estimate.weights import parameters
 
-# No figure of these was looked at until the form of the formula for answers was settled.
-SEALED = {"Ada", "Hopper", "RDNA 4", "M2", "M4", "AMD 26", "Intel 143", "Neoverse-V2"}
 _FEWEST = 20  # figures that a range is drawn from
 _DATA = Path(speed.__file__).with_name("data")
 _WRITTEN = "# Written by `python -m benchmarks.gpu.speeds FOLDER --write`.\n"
@@ -32,14 +31,13 @@ def groups_of(run: Run) -> list[str]:
         "(GPUs)": not on_cpu,
         "(CPUs, from 1B)": on_cpu and parameters(shape) >= 1e9,
         "(builds of 2026)": run.year == 2026,
-        "(sealed families)": run.family in SEALED and run.phase == "answer",
     }
     return [*speed.kinds(run.placement), *(name for name, holds in others.items() if holds)]
 
 
-def held_out(fitter: Fitter) -> dict[str, np.ndarray]:
-    ratios, grouped = fitter.held_out([run.family for run in fitter.runs]), defaultdict(list)
-    for run, ratio in zip(fitter.runs, ratios, strict=True):
+def by_group(runs: Sequence[Run], ratios: np.ndarray) -> dict[str, np.ndarray]:
+    grouped = defaultdict(list)
+    for run, ratio in zip(runs, ratios, strict=True):
         for group in groups_of(run):
             grouped[group].append(ratio)
     return {group: np.array(found) for group, found in sorted(grouped.items())}
@@ -79,8 +77,13 @@ def main(folder: Path, write: bool) -> None:
         fitter = Fitter([run for run in everything if run.phase == phase])
         print(f"\n{phase} speed, {len({run.family for run in fitter.runs})} families")
         print(f"  {'':18} figures  median error  published over estimated, 10% to 90%")
-        for group, ratios in held_out(fitter).items():
-            error, (low, high) = np.median(errors(ratios)), np.quantile(ratios, (0.1, 0.9))
+        unseen = by_group(fitter.runs, fitter.held_out([run.family for run in fitter.runs]))
+        seen = by_group(fitter.runs, fitter.fitted())
+        for group, ratios in unseen.items():
+            error = np.median(errors(ratios))
+            # The range is put around the shipped estimate, so it has to suit that one's ratios too.
+            low = min(np.quantile(ratios, 0.1), np.quantile(seen[group], 0.1))
+            high = max(np.quantile(ratios, 0.9), np.quantile(seen[group], 0.9))
             print(f"  {group:18} {len(ratios):7} {error:13.1%}  {low:.2f} to {high:.2f}")
             if len(ratios) >= _FEWEST and not group.startswith("("):
                 spreads.append(f"{phase},{group},{len(ratios)},{error:.3f},{low:.2f},{high:.2f}")

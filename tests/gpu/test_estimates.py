@@ -12,7 +12,7 @@ from tests import recorded
 from tuner.core.deadline import Deadline
 from tuner.core.sizing import LLAMA_RUNNER, MIB, OLLAMA_ENGINE
 from tuner.estimate import cards, configs, weights
-from tuner.estimate.memory import Settings, cache_by_layer
+from tuner.estimate.memory import Settings, cache_by_layer, compute_bytes
 from tuner.estimate.models import MODELS
 from tuner.estimate.placement import PlacementRequest, place
 from tuner.estimate.speed import prices as shipped
@@ -94,7 +94,7 @@ def test_all_that_published_loads_put_on_the_gpus():
     [
         ("vulkan", "2GB 100GB/s 1TFLOPS", Settings(4096)),
         # Its devices lack flash attention.
-        ("two-devices", "2x 2GB 100GB/s 1TFLOPS", Settings(8192, 1024, flash_attention=False)),
+        ("two-devices-one-used", "2GB 100GB/s 1TFLOPS", Settings(8192, 1024, flash_attention=False)),
     ],
 )
 def test_all_that_recorded_loads_put_on_the_gpus(log, gpus, settings):
@@ -102,6 +102,15 @@ def test_all_that_recorded_loads_put_on_the_gpus(log, gpus, settings):
     logged = sum(map(float, re.findall(pattern, recorded.log(f"0.32.15/{log}"))))
     placement = placed("smollm2:135m", "f16", gpus, settings, PlacementRequest(spread=True))
     assert sum(share.bytes for share in placement.shares) / MIB == pytest.approx(logged, rel=0.05)
+
+
+def test_two_devices_that_cannot_overlap_batches_need_no_copies():
+    """RPC devices can't, and real cards do. The estimate is for cards, and here it is too high."""
+    log, settings = recorded.log("0.32.15/two-devices"), Settings(8192, 1024, flash_attention=False)
+    buffers = re.findall(r"RPC\d\S+ compute buffer size = +([\d.]+) MiB", log)
+    alone, overlapping = (compute_bytes(MODELS["smollm2:135m"], settings, n) / MIB for n in (1, 2))
+    assert list(map(float, buffers)) == pytest.approx([alone, alone], rel=0.05)
+    assert overlapping > alone
 
 
 @pytest.mark.parametrize(("phase", "target"), [("answer", 0.1), ("prompt", 0.35)])

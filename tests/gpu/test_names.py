@@ -81,6 +81,7 @@ def test_cards_as_people_write_them(text, bandwidths):
     ("text", "message"),
     [
         ("RTX 4060 Ti Laptop", "Did you mean RTX 4060 Laptop"),
+        ("RTX 4070 Max-Q", "Did you mean RTX 4070 Laptop\\?"),
         ("RTX 4090 16GB", "slower RTX 4090 Laptop"),
         ("RTX 6800", "not in the table"),
         ("RTX 6000", "RTX 6000 Ada"),
@@ -106,7 +107,7 @@ def test_usable_memory_is_as_in_logs(text, logged_mib):
 
 def test_a_described_processor():
     host = hosts.described("Threadripper, 24-core, 128 GB quad-channel DDR4-3200")
-    assert host == hosts.Host(24, 102.4, 128 * GIB)
+    assert host == hosts.Host(24, 102.4, 128 * GIB, ddr=4)
     assert hosts.described("90GB/s") == hosts.Host(bandwidth=90, assumed=("cores",))
 
 

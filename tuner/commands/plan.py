@@ -123,6 +123,11 @@ def _question(options: Options, context: int) -> Question:
     if own_machine:
         memory = psutil.virtual_memory().total
         host = Host(cpu.cores(), memory_bytes=memory, assumed=("bandwidth",))
+    if not on and host.memory_bytes is None:
+        raise BadInput(
+            "Without a GPU, main memory decides what fits, and --cpu doesn't give its size. "
+            'Write something like --cpu "8 cores 32GB DDR5-5600".'
+        )
     shared = next((card for card in on if card.shared_bytes), None)
     if shared and host.memory_bytes is None:
         host = replace(host, memory_bytes=shared.shared_bytes)

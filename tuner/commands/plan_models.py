@@ -43,6 +43,11 @@ def find(name: str) -> Subject:
         return _from_store(stored)
     if known := models.look_up(name):
         return _from_table(name, known)
+    if "embed" in name.lower():
+        raise BadInput(
+            f"{name} seems to be an embedding model, and `tune plan` estimates only models that "
+            "write answers. Give --model one of those."
+        )
     tags = models.tags_of(name)
     hint = f" Its known tags are {', '.join(tags)}." if tags else ""
     raise BadInput(

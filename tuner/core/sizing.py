@@ -132,7 +132,7 @@ class Card:
     hbm: bool = False
     id: str = ""
     make: str = "nvidia"  # or amd, apple or intel
-    plain_tflops: float | None = None  # without the units for matrices
+    plain_tflops: float | None = None  # without matrix units; None to look it up by name
     shared_bytes: int = 0  # all of the machine's memory, where the card has none of its own
 
 

@@ -60,7 +60,6 @@ class Specification:
             self.tflops,
             hbm=self.memory == "hbm",
             make=self.make,
-            plain_tflops=self.plain_tflops,
             shared_bytes=round(gb * GIB) if self.shared else 0,
         )
 
@@ -98,11 +97,19 @@ def specification(name: str) -> Specification | None:
     return next(iter(_rows(_without_figures(name)[0])), None)
 
 
+def unlisted_size(text: str) -> Specification | None:
+    """The table's card, if the text gives it a size that none of its variants has."""
+    name, (gb_s, tb_s, _, gb) = _without_figures(text)
+    rows = _rows(name)
+    differs = rows and gb and not (gb_s or tb_s) and all(row.gb != gb for row in rows)
+    return rows[0] if differs and not rows[0].shared else None
+
+
 def described(text: str) -> list[Card]:
     if text.strip().lower() in ("none", "cpu"):
         return []
     cards: list[Card] = []
-    for part in re.split(r"(?<![Mm][Aa][Xx])\+|(?<=\s)\+|,", text):
+    for part in re.split(r"(?i)(?<!ai max)\+|,", text):
         match = re.fullmatch(
             r"\s*(?:(\d{1,9})\s*[x×*](?!tx?\b)\s*)?(.*?)(?:\s+[x×]\s*(\d{1,9}))?\s*",
             part,
@@ -158,7 +165,7 @@ def _without_figures(text: str) -> tuple[str, list[float]]:
 
 def _suggestion(name: str) -> str:
     """Never a desktop card for a laptop's, or the reverse."""
-    chip = _words(name)[0]
+    chip = _words(re.sub(r"(?i)max-?q", "laptop", name))[0]
     alike = [row for row in TABLE if ("laptop" in chip) == ("laptop" in _words(row)[0])]
     numbers = {word for word in chip if re.search(r"\d{3}", word)}
     if namesakes := [row for row in alike if numbers & _words(row)[0]]:

@@ -17,6 +17,7 @@ class Host:
     bandwidth: float = MAIN_MEMORY_GB_S
     memory_bytes: int | None = None  # None where it isn't known
     assumed: tuple[str, ...] = ()  # which of `cores` and `bandwidth` nobody gave
+    ddr: int | None = None  # the generation of its memory, which also dates its cores
 
 
 def described(text: str) -> Host:
@@ -39,6 +40,7 @@ def described(text: str) -> Host:
         bandwidth or Host.bandwidth,
         round(gb * GIB) if gb else None,
         tuple(name for name, value in given.items() if not value),
+        int(generation[1]) if (generation := re.search(r"DDR(\d)", text, re.I)) else None,
     )
 
 

@@ -61,6 +61,19 @@ def parameters(shape: Shape) -> int:
     return tables + sum(sum(layer_parameters(shape, layer)) for layer in range(shape.layers))
 
 
+def simplified(shape: Shape) -> Shape:
+    """Without its tensors' counts where its other figures give them, as studies store it."""
+    plain = replace(shape, dense_counts=(), routed_counts=())
+    agrees = all(
+        math.isclose(counted, derived, rel_tol=0.01)
+        for layer in range(shape.layers)
+        for counted, derived in zip(
+            layer_parameters(shape, layer), layer_parameters(plain, layer), strict=True
+        )
+    )
+    return plain if agrees else shape
+
+
 def from_shape(shape: Shape, quantization: str) -> Weights:
     body, table = _BITS.get(quantization, (bits(quantization), bits(quantization)))
 

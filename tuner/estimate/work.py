@@ -5,8 +5,10 @@ Each amount is keyed by a make of GPU, or "cpu", and a name. `speed.py` prices t
 
 import math
 from collections import defaultdict
+from functools import cache
 
 from tuner.core.sizing import EXPERTS, NOTHING, OLLAMA_ENGINE, Card, Shape
+from tuner.estimate.cards import specification
 from tuner.estimate.hosts import Host
 from tuner.estimate.memory import cell_bytes, state_bytes
 from tuner.estimate.placement import Placement
@@ -16,6 +18,8 @@ Work = dict[tuple[str, str], float]
 
 CPU = "cpu"
 _CORE_TFLOPS = 0.1  # only a unit, as the price of arithmetic is fitted
+_NEWER_CORE = 1.5  # a core from the time of DDR5, against an older one
+_UNPACKING_COST = 5  # of a weight on such a core, in operations
 _BUS_BYTES_A_SECOND = 12e9
 _HALF_SPEED_BATCH = 115  # from the batch sizes in llama.cpp's tools/llama-bench/README.md
 _SMALLEST_SENT_BATCH = 32  # from here on a GPU computes the layers that main memory holds
@@ -26,11 +30,8 @@ _QUANTIZED_BYTES = 1.8  # a weight that takes less has to be unpacked
 def token_work(placement: Placement, context: float, host: Host) -> Work:
     """For one token of an answer, with so many tokens before it."""
     shape, weights, settings = placement.shape, placement.weights, placement.settings
-    cards, cpu, work = (
-        cards_by_layer(placement),
-        _as_card(host),
-        defaultdict[tuple[str, str], float](float),
-    )
+    cards, cpu = cards_by_layer(placement), _as_card(host)
+    work = defaultdict[tuple[str, str], float](float)
 
     def read(card: Card, name: str, size: float, parameters: float) -> None:
         work[card.make, name] += size / _bytes_a_second(card)
@@ -47,9 +48,9 @@ def token_work(placement: Placement, context: float, host: Host) -> Work:
         holder = card if layer >= placement.cpu_experts else cpu
         read(holder, "experts", weights.experts[layer] * used, routed * used)
         seen = _seen(shape, layer, context)
-        cache = cell_bytes(shape, layer, settings.cache_type) * seen + state_bytes(shape, layer)
+        cached = cell_bytes(shape, layer, settings.cache_type) * seen + state_bytes(shape, layer)
         name = "cache" if settings.flash_attention else "cache_without_flash"
-        work[card.make, name] += cache / _bytes_a_second(card)
+        work[card.make, name] += cached / _bytes_a_second(card)
         work[card.make, "attention"] += _attention_flops(shape, layer, seen) / _flops(card)
         steps = (shape.mixer(layer) != NOTHING) + (shape.feed(layer) != NOTHING)
         work[card.make, "layers"] += steps / 2
@@ -58,6 +59,12 @@ def token_work(placement: Placement, context: float, host: Host) -> Work:
     last = cards.get(shape.layers, cpu)
     read(last, "weights", weights.output, shape.vocabulary * shape.embedding)
     work[last.make, "vocabulary"] += shape.vocabulary
+    # Cores unpack while they wait for memory, so the slower of the two mostly sets the pace.
+    reading = work[CPU, "weights"] + work[CPU, "experts"]
+    unpacking = _UNPACKING_COST * work.pop((CPU, "unpacking"), 0)
+    work[CPU, "beyond_reading"] = math.hypot(reading, unpacking) - reading
+    work[CPU, "older_layers"] = work[CPU, "layers"] * (1 - _newness(host))
+    work[CPU, "spilled"] = work[CPU, "weights"] * bool(cards)
     return work
 
 
@@ -130,8 +137,12 @@ def _not_overlapped(placement: Placement, batches: int) -> float:
 
 
 def _as_card(host: Host) -> Card:
-    tflops = max(host.cores, 1) * _CORE_TFLOPS
+    tflops = max(host.cores, 1) * _CORE_TFLOPS * _NEWER_CORE ** _newness(host)
     return Card("", 0, host.bandwidth, tflops, make=CPU, plain_tflops=tflops)
+
+
+def _newness(host: Host) -> float:
+    return 0.5 if host.ddr is None else float(host.ddr >= 5)
 
 
 def _bytes_a_second(card: Card) -> float:
@@ -144,7 +155,12 @@ def _flops(card: Card) -> float:
 
 def _plain_tflops(card: Card) -> float:
     """For a card that is only described, the ratio is that of recent GeForce cards."""
-    return card.plain_tflops or (card.tflops or 0) / 8
+    return card.plain_tflops or _listed_plain_tflops(card.name) or (card.tflops or 0) / 8
+
+
+@cache
+def _listed_plain_tflops(name: str) -> float | None:
+    return row.plain_tflops if (row := specification(name)) else None
 
 
 def _seen(shape: Shape, layer: int, context: float) -> float:

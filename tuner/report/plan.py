@@ -14,6 +14,7 @@ from tuner.estimate.plan import Plan, Subject
 from tuner.report import plan_words as words
 from tuner.report.screen import table
 
+_FAR_BELOW = 0.35  # of the speed that bandwidth allows
 _KINDS = {
     **{"nvidia": "on NVIDIA GPUs", "amd": "on AMD GPUs", "apple": "on Macs"},
     **{"intel": "on Intel GPUs", "cpu": "on CPUs", "spill": "that spill", "all": "of all kinds"},
@@ -34,7 +35,7 @@ def plan_screen(plan: Plan) -> list[RenderableType]:
         ]
     heading = f"Estimates for {subject.label} on {words.machine(question)}"
     cache = f"Its {question.settings.cache_type} cache takes {plan.chosen.kv_gib:.2f} GiB."
-    caveats = [Text(caveat, "yellow") for caveat in _stand_in(subject)]
+    caveats = [Text(caveat, "yellow") for caveat in (*_stand_in(subject), *words.odd_cards(question))]
     rows = table("", "GiB>", "fits", "up to context>", "prompt/s>", "answer/s>", "likely", "call>")
     for row in plan.compared:
         rows.add_row(
@@ -74,6 +75,8 @@ def _stand_in(subject: Subject) -> Iterator[str]:
         )
     elif subject.like:
         yield f"By its name, it is taken to be built like {subject.like}. {exact}"
+    if subject.tag and subject.tag.lower().endswith("cloud"):
+        yield f"{subject.tag} runs in Ollama's cloud. These figures are for a copy on this machine."
     if subject.mlx:
         yield "It runs on MLX. These figures are for llama.cpp with weights of the same size."
 
@@ -101,6 +104,9 @@ def _limits(plan: Plan) -> Iterator[str]:
         yield from _fitting(plan)
     elif row.limit == "arithmetic":
         yield "Arithmetic limits it: the time grows with the prompt and the model."
+    elif row.decode_limit_tps and (row.decode_tps or 0) < _FAR_BELOW * row.decode_limit_tps:
+        yield f"Memory bandwidth would allow {row.decode_limit_tps:.0f} tokens/s, but each layer"
+        yield "also has a fixed cost, which matters more here."
     else:
         yield "Memory bandwidth limits it: each token of the answer reads the weights again."
         if row.decode_limit_tps:
@@ -122,6 +128,7 @@ def _extras(plan: Plan) -> Iterator[str]:
     subject = plan.subject
     if (projector := plan.chosen.projector_gib or 0) >= 0.05:
         yield f"The size includes {projector:.1f} GiB for reading images or sound."
+    yield from words.beyond_the_cards(plan.question, [plan.chosen])
     if subject.draft_tokens:
         yield "Its draft is counted in memory, but not in speed, which it may well raise."
 

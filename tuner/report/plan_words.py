@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from tuner.core.sizing import GIB
 from tuner.core.units import show_seconds
-from tuner.estimate.cards import specification
+from tuner.estimate.cards import specification, unlisted_size
 from tuner.estimate.plan import Estimate, Question, Subject
 
 RANGES = (
-    "Nothing was measured. Eight in ten published runs of the same kind fall in the likely range."
+    "Speeds are in tokens a second, and none was measured. Eight in ten published runs of the "
+    "same kind fall in the likely range."
 )
 
 
@@ -24,6 +25,21 @@ def machine(question: Question) -> str:
     if len(cards) == 1 and cards[0].shared_bytes and host.memory_bytes:
         return f"{names} ({usable} of {host.memory_bytes / GIB:.0f} GiB for the GPU)"
     return f"{names} ({usable} GiB)"
+
+
+def odd_cards(question: Question) -> Iterator[str]:
+    """What was taken at the user's word, although it is probably a slip."""
+    for name in dict.fromkeys(card.name for card in question.cards):
+        if row := unlisted_size(name):
+            yield f"The table has the {row.name} with {row.gb:g} GB. Your size is used instead."
+    if sum(bool(card.shared_bytes) for card in question.cards) > 1:
+        yield "Each of these is a whole machine, and Ollama can't divide a model among machines."
+
+
+def beyond_the_cards(question: Question, rows: Sequence[Estimate]) -> Iterator[str]:
+    memory = sum(card.memory_bytes for card in question.cards) / GIB
+    if memory and any(row.fits and (row.weights_gib or 0) > memory for row in rows):
+        yield "A file can be larger than the GPU and fit, as its embeddings stay in main memory."
 
 
 def call(question: Question) -> str:

@@ -1,5 +1,6 @@
 """Several models on one machine, and the commands that start the one to try."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -16,22 +17,22 @@ def ranking_screen(ranking: Ranking) -> list[RenderableType]:
     question = ranking.question
     whose = "your models" if ranking.installed else "well-known models"
     heading = Text(f"Estimates for {whose} on {words.machine(question)}", "bold")
-    rows = table("model", "GiB>", "fits", "up to context>", "answer/s>", "likely", "call>")
+    rows = table("model", "GiB>", "fits", "up to context>", "answer/s>", "likely")
     for row in ranking.rows:
         chosen = ranking.choice and ranking.choice.subject is row.subject
-        weights, fits, context, _, *speeds = words.cells(row.estimate, row.subject)
+        weights, fits, context, _, *speeds, _ = words.cells(row.estimate, row.subject)
         if row.estimate.limit == "spill":
-            fits, context = f"{row.estimate.main_memory_gib:.1f} GiB spill", ""
-        rows.add_row(
-            row.subject.label, weights, fits, context, *speeds, style="bold" * bool(chosen)
-        )
+            fits, context = f"spills {math.ceil(row.estimate.main_memory_gib or 0)} GiB", ""
+        name = row.subject.label.removesuffix(":latest")
+        rows.add_row(name, weights, fits, context, *speeds, style="bold" * bool(chosen))
     notes = [
         words.RANGES,
         *_spills(ranking),
         *words.assumptions(question, [row.estimate for row in ranking.rows]),
         *_left_out(ranking),
     ]
-    parts: list[RenderableType] = [heading, Text(words.call(question)), "", rows, ""]
+    caveats = [Text(caveat, "yellow") for caveat in words.odd_cards(question)]
+    parts: list[RenderableType] = [heading, *caveats, Text(words.call(question)), "", rows, ""]
     return [*parts, Text(" ".join(notes), "dim"), "", *_next_steps(ranking)]
 
 
@@ -62,6 +63,7 @@ def _is_other_quantization(ranking: Ranking) -> bool:
 def _spills(ranking: Ranking) -> Iterator[str]:
     if any(row.estimate.limit == "spill" for row in ranking.rows):
         yield "What spills needs that much main memory."
+    yield from words.beyond_the_cards(ranking.question, [row.estimate for row in ranking.rows])
 
 
 def _left_out(ranking: Ranking) -> Iterator[str]:

@@ -26,7 +26,7 @@ def sized(header: Header) -> tuple[Shape, Weights] | None:
     shape = shapes.from_gguf(header.metadata, tensors=header.shapes)
     if shape is None or not header.sizes or header.sizes.keys() != header.shapes.keys():
         return None
-    return shape, weights.from_tensors(shape, header.sizes)
+    return weights.simplified(shape), weights.from_tensors(shape, header.sizes)
 
 
 def identified(devices: Sequence[Device]) -> list[Device]:

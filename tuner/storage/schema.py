@@ -97,6 +97,11 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
     return {key: key for key in same.split()} | renamed
 
 
+_LATER_IN_SHAPE = (
+    "mixers feeds layer_heads layer_kv_heads layer_feed_forward state recurrent_parameters "
+    "gated_attention feed_forward_matrices expert_width dense_counts routed_counts "
+    "layer_embedding draft_layers projector index_length"
+)
 KEYS: dict[type, dict[str, str]] = {
     # The record.
     Record: _keys(
@@ -135,10 +140,7 @@ KEYS: dict[type, dict[str, str]] = {
         "architecture layers embedding heads kv_heads key_length value_length feed_forward "
         "vocabulary trained_context tied window full_every window_head_length "
         "shared_cache_layers experts experts_used expert_feed_forward shared_feed_forward "
-        "dense_layers latent_rank query_rank rope_length caches_latent mixers feeds layer_heads "
-        "layer_kv_heads layer_feed_forward state recurrent_parameters gated_attention "
-        "feed_forward_matrices expert_width dense_counts routed_counts layer_embedding "
-        "draft_layers projector index_length"
+        "dense_layers latent_rank query_rank rope_length caches_latent " + _LATER_IN_SHAPE
     ),
     Weights: _keys("layers experts output embedding total exact projector draft"),
     Card: _keys("name memory_bytes bandwidth tflops hbm id make plain_tflops shared_bytes"),
@@ -183,7 +185,8 @@ KEYS: dict[type, dict[str, str]] = {
     _StoredRequest: _keys("prompt source before chat fields weight route"),
 }
 
-# Left out where they are empty, so that a study with no use for them keeps its bytes and its name.
+# Left out where empty or as by default, so that a study with no use for them keeps its bytes and
+# its name.
 _ONLY_WHEN_SET = {
     (Identity, "--host"),
     (Identity, "--serve-command"),
@@ -193,6 +196,9 @@ _ONLY_WHEN_SET = {
     (WorkloadProfile, "embeds"),
     *((Timing, key) for key in ("number", "turn", "read_tokens")),
     (_StoredRequest, "route"),
+    *((Shape, key) for key in _LATER_IN_SHAPE.split()),
+    *((Weights, key) for key in ("projector", "draft")),
+    *((Card, key) for key in ("make", "plain_tflops", "shared_bytes")),
 }
 
 
@@ -243,11 +249,11 @@ def dump(value: object) -> Any:
         value = _StoredTexts(list(map(_StoredRequest.of, value.requests)), value.answers)
     if is_dataclass(value):
         kind = type(value)
-        fields = {key: getattr(value, name) for name, key in KEYS[kind].items()}
+        fields = [(name, key, getattr(value, name)) for name, key in KEYS[kind].items()]
         return {
             key: dump(item)
-            for key, item in fields.items()
-            if item or (kind, key) not in _ONLY_WHEN_SET
+            for name, key, item in fields
+            if (kind, key) not in _ONLY_WHEN_SET or (item and item != getattr(kind, name, None))
         }
     if isinstance(value, Mapping):
         return {str(key): dump(item) for key, item in value.items()}
