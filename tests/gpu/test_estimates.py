@@ -94,7 +94,11 @@ def test_all_that_published_loads_put_on_the_gpus():
     [
         ("vulkan", "2GB 100GB/s 1TFLOPS", Settings(4096)),
         # Its devices lack flash attention.
-        ("two-devices-one-used", "2GB 100GB/s 1TFLOPS", Settings(8192, 1024, flash_attention=False)),
+        (
+            "two-devices-one-used",
+            "2GB 100GB/s 1TFLOPS",
+            Settings(8192, 1024, flash_attention=False),
+        ),
     ],
 )
 def test_all_that_recorded_loads_put_on_the_gpus(log, gpus, settings):

@@ -82,7 +82,6 @@ def test_cards_as_people_write_them(text, bandwidths):
     [
         ("RTX 4060 Ti Laptop", "Did you mean RTX 4060 Laptop"),
         ("RTX 4070 Max-Q", "Did you mean RTX 4070 Laptop\\?"),
-        ("RTX 4090 16GB", "slower RTX 4090 Laptop"),
         ("RTX 6800", "not in the table"),
         ("RTX 6000", "RTX 6000 Ada"),
         ("H200 PCIe", "H200 SXM or H200 NVL"),
@@ -123,6 +122,7 @@ def test_a_described_processor():
         ("deepseek-r1:8b-llama-distill-q8_0", "deepseek-r1:8b-llama-distill", "q8_0", "name"),
         ("hf.co/unsloth/Qwen3.6-27B-MTP-GGUF:UD-Q5_K_XL", "qwen3.6:27b", "q5_K_M", "name"),
         ("Qwen_Qwen3.5-35B-A3B-IQ4_XS.gguf", "qwen3.5:35b", "iq4_XS", "name"),
+        ("mixtral:v0.1", "mixtral:v0.1", "q4_0", "name"),
         ("microsoft/phi-4", "phi4:14b", None, "name"),
         ("Hermes-3-Llama-3.1-8B", "llama3.1:8b", None, "relative"),
         ("Fara1.5-27B-Q4_K_M.gguf", "qwen3.6:27b", "q4_K_M", "size"),
@@ -133,7 +133,9 @@ def test_models_by_their_names(name, row, quantization, match):
     assert (known.name, known.quantization, known.match) == (row, quantization, match)
 
 
-@pytest.mark.parametrize("name", ["llama3.1:9b", "nonesuch:7b", "Trinity-Mini", "99999B", ""])
+@pytest.mark.parametrize(
+    "name", ["llama3.1:9b", "granite4:350m-h", "nonesuch:7b", "Trinity-Mini", "99999B", ""]
+)
 def test_other_names_are_not_guessed_at(name):
     assert models.look_up(name) is None
 

@@ -10,6 +10,8 @@ import pytest
 
 from tuner.core.decision import Decision
 from tuner.core.outcome import Trial
+from tuner.core.sizing import Shape
+from tuner.estimate.models import MODELS
 from tuner.storage import schema
 from tuner.study.evidence import Evidence
 from tuner.study.records import ModelSource, Record, Repeat
@@ -46,3 +48,9 @@ def test_each_field_has_a_stored_key_of_its_own(kind):
     keys = schema.KEYS[kind]
     assert keys.keys() == {field.name for field in dataclasses.fields(kind)}
     assert len(set(keys.values())) == len(keys)
+
+
+@pytest.mark.parametrize("name", ["qwen3.5:9b", "nemotron-3-nano:30b", "gemma4:e4b"])
+def test_a_shape_that_the_release_lacked_is_read_back_whole(name):
+    shape = MODELS[name]
+    assert dataclasses.asdict(schema.load(Shape, schema.dump(shape))) == dataclasses.asdict(shape)

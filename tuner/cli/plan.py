@@ -77,7 +77,8 @@ def command(
       tune plan --model llama3.1:405b --gpus 4xH100 --prompt-tokens 8000
     """
     from tuner.commands import plan
-    from tuner.report.plan import known, known_screen, plan_screen
+    from tuner.report.plan import caveats, known, known_screen, plan_screen
+    from tuner.report.plan_words import odd_cards
     from tuner.report.ranking import commands, ranking_screen
     from tuner.report.screen import show
 
@@ -86,11 +87,15 @@ def command(
     elif model is None:
         ranking = plan.ranking(plan.Options(**given), well_known=well_known)
         if as_json:
-            print_json(plan.ranking_as_json(ranking, commands(ranking)))
+            said = {"commands": commands(ranking), "caveats": list(odd_cards(ranking.question))}
+            print_json(plan.ranking_as_json(ranking) | said)
         else:
             show(ranking_screen(ranking))
     elif well_known:
         raise BadInput("--well-known ranks many models, and --model names one. Leave one out.")
     else:
         made = plan.plan(model, plan.Options(**given))
-        print_json(plan.as_json(made)) if as_json else show(plan_screen(made))
+        if as_json:
+            print_json(plan.as_json(made) | {"caveats": caveats(made)})
+        else:
+            show(plan_screen(made))

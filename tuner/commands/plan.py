@@ -90,14 +90,13 @@ def as_json(made: Plan) -> dict[str, Any]:
     }
 
 
-def ranking_as_json(made: Ranking, commands: list[str]) -> dict[str, Any]:
+def ranking_as_json(made: Ranking) -> dict[str, Any]:
     return {
         **_question_json(made.question),
         "installed": made.installed,
         "models": [{"model": row.subject.label, **asdict(row.estimate)} for row in made.rows],
         "left_out": made.left_out,
         "suggested": made.choice and made.choice.subject.label,
-        "commands": commands,
     }
 
 

@@ -97,12 +97,15 @@ def specification(name: str) -> Specification | None:
     return next(iter(_rows(_without_figures(name)[0])), None)
 
 
-def unlisted_size(text: str) -> Specification | None:
-    """The table's card, if the text gives it a size that none of its variants has."""
+def doubt_about(text: str) -> str | None:
+    """Where the text gives a known card a size that none of its variants has."""
     name, (gb_s, tb_s, _, gb) = _without_figures(text)
     rows = _rows(name)
-    differs = rows and gb and not (gb_s or tb_s) and all(row.gb != gb for row in rows)
-    return rows[0] if differs and not rows[0].shared else None
+    if not rows or not gb or gb_s or tb_s or any(row.shared or row.gb == gb for row in rows):
+        return None
+    laptop = next((other for other in _rows(f"{name} laptop") if other.gb == gb), None)
+    hint = f' If you mean the slower laptop card, write "{laptop.name}".' if laptop else ""
+    return f"The {rows[0].name} has {rows[0].gb:g} GB. This is its speed with {gb:g} GB.{hint}"
 
 
 def described(text: str) -> list[Card]:
@@ -139,12 +142,6 @@ def _described(text: str) -> Card:
             "and --cpu describes a processor."
         )
     row = next((row for row in rows if row.gb == gb), rows[0])
-    laptop = next((other for other in _rows(f"{name} laptop") if other.gb == gb), None)
-    if laptop and row.gb != gb and not bandwidth:
-        raise BadInput(
-            f"The {row.name} has {row.gb:g} GB, and the slower {laptop.name} has {gb:g}. "
-            f'Write "{laptop.name}" if you mean that one.'
-        )
     card = row.card(gb or row.gb)
     return replace(
         card,

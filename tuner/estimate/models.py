@@ -68,12 +68,15 @@ def find_model(name: str) -> str | None:
     """The table's name for `llama3.2`, `llama3.1:70b-instruct-q8_0`, `Qwen/Qwen3-8B` and so on."""
     family, _, tag = name.lower().removeprefix("registry.ollama.ai/").partition(":")
     family = family.removeprefix("library/")
+    if f"{family}:{tag}" in KNOWN:
+        return f"{family}:{tag}"
     if family in _BARE and not _words(tag):
         return _BARE[family]
     # A file's name may begin with its publisher's, and a tag goes on after the size.
     unsigned = re.sub(r"^[a-z0-9-]+_(?=[a-z])", "", name.lower().rpartition("/")[2])
     spellings = (_by_spelling().get("".join(_words(text))) for text in (name, unsigned))
-    shortened = f"{family}:{tag.partition('-')[0]}"
+    size, *rest = tag.split("-")
+    shortened = f"{family}:{size}" + "-h" * ("h" in rest)  # Granite's hybrids are other models
     return next(filter(None, spellings), shortened if shortened in KNOWN else None)
 
 

@@ -35,7 +35,7 @@ def plan_screen(plan: Plan) -> list[RenderableType]:
         ]
     heading = f"Estimates for {subject.label} on {words.machine(question)}"
     cache = f"Its {question.settings.cache_type} cache takes {plan.chosen.kv_gib:.2f} GiB."
-    caveats = [Text(caveat, "yellow") for caveat in (*_stand_in(subject), *words.odd_cards(question))]
+    doubts = [Text(caveat, "yellow") for caveat in caveats(plan)]
     rows = table("", "GiB>", "fits", "up to context>", "prompt/s>", "answer/s>", "likely", "call>")
     for row in plan.compared:
         rows.add_row(
@@ -44,7 +44,11 @@ def plan_screen(plan: Plan) -> list[RenderableType]:
     limits = Text(" ".join([*_limits(plan), *_extras(plan), *words.server_settings(question)]))
     errors = Text(" ".join([*_errors(plan), *words.assumptions(question, plan.compared)]), "dim")
     call = Text(f"{words.call(question)} {cache}")
-    return [Text(heading, "bold"), *caveats, call, "", rows, "", limits, "", errors]
+    return [Text(heading, "bold"), *doubts, call, "", rows, "", limits, "", errors]
+
+
+def caveats(plan: Plan) -> list[str]:
+    return [*_stand_in(plan.subject), *words.odd_cards(plan.question)]
 
 
 def known() -> dict[str, Any]:

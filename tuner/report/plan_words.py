@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tuner.core.sizing import GIB
 from tuner.core.units import show_seconds
-from tuner.estimate.cards import specification, unlisted_size
+from tuner.estimate.cards import doubt_about, specification
 from tuner.estimate.plan import Estimate, Question, Subject
 
 RANGES = (
@@ -29,9 +29,7 @@ def machine(question: Question) -> str:
 
 def odd_cards(question: Question) -> Iterator[str]:
     """What was taken at the user's word, although it is probably a slip."""
-    for name in dict.fromkeys(card.name for card in question.cards):
-        if row := unlisted_size(name):
-            yield f"The table has the {row.name} with {row.gb:g} GB. Your size is used instead."
+    yield from filter(None, map(doubt_about, dict.fromkeys(card.name for card in question.cards)))
     if sum(bool(card.shared_bytes) for card in question.cards) > 1:
         yield "Each of these is a whole machine, and Ollama can't divide a model among machines."
 
