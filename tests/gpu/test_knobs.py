@@ -276,9 +276,18 @@ def test_a_load_on_one_card_of_two_corrects_the_estimate_too():
         assert fit.spare(space.baseline).at_most < before.at_most
 
 
+def test_an_unknown_architecture_is_sized_from_its_file():
+    with trials(replace(EDGE, machine="pair", model="novel:14b")) as (trial, space):
+        assert (space.sizing.shape.architecture, space.sizing.shape.layers) == ("novel", 48)
+        assert trial(num_ctx=2048).answer_limit > 0
+
+
 @pytest.mark.parametrize("machine", ["apple", "8gb"])
-def test_an_unknown_architecture_is_tuned_without_estimates(machine):
-    with trials(replace(EDGE, machine=machine, model="novel:14b")) as (trial, space):
+def test_a_model_whose_shape_is_unreadable_is_tuned_without_estimates(machine):
+    with (
+        patch("tuner.estimate.shapes.from_gguf", return_value=None),
+        trials(replace(EDGE, machine=machine, model="novel:14b")) as (trial, space),
+    ):
         outcome = trial(num_ctx=2048)
         assert (space.sizing, outcome.answer_limit) == (None, None)
         assert outcome.memory.shares

@@ -22,7 +22,7 @@ from tuner.ollama.gguf import Header
 
 
 def sized(header: Header) -> tuple[Shape, Weights] | None:
-    """None for an architecture or a tensor type that isn't known."""
+    """None for a model that writes no answers, or a tensor type that isn't known."""
     shape = shapes.from_gguf(header.metadata, tensors=header.shapes)
     if shape is None or not header.sizes or header.sizes.keys() != header.shapes.keys():
         return None
