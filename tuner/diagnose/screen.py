@@ -84,7 +84,9 @@ def _wait(call: Call, limit: HardwareLimit | None) -> Table:
         if seconds is None:
             continue
         count, time = (tokens, seconds) if part == "prompt" else (call.answer_tokens - 1, written)
-        speed = count / time if tokens and time else 0
+        # How many of the earlier tokens were read again is unknown, and so is the speed.
+        is_continued = part == "prompt" and call.new_tokens < call.tokens_read
+        speed = count / time if tokens and time and not is_continued else 0
         table.add_row(
             part,
             show_seconds(seconds),
@@ -100,8 +102,8 @@ def _wait(call: Call, limit: HardwareLimit | None) -> Table:
 def _remark(call: Call, part: str) -> str:
     if part in call.estimated:
         return "estimated from a short stretch" + ", at most" * (part == "prompt")
-    if part == "prompt" and call.turn > 1:
-        return f"what is new in turn {call.turn}, of {call.tokens_read} tokens"
+    if part == "prompt" and (earlier := call.tokens_read - call.new_tokens):
+        return f"new in turn {call.turn}; the cache should hold {earlier} more"
     return "and not over yet" * (part == call.unfinished)
 
 
