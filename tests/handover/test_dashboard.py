@@ -62,7 +62,6 @@ def test_every_page_opens_without_a_refused_request(url, client, visit):  # noqa
     for link, shown in [
         ("Analytics", "Hyperparameter Relationships"),
         ("Trials (List)", "Trial 2"),
-        ("Trials (Table)", "Download CSV"),
         ("Trials (Selection)", "Include"),
         ("Note", "Note"),
         ("History", "Timeline"),

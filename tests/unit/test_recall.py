@@ -22,7 +22,7 @@ def recalled(workload):
         think=None,
         profile=WorkloadProfile([1], 8, 64, 1),
     )
-    return recall_workload(SimpleNamespace(record=record, texts=None), None, [], as_text=False)
+    return recall_workload(SimpleNamespace(record=record, texts=None), None, [])
 
 
 @pytest.mark.parametrize("in_order", [True, False])

@@ -15,7 +15,7 @@ _AGAIN = "Give --prompt, --prompt-file and --prompt-as-text as the study's comma
 
 
 def recall_workload(
-    study: Study, prompt: str | None, files: Sequence[str | Path], *, as_text: bool
+    study: Study, prompt: str | None, files: Sequence[str | Path], *, as_text: bool = False
 ) -> Workload:
     record = study.record
     sent = record.client_options, record.think, record.profile.answer_tokens, record.profile.clients
