@@ -196,7 +196,8 @@ def test_workers_divide_the_gpus_of_one_machine(tmp_path):
     run.send(signal.SIGKILL)
     assert left_running(tmp_path) == []
     budget = read("studies.db", None).searched + 4
-    Run(*arguments(program, "--workers", 2, "--trials", budget)).ended()
+    bound = "--timeout", "90s"  # on a busy machine, a small gain takes minutes to confirm
+    Run(*arguments(program, "--workers", 2, "--trials", budget, *bound)).ended()
     study = read("studies.db", None)
     assert (study.searched, len(study.record.machine.gpus)) == (budget, 2)
     assert "share of the GPUs" in study.record.caveats[0]

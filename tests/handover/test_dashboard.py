@@ -1,5 +1,6 @@
 """The dashboard answers on loopback alone, and changes nothing."""
 
+import re
 from pathlib import Path
 
 import httpx
@@ -62,7 +63,7 @@ def test_every_page_opens_without_a_refused_request(url, client, visit):  # noqa
     for link, shown in [
         ("Analytics", "Hyperparameter Relationships"),
         ("Trials (List)", "Trial 2"),
-        ("Trials (Selection)", "Include"),
+        (re.compile("Selection"), "Include"),  # releases differ in its name
         ("Note", "Note"),
         ("History", "Timeline"),
     ]:
