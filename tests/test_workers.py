@@ -168,7 +168,7 @@ def note_starts():
 def test_a_worker_stays_on_its_own_gpus_and_waits_for_one_that_is_taken(tmp_path):
     Path("space.yaml").write_text('gpus: [null, "0", "1"]\nnum_batch: [64, 128]\n')
     program, cards = standin.install("standin", "4xh100", speed=5).absolute(), set()
-    run = partial(Run, *arguments(program), prepare=note_starts)
+    run = partial(Run, *arguments(program), prepare=note_starts, steady=True)
     run("--trials", 1, CUDA_VISIBLE_DEVICES="0,1").ended()
     second = run("--trials", 9, "--sampler", "grid", CUDA_VISIBLE_DEVICES="2,3")
     second.until(lambda: "Resuming" in second.said)
@@ -196,8 +196,7 @@ def test_workers_divide_the_gpus_of_one_machine(tmp_path):
     run.send(signal.SIGKILL)
     assert left_running(tmp_path) == []
     budget = read("studies.db", None).searched + 4
-    bound = "--timeout", "90s"  # on a busy machine, a small gain takes minutes to confirm
-    Run(*arguments(program, "--workers", 2, "--trials", budget, *bound)).ended()
+    Run(*arguments(program, "--workers", 2, "--trials", budget), steady=True).ended()
     study = read("studies.db", None)
     assert (study.searched, len(study.record.machine.gpus)) == (budget, 2)
     assert "share of the GPUs" in study.record.caveats[0]

@@ -62,7 +62,16 @@ def freeze_runner():
 
 
 def kill_runner_in_the_next_call():
-    threading.Timer(0.3, freeze_runner().kill).start()
+    """Not before it: Ollama silently replaces a runner that died between calls."""
+    (runner,) = runners()
+    threading.Timer(0.04, runner.kill).start()
+
+
+def kill_server():
+    """For a call that is too short to be hit."""
+    (runner,) = runners()
+    runner.parent().kill()
+    runner.kill()
 
 
 def kill_the_next_runner():
@@ -132,7 +141,7 @@ def test_a_drift_check_that_kills_broke_off_is_made_up_for_and_confirmed(tune, m
     def comparing(stage, body):
         return "logprobs" in body
 
-    saboteur = Saboteur(monkeypatch, "ask", comparing, kill_runner_in_the_next_call, times=99)
+    saboteur = Saboteur(monkeypatch, "ask", comparing, kill_server, times=99)
     assert_no_verdict(tune(saboteur, LOSSY), "its drift can't be measured")
     assert saboteur.struck == 2
     saboteur.times = 0

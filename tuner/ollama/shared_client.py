@@ -60,7 +60,6 @@ class SharedClient(RemoteClient):
             attempts += 1
             if attempts > 1:
                 # The prompt may be in the cache by now, and would look several times faster.
-                self.disturbances += 1
                 self.unload()
                 self.ask({key: body[key] for key in ("model", "runner", "options") if key in body})
             return once(body, seconds)
@@ -74,6 +73,8 @@ class SharedClient(RemoteClient):
             raise
         if attempts == 1:
             self._look_for_others(name, known, before, reply)
+        else:
+            self.disturbances += 1  # only now, or the retries would excuse a lasting timeout
         _require_whole_prompt(body, entry_for(name, before), reply)
         return reply
 
