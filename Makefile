@@ -1,19 +1,23 @@
 PYTHON ?= python3
 ARGS ?= --trials 50
+THIRD ?= commit
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check --quiet
 
-.PHONY: run test test-fast test-real lint gpu-check
+.PHONY: run test test-all test-fast test-real lint gpu-check
 
 run: .venv/installed
 	$(BIN)/tune $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m 'not quiet' -n 3
-	$(BIN)/pytest -m quiet
+	$(BIN)/pytest -m 'not quiet' -n 3 $(THIRD:%=--third %)
+	$(BIN)/pytest -m quiet $(THIRD:%=--third %)
+
+test-all: THIRD =
+test-all: test
 
 test-fast: .venv/installed-dev
-	$(BIN)/pytest -m 'not (quiet or real or external or slow)' -n 3
+	$(BIN)/pytest -m 'not (quiet or real or external or slow or rotated)' -n 3
 
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real

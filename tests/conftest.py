@@ -1,8 +1,6 @@
 import multiprocessing
 import os
-import random
 import socket
-import subprocess
 import tempfile
 
 import pytest
@@ -10,6 +8,8 @@ from hypothesis import settings
 
 from tests.support import postgres, real
 from tests.support.thin import thinned
+
+pytest_plugins = ["tests.support.rotation"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,59 +19,6 @@ MARKED_BY_FIXTURE = {
     "real": {"ollama", "stocked_store", "thin_weights"},
     "external": {"browser", "conda_prefix", "nvml_library", "postgres"},
 }
-
-
-def pytest_addoption(parser):
-    parser.addoption("--every-fault", action="store_true", help="Each fault at each stage.")
-    parser.addoption(
-        "--fault-third",
-        type=int,
-        choices=range(3),
-        help="Which third of the faults and stages to run. By default the commit chooses.",
-    )
-
-
-def pytest_configure(config):
-    if hasattr(config, "workerinput"):
-        config.option.fault_third = config.workerinput["fault_third"]
-    elif config.option.fault_third is None:
-        config.option.fault_third = third_of_this_commit(config.rootpath)
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_configure_node(node):
-    """All of xdist's workers must collect the same tests."""
-    node.workerinput["fault_third"] = node.config.option.fault_third
-
-
-def third_of_this_commit(root):
-    try:
-        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=root, text=True)
-    except (OSError, subprocess.CalledProcessError):
-        return random.randrange(3)
-    return int(commit, 16) % 3
-
-
-def pytest_generate_tests(metafunc):
-    """Without --every-fault, each fault meets every third stage."""
-    if mark := metafunc.definition.get_closest_marker("faults"):
-        faults, stages = mark.args
-        option = metafunc.config.option
-        pairs = [
-            (fault, stage)
-            for row, fault in enumerate(faults)
-            for column, stage in enumerate(stages)
-            if option.every_fault or (column - row) % 3 == option.fault_third
-        ]
-        metafunc.parametrize(("fault", "stage"), pairs)
-
-
-def pytest_terminal_summary(terminalreporter, config):
-    reports = [report for reports in terminalreporter.stats.values() for report in reports]
-    ran = [report for report in reports if isinstance(report, pytest.TestReport)]
-    if not config.option.every_fault and any("faults" in report.keywords for report in ran):
-        option = f"--fault-third {config.option.fault_third}"
-        terminalreporter.line(f"A third of the faults ran. Repeat it with {option}")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,6 +7,8 @@ import pytest
 from tests import standin
 from tests.support.forked import Run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tune(tmp_path, monkeypatch):
@@ -22,6 +24,7 @@ def tune(tmp_path, monkeypatch):
 
 
 @pytest.mark.quiet
+@pytest.mark.rotated
 def test_four_clients_get_four_slots_and_any_point_of_the_front_exports(tune):
     result = tune("--objective", "throughput", "--json").ended().result
     assert (result["verdict"], result["winner"]["config"]["num_parallel"]) == ("faster", 4)

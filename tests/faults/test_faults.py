@@ -27,6 +27,8 @@ from tuner.ollama import watchdog
 from tuner.storage.database import Storage
 from tuner.system.processes import guarded
 
+pytestmark = pytest.mark.slow
+
 WITH_A_SERVER = [stage for stage in STAGES if stage != "export"]
 FILES = {"Modelfile", "ollama.env", ".tuner-written"}
 OWN_SETTING = {"OLLAMA_CONTEXT_LENGTH": "2048"}  # without one, ollama.env is empty even when whole

@@ -9,6 +9,7 @@ from tuner.core.outcome import Status
 LONG = chats.rules(25)
 
 
+@pytest.mark.rotated
 def test_each_route_is_replayed_whole_in_a_context_that_only_the_model_can_give(trial_runner_for):
     """Nor may a replay be served from the cache more than its earlier turns explain."""
     lines = [line for route in chats.ROUTES for line in chat(2, route, system=route + chats.SYSTEM)]

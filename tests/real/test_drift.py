@@ -11,6 +11,7 @@ pytestmark = pytest.mark.quiet
 POSITIONS = 24
 
 
+@pytest.mark.rotated
 def test_drift_orders_variants_and_caches_by_their_loss(trial_runner_for):
     changes = [
         {"flash_attention": False},
@@ -75,6 +76,7 @@ def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
 
 
 @pytest.mark.older
+@pytest.mark.rotated
 def test_an_ollama_without_log_probabilities_lets_no_lossy_change_win(models):
     Path("space.yaml").write_text("num_batch: 64\nquantization: q8_0\n")
     result = tuner.tune(

@@ -10,6 +10,8 @@ from benchmarks.gpu.virtual import Scenario, simulated
 from tests.stored.test_schema import attributes
 from tuner.space import spec
 
+pytestmark = pytest.mark.slow
+
 RELEASED = Path(__file__).parent / "format-1" / "simulated.db"
 NAME = "llama3.1-8b-605ddb1c"
 SCENARIO = Scenario("8xh100", "0.32.15", "llama3.1:8b", ("q4_K_M",), 200, 32)

@@ -10,6 +10,8 @@ from tests.support.real import cli, cli_json
 from tuner.cli.export import FORMATS
 from tuner.storage.schema import FORMAT
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 STUDIES = sorted(HERE.glob("format-*/*.json"))
 
