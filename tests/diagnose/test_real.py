@@ -242,6 +242,7 @@ def test_with_no_server_a_private_one_runs_with_the_users_settings(store, ollama
     assert list(faults) == ["prompt-truncated", "setting-ignored"]
 
 
+@pytest.mark.slow
 def test_a_named_host_that_is_down_is_an_error():
     ended = real.cli("diagnose", "--host", os.environ["OLLAMA_HOST"], status=1)
     assert "Can't connect" in ended.stderr

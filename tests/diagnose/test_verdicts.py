@@ -290,6 +290,7 @@ def test_a_long_log_from_a_pipe_loses_no_fault(small_limits):
     assert "cpu-spill  sha256:bbbbbbbbbbbb" in screen
 
 
+@pytest.mark.slow
 def test_a_log_is_counted_whole_in_memory_that_does_not_grow(small_limits):
     peaks = []
     for loads in (30, 150):

@@ -84,6 +84,7 @@ def test_a_stored_model_on_cards_that_only_ollama_knows(tmp_path, monkeypatch):
     assert real.snapshot(store) == before
 
 
+@pytest.mark.slow
 def test_what_main_memory_cannot_hold_has_no_speed():
     found = plan(
         folder_with(LLAMA_70B | {"num_hidden_layers": 4000}), "none", "--quantization", "f32"

@@ -28,6 +28,7 @@ def test_searches_rarely_run_out_of_memory_and_never_rule_out_the_best():
 
 
 @pytest.mark.parametrize(("agrees", "timeout"), [(True, None), (False, None), (True, "9h")])
+@pytest.mark.rotated
 def test_a_long_study_without_a_timeout_offers_a_shorter_plan(agrees, timeout):
     class Asked(Progress):
         def ask(self, question):

@@ -14,6 +14,8 @@ from tests.support.postgres import postgres
 from tuner.report.dashboard import _View
 from tuner.storage.database import Storage
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = ["localhost", "LOCALHOST:9000", "127.0.0.1:9000", "127.0.0.2", "[::1]:9000"]
 ELSEWHERE = ["", "a.test", "localhost.a.test:80", "127.0.0.1.a.test", "0.0.0.0", "192.0.2.1", "["]
 
@@ -54,6 +56,7 @@ def test_every_route_that_writes_is_refused(client):
     assert Path("studies.db").read_bytes() == before
 
 
+@pytest.mark.rotated
 def test_every_page_opens_without_a_refused_request(url, client, visit):  # noqa: F811
     before = Path("studies.db").read_bytes()
     page = visit(url)

@@ -36,6 +36,7 @@ def run(*command):
     return ended.stdout
 
 
+@pytest.mark.slow
 def test_the_recorded_study_can_be_browsed_as_the_readme_says(tune):
     readme, before = (EXAMPLES / "README.md").read_text(), (EXAMPLES / "studies.db").read_bytes()
     commands = re.search(r"```sh\n(.*?)```", readme, re.DOTALL)[1].splitlines()
@@ -84,6 +85,7 @@ def test_each_help_has_examples_that_parse(tune, name):
         ("show --storage examples/studies.db ex", "explain-code"),
     ],
 )
+@pytest.mark.slow
 def test_bash_completes(typed, offered):
     words = ["tune", *typed.split(" ")]
     script = f"""

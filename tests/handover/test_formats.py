@@ -17,6 +17,8 @@ from tuner.cli.export import FORMATS
 from tuner.core.outcome import Outcome, Status
 from tuner.hardware.gpu import Gpu
 
+pytestmark = pytest.mark.slow
+
 VARIABLES = {
     "OLLAMA_NUM_PARALLEL": "2",
     "OLLAMA_FLASH_ATTENTION": "0",

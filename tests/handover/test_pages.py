@@ -21,6 +21,8 @@ from tuner.study.records import Texts
 from tuner.study.result import result_of
 from tuner.workload.request import Request
 
+pytestmark = pytest.mark.slow
+
 CHANGES = {"num_batch": 64, "flash_attention": False}
 OTHERS = [
     ({"num_batch": 32}, Outcome(Status.OUT_OF_MEMORY, "can't load /home/me/secret/a.gguf")),

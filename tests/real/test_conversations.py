@@ -60,6 +60,7 @@ def test_side_calls_push_a_chat_out_unless_main_memory_keeps_it(trial_runner_for
 
 
 @pytest.mark.quiet
+@pytest.mark.rotated
 def test_diagnose_names_a_clock_and_the_order_of_tools_but_not_a_healthy_chat(ollama, models):
     def breaks(**faults):
         call = "--model", "tooled", "--prompt-file", saved(chat(3, system=LONG, **faults))

@@ -57,6 +57,7 @@ def faster_but_lossy(version=None):
     ]
 
 
+@pytest.mark.rotated
 def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
     refused = cli_json(*faster_but_lossy(), brief=True)
     assert (refused["verdict"], refused["trials"][1]["outcome"]) == ("no-gain", "drifted")

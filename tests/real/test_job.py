@@ -167,6 +167,7 @@ def heed_ctrl_c():
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
 @pytest.mark.quiet
+@pytest.mark.rotated
 def test_a_stopped_tuner_leaves_no_process_and_keeps_its_trials(models, ollama, how):
     arguments = ["--model", "smol:f16", "--space", "quick", "--ollama", ollama, "--json"]
     arguments += ["--prompt", real.PROMPT, "--answer-tokens", 16]

@@ -19,6 +19,8 @@ from tests.record.recorder import recording, soon
 from tuner.cli import main
 from tuner.core.route import Route
 
+pytestmark = pytest.mark.slow
+
 CALL = {"model": "m", "prompt": "Hi"}
 
 

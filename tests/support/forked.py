@@ -23,7 +23,14 @@ from tuner.quality import guard
 PATIENCE_SECONDS = 240
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, "tuner.commands.tune", "tuner.cli.show", "pytest"])
+_context.set_forkserver_preload(
+    [
+        *(__name__, "pytest", "tuner.commands.tune", "tuner.cli.show", "tuner.report.page"),
+        # These are imported on first use, which would cost every run a second.
+        *("alembic.command", "optuna.storages._rdb.models", "sqlalchemy.dialects.sqlite"),
+        *("httpcore", "matplotlib.backends.backend_svg"),
+    ]
+)
 
 
 class Run:

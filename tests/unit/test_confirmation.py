@@ -63,6 +63,7 @@ def test_what_was_faster_but_refused_is_listed_with_the_option_that_admits_it():
     assert 0.045 < float(refused.admitted_by.removeprefix("--max-drift ")) < 0.07
 
 
+@pytest.mark.slow
 def test_luck_in_the_search_is_no_gain():
     results = [tuned(made.landscape({}, noise=0.1), seed, trials=10) for seed in range(20)]
     assert all(min(t.seconds or 99 for t in r.trials) < 9.9 for r in results)
@@ -130,6 +131,7 @@ def test_running_out_of_time_before_the_first_look_leaves_it_unconfirmed():
 
 
 @pytest.mark.parametrize("spread", [0.02, 0.15])
+@pytest.mark.slow
 def test_stopping_early_does_not_raise_the_rate_of_false_wins(spread):
     draws, wins = random.Random(1), 0
     for _ in range(2000):
@@ -141,6 +143,7 @@ def test_stopping_early_does_not_raise_the_rate_of_false_wins(spread):
 
 
 @pytest.mark.parametrize("affordable", [3, 4, 7, 13, 30])
+@pytest.mark.slow
 def test_nor_does_a_last_look_when_time_is_up(affordable):
     draws, wins = random.Random(1), 0
     for _ in range(3000):

@@ -26,6 +26,8 @@ from tuner.space.spec import load_spec
 from tuner.storage.database import Storage
 from tuner.system.files import decode
 
+pytestmark = pytest.mark.slow
+
 LOG = recorded.log("0.32.15/two-devices")
 NUMBER = re.compile(r"(?<=[ =])\d+(?:\.\d+)?(?=\s)")
 NUMBERS = sorted(set(NUMBER.findall(LOG)))

@@ -326,6 +326,7 @@ changes = st.dictionaries(keys, values, max_size=2)
 
 @settings(max_examples=500, deadline=None)
 @given(st.sampled_from(BODIES), changes, changes, st.sampled_from([None, None, *Route]), st.data())
+@pytest.mark.slow
 def test_any_line_is_a_usable_request_or_gets_a_message(known, in_body, in_message, url, data):
     body = known[1] | in_body
     for key in body.keys() & {"messages", "input"} - in_body.keys():

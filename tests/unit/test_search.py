@@ -28,6 +28,7 @@ def searched(landscape, trials, **options):
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.slow
 def test_no_configuration_runs_twice_and_a_spent_space_ends_the_search(sampler):
     landscape = made.landscape()
     tuner = searched(landscape, 500, sampler=sampler)
@@ -57,6 +58,7 @@ def test_a_refused_quantization_is_tried_once_and_is_never_the_best_trial():
     assert shown.best_params["quantization"] == "q8_0"
 
 
+@pytest.mark.slow
 def test_a_raised_limit_starts_no_search_but_a_larger_budget_does():
     tuner = searched(made.landscape(), 500)
     count = tuner.study.searched
@@ -114,6 +116,7 @@ def test_leaders_are_timed_again_only_where_noise_hides_the_best(noise, repeats)
     assert any(repeat.of for repeat in study.repeats) is repeats
 
 
+@pytest.mark.slow
 def test_a_space_too_large_to_list_is_searched():
     choices = {name: [None, *range(1, 200)] for name in ("num_batch", "num_thread", "num_ctx")}
     small = made.landscape(choices={})

@@ -21,6 +21,8 @@ from tuner.study.identity import Identity
 from tuner.study.result import result_of
 from tuner.study.verdict import needs_confirmation
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stored():
