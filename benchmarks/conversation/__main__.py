@@ -105,10 +105,11 @@ def gain(rounds: int) -> None:
         click.echo(f"The application itself: {ratio:.2f}×")
 
 
-@main.command(help="What `diagnose` finds in a healthy chat, and in two that break the cache.")
+@main.command(help="What `diagnose` finds in a healthy chat, and in three that break the cache.")
 def breaks() -> None:
     with scene({}) as here:
-        for application in Application(), Application(clock=True), Application(shuffled_tools=True):
+        for faults in {}, {"clock": True}, {"tool_orders": 6}, {"tool_orders": 2}:
+            application = Application(**faults)
             call = "--model", "model", "--prompt-file", here.record(application)
             findings = tune("diagnose", "--host", here.host, *call)["findings"]
             later_turns = median(application.run_afresh(here.client)[1:])

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from itertools import permutations
 
 import ollama
 
@@ -17,6 +18,7 @@ QUESTIONS = (
     "Finally, tell a short story about a parcel that went round the world.",
 )
 TOOLS = [chats.tool(name) for name in ("find", "send", "hold")]
+TOOL_ORDERS = [list(order) for order in permutations(TOOLS)]
 OPTIONS = {"temperature": 0, "num_predict": 12}
 
 
@@ -24,7 +26,7 @@ OPTIONS = {"temperature": 0, "num_predict": 12}
 class Application:
     side_calls: bool = False
     clock: bool = False
-    shuffled_tools: bool = False
+    tool_orders: int = 1
 
     def run(self, client: ollama.Client) -> list[float]:
         """The seconds of each request, with the model's own answers in the history."""
@@ -38,7 +40,7 @@ class Application:
 
         for turn, question in enumerate(QUESTIONS):
             system = f"It is 10:{turn:02}. " * self.clock + chats.rules(22)
-            tools = TOOLS[:: (-1) ** turn if self.shuffled_tools else 1]
+            tools = TOOL_ORDERS[turn % self.tool_orders]
             messages.append({"role": "user", "content": question})
             answer = ask([{"role": "system", "content": system}, *messages], tools)
             messages.append({"role": "assistant", "content": answer})

@@ -131,6 +131,14 @@ def test_a_clock_and_the_order_of_tools_are_each_timed_alone():
     assert clock.sent.tools == clock.mended.tools and clock.sent.turns != clock.mended.turns
 
 
+def test_an_order_of_tools_that_returns_is_replayed_after_the_turn_that_had_it():
+    tools = [tool("find"), tool("send")]
+    second, third = causes(chat(3, tools=lambda turn: tools[:: (-1) ** turn]))[Cause.TOOL_ORDER]
+    assert second.older is None
+    assert third.older.tools == third.sent.tools != third.previous.tools
+    assert [one.older for one in causes(chat(3, clock=True))[Cause.SYSTEM_TEXT]] == [None, None]
+
+
 def test_history_that_is_dropped_or_edited_is_found():
     window = [line(Route.CHAT, "Be brief.", history(n)[-5:]) for n in range(1, 6)]
     assert [one.turn for one in causes(window)[Cause.DROPPED_HISTORY]] == [4, 5]

@@ -63,13 +63,16 @@ class Replay:
 
     def _is_affordable(self, one: Break) -> bool:
         """A batch of prompt runs on even if we leave, so none is sent that would take too long."""
-        size = sum(request.size for request in (one.previous, *one.between, one.sent))
+        requests = one.older, one.previous, *one.between, one.sent
+        size = sum(request.size for request in requests if request)
         return size * self.seconds_per_byte < self.budget.left
 
     def _timed(self, cost: Cost) -> Cost:
         one, mark = cost.timed, nonce()
         self._send(one, one.previous, mark)
         mended = self._send(one, one.mended, mark)
+        if one.older:
+            self._send(one, one.older, mark)
         self._send(one, one.previous, mark)
         for request in one.between:
             self._send(one, request, nonce(), is_ours=one.cause is not Cause.OTHER_MODEL)

@@ -27,6 +27,9 @@ class Cause(Enum):
     OTHER_MODEL = auto()
 
 
+_AT_THE_START = Cause.TOOL_ORDER, Cause.TOOLS, Cause.SYSTEM_TEXT
+
+
 @dataclass(frozen=True)
 class Break:
     """As sent it is `previous`, `between` and `sent`. Mended it is `previous` and `mended`."""
@@ -39,6 +42,7 @@ class Break:
     mended: Request
     place: str = ""  # of the first difference; it holds none of the user's text
     quotes: tuple[str, str] | None = None  # before and after
+    older: Request | None = None  # a turn that began as `sent` does, and may still be cached
 
 
 def breaks_in(workload: Workload) -> list[list[Break]]:
@@ -63,10 +67,13 @@ def _in_conversations(conversations: Conversations) -> Iterator[Break]:
             sent=mended,
             mended=mended,
         )
-        for cause, where, quotes in _differences(earlier, sent, link.answer.start):
+        differences = list(_differences(earlier, sent, link.answer.start))
+        for cause, where, quotes in differences:
             # With nothing else changed, so that each cause is timed alone.
             alone = _with_only(cause, mended, sent)
-            yield replace(healthy, cause=cause, sent=alone, place=where, quotes=quotes)
+            may_return = len(differences) == 1 and cause in _AT_THE_START
+            older = conversations.last_alike(place) if may_return else None
+            yield replace(healthy, cause=cause, sent=alone, place=where, quotes=quotes, older=older)
         if between:
             yield replace(healthy, between=tuple(between))
 

@@ -71,6 +71,15 @@ class Conversations:
         previous = self.answered(link.previous) or self.requests[link.previous]
         return [previous, *self.requests[link.previous + 1 : place][-1:]]
 
+    def last_alike(self, place: int) -> Request | None:
+        """The latest earlier turn with the same tools and system text, answered."""
+        start, earlier = _start(self.requests[place]), place
+        while link := self.links.get(earlier):
+            earlier = link.previous
+            if _start(self.requests[earlier]) == start:
+                return self.answered(earlier)
+        return None
+
     def mended(self, place: int) -> Request:
         """A later turn as it would be if only its new messages were added to the last."""
         link = self.links[place]
@@ -89,6 +98,10 @@ class Conversations:
                 if matches(history, self.requests[previous].turns):
                     return Link(previous, answer)
         return None
+
+
+def _start(request: Request) -> tuple[object, ...]:
+    return request.tools, *(turn for turn in request.turns[:1] if turn.role == "system")
 
 
 def _last_answer(turns: Sequence[Turn]) -> range:
