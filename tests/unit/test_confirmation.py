@@ -37,16 +37,24 @@ def test_the_winner_has_only_the_changes_that_add_something_each_with_its_share(
     assert result.trials[result.winner.trial].config == result.winner.config
 
 
-def test_a_small_change_gets_no_share_of_one_that_cannot_be_timed_alone():
+def shares_of_two(worth):
     speedups = {("num_batch", 64): 1.1, ("num_thread", 2): 2}
     choices = {"num_batch": [None, 64], "num_thread": [None, 2]}
     tuner = Tuner(Replay(made.landscape(speedups, 0.01, choices), 0))
     tuner.search.run(4)
     both = next(t for t in tuner.study.trials if t.config["num_batch"] and t.config["num_thread"])
-    worth = {"num_batch": Speedup(1.1), "num_thread": None}
     decision = Decision(Verdict.FASTER, both.number, Speedup(2.2, 2.1, 2.3), worth=worth)
-    shares = {change.knob: change.share for change in result_of(tuner.study, decision).changes}
+    return {change.knob: change.share for change in result_of(tuner.study, decision).changes}
+
+
+def test_a_small_change_gets_no_share_of_one_that_cannot_be_timed_alone():
+    shares = shares_of_two({"num_batch": Speedup(1.1), "num_thread": None})
     assert shares == {"num_batch": pytest.approx(0.12, abs=0.02), "num_thread": None}
+
+
+def test_changes_that_stand_in_for_each_other_do_not_share_out_the_gain_by_noise():
+    shares = shares_of_two({"num_batch": Speedup(1.03), "num_thread": Speedup(1.02)})
+    assert shares == {"num_batch": None, "num_thread": None}
 
 
 def test_it_names_the_best_that_a_modelfile_alone_gives():

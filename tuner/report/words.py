@@ -101,7 +101,8 @@ def change_rows(study: Study, result: Result) -> Iterator[ChangeRow]:
         before = configs.show_value(change.before)
         if change.before is None and change.knob in study.space.defaults:
             before += f" ({configs.show_value(study.space.defaults[change.knob])})"
-        share = "not measured" if change.share is None else f"{change.share:.0%}"
+        unknown = "unclear" if change.worth else "not measured"
+        share = unknown if change.share is None else f"{change.share:.0%}"
         if result.verdict is Verdict.WITHIN_LIMITS:
             share = "none shown"
         yield ChangeRow(

@@ -206,6 +206,8 @@ def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]
     total = sum(gains.values())
     if changed.keys() - gains.keys():  # those that couldn't be timed alone may have the rest
         total = max(total, math.log(decision.speedup.ratio))
+    elif total < math.log(decision.speedup.low or 1) / 2:
+        total = 0  # two changes cure the same thing, so taking either back showed only noise
     changes = [
         Change(
             name,
