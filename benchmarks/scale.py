@@ -63,8 +63,8 @@ def log(size: int) -> None:
     assert diagnose_log("server.log").healthy
 
 
-def recording(turns: int) -> None:
-    """An agent's chat of 100,000 tokens a request or more: written, read, hashed and sampled."""
+def write_recording(turns: int) -> None:
+    """An agent's chat of 100,000 tokens a request or more."""
     system = "Mind the “house rules” of this code. 🙂\n" * 10_000
     messages = []
     with Path("calls.jsonl").open("w", encoding="utf-8") as file:
@@ -78,6 +78,10 @@ def recording(turns: int) -> None:
             messages.append(
                 {"role": "assistant", "content": [{"type": "text", "text": "On."}, call]}
             )
+
+
+def recording(turns: int) -> None:
+    """Read, hashed and sampled."""
     workload = load_workload(None, ["calls.jsonl"], {}, None, None)
     assert all(r.turns and r.size > 400_000 and r.sha256 for r in workload.given)
     assert workload.requests and workload.sources()[0].requests == turns
@@ -86,6 +90,8 @@ def recording(turns: int) -> None:
 def measured(work, size: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):  # as in `tune`
         os.chdir(folder)
+        if work is recording:
+            write_recording(size)
         started = time.perf_counter()
         work(size)
         seconds = time.perf_counter() - started
