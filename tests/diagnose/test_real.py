@@ -65,7 +65,8 @@ def test_a_healthy_server_is_told_so_and_a_cut_prompt_is_found(serving, store, t
     before = real.snapshot(store)
     with serving(version=version) as server:
         first = server.server.processes()[0]
-        result, faults = diagnose(*CALL)
+        # This call's pace is judged, and one short pause would decide that of eight tokens.
+        result, faults = diagnose("--prompt", real.PROMPT, "--answer-tokens", 64)
         assert result["healthy"], (result["findings"], result["unproven"])
         assert all(result["seconds"][part] > 0 for part in ("load", "prompt", "answer"))
         assert result["estimated_limit_seconds"]["answer"] > 0
