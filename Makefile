@@ -1,5 +1,7 @@
 PYTHON ?= python3
-ARGS ?= --trials 50
+DEMO := --model examples/pasted.Modelfile --prompt "Explain the following code:" \
+	--prompt-file examples/snippet.txt --answer-tokens 24
+ARGS ?=
 THIRD ?= commit
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check --quiet
@@ -7,7 +9,8 @@ INSTALL ?= $(BIN)/pip install --disable-pip-version-check --quiet
 .PHONY: run test test-all test-fast test-real lint gpu-check
 
 run: .venv/installed
-	$(BIN)/tune $(ARGS)
+	$(if $(ARGS),,@echo "The demo starts from slow settings that people commonly paste: see examples/pasted.Modelfile.")
+	$(BIN)/tune $(or $(ARGS),$(DEMO))
 
 test: .venv/installed-dev
 	$(BIN)/pytest -m 'not quiet' -n 3 $(THIRD:%=--third %)
@@ -28,7 +31,6 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu-check: ARGS =
 gpu-check: .venv/installed
 	$(BIN)/python -m benchmarks.gpu.check $(ARGS)
 

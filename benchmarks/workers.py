@@ -13,6 +13,7 @@ from tests.support.forked import Run
 from tests.support.postgres import postgres
 from tuner.hardware import cpu
 from tuner.storage.database import Storage
+from tuner.study.verdict import decision_of
 
 MODEL = "llama3.1:8b"
 
@@ -40,13 +41,16 @@ def study(folder: Path, url: str, workers: int, trials: int, speed: float) -> tu
         run.ended()
     ended = time.time()
     with Storage(url).opened() as storage:
-        made = storage.get(name)
+        repository = storage.repository(name)
+        made, decision = repository.study, decision_of(repository.study)
         searched = {trial.number for trial in made.trials if trial.searched}
-        last = max(t.datetime_start for t in made.optuna.trials if t.number in searched)
+        last = max(
+            t.datetime_start for t in repository.adapter.optuna.trials if t.number in searched
+        )
         click.echo(
             f"{workers}: {made.searched} trials, {len(made.repeats)} repeats, "
-            f"{len(made.decision.rounds)} rounds, "
-            f"{made.decision.verdict} {made.decision.speedup.ratio:.2f}×, "
+            f"{len(decision.rounds)} rounds, "
+            f"{decision.verdict} {decision.speedup.ratio:.2f}×, "
             f"search {last.timestamp() - started:.0f} s, all {ended - started:.0f} s"
         )
     return last.timestamp() - started, ended - started

@@ -12,8 +12,6 @@ from statistics import geometric_mean
 
 import ollama
 
-ROUNDS = 12
-
 
 @contextmanager
 def serving(program: Path, modelfile: Path, settings: dict, home: Path) -> Iterator[ollama.Client]:
@@ -52,17 +50,20 @@ def call_seconds(client: ollama.Client, prompt: str, tokens: int) -> float:
     return seconds + (tokens - reply.eval_count) * reply.eval_duration / reply.eval_count / 1e9
 
 
-def ratio(program: Path, before: Path, out: Path, prompt: str, tokens: int, folder: Path) -> float:
+def seconds(
+    program: Path, before: Path, out: Path, prompt: str, tokens: int, folder: Path, rounds: int
+) -> tuple[float, float]:
+    """Of a call before and after."""
     settings = dict(line.split("=", 1) for line in (out / "ollama.env").read_text().splitlines())
     with (
         serving(program, before, {}, folder / "before") as old,
         serving(program, out / "Modelfile", settings, folder / "after") as new,
     ):
-        rounds = [
+        played = [
             {
                 client: call_seconds(client, prompt, tokens)
                 for client in random.sample([old, new], 2)
             }
-            for _ in range(ROUNDS)
+            for _ in range(rounds)
         ]
-    return geometric_mean(times[old] / times[new] for times in rounds)
+    return geometric_mean(t[old] for t in played), geometric_mean(t[new] for t in played)

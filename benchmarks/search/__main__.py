@@ -10,14 +10,14 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the runs are spread over processes
 
 import click
 
-from benchmarks.search import landscape, race, verdicts
+from benchmarks.search import landscape, race, unbudgeted, verdicts
 from benchmarks.search.plot import plot
 from benchmarks.search.screening import screening
 from tuner.core.units import show_seconds
 from tuner.knobs import config as configs
 
-HELD_OUT = "held-out"
-REGRET_AFTER = (10, 12, 20, 50)
+HELD_OUT = ("device-short", "experts-short")
+REGRET_AFTER = (12, 50)
 
 
 def row(*cells: object) -> None:
@@ -49,7 +49,8 @@ def describe(names: list[str]) -> None:
 def races(pool: Executor, names: list[str], runners: list[str], seeds: int) -> dict:
     regrets = f"Regret at {', '.join(map(str, REGRET_AFTER))} trials"
     heading(
-        "Landscape", "Search", "Time to 3%", "Never", "TPE takes", regrets, "Restarts", "Crashed"
+        *("Landscape", "Search", "Time to 3%", "Never", "TPE takes", "Within 5% in 12 loads"),
+        *(regrets, "Restarts", "Crashed"),
     )
     courses, ratios = {}, {}
     for name in names:
@@ -66,14 +67,15 @@ def races(pool: Executor, names: list[str], runners: list[str], seeds: int) -> d
                 show_seconds(times[runner]),
                 sum(course.seconds_to_near == math.inf for course in runs),
                 f"{ratios[name, runner]:.1f}×",
+                f"{fmean(c.early_regret <= race.CLOSE for c in runs):.0%}",
                 ", ".join(f"{median(c.regret_after(n) for c in runs):.1%}" for n in REGRET_AFTER),
                 f"{fmean(c.restarts for c in runs):.0f}",
                 f"{fmean(c.crashes for c in runs):.1f}",
             )
     groups = {
-        "recorded": [n for n in names if n != HELD_OUT and not n.startswith("simulated")],
+        "recorded": [n for n in names if n not in HELD_OUT and not n.startswith("simulated")],
         "simulated": [n for n in names if n.startswith("simulated")],
-        HELD_OUT: [n for n in names if n == HELD_OUT],
+        "held out": [n for n in names if n in HELD_OUT],
     }
     heading("Landscapes", "Search", "TPE takes (median)", "Regret at 12 trials (median)")
     for label, group in groups.items():
@@ -81,6 +83,26 @@ def races(pool: Executor, names: list[str], runners: list[str], seeds: int) -> d
             regret = median(c.regret_after(12) for name in group for c in courses[name, runner])
             row(label, runner, f"{median(ratios[n, runner] for n in group):.1f}×", f"{regret:.1%}")
     return courses
+
+
+def whole_runs(pool: Executor, names: list[str], seeds: int) -> None:
+    heading(
+        *("Landscape", "Calls (median, most)", "Trials", "faster, no-gain, unconfirmed"),
+        *("Regret", "Gain said to be left", "That held"),
+    )
+    for name in names:
+        runs = list(pool.map(unbudgeted.run, repeat(name), range(seeds)))
+        said = [run for run in runs if run.gain_left]
+        counts = (sum(r.verdict == v for r in runs) for v in ("faster", "no-gain", "unconfirmed"))
+        row(
+            name,
+            f"{median(run.calls for run in runs):.0f}, {max(run.calls for run in runs):.0f}",
+            f"{median(run.trials for run in runs):.0f}",
+            ", ".join(map(str, counts)),
+            f"{median(run.regret for run in runs):.1%}",
+            f"{median(run.gain_left for run in said):.0%}" if said else "",
+            f"{sum(run.regret <= run.gain_left for run in said)} of {len(said)}",
+        )
 
 
 def claims(pool: Executor, names: list[str], runs: int) -> None:
@@ -113,6 +135,7 @@ def main(names: tuple[str, ...], seeds: int, verdict_runs: int, levers: bool, pi
         if seeds:
             runners = [*race.RUNNERS, *(race.LEVERS if levers else [])]
             courses = races(pool, chosen, runners, seeds)
+            whole_runs(pool, chosen, seeds)
             if picture:
                 plot(courses, picture)
         if levers:

@@ -9,7 +9,7 @@ from statistics import fmean, geometric_mean, median, stdev
 
 from benchmarks.search.pace import paces
 from tuner.core.outcome import Drift, GpuShare, Status
-from tuner.core.profile import WorkloadProfile
+from tuner.core.profile import PROBED_SHARE, WorkloadProfile
 from tuner.core.values import Config
 from tuner.hardware.machine import Machine
 from tuner.knobs import config as configs
@@ -30,6 +30,7 @@ class Point:
     token: float = math.inf
     placed: int | None = None  # layers on GPUs
     shares: tuple[GpuShare, ...] = ()
+    probe: tuple[float, float] = (PROBED_SHARE, 1)  # of the prompt's time and a token's
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ def read(name: str) -> Landscape:
         return space.identity(space.baseline | visit["changes"])
 
     timed = [visit for visit in visits if "prompt" in visit]
+    for visit in (visit for visit in timed if "short_prompt" in visit):
+        visit["probe"] = tuple(visit[f"short_{part}"] / visit[part] for part in ("prompt", "token"))
     settings = [space.resolved(space.baseline | visit["changes"]) for visit in timed]
     for part in ("prompt", "token"):
         logs = [math.log(visit[part]) for visit in timed]
@@ -146,6 +149,7 @@ def _point(visits: list[dict]) -> Point:
     }
     if timed := [visit for visit in visits if "prompt" in visit]:
         prompt, token = (geometric_mean(v[part] for v in timed) for part in ("prompt", "token"))
+        seen |= {"probe": timed[0]["probe"]} if "probe" in timed[0] else {}
         return Point(Status.MEASURED, loads, prompt, token, **seen)
     return Point(Status(visits[0]["status"]), loads, **seen)
 

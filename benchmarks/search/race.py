@@ -14,9 +14,10 @@ from benchmarks.search.replay import Replay, Tuner
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
 from tuner.core.values import Config
-from tuner.search import search
+from tuner.search import probes, search
 
 NEAR = 0.03
+CLOSE, FEW_LOADS = 0.05, 12
 TRIALS = 50
 MAX_TRIALS = 100  # for a search that is not near the best after TRIALS
 
@@ -28,6 +29,7 @@ class Course:
     steps: list[tuple[float, float]] = field(default_factory=list)
     restarts: int = 0
     crashes: int = 0
+    early_regret: float = math.inf  # after FEW_LOADS timed loads, repeats included
 
     @property
     def seconds_to_near(self) -> float:
@@ -61,6 +63,8 @@ class _Umpire(Progress):
     def recommend(self, config: Config) -> None:
         course, replay = self.course, self.replay
         course.steps.append((replay.now, replay.landscape.seconds(config) / self._best - 1))
+        if replay.loads <= FEW_LOADS:
+            course.early_regret = course.steps[-1][1]
         if len(course.steps) <= TRIALS:
             course.restarts, course.crashes = replay.restarts, replay.crashes
         if len(course.steps) >= TRIALS and course.seconds_to_near < math.inf:
@@ -73,8 +77,8 @@ def _tune(umpire: _Umpire, seed: int, *, informed: bool = True, sampler: str = "
     umpire.tuner.search.run(MAX_TRIALS, sampler, seed)
 
 
-def _tune_without(constant: str, umpire: _Umpire, seed: int) -> None:
-    with mock.patch.object(search, constant, 10**6):
+def _tune_without(constant: str, umpire: _Umpire, seed: int, owner: object = search) -> None:
+    with mock.patch.object(owner, constant, 10**6):
         _tune(umpire, seed)
 
 
@@ -101,6 +105,7 @@ LEVERS = {
     "tune, never abandoning": functools.partial(_tune_without, "HOPELESS"),
     "tune, never re-timing": functools.partial(_tune_without, "RETIME_EVERY"),
     "tune, never repeating": functools.partial(_tune_without, "REPEAT_EVERY"),
+    "tune, never probing": functools.partial(_tune_without, "MIN_PROMPT_TOKENS", owner=probes),
     "tune --sampler tpe": functools.partial(_tune, sampler="tpe"),
 }
 read = functools.cache(landscapes.read)

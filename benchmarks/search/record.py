@@ -9,7 +9,7 @@ The file gets a line for each measurement as it is made, so the same command res
 import json
 import random
 import time
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +28,14 @@ from tuner.measure.trial_runner import TrialRunner
 from tuner.quality.drift import DriftMeter
 from tuner.space.space import Space
 from tuner.space.spec import load_spec
+from tuner.storage.schema import dump
 from tuner.workload.prefix import nonce
 from tuner.workload.reading import load_workload
 
 # Each pass after the first repeats so many of the fastest that keep the answers: the true best
 # must be known to a few percent, and the rest need not.
-REPEATED = (18, 12, 8, 6, 6, 6)
-DRIFT_POSITIONS = 64
+REPEATED = (10, 6, 6)
+DRIFT_POSITIONS = 32
 
 
 class Recorder:
@@ -63,8 +64,9 @@ class Recorder:
             ollama=server.version,
             machine=self.setup.machine.describe(),
             cores=self.setup.machine.cores,
-            profile=asdict(self.profile),
-            space=asdict(self.space),
+            layers=server.variants.model.header.number("block_count") + 1,
+            job=dump(self.profile),
+            space=dump(self.space),
             build_seconds=builds,
         )
 
@@ -104,6 +106,8 @@ class Recorder:
             "load": outcome.load_seconds,
             "restart": outcome.restart_seconds,
         }
+        if shares := outcome.memory.shares:
+            line |= {"placed": outcome.effective["num_gpu"], "shares": list(map(astuple, shares))}
         if outcome.status is Status.MEASURED:
             timing = outcome.sample.timings[0]
             line |= {"prompt": timing.first_token_seconds, "token": timing.seconds_per_token}

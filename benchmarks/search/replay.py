@@ -10,7 +10,7 @@ from benchmarks.search.landscape import Landscape
 from tuner.commands.steps.search_and_confirm import Tuning
 from tuner.core.deadline import Deadline
 from tuner.core.decision import Decision
-from tuner.core.outcome import Drift, Memory, Outcome, Sample, Status, Timing
+from tuner.core.outcome import Depth, Drift, Memory, Outcome, Sample, Status, Timing
 from tuner.core.profile import SHORT_ANSWER_TOKENS
 from tuner.core.progress import Progress
 from tuner.core.values import Config
@@ -20,6 +20,7 @@ from tuner.quality.guard import Guard
 from tuner.search.priors import InformedPriors, Priors
 from tuner.storage.coordinator import Coordinator
 from tuner.storage.repository import Repository
+from tuner.study.allowance import Allowance
 from tuner.study.evidence import Limits
 from tuner.study.verdict import decision_of
 
@@ -29,7 +30,7 @@ WARM_UP_TOKENS = 4
 class Replay:
     def __init__(self, landscape: Landscape, seed: int) -> None:
         self.landscape, self.profile = landscape, landscape.record.profile
-        self.now, self.restarts, self.crashes = 0.0, 0, 0
+        self.now, self.restarts, self.crashes, self.loads = 0.0, 0, 0, 0
         self._noise_at = random.Random(seed).randrange(len(landscape.noise))
         self._variables: dict[str, str] | None = {}
         self._to_build = dict(landscape.builds)
@@ -43,14 +44,21 @@ class Replay:
         whole_answer: bool = False,
         give_up_after: float | None = None,
         known: dict[str, int] | None = None,
+        depth: Depth = Depth.WHOLE,
         reload: bool = True,
     ) -> Outcome:
-        outcome = self._play(config, whole_answer, give_up_after, reload)
+        outcome = self._play(config, whole_answer, give_up_after, depth, reload)
+        self.loads += 1
         self.deadline.cap()
         return outcome
 
     def _play(
-        self, config: Config, whole_answer: bool, give_up_after: float | None, reload: bool
+        self,
+        config: Config,
+        whole_answer: bool,
+        give_up_after: float | None,
+        depth: Depth,
+        reload: bool,
     ) -> Outcome:
         space = self.landscape.record.space
         runs_as = config if space.can_run(config) else config | {"kv_cache_type": None}
@@ -76,6 +84,14 @@ class Replay:
         prompt, token = point.prompt * on_prompt, point.token * on_token
         tokens = self.profile.answer_tokens
         tokens = tokens if whole_answer else min(tokens, SHORT_ANSWER_TOKENS)
+        if depth is not Depth.WHOLE:
+            short_prompt, short_token = prompt * point.probe[0], token * point.probe[1]
+            probe = Timing(short_prompt, short_prompt + short_token * (tokens - 1), 0, tokens)
+            outcome = replace(outcome, probe=probe)
+            if depth is Depth.PROBE:
+                prompt, token = short_prompt, short_token
+            else:
+                self.now += probe.total_seconds
         seconds = prompt + token * (tokens - 1)
         longest = max(DEADLINE_CALLS * self.profile.call_seconds, SHORTEST_DEADLINE)
         deadline = min(longest, give_up_after or longest)
@@ -108,6 +124,7 @@ class Tuner(Tuning):
         *,
         informed: bool = True,
         seconds: float | None = None,
+        has_budget: bool = True,
         storage: optuna.storages.BaseStorage | None = None,
         progress: Progress | None = None,
     ) -> None:
@@ -124,6 +141,8 @@ class Tuner(Tuning):
         evidence = repository.study.evidence
         guard = Guard(evidence, repository.save_evidence, [baseline], lambda _: replay, progress)
         priors = InformedPriors(record) if informed else Priors()
+        if not has_budget:
+            deadline = Allowance(repository.study, 0, lambda: replay.now)
         super().__init__(self.coordinator, replay, guard, priors, deadline, progress)
         self.begin(Limits())
 

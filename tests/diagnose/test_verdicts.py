@@ -78,6 +78,11 @@ def test_a_call_far_below_the_limit_is_a_fault_unless_another_explains_it():
     assert faults(found(loaded(layers=(9, 33)), **seen)) == ["cpu-spill"]
 
 
+def test_an_answer_no_longer_than_a_pause_is_not_called_slow():
+    seen = {"call": Call(prompt=1, answer=0.4, answer_tokens=5), "limit": HardwareLimit(1, 0.02)}
+    assert faults(found(loaded(), **seen)) == []
+
+
 def test_a_mixture_of_experts_is_held_to_what_a_token_reads():
     def at(pace, *lines):
         log = started().load(18, 0.5, seconds=None)

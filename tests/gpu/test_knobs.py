@@ -65,11 +65,13 @@ def test_a_split_that_ollama_overrules_does_not_count():
             assert "ran LLAMA_ARG_SPLIT_MODE layer" in outcome.reason
 
 
-def test_knobs_are_searched_only_where_they_apply():
+def test_knobs_are_searched_only_where_they_apply(monkeypatch):
     def searched(scenario):
         with trials(scenario) as (_, space):
             return {name for name, values in space.choices.items() if len(values) > 1}
 
+    assert "speculation" not in searched(PAIR)  # the stand-in's answers copy nothing
+    monkeypatch.setattr("tuner.measure.calibration.repeated_share", lambda prompt, answer: 0.5)
     late = {"split_mode", "speculation"}
     assert searched(PAIR) >= {"gpus", "sched_spread", *late}
     assert not searched(replace(PAIR, version=OLD)) & {*late, "num_thread", "rocm_gpus"}

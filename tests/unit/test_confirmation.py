@@ -79,7 +79,7 @@ def test_luck_in_the_search_is_no_gain():
 
 
 def test_a_small_gain_in_much_noise_gets_many_rounds_but_not_for_the_bundled_prompt(monkeypatch):
-    monkeypatch.setattr("tuner.confirm.confirmation.LONG_SECONDS", math.inf)
+    monkeypatch.setattr("tuner.confirm.planning.LONG_SECONDS", math.inf)
     noisy = made.landscape(
         {("flash_attention", False): 1.1}, 0.2, {"flash_attention": [None, False]}
     )

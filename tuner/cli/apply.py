@@ -31,6 +31,19 @@ def command(
     Example:
       tune apply --name llama-fast
     """
+    apply_and_tell(storage, study, name, trial=trial, host=host, force=force, as_json=as_json)
+
+
+def apply_and_tell(
+    storage: str,
+    study: str | None,
+    name: str,
+    *,
+    trial: int | None = None,
+    host: str | None = None,
+    force: bool = False,
+    as_json: bool = False,
+) -> None:
     from tuner.commands.apply import apply
     from tuner.export import steps
     from tuner.export.handover import Handover

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from tuner.cli.apply import apply_and_tell
 from tuner.cli.shared import as_text_option, count, json_option, storage_option
 from tuner.cli.show import print_result
 from tuner.core.errors import BadInput, TunerError
@@ -76,10 +77,9 @@ from tuner.core.errors import BadInput, TunerError
 @click.option(
     "--trials",
     type=int,
-    default=50,
     metavar="N",
-    show_default=True,
-    help="How many trials the study has in all, so the same command resumes it.",
+    help="How many trials the study has in all, so the same command resumes it. Default: as many "
+    "as are worth the wait, or up to 50 under --timeout.",
 )
 @click.option("--timeout", metavar="30m", help="End within this time, confirmation included.")
 @click.option(
@@ -138,7 +138,7 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Search, confirm, print the result, and write the winner.
+    """Diagnose, search, confirm, print the result, and write the winner.
 
     \b
     Example:
@@ -165,6 +165,24 @@ def command(
     print_result(options["storage"], result.study, as_json)
     if result.faults and words.is_undecided(result):
         sys.exit(TunerError.exit_status)
+    if result.verdict in ("faster", "within-limits") and result.out and not as_json:
+        _offer_to_apply(options["storage"], result.study)
+
+
+def _offer_to_apply(place: str, study: str) -> None:
+    from tuner.commands.apply import free_name
+    from tuner.export.handover import Handover
+    from tuner.report.console import ConsoleProgress
+    from tuner.storage.database import Storage
+
+    with ConsoleProgress() as progress:
+        if not (progress.can_ask and sys.stdout.isatty()):
+            return
+        with Storage(place).opened() as storage:
+            name = free_name(Handover.of(storage.get(study)))
+        is_wanted = name and progress.ask(f"Create {name} in your Ollama now?")
+    if name and is_wanted:
+        apply_and_tell(place, study, name)
 
 
 def _by_name(assignments: tuple[str, ...]) -> dict[str, Any]:

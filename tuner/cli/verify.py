@@ -51,19 +51,21 @@ def command(
         print_json(found.as_json())
     else:
         lists = [("Changed since the study:", found.changed or ["Nothing."])]
-        lists += _about_the_server(found.server) if found.server else []
+        server = found.server
+        lists += _about_the_server(server) if server else []
+        not_running = None
+        if server and server.faults:
+            not_running = f"{server.host} doesn't run the winner:", server.faults
         before = found.before if found.had_gain else None
-        screen.show(screen.verification(found.result, before, found.timed_on, lists))
+        screen.show(screen.verification(found.result, before, found.timed_on, lists, not_running))
     sys.exit(0 if found.holds else 1)
 
 
 def _about_the_server(server: "Inspection") -> Iterator[tuple[str, list[str]]]:
-    if server.faults:
-        yield f"{server.host} doesn't run the winner:", server.faults
-    elif server.as_options:
+    if server.as_options and not server.faults:
         how = "No model there has the tuned parameters: send them with each call, or `tune apply`."
         yield f"{server.host} can run the winner as {server.model}.", [how]
-    else:
+    elif not server.faults:
         yield f"{server.host} has the winner as {server.model}.", []
     if server.unverified:
         yield "It doesn't show:", server.unverified

@@ -39,6 +39,15 @@ def users_library(host: str | None, progress: Progress) -> Iterator[Library]:
         raise TunerError(f"{library.address} said: {failure}. Its log may say more.") from None
 
 
+def free_name(handover: Handover) -> str | None:
+    """The suggested name, if the user's server runs and has no model of that name."""
+    try:
+        with users_library(handover.host, Progress()) as library:
+            return None if library.find(handover.model_name) else handover.model_name
+    except TunerError:
+        return None
+
+
 def apply(
     handover: Handover, name: str, host: str | None, force: bool, progress: Progress
 ) -> Applied:

@@ -49,7 +49,7 @@ class Options:
     server_changes: bool = True
     min_context: int = 0
     concurrency: int = 1
-    trials: int = 50
+    trials: int | None = None
     workers: int = 1
     seed: int = 0
     sampler: str = "guided"
@@ -66,6 +66,10 @@ class Options:
     @property
     def metric(self) -> Metric:
         return OBJECTIVES[self.objective]
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.trials or self.timeout)
 
     def read_workload(self) -> Workload:
         """Once only, as it may come from standard input."""
@@ -125,7 +129,7 @@ def parse_options(
 def _check_numbers(given: Mapping[str, Any]) -> None:
     for name, (least, most) in _RANGES.items():
         value = given.get(name, least)
-        if name == "answer_tokens" and value is None:
+        if name in ("answer_tokens", "trials") and value is None:
             continue
         if type(value) is not int or not least <= value <= most:
             bounds = f"from {least} up" + (f" to {most}" if most < math.inf else "")

@@ -8,9 +8,9 @@ from statistics import fmean
 
 from tuner.confirm import statistics
 from tuner.confirm.drop_changes import ChangeEvidence
+from tuner.confirm.planning import NEEDED_ROUNDS, needed_rounds, stopping_rule, time_needed
 from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
-from tuner.confirm.slow_baseline import Race, bound_for, bounded_seconds
-from tuner.confirm.stopping import StoppingRule
+from tuner.confirm.slow_baseline import Race, bound_for
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.errors import TunerError
@@ -25,10 +25,8 @@ from tuner.knobs.config import key
 from tuner.knobs.table import IMPLIED
 from tuner.quality.guard import Guard
 from tuner.storage.repository import Repository
-from tuner.study.costs import FAR, Costs
+from tuner.study.costs import Costs
 from tuner.study.eligibility import rule_on_config
-from tuner.study.study import Study
-from tuner.workload.workload import BUNDLED
 
 Expect = Callable[[Config, Config], tuple[float, float]]
 
@@ -36,47 +34,12 @@ FINALISTS = 3
 SELECTION_ROUNDS = 3
 BEHIND = 1.12  # a finalist this far behind the leader plays no further round
 ATTEMPTS = 3
-LONG_SECONDS = 1800
 MODELFILE_ONLY_ROUNDS = 5
-NEEDED_ROUNDS = 5  # of the last step; the steps before it give way when time is short
-UNSTEADY = 1.12  # between two timings of the baseline; such a machine needs more rounds
+HOPELESS_ERRORS = 3  # a finalist that the search puts so far behind the first is not timed again
 _BUSY = (
     "Other programs kept the machine busy, and what is fastest then may not be otherwise. "
     "Run the same command again when it is quiet."
 )
-
-
-def time_needed(study: Study) -> tuple[float, float]:
-    """The seconds that confirmation can't do without, and those that it usually takes."""
-    costs = Costs.of(study)
-    own = [
-        [sample.seconds for sample in machine_id]
-        for machine_id in study.baseline_samples().values()
-    ]
-    unsteady = any(max(times) > UNSTEADY * min(times) for times in own)
-    rounds = statistics.ENOUGH_ROUNDS if unsteady else NEEDED_ROUNDS
-    least = 2 * rounds * costs.whole_sample + 3 * costs.trial
-    usual = least + 3 * costs.whole_sample + 20 * costs.trial
-    if costs.is_baseline_far_slower:
-        least = min(least, bounded_seconds(costs) + 3 * costs.trial)
-    return least, usual
-
-
-def time_to_keep(study: Study, seconds: float) -> float:
-    """Of a run that may take so long. A search that is starved leaves nothing to confirm."""
-    least, usual = time_needed(study)
-    if Costs.of(study).is_baseline_far_slower:
-        return min(usual, seconds * 2 / 3)  # beside that gain, more search adds little
-    return min(usual, max(seconds / 3, min(least, seconds / 2)))
-
-
-def _stopping_rule(study: Study) -> StoppingRule:
-    """A gain that is still in doubt after many slow rounds isn't worth more of them."""
-    affordable = LONG_SECONDS / (2 * Costs.of(study).whole_sample)
-    max_rounds = max(affordable, statistics.PATIENT_ROUNDS)
-    if any(prompt.source == BUNDLED for prompt in study.record.prompts):
-        max_rounds = min(max_rounds, statistics.MANY_ROUNDS)  # a made-up prompt earns no long wait
-    return StoppingRule(max_rounds)
 
 
 class Confirmation:
@@ -98,7 +61,8 @@ class Confirmation:
         self._baseline = study.space.baseline
         self._objective = study.objective
         self._requirements = study.evidence.limits.requirements
-        self._rule = _stopping_rule(study)
+        self._rule = stopping_rule(study)
+        self._needed_rounds = needed_rounds(study)
 
     def decide(self, ranked: Sequence[Config], expect: Expect) -> Decision:
         """`ranked` are the candidates, best first. `expect` is what the search knows of a pair."""
@@ -108,7 +72,7 @@ class Confirmation:
         candidates = [config for config in candidates if config != self._baseline]
         for _ in range(ATTEMPTS):
             try:
-                if not (finalists := self._finalists(candidates)):
+                if not (finalists := self._finalists(candidates, expect)):
                     break
                 chosen = self._select(finalists)
                 winner, worth = self._revert(chosen, expect)
@@ -116,7 +80,7 @@ class Confirmation:
                     note = "None of the best trial's changes held up when timed again."
                     break
                 if self._may_win(winner):
-                    return replace(self._confirm(winner, candidates), worth=worth)
+                    return replace(self._confirm(winner, candidates, expect), worth=worth)
                 candidates.remove(chosen)
             except RivalFailed as failure:
                 if failure.config == self._baseline:
@@ -130,11 +94,14 @@ class Confirmation:
             return Decision(Verdict.UNCONFIRMED, self._study.trials[0].number, Speedup(1), _BUSY)
         return self._no_gain(note, [])
 
-    def _finalists(self, candidates: list[Config]) -> list[Config]:
+    def _finalists(self, candidates: list[Config], expect: Expect) -> list[Config]:
         finalists: list[Config] = []
         for config in candidates[: FINALISTS * ATTEMPTS]:  # each may cost a whole answer
-            if len(finalists) == FINALISTS:
+            if len(finalists) == FINALISTS or (finalists and not self._has_time_for(2)):
                 break
+            lag, error = expect(config, finalists[0]) if finalists else (0, 0)
+            if lag > HOPELESS_ERRORS * error:
+                continue
             if self._guard.examine(config) and self._guard.passes_check(config):
                 finalists.append(config)
         return finalists
@@ -170,8 +137,7 @@ class Confirmation:
             if without == self._baseline and promising and not same:
                 continue  # the last step times just this pair, and with more rounds
             self._stage(f"Checking what {name} adds", number, len(order), 0.7)
-            far_slower = Costs.of(self._study).is_baseline_far_slower
-            pair = 1 + math.exp(max(case.from_search[0], 0) if far_slower else 0)  # in trials
+            pair = 1 + math.exp(max(case.from_search[0], 0))  # in trials
             try:
                 while not same and not case.is_settled and self._has_time_for(pair):
                     lesser, whole = self._rounds.play([without, config])
@@ -182,13 +148,13 @@ class Confirmation:
                     raise
                 worth[name] = None  # it doesn't run without this change
                 continue
-            if same or not (case.is_worth_keeping or self._needs_change(without, lessers)):
+            is_wanted = case.is_worth_keeping or (promising and not case.gains)
+            if same or not (is_wanted or self._needs_change(without, lessers)):
                 config = without
             elif case.gains:
                 worth[name] = statistics.speedup_at_one_look(case.gains)
             else:
-                # Or the small changes would share out a gain that is nearly all this one's.
-                worth[name] = Speedup(math.exp(case.from_search[0])) if pair > FAR else None
+                worth[name] = Speedup(math.exp(case.from_search[0]))
         return config, worth
 
     def _needs_change(self, without: Config, samples: list[Sample]) -> bool:
@@ -206,17 +172,16 @@ class Confirmation:
     def _may_win(self, config: Config) -> bool:
         return self._guard.examine(config, exactly=True) and self._guard.passes_check(config)
 
-    def _confirm(self, winner: Config, candidates: list[Config]) -> Decision:
+    def _confirm(self, winner: Config, candidates: list[Config], expect: Expect) -> Decision:
         if bound := bound_for(Costs.of(self._study), self._deadline.left):
             return self._confirm_a_least_gain(winner, bound)
-        alone = self._modelfile_only(winner, candidates)
+        alone = self._modelfile_only(winner, candidates, expect)
         rounds: list[tuple[Sample, Sample]] = []
         gains: list[float] = []
         alone_samples: list[Sample] = []
+        seconds = Costs.of(self._study).round
         with suppress(OutOfTime):
-            while not self._rule.is_met(gains):
-                look = statistics.next_look(len(gains))
-                self._stage("Confirming against your settings", len(gains), look, 0.4)
+            while not self._rule.is_met(gains) and self._begin_round(len(gains), seconds):
                 third = [alone] if alone and len(gains) < MODELFILE_ONLY_ROUNDS else []
                 try:
                     samples = self._rounds.play([self._baseline, winner, *third], whole_answer=True)
@@ -243,15 +208,12 @@ class Confirmation:
         return decision
 
     def _confirm_a_least_gain(self, winner: Config, bound: float) -> Decision:
-        def tell(done: int) -> None:
-            look = statistics.next_look(done)
-            self._stage("Confirming against your settings", done, look, 1)
-
-        race = Race(bound)
-        race.run(self._rounds, (self._baseline, winner), tell)
+        costs, race = Costs.of(self._study), Race(bound)
+        seconds = costs.round - costs.confirming_calls * (costs.baseline_call - bound)
+        race.run(self._rounds, (self._baseline, winner), lambda n: self._begin_round(n, seconds))
         note = (
-            f"To fit --timeout, your settings were stopped after {show_seconds(bound)} in each "
-            "round, so the gain is larger than this. Their time below is from one earlier call."
+            f"To spare you the wait, your settings were stopped after {show_seconds(bound)} in "
+            "each round, so the gain is larger than this. Their time below is from an earlier call."
         )
         if not race.is_won:
             note += " Run the same command again to confirm the gain."
@@ -269,7 +231,9 @@ class Confirmation:
         """The requirements that the baseline (0) or the challenger (1) misses, over all rounds."""
         return violations(self._requirements, [pair[side] for pair in rounds])
 
-    def _modelfile_only(self, winner: Config, candidates: list[Config]) -> Config | None:
+    def _modelfile_only(
+        self, winner: Config, candidates: list[Config], expect: Expect
+    ) -> Config | None:
         """For users who can't change their server's settings."""
         own_server = configs.at(Place.SERVER, self._baseline)
         if configs.at(Place.SERVER, winner) == own_server or not self._has_time_for(20):
@@ -277,7 +241,7 @@ class Confirmation:
         rivals = [winner | own_server, *[c for c in candidates if c | own_server == c][:1]]
         distinct = {key(config): config for config in rivals if config != self._baseline}
         with suppress(RivalFailed):
-            if finalists := self._finalists(list(distinct.values())):
+            if finalists := self._finalists(list(distinct.values()), expect):
                 best = self._select(finalists)
                 return best if self._may_win(best) else None
         return None
@@ -285,8 +249,9 @@ class Confirmation:
     def _verdict(
         self, winner: Config, rounds: list[tuple[Sample, Sample]], gains: list[float]
     ) -> Decision:
-        decided = self._rule.is_met(gains)
         speedup = self._rule.speedup(gains)
+        is_pointless = speedup.ratio <= statistics.SMALLEST_GAIN or self._missed(rounds, 0)
+        decided = self._rule.is_met(gains) or (is_pointless and len(gains) >= NEEDED_ROUNDS)
         verdict, note = Verdict.FASTER, ""
         if mostly_noisy(rounds):
             verdict = Verdict.UNCONFIRMED
@@ -304,14 +269,17 @@ class Confirmation:
             )
         elif not statistics.is_faster(speedup):
             verdict = Verdict.UNCONFIRMED
-            note = "Time ran out before the gain was clear. Run the same command again."
+            note = (
+                "Time ran out before the gain was clear. Run the same command again, or give it "
+                "more time with --timeout."
+            )
         if speedup.ratio <= statistics.SMALLEST_GAIN and not self._missed(rounds, 0):
             return replace(self._no_gain(note, rounds), verdict=verdict, speedup=Speedup(1))
         return Decision(verdict, self._trial(winner).number, speedup, note, rounds)
 
     def _no_gain(self, note: str, rounds: list[tuple[Sample, Sample]]) -> Decision:
         with suppress(OutOfTime):
-            self._guard.examine(self._baseline, exactly=True)
+            self._guard.examine_baseline()
         own = self._study.trials[0]
         if self._missed(rounds, 0) if rounds else self._study.constraint_ratio(own) > 1:
             return Decision(Verdict.UNMET, own.number, Speedup(1, 1, 1), "", rounds)
@@ -328,6 +296,15 @@ class Confirmation:
         needed = time_needed(self._study)[0] + samples * Costs.of(self._study).trial
         return self._deadline.left > needed
 
+    def _begin_round(self, done: int, seconds: float) -> bool:
+        """False once the time is up, but for what comparing the answers takes."""
+        if done >= self._needed_rounds and self._deadline.left < 2 * seconds:
+            return False
+        look = statistics.next_look(done)
+        text = "Confirming against your settings" + (", as the gain isn't clear yet" * (look > 5))
+        self._progress.stage(text, done, look, (look - done) * seconds)
+        return True
+
     def _stage(self, text: str, done: int, total: int, share_left: float) -> None:
-        left = min(time_needed(self._study)[1] * share_left, self._deadline.left)
+        left = min(time_needed(self._study)[1] * share_left, max(self._deadline.left, 0))
         self._progress.stage(text, done, total, left)

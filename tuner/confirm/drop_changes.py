@@ -8,6 +8,7 @@ from tuner.knobs import knob
 
 MIN_ROUNDS, MAX_ROUNDS = 2, 5
 WORTH_A_LINE = 0.015
+PLAIN_ERRORS = 4  # a gain that the search shows so plainly needs no rounds
 USUAL_SPREAD = 0.06  # of a pair's log ratio
 
 
@@ -28,6 +29,8 @@ class ChangeEvidence:
     @property
     def is_settled(self) -> bool:
         margin, error = self._margin()
+        if not self.gains and margin > PLAIN_ERRORS * error:
+            return True
         contradicted = margin > 0 and not self.is_worth_keeping
         clear = len(self.gains) >= MIN_ROUNDS and abs(margin) > 1.5 * error and not contradicted
         return clear or len(self.gains) >= MAX_ROUNDS

@@ -67,8 +67,8 @@ def is_clear(gains: Sequence[float]) -> bool:
     speedup = speedup_at_last_look(gains)
     if is_faster(speedup):
         assert speedup.high
-        narrow = max(NARROW, speedup.ratio**0.25)  # a large gain needs less precision
+        narrow = max(NARROW, speedup.ratio**0.5)  # a large gain needs less precision
         return rounds >= ENOUGH_ROUNDS or speedup.high / speedup.ratio < narrow
     mean, error = mean_and_error(gains)
-    hope = (2 if rounds < MANY_ROUNDS else 0.5) * error
+    hope = (2 if rounds < PATIENT_ROUNDS else 1 if rounds < MANY_ROUNDS else 0.5) * error
     return rounds >= 5 and mean + hope < math.log(WORTH_MORE_ROUNDS)

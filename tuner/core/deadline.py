@@ -14,7 +14,13 @@ class Deadline:
         self, seconds: float | None = None, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.clock = clock
-        self._end = math.inf if seconds is None else clock() + seconds
+        self._seconds = math.inf if seconds is None else seconds
+        self._end = clock() + self._seconds
+
+    @property
+    def seconds(self) -> float:
+        """In all."""
+        return self._seconds
 
     @property
     def left(self) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from tuner.core.comparison import Comparison
 from tuner.core.outcome import Sample
 
 
@@ -40,3 +41,6 @@ class Decision:
     # The winner's samples, where the baseline was stopped.
     raced: list[Sample] = field(default_factory=list)
     searched: int = 0  # the trials that the search had by then
+    # Estimated: nothing in the space is likely to beat the winner by more than this share.
+    gain_left: float | None = None
+    answers: Comparison | None = None

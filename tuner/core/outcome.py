@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from enum import Enum, StrEnum
 from functools import cached_property
 from statistics import fmean
 from typing import Protocol
@@ -118,6 +118,8 @@ class Sample:
     fill: Fill | None = None
     clients: int = 1
     memory_bytes: int | None = None  # Ollama's figure for the loaded model
+    probed: bool = False  # its times are estimated from a probe
+    cut_off: bool = False  # of a baseline that was stopped: it takes longer than these times
 
     @property
     def weights(self) -> list[float]:
@@ -171,6 +173,10 @@ class Sample:
     def noisy(self) -> bool:
         # An idle desktop stays under this; one busy program on a small machine doesn't.
         return self.interference > 0.12
+
+    def qualified(self, figure: str) -> str:
+        """One of its figures, marked where it wasn't measured as such."""
+        return f"over {figure}" if self.cut_off else f"est. {figure}" if self.probed else figure
 
 
 def equally_long(samples: Sequence[Sample]) -> list[Sample]:
@@ -227,6 +233,7 @@ class Outcome:
     restart_seconds: float | None = None
     gave_up_after: float | None = None  # a call would have taken longer than this
     answer_limit: float | None = None  # estimated tokens a second, at the GPUs' nominal bandwidth
+    probe: Timing | None = None  # of the longest prompt's start, on the same load
 
     @property
     def seconds(self) -> float | None:
@@ -259,6 +266,14 @@ class Trial:
         return self.outcome.seconds or math.inf
 
 
+class Depth(Enum):
+    """How much of the prompts a trial reads."""
+
+    WHOLE = "whole"
+    PROBE = "probe"  # the sample then holds only the probe
+    BOTH = "both"
+
+
 class Measure(Protocol):
     """All that search and confirmation see of a server, a recording or a simulation."""
 
@@ -269,10 +284,12 @@ class Measure(Protocol):
         whole_answer: bool = False,
         give_up_after: float | None = None,
         known: dict[str, int] | None = None,
+        depth: Depth = Depth.WHOLE,
     ) -> Outcome:
         """Load the configuration afresh and take one sample.
 
         `whole_answer` is for confirmation, which also has requests of its own where there are
         enough. `give_up_after` is the time past which a call is of no interest. `known` maps
         the keys of effective settings that need no timing to the trials that already ran them.
+        Where no probe can be taken, the prompts are read whole at any `depth`.
         """

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 NONCE_TOKENS = 16  # the most that the nonce before each prompt takes
 SHORT_ANSWER_TOKENS = 24  # what a trial decodes; its pace stands for the whole answer
+DRAFTED_ANSWER_TOKENS = 128  # in its place where n-grams are drafted, which need text to go by
+PROBED_SHARE = 0.25  # of a long prompt
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Finding:
     seconds: float | None = None  # the most that it cost this call
     fault: bool = True
     model: str | None = None  # where a log has several
+    cure: Config = field(default_factory=dict, hash=False)  # the fix, as far as knobs can make it
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 
 from tuner.core.units import show_bytes
+from tuner.core.values import Config
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import remove_option, restart, set_variables
 from tuner.estimate.cards import identify
+from tuner.knobs.offload import AUTOMATIC
 from tuner.ollama.devices import SELECTING, Device, selecting_variable
 from tuner.ollama.log import events as e
 from tuner.ollama.log.load import Load
@@ -51,7 +53,9 @@ _CURES = {
 
 def gpu_unused(case: Case) -> Iterator[Finding]:
     if why := why_no_gpu(case):
-        yield Finding("gpu-unused", *why, case.lost_seconds)
+        is_turned_off = case.options.get("num_gpu") == 0 and bool(real_gpus(case))
+        cure: Config = {"num_gpu": AUTOMATIC} if is_turned_off else {}
+        yield Finding("gpu-unused", *why, case.lost_seconds, cure=cure)
 
 
 def why_no_gpu(case: Case) -> Why | None:
@@ -166,7 +170,8 @@ def wrong_gpu(case: Case) -> Iterator[Finding]:
     used = case.load.devices(case.gpus) if case.load and case.gpu_share else []
     checks = (_software, _card_missed, _backend, _slower) if used else ()
     if why := next(filter(None, (check(case, used) for check in checks)), None):
-        yield Finding("wrong-gpu", *why, case.lost_seconds)
+        cure: Config = {} if real_gpus(case) else {"num_gpu": 0}
+        yield Finding("wrong-gpu", *why, case.lost_seconds, cure=cure)
 
 
 def _software(case: Case, used: list[Device]) -> Why | None:

@@ -34,6 +34,8 @@ CHEAP_RULES: Sequence[Rule] = (
     settings.unknown_variable,
     settings.variable_not_applied,
     settings.setting_ignored,
+    settings.tiny_batch,
+    settings.lossy_cache,
 )
 RULES: Sequence[Rule] = (
     memory.prompt_truncated,
@@ -44,8 +46,6 @@ RULES: Sequence[Rule] = (
     waiting.prompts_reread,
     *CHEAP_RULES,
     memory.earlier_spill,
-    settings.tiny_batch,
-    settings.lossy_cache,
     gpus.throttled,
     pace.slow_answer,
     pace.slow_prompt,

@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator
 
 from tuner.core.units import show_bytes
+from tuner.core.values import Config
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import remove_option, set_option, set_variables, update
 from tuner.diagnose.gpus import fits_one_gpu
 from tuner.diagnose.spills import margin_fix, needed_bytes, override_fix, spill_of
 from tuner.knobs.context import roomy_context
+from tuner.knobs.offload import AUTOMATIC
 from tuner.ollama.errors import Killed, OutOfMemory
 from tuner.ollama.log.complaints import Complaint, lacks_memory
 from tuner.ollama.log.events import (
@@ -113,9 +115,9 @@ def context_oversized(case: Case) -> Iterator[Finding]:
         return
     size = _enough_context(case)
     if size < case.context and case.slots == 1:
-        fix = _set_context(case, size)
+        fix, cure = _set_context(case, size), Config(num_ctx=size)
     elif case.slots > 1:
-        fix = _one_slot(case)
+        fix, cure = _one_slot(case), Config(num_parallel=1)
     else:
         return
     slots = f" for each of {case.slots} parallel slots" if case.slots > 1 else ""
@@ -127,6 +129,7 @@ def context_oversized(case: Case) -> Iterator[Finding]:
         f"{show_bytes(weights)} of weights.{used}",
         fix,
         case.lost_seconds if crowded else None,
+        cure=cure,
     )
 
 
@@ -136,7 +139,9 @@ def cpu_spill(case: Case) -> Iterator[Finding]:
         if free and need:
             evidence += f" The whole model needs {show_bytes(need)}, and"
             evidence += f" {show_bytes(free)} was free on the GPU{'s' * (len(case.gpus) > 1)}."
-        yield Finding("cpu-spill", evidence, _spill_fix(case, need, free), case.lost_seconds)
+        cure: Config = {"num_gpu": AUTOMATIC} if _too_few_layers_forced(case) else {}
+        fix = _spill_fix(case, need, free)
+        yield Finding("cpu-spill", evidence, fix, case.lost_seconds, cure=cure)
     elif case.gpu_share and case.load and case.load.events.last(ProjectorOnCpu):
         evidence = "The vision projector runs on the CPU, so each image is read slowly."
         yield Finding("cpu-spill", evidence, _projector_fix(case))
@@ -184,13 +189,18 @@ def _spill_fix(case: Case, need: int, free: int) -> str:
 
 def _setting_fix(case: Case) -> str:
     """Where a setting keeps a part of the model off the GPU, and not a lack of memory."""
-    load, forced = case.load, case.options.get("num_gpu", -1)
-    if load and not case.call and load.layers_requested is not None:
-        forced = load.layers_requested
-    if 0 < forced < (load.layers[1] if load and load.layers else math.inf):
+    if forced := _too_few_layers_forced(case):
         why = f"num_gpu is fixed at {forced}, so Ollama can't place the layers."
         return f"{why} {remove_option(case, 'num_gpu')}"
     return override_fix(case) or margin_fix(case)
+
+
+def _too_few_layers_forced(case: Case) -> int:
+    """Their number, or 0."""
+    load, forced = case.load, case.options.get("num_gpu", AUTOMATIC)
+    if load and not case.call and load.layers_requested is not None:
+        forced = load.layers_requested
+    return int(forced) if 0 < forced < (load.layers[1] if load and load.layers else math.inf) else 0
 
 
 def _projector_fix(case: Case) -> str:

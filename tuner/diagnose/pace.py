@@ -10,6 +10,7 @@ from tuner.estimate.cards import identify
 # Times the limit. Nine in ten estimates for GPUs are within 30%, but a log gives less to go by.
 NEAR, FAR = 2.5, 6
 FEWEST_TOKENS = 4
+PAUSE_SECONDS = 1.0  # a machine can stall for so long with nothing wrong
 LAYER_SECONDS = 1e-4  # what a GPU spends on each layer besides reading it
 CACHE_COST = 3  # attention reads a byte of cache about this much more slowly than one of weights
 SHARED_WEIGHTS = 0.1  # of a mixture of experts, which every token reads
@@ -75,7 +76,10 @@ def pace_of(case: Case) -> Pace | None:
     if call.answer is None or call.answer_tokens < FEWEST_TOKENS or not (limit and limit.answer):
         return None
     tokens = call.answer_tokens - 1
-    return Pace(max(call.answer + call.thinking, 1e-6) / tokens, limit.answer / tokens)
+    seconds = max(call.answer + call.thinking, 1e-6)
+    if NEAR * limit.answer < seconds < PAUSE_SECONDS:
+        return None
+    return Pace(seconds / tokens, limit.answer / tokens)
 
 
 def _logged_pace(case: Case) -> Pace | None:

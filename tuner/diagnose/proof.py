@@ -89,6 +89,8 @@ def _about_speed(case: Case) -> str:
     pace = pace_of(case)
     if pace and pace.is_of_this_hardware:
         return f"{pace.in_words} A study may close some of that gap."
+    if not pace and case.limit and case.limit.answer:
+        return "The speed can't be judged from so short an answer."
     if pace or case.call:
         return "The speed can't be judged, as there is no estimate of this hardware's limit."
     return "The speed can't be judged, as the log shows no answer's tokens per second."

@@ -9,6 +9,7 @@ from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import remove_option, restart, set_option, set_variables
 from tuner.knobs import KNOBS
 from tuner.knobs.config import from_user
+from tuner.knobs.context import SMALL_BATCH, USUAL_BATCH
 from tuner.ollama.log.events import (
     FlashRefused,
     InvalidOption,
@@ -19,7 +20,6 @@ from tuner.ollama.log.events import (
 from tuner.ollama.log.wording import duration
 from tuner.ollama.variables import SPEED_VARIABLES
 
-SMALL_BATCH = 32  # below this, llama.cpp treats a batch much as it does single tokens
 PREFIX = "OLLAMA_"
 _SCHEDULING = tuple(PREFIX + name for name in ("KEEP_ALIVE", "MAX_LOADED_MODELS", "MAX_QUEUE"))
 _TUNING = (*SPEED_VARIABLES, *_SCHEDULING)
@@ -54,12 +54,14 @@ def too_many_threads(case: Case) -> Iterator[Finding]:
         return
     allowed, why = min(known)
     if int(threads) > math.ceil(allowed):
+        enough = max(min(int(allowed), case.cores or 2**20), 1)
         yield Finding(
             "too-many-threads",
             f"The model runs on {threads} threads, and {why} {allowed:g} "
             f"processor{'s' * (allowed != 1)}. The threads spin while they wait for each other.",
-            set_option(case, "num_thread", max(min(int(allowed), case.cores or 2**20), 1)),
+            set_option(case, "num_thread", enough),
             case.lost_seconds,
+            cure={"num_thread": enough},
         )
 
 
@@ -69,9 +71,10 @@ def tiny_batch(case: Case) -> Iterator[Finding]:
         yield Finding(
             "tiny-batch",
             f"num_batch is {batch}, so a prompt is read {batch} token{'s' * (batch > 1)} at a "
-            "time, where Ollama would read 512 or more.",
+            f"time, where Ollama would read {USUAL_BATCH} or more.",
             remove_option(case, "num_batch"),
             case.call.prompt if case.call else None,
+            cure={"num_batch": USUAL_BATCH},
         )
 
 
@@ -83,6 +86,7 @@ def lossy_cache(case: Case) -> Iterator[Finding]:
             f"The cache is {kind}, which can change the answers much. q8_0 barely does, and "
             "takes half the memory of f16.",
             set_variables(case, {CACHE: "q8_0"}),
+            cure={"kv_cache_type": "q8_0"},
         )
 
 

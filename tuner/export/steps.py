@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from tuner.core.decision import Verdict
+from tuner.export.edits import edits
 from tuner.export.folder import MODELFILE, VARIABLES
 from tuner.export.handover import Handover
 from tuner.knobs import config as configs
@@ -36,7 +37,14 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
         return [(f"There is nothing to change. Your settings are written to {out}.", [])]
     create = _command("ollama", "create", handover.model_name, "-f", str(out / MODELFILE))
     server = _server(handover, storage, str(out / VARIABLES))
-    return [("To use it:", [create]), *server, *_modelfile_alone(handover, storage)]
+    use = [("To use it:", [create])]
+    if lines := edits(handover):
+        changed = ("These lines of your Modelfile change:", lines)
+        use = [
+            changed,
+            (f"Your file is untouched, and {out / MODELFILE} has them. To use it:", [create]),
+        ]
+    return [*use, *server, *_modelfile_alone(handover, storage)]
 
 
 def without_files(handover: Handover, storage: Storage | None = None) -> Steps:

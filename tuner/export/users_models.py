@@ -52,9 +52,16 @@ class Shown:
         ]
         for field, unset in _WHEN_UNSET.items():
             known = field != "messages" or not handover.host
-            if known and (self.answer.get(field) or unset) != (fields.get(field) or unset):
+            text = fields.get(field) or unset
+            is_same = (self.answer.get(field) or unset) == text
+            if known and not (is_same or (field == "template" and self._holds_template(str(text)))):
                 found.append(f"its {field} text is not the one that was timed")
         return found
+
+    def _holds_template(self, text: str) -> bool:
+        """Where Ollama prefers the template in the weights, it shows its own only in this field."""
+        modelfile = self.answer.get("modelfile", "")
+        return any(f"\nTEMPLATE {q}{text}{q}\n" in modelfile for q in ("", '"', '"""'))
 
 
 class Library(RemoteClient):

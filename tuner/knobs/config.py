@@ -40,6 +40,12 @@ def lossy_changes(config: Config, baseline: Config) -> Config:
     return {name: value for name, value in altering.items() if not more_precise(name)}
 
 
+def harmless(cures: Config) -> Config:
+    """Those that take no restart, and leave the context and the answers as they are."""
+    options = at(Place.REQUEST, cures).items()
+    return {n: value for n, value in options if n != "num_ctx" and not knob(n).changes_answers}
+
+
 def request_options(config: Config) -> dict[str, Value]:
     return {name: value for name, value in at(Place.REQUEST, config).items() if value is not None}
 

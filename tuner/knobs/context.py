@@ -7,6 +7,9 @@ from tuner.core.values import Value
 from tuner.knobs.definition import Knob, Place, Prior
 from tuner.knobs.facts import Facts
 
+USUAL_BATCH = 512
+SMALL_BATCH = 32  # below this, llama.cpp treats a batch much as it does single tokens
+
 
 def roomy_context(needed: int, trained: int) -> int:
     """A context with room for prompts half as long again as the sample."""
@@ -46,6 +49,7 @@ NUM_CTX = Knob(
     always_known=True,
     takes_memory=True,
     prior=Prior(0.03, 0.03, estimated=(0.06, 0.06)),
+    same_at_any_depth=True,
     costly_to_keep=True,  # a shorter context holds less
 )
 
@@ -69,5 +73,6 @@ NUM_BATCH = Knob(
     tolerates=lambda mismatch: mismatch.is_capped_at(mismatch.context),
     always_read=True,
     takes_memory=True,
+    same_at_any_depth=True,
     prior=Prior(0.12, 0.01),  # an answer comes one token at a time
 )

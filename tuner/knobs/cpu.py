@@ -25,6 +25,7 @@ NUM_THREAD = Knob(
     flags=("-t", "--threads"),
     always_read=True,
     takes_memory=False,
+    same_at_any_depth=True,
     prior=Prior(0.12, 0.15, memory=0.005),
     shared_risk=_risk_of_guessing,
 )

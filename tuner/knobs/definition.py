@@ -118,6 +118,8 @@ class Knob:
     places: bool = False  # whether Ollama heeds it hangs on the other knobs that place the weights
     settled_anew: bool = False  # for each load, so the baseline's value says nothing of another's
     pins: Callable[[Value], bool] | None = None  # Ollama can then no longer spill until it fits
+    same_at_any_depth: bool = False  # what is better at a prompt's start is better at its end
+    idle: Callable[[Facts], str] = lambda facts: ""  # why it can't act on this workload
     prior: Prior = Prior()
     costly_to_keep: bool = False  # so a winner keeps it only for a clear gain
     # Why `auto` is unsafe on a server that others use, given whether its cores are known.

@@ -6,8 +6,9 @@ sees nothing.
 """
 
 from tuner.knobs.definition import Knob, Need, Place, Prior
-from tuner.knobs.facts import Capabilities
+from tuner.knobs.facts import Capabilities, Facts
 
+MIN_REPEATED_SHARE = 0.15
 _UNSEEN = "it can change a greedy answer, which the drift guard can't see and `--check` can"
 
 
@@ -27,6 +28,13 @@ DRAFT_NUM_PREDICT = Knob(
     prior=Prior(0.02, 0.3),
 )
 
+
+def _nothing_to_copy(facts: Facts) -> str:
+    if facts.repeated_share >= MIN_REPEATED_SHARE:
+        return ""
+    return "the answer repeats too little of the prompt or of itself"
+
+
 SPECULATION = Knob(
     "speculation",
     str,
@@ -37,6 +45,7 @@ SPECULATION = Knob(
     values=("none", "ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod"),
     auto=lambda facts: ["none", "ngram-simple", "ngram-mod"],
     remembers_answers=True,
+    idle=_nothing_to_copy,
     takes_memory=False,
     prior=Prior(0.01, 0.15),
 )

@@ -62,6 +62,8 @@ class Facts:
     slot_bytes: int = 0  # what one more slot would take
     smallest_context: int = 0  # to which Ollama raises any other
     slow_gpu: bool = False
+    cures: Config = field(default_factory=dict)  # for what the diagnosis found
+    repeated_share: float = 1.0  # of the answers, that repeats earlier text
     spilled_experts: bool = False
     runners: tuple[str, ...] = ()  # other than the one that Ollama chooses
     gpu_ids: tuple[str, ...] = ()

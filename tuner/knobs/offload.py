@@ -6,11 +6,11 @@ from tuner.knobs.facts import Facts, Mismatch
 
 GPU = Need("a GPU", lambda has: has.gpu, reason="Ollama found no GPU", usual=True)
 PLACEMENT_SPREAD = (0.08, 0.06)  # what an estimate of the placement leaves unexplained
-_AUTOMATIC = -1
+AUTOMATIC = -1
 
 
 def _layer_counts(facts: Facts) -> list[int]:
-    automatic = [] if facts.baseline["num_gpu"] in (None, _AUTOMATIC) else [_AUTOMATIC]
+    automatic = [] if facts.baseline["num_gpu"] in (None, AUTOMATIC) else [AUTOMATIC]
     if facts.slow_gpu:
         return [*automatic, 0]
     if facts.placed >= facts.layers:
@@ -23,7 +23,7 @@ def _layer_counts(facts: Facts) -> list[int]:
 
 
 def _unset_if_automatic(value: Value, facts: Facts) -> Value:
-    return None if value == _AUTOMATIC and facts.baseline["num_gpu"] is None else value
+    return None if value == AUTOMATIC and facts.baseline["num_gpu"] is None else value
 
 
 def _is_automatic_or_all(mismatch: Mismatch) -> bool:
@@ -41,7 +41,7 @@ NUM_GPU = Knob(
     Place.REQUEST,
     "The layers that go to the GPUs, where -1 leaves the choice to Ollama.",
     needs=GPU,
-    minimum=_AUTOMATIC,
+    minimum=AUTOMATIC,
     auto=_layer_counts,
     check=_unset_if_automatic,
     flags=("--n-gpu-layers",),  # llama-server's -ngl is only a wish

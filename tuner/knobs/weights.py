@@ -28,6 +28,7 @@ QUANTIZATION = Knob(
     always_known=True,
     changes_answers=True,
     takes_memory=True,
+    same_at_any_depth=True,
     prior=Prior(0.25, 0.15),  # it hangs on which instructions the processor has
 )
 

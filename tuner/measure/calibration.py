@@ -1,23 +1,28 @@
 """One plain call with the user's own settings, to learn how much work it is."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.outcome import Status, Timing, TrialFailed
+from tuner.core.outcome import MIN_ANSWER_TOKENS, Status, Timing, TrialFailed
 from tuner.core.profile import NONCE_TOKENS, WorkloadProfile
 from tuner.core.progress import Progress
 from tuner.core.values import Config
+from tuner.knobs.config import describe
 from tuner.knobs.context import roomy_context
 from tuner.measure.retries import with_retry
 from tuner.ollama.capabilities import refuses_long_prompts
+from tuner.ollama.client import Reply
 from tuner.ollama.errors import PromptTooLong
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
+from tuner.workload.repetition import repeated_share
 from tuner.workload.request import Request
 from tuner.workload.selection import FEW
 
 FIRST_CALL_SECONDS = 6 * 3600  # nothing is known yet about how long a call takes
 COUNTING_CONTEXT = 128
+GLIMPSE_TOKENS = 64  # of an answer whose length is given: enough to see whether it copies
 TEMPLATE_MARGIN = 1.4  # a template can describe tools at length
 _REMEDIES = {
     Status.OUT_OF_MEMORY: (
@@ -37,6 +42,8 @@ class Calibration:
     loaded: Loaded
     context_raised: str  # why the baseline has more context than the user's own settings
     token_seconds: float  # of the fastest answer
+    repeated_share: float = 0.0  # of the answer that repeats most of the earlier text
+    is_cured: bool = False  # the calls had the cures, so the baseline's time is still unknown
 
 
 def baseline_failed(status: Status, reason: str) -> TunerError:
@@ -44,35 +51,46 @@ def baseline_failed(status: Status, reason: str) -> TunerError:
     return TunerError(f"Your current settings can't run ({status}): {reason}\n{remedy}")
 
 
-def calibrate(server: Server, own: Config, min_context: int, progress: Progress) -> Calibration:
+def calibrate(
+    server: Server, own: Config, min_context: int, progress: Progress, cures: Config | None = None
+) -> Calibration:
+    """Harmless `cures` spare the wait for settings that are known to be slow."""
+    if cures:
+        with suppress(TrialFailed):
+            return _calibrate(server, own, min_context, progress, cures)
     try:
-        return with_retry(lambda: _calibrate(server, own, min_context, progress))
+        return with_retry(lambda: _calibrate(server, own, min_context, progress, {}))
     except TrialFailed as failure:
         raise baseline_failed(failure.status, str(failure)) from failure
 
 
-def _calibrate(server: Server, own: Config, min_context: int, progress: Progress) -> Calibration:
+def _calibrate(
+    server: Server, own: Config, min_context: int, progress: Progress, cures: Config
+) -> Calibration:
     workload = server.workload
     trained = server.variants.model.header.number("context_length") or 2**20
     answer_room = workload.answer_tokens or 1
     if min_context > trained:
         raise BadInput(f"The model holds {trained} tokens at most. Lower --min-context.")
-    progress.stage("Making your call with your current settings")
+    progress.stage(f"Making your call with {describe(cures) or 'your current settings'}")
     with server.load(own, fresh=False) as loaded:
         own_context = loaded.context or trained
     if workload.embeds:
         return _calibrate_embeddings(server, own, loaded)
-    config = _holding_all_turns(server, own, own_context, trained)
+    config = _holding_all_turns(server, own | cures, own_context, trained)
     timings: list[Timing] = []
+    repeated = 0.0
     while len(timings) < len(workload.requests):
         request = workload.requests[len(timings)]
         with server.load(config, fresh=False) as loaded:
-            timing = _plain_call(server, loaded, request)
-        if timing:
-            timings.append(timing)
+            reply = _plain_call(server, loaded, request)
+        if reply:
+            timings.append(reply.timing)
+            answered = reply.thoughts + "".join(reply.pieces)
+            repeated = max(repeated, repeated_share(request.text, answered))
             continue
         context = loaded.context or trained
-        counted = max(_count_tokens(server, own, request), context)
+        counted = max(_count_tokens(server, own | cures, request), context)
         config = _with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
 
     prompts = [timing.prompt_tokens for timing in timings]
@@ -80,6 +98,7 @@ def _calibrate(server: Server, own: Config, min_context: int, progress: Progress
     answers = [min(workload.answer_tokens or max(t.answer_tokens, 1), most) for t in timings]
     answer = round(workload.mean(answers))
     needed = max(prompts) + max(answers) + NONCE_TOKENS
+    config = config | {name: own[name] for name in cures}
     if max(needed, min_context) <= own_context:
         config = own  # the larger context was only to be sure
     elif max(needed, min_context) > (loaded.context or trained):
@@ -107,7 +126,8 @@ def _calibrate(server: Server, own: Config, min_context: int, progress: Progress
         )
     lengths = answers if len(set(answers)) > 1 else []
     profile = WorkloadProfile(prompts, answer, floor, seconds, lengths, workload.clients)
-    return Calibration(profile, config, loaded, raised, min(t.seconds_per_token for t in timings))
+    token_seconds = min(timing.seconds_per_token for timing in timings)
+    return Calibration(profile, config, loaded, raised, token_seconds, repeated, bool(cures))
 
 
 def _calibrate_embeddings(server: Server, own: Config, loaded: Loaded) -> Calibration:
@@ -148,7 +168,7 @@ def _holding_all_turns(server: Server, own: Config, own_context: int, trained: i
     return own
 
 
-def _plain_call(server: Server, loaded: Loaded, request: Request) -> Timing | None:
+def _plain_call(server: Server, loaded: Loaded, request: Request) -> Reply | None:
     """None when the context doesn't hold the prompt."""
     options = server.variants.model.parameters | server.workload.client_options
     limit = request.answer_limit or int(options.get("num_predict", 0))
@@ -156,7 +176,7 @@ def _plain_call(server: Server, loaded: Loaded, request: Request) -> Timing | No
         server.workload.answer_tokens or server.workload.answer_cap, server.workload.answer_cap
     )
     if server.workload.answer_tokens:
-        cap = min(cap, 8)  # the length is known, so only the pace is of interest
+        cap = min(cap, GLIMPSE_TOKENS if loaded.capabilities.llama_server else MIN_ANSWER_TOKENS)
     body = server.request(loaded, request, num_predict=min(limit, cap) if limit > 0 else cap)
     try:
         reply = server.client.generate(body, FIRST_CALL_SECONDS)
@@ -167,7 +187,8 @@ def _plain_call(server: Server, loaded: Loaded, request: Request) -> Timing | No
     except PromptTooLong:
         return None
     # Before 0.12.6 the server can't be told to refuse; it fills the context instead.
-    return None if loaded.context and timing.prompt_tokens >= loaded.context - 1 else timing
+    is_cut = loaded.context and timing.prompt_tokens >= loaded.context - 1
+    return None if is_cut else replace(reply, timing=timing)
 
 
 def _count_tokens(server: Server, own: Config, request: Request) -> int:

@@ -105,6 +105,14 @@ class Traffic:
             self.phases["answer"].append((first_token, started + timing.total_seconds))
         return playing.checked_by_log(since) if needs_log else playing.timings
 
+    def probe(self, loaded: Loaded, max_tokens: int, seconds: float) -> Timing | None:
+        """None where the prompts can't be shortened, or the answer to that has no pace."""
+        if not (request := self._player.probe()):
+            return None
+        tokens = min(max_tokens, self._profile.answer_tokens)
+        timing = self._short(loaded, request, tokens, seconds).timing
+        return timing if timing.has_pace(tokens) else None
+
     def under_load(
         self, loaded: Loaded, calls: Sequence[WeightedRun], seconds: float
     ) -> list[Timing]:

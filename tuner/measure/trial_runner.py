@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from tuner.core.outcome import GpuUse, Outcome, Sample, Status, Timing, TrialFailed
-from tuner.core.profile import SHORT_ANSWER_TOKENS, WorkloadProfile
+from tuner.core.outcome import Depth, GpuUse, Outcome, Sample, Status, Timing, TrialFailed
+from tuner.core.profile import DRAFTED_ANSWER_TOKENS, SHORT_ANSWER_TOKENS, WorkloadProfile
 from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.resource_monitor import ResourceMonitor
@@ -37,6 +37,7 @@ class _Plan:
     deadline: float  # for each request
     give_up_after: float | None
     known: dict[str, int]
+    depth: Depth
 
 
 @dataclass
@@ -71,17 +72,21 @@ class TrialRunner:
         whole_answer: bool = False,
         give_up_after: float | None = None,
         known: dict[str, int] | None = None,
+        depth: Depth = Depth.WHOLE,
     ) -> Outcome:
         calls = self.traffic.plan(confirming=whole_answer)
         whole = whole_answer or self.profile.clients > 1  # a short answer would hold no one up
+        speculates = self._speculates(config)
+        short = DRAFTED_ANSWER_TOKENS if speculates else SHORT_ANSWER_TOKENS
         plan = _Plan(
             config=config,
             calls=calls,
             whole_answer=whole_answer,
-            tokens=self.profile.context_needed if whole else SHORT_ANSWER_TOKENS,
+            tokens=self.profile.context_needed if whole else short,
             deadline=self._deadline(config, give_up_after, calls),
             give_up_after=give_up_after,
             known=known or {},
+            depth=Depth.WHOLE if speculates else depth,
         )
         return self._with_retakes(plan)
 
@@ -137,7 +142,12 @@ class TrialRunner:
                     self._warm_up(loaded, plan.deadline)
                 attempt.monitor = self.server.monitor(self.gpus)
                 with attempt.monitor:
-                    timings += self._time_workload(plan, loaded, part)
+                    probe = self._probe(plan, loaded)
+                    if probe and plan.depth is Depth.PROBE:
+                        timings.append(probe)
+                    else:
+                        timings += self._time_workload(plan, loaded, part)
+                attempt.outcome = replace(attempt.outcome, probe=probe)
                 monitors.append(attempt.monitor)
             self._require_paces(timings, plan.tokens)
             attempt.monitor = max(monitors, key=lambda w: (w.slept, self._interference(w, loaded)))
@@ -236,6 +246,11 @@ class TrialRunner:
         seconds = self.traffic.warm_up(loaded, max(deadline, allowed)).total_seconds
         if loaded.config == self.baseline:
             self._longest_warm_up = max(self._longest_warm_up, seconds)
+
+    def _probe(self, plan: _Plan, loaded: Loaded) -> Timing | None:
+        if plan.depth is Depth.WHOLE:
+            return None
+        return self.traffic.probe(loaded, plan.tokens, plan.deadline)
 
     def _time_workload(self, plan: _Plan, loaded: Loaded, calls: list[WeightedRun]) -> list[Timing]:
         if self.profile.clients > 1:

@@ -112,6 +112,7 @@ def _from_modelfile(path: Path, store: Store, builder: ModelBuilder) -> Model:
     text = read_text(path, "Modelfile")
     located = modelfile.parse(text, str(path))
     parent, files, stamps = None, [], {}
+    is_demo = False
     for item in located:
         keyword, value = item.instruction.keyword, item.instruction.value
         if keyword not in modelfile.FILE_KEYWORDS:
@@ -120,6 +121,8 @@ def _from_modelfile(path: Path, store: Store, builder: ModelBuilder) -> Model:
         if value and os.path.exists(file):  # noqa: PTH110
             files.append((keyword, file))
             stamps[value] = stamp(file)
+        elif (keyword, value) == ("FROM", DEMO_MODEL):
+            parent, is_demo = replace(_demo_model(builder), tag=None), True
         elif keyword != "FROM" or not (parent := store.find(value)):
             store.require_listed(value)
             raise BadInput(
@@ -130,7 +133,9 @@ def _from_modelfile(path: Path, store: Store, builder: ModelBuilder) -> Model:
     if base.runs_on_mlx:
         return replace(base, label=str(path), tag=None)
     model = apply_instructions(base, text, located, str(path), builder.progress)
-    origin = Origin(path.absolute(), text, stamps, model.weights.digest, parent)
+    # Ollama doesn't know the demo model's name, so an export must name its weights.
+    weights = "" if is_demo else model.weights.digest
+    origin = Origin(path.absolute(), text, stamps, weights, parent)
     return replace(model, origin=origin)
 
 

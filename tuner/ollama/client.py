@@ -37,6 +37,7 @@ class Reply:
     asked_twice: bool = False
     thinking_tokens: int = 0
     thinking_until: float = 0.0
+    thoughts: str = field(default="", repr=False)
 
     @property
     def done(self) -> bool:
@@ -245,6 +246,8 @@ def _reply(body: Mapping[str, Any], chunks: Sequence[Chunk]) -> Reply | None:
     reply = Reply(
         timing, pieces, last, thinking_tokens=len(thinking), thinking_until=max(thinking, default=0)
     )
+    thought = (chunk.get("message", chunk).get("thinking") or "" for _, chunk in chunks)
+    reply = replace(reply, thoughts="".join(thought))
     thoughts = sum(bool(chunk.get("message", {}).get("thinking")) for _, chunk in chunks)
     if not (body.get("format") and thoughts and len(pieces) - 1 > timing.answer_tokens):
         return reply

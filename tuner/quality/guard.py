@@ -48,6 +48,12 @@ class Guard:
                 self._changed()
         return rule_on_config(config, evidence).may_win
 
+    def examine_baseline(self) -> None:
+        """Only a more precise reference can show what the user's own settings cost."""
+        baseline = self.evidence.baseline
+        if answer_changing(self._references[0]) != answer_changing(baseline):
+            self.examine(baseline, exactly=True)
+
     def passes_check(self, config: Config) -> bool:
         if self._check and key(config) not in self.evidence.checks:
             self._progress.stage("Running your check")

@@ -120,8 +120,12 @@ class ConsoleProgress(Progress):
             figures = self._figures.render(self._task).plain
             self._console.print(f"{text}  {figures}" if figures else text)
 
+    @property
+    def can_ask(self) -> bool:
+        return self._is_live and sys.stdin.isatty()
+
     def ask(self, question: str) -> bool:
-        if not (self._is_live and sys.stdin.isatty()):
+        if not self.can_ask:
             return False
         self._display.stop()
         try:

@@ -12,8 +12,10 @@ import jinja2
 
 from tuner.core.outcome import Sample
 from tuner.core.units import show_bytes, show_seconds
+from tuner.core.values import Config
 from tuner.knobs import config as configs
-from tuner.report import words
+from tuner.knobs import knob
+from tuner.report import answers, words
 from tuner.report.charts import Charts
 from tuner.report.turns import turn_rows
 from tuner.study.result import Result, result_of, show_speedup
@@ -47,15 +49,28 @@ def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
         result=result,
         steps=steps,
         words=words,
+        said_of_answers=answers,
         changes=list(words.change_rows(study, result)),
         charts=Charts(study, result),
         figures=words.figure_rows([result.baseline.metrics, result.winner.metrics]),
         turns=turn_rows(result),
-        front=words.trial_rows(study, result.front),
+        front=words.trial_rows(study, words.front_with_winner(result), result.winner.trial),
         gpus=list(_gpu_use(study, result)),
         answers=_answers(study, result),
-        ran_with=configs.describe(study.trial(result.winner.trial).outcome.effective),
+        ran_with=configs.describe(_ran_with(study, result)),
     )
+
+
+def _ran_with(study: Study, result: Result) -> Config:
+    """Without the knobs for hardware or features that weren't there."""
+    outcome = study.trial(result.winner.trial).outcome
+    has_gpu = bool(outcome.memory.gpu_bytes or study.space.placed)
+    varied = study.space.choices | study.space.fixed
+    return {
+        name: value
+        for name, value in outcome.effective.items()
+        if name in varied or (knob(name).always_read and (has_gpu or not knob(name).places))
+    }
 
 
 def _gpu_use(study: Study, result: Result) -> Iterator[dict[str, Any]]:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tuner.core.decision import Speedup, Verdict
 from tuner.core.units import show_seconds
-from tuner.report import words
+from tuner.report import answers, words
 from tuner.report.console import console
 from tuner.report.turns import turn_rows
 from tuner.study.result import Result, show_speedup
@@ -36,12 +36,18 @@ def result_screen(
 ) -> list[RenderableType]:
     record = study.record
     parts: list[RenderableType] = [""]
-    if record.context_raised:
-        parts += [Text(record.context_raised, "yellow"), ""]
+    for first in filter(None, [record.context_raised, answers.own_damage(study, result)]):
+        parts += [Text(first, "yellow"), ""]
     parts += [*_verdict(study, result), "", _times(result), *_turns(result)]
     if result.changes:
         parts += ["", _changes(study, result)]
+    if result.diagnosed:
+        parts += ["", Text("Found in your settings", "bold")]
+        parts += map(_indented, words.diagnosis(study, result))
+    if compared := answers.summary(study, result):
+        parts += ["", Text(compared), *map(_indented, answers.difference_lines(result.answers))]
     parts += ["", Text(" ".join(words.assurances(study, result)))]
+    parts += map(Text, filter(None, [words.ruled_out(result)]))
     parts += [Text(caveat, "yellow") for caveat in record.caveats]
     if result.refused:
         parts += ["", Text("Faster in the search, but refused", "bold")]
@@ -57,9 +63,13 @@ def result_screen(
 
 
 def verification(
-    result: Result, before: Speedup | None, timed_on: str, lists: Sequence[tuple[str, list[str]]]
+    result: Result,
+    before: Speedup | None,
+    timed_on: str,
+    lists: Sequence[tuple[str, list[str]]],
+    not_running: tuple[str, list[str]] | None = None,
 ) -> list[RenderableType]:
-    """`before` is the study's gain, if it had one."""
+    """`before` is the study's gain, if it had one. `not_running` is for a server that lacks it."""
     gain = show_speedup(result.speedup)
     title = {
         Verdict.FASTER: f"The gain holds: {gain}, over {result.rounds} paired rounds.",
@@ -71,6 +81,10 @@ def verification(
     earlier = f"The study measured {show_speedup(before)}." if before else ""
     sentences = " ".join(filter(None, [result.note, earlier, f"Timed on {timed_on}."]))
     parts: list[RenderableType] = ["", Text(title, _STYLES[result.verdict]), Text(sentences)]
+    if not_running:
+        heading, faults = not_running
+        elsewhere = Text(f"With the winner's settings, {title[0].lower()}{title[1:]}")
+        parts[1:2] = [Text(heading, "bold yellow"), *map(_indented, faults), "", elsewhere]
     parts += ["", _times(result), *_turns(result)]
     for heading, items in lists:
         parts += ["", Text(heading, "bold"), *map(_indented, items)]
@@ -95,14 +109,14 @@ def table(*columns: str) -> Table:
 def trials_table(study: Study) -> Table:
     listed = table("trial>", f"{study.objective.name}>", "drift>", "changes", "outcome")
     for trial in study.trials:
-        outcome = trial.outcome
+        sample = trial.outcome.sample
         drift = study.evidence.drift(trial.config)
         ruling = study.ruling(trial)
-        noisy = ", noisy" if outcome.sample and outcome.sample.noisy else ""
+        noisy = ", noisy" if sample and sample.noisy else ""
         listed.add_row(
             str(trial.number),
-            study.objective.show(study.objective.of([outcome.sample])) if outcome.sample else "",
-            f"{drift.mean_kl:.4f}" if drift and outcome.sample else "",
+            sample.qualified(study.objective.show(study.objective.of([sample]))) if sample else "",
+            f"{drift.mean_kl:.4f}" if drift and sample else "",
             words.changes_of(study, trial) or "none",
             f"{ruling.status}{noisy}" + (f": {ruling.reason}" if ruling.reason else ""),
         )
@@ -117,9 +131,9 @@ def _verdict(study: Study, result: Result) -> Iterator[Text]:
 
 def _front(study: Study, result: Result) -> Iterator[RenderableType]:
     yield Text.assemble(
-        ("Trade-offs", "bold"), ", from one sample each. `tune export --trial N` exports any."
+        ("Trade-offs", "bold"), f". {words.TRADE_OFFS} `tune export --trial N` exports any."
     )
-    headings, rows = words.trial_rows(study, result.front)
+    headings, rows = words.trial_rows(study, words.front_with_winner(result), result.winner.trial)
     front = table(*(f"{heading}>" for heading in headings[:-1]), headings[-1])
     for row in rows:
         front.add_row(*row)
@@ -139,7 +153,8 @@ def _times(result: Result) -> Table:
     times = table("", f"{prompt}>", f"answer, {size.answer_tokens}>", "call>")
     for label, timed in sides.items():
         seconds = timed.prompt_seconds, timed.answer_seconds, timed.seconds
-        times.add_row(label, *map(show_seconds, seconds))
+        cells = list(map(show_seconds, seconds))
+        times.add_row(label, *(["", "", f"over {cells[-1]}"] if timed.cut_off else cells))
     return times
 
 

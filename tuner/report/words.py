@@ -1,5 +1,6 @@
 """What the terminal, the page and the dashboard all say about a result."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,10 +10,16 @@ from tuner.core.outcome import Trial
 from tuner.core.units import show_bytes, show_seconds
 from tuner.knobs import ENV_PREFIX, Place, knob
 from tuner.knobs import config as configs
+from tuner.report import answers
 from tuner.report.gpus import gpu_sentences
 from tuner.study.result import Refused, Result, show_speedup
 from tuner.study.study import Study
 
+WORTH_SEARCHING = 0.1
+TRADE_OFFS = (
+    "Each is one sample, so it can look better than the winner, which was chosen on repeated "
+    "timings and keeps no change that showed no gain."
+)
 _WHERE = {Place.REQUEST: "Modelfile", Place.MODEL: "Modelfile", Place.SERVER: "server"}
 
 
@@ -63,7 +70,9 @@ def figure_rows(rows: Sequence[Figures]) -> tuple[list[str], list[list[str]]]:
     return list(columns), [list(cells) for cells in zip(*columns.values(), strict=True)]
 
 
-def trial_rows(study: Study, numbers: Sequence[int]) -> tuple[list[str], list[list[str]]]:
+def trial_rows(
+    study: Study, numbers: Sequence[int], winner: int
+) -> tuple[list[str], list[list[str]]]:
     """At the pace of the study's first worker, as the front is."""
     trials, figures = [study.trial(number) for number in numbers], []
     for trial in trials:
@@ -76,10 +85,35 @@ def trial_rows(study: Study, numbers: Sequence[int]) -> tuple[list[str], list[li
     notes = [
         (changes_of(study, trial) or "your settings")
         + (" (over a limit)" if study.ruling(trial).is_refusal else "")
+        + (" (the winner)" if trial.number == winner != 0 else "")
         for trial in trials
     ]
     rows = [[str(n), *row, note] for n, row, note in zip(numbers, cells, notes, strict=True)]
     return ["trial", *headings, "changes"], rows
+
+
+def front_with_winner(result: Result) -> list[int]:
+    return list(dict.fromkeys([*result.front, *[result.winner.trial] * bool(result.changes)]))
+
+
+def diagnosis(study: Study, result: Result) -> Iterator[str]:
+    """Each fault of the user's own settings, and what became of it."""
+    winner, baseline = study.trial(result.winner.trial).config, study.space.baseline
+    for fault in result.diagnosed:
+        cured = {name: winner[name] for name in fault.cure if winner[name] != baseline[name]}
+        evidence = "" if fault.cause in answers.ANSWER_FAULTS else f"{fault.evidence} "
+        remedy = f"The winner has {configs.describe(cured)}." if cured else f"Fix: {fault.fix}"
+        yield f"{fault.cause}: {evidence}{remedy}"
+
+
+def ruled_out(result: Result) -> str:
+    if result.gain_left is None:
+        return ""
+    percent = math.ceil(round(100 * result.gain_left, 6))
+    sentence = f"Going by the trials, no other setting is likely to gain more than {percent}%"
+    if result.gain_left < WORTH_SEARCHING:
+        return f"{sentence}."
+    return f"{sentence}. To search further, run it again with --trials {len(result.trials) + 20}."
 
 
 def nearest(study: Study, result: Result) -> str:
@@ -103,6 +137,8 @@ def change_rows(study: Study, result: Result) -> Iterator[ChangeRow]:
             before += f" ({configs.show_value(study.space.defaults[change.knob])})"
         unknown = "unclear" if change.worth else "not measured"
         share = unknown if change.share is None else f"{change.share:.0%}"
+        if change.share is not None and change.worth and change.worth.low is None:
+            share = f"est. {share}"
         if result.verdict is Verdict.WITHIN_LIMITS:
             share = "none shown"
         yield ChangeRow(
@@ -120,7 +156,11 @@ def refusal(entry: Refused) -> str:
     if entry.admitted_by and entry.drift is not None:
         why = f"cosine {1 - entry.drift:.4f}"
         if entry.same_top_token is not None:
-            why = f"drift {entry.drift:.3g}, same top token {entry.same_top_token:.0%}"
+            added = entry.drift if entry.added_drift is None else entry.added_drift
+            drift = f"drift {added:.3g}" + (
+                " more than yours" if not math.isclose(added, entry.drift) else ""
+            )
+            why = f"{drift}, same top token {entry.same_top_token:.0%}"
     option = f" Admit it with {entry.admitted_by}." if entry.admitted_by else ""
     return f"{entry.changes}: {entry.ratio:.2f}×, {why}.{option}"
 
@@ -129,7 +169,7 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
     evidence, winner = study.evidence, result.winner
     drift = evidence.drift(study.trial(winner.trial).config)
     if evidence.limits.max_drift is None:
-        yield "Answers were not compared (--max-drift off)."
+        yield "Drift was not measured (--max-drift off)."
     elif evidence.drift_unavailable:
         yield f"Drift can't be measured: {evidence.drift_unavailable}. No lossy change could win."
     elif drift and evidence.reference and result.changes and study.record.profile.embeds:
@@ -140,7 +180,8 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
     elif drift and evidence.reference and result.changes:
         own = f", yours {result.baseline.drift:.4f}" if result.baseline.drift else ""
         yield (
-            f"Answers: drift {drift.mean_kl:.4f} from {evidence.reference['quantization']}{own} "
+            f"Next-token predictions: drift {drift.mean_kl:.4f} "
+            f"from {evidence.reference['quantization']}{own} "
             f"(limit {evidence.limits.max_drift:g}{' beyond yours' if own else ''}), same top "
             f"token {drift.same_top_token:.0%}."
         )

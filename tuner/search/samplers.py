@@ -17,6 +17,7 @@ from tuner.core.values import Config
 from tuner.knobs import Cost, knob
 from tuner.knobs import config as configs
 from tuner.search.candidate_pool import CandidatePool
+from tuner.search.enough import spent_knobs
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Array, surrogate_for
 from tuner.storage.optuna_adapter import distributions
@@ -46,6 +47,14 @@ class PoolSampler(BaseSampler):
         own = (t for t in reversed(self.study.trials) if t.machine_id == self.study.machine_id)
         return next(own, self.study.trials[0]).config
 
+    def _cures(self) -> list[Config]:
+        """All at once. Each is tried alone only where they fail together."""
+        space, trials = self.study.space, self.study.trials
+        together = space.choice_for(space.cures)
+        if not together or any(t.config == together and not t.outcome.sample for t in trials):
+            return list(filter(None, (space.choice_for(dict([c])) for c in space.cures.items())))
+        return [together]
+
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
@@ -56,7 +65,11 @@ class PoolSampler(BaseSampler):
     ) -> dict[str, Any]:
         lost = self.study.abandoned
         # One that was lost twice may be what ends its workers.
-        first = [*(config for config in lost if lost.count(config) == 1), *self._hints]
+        first = [
+            *(config for config in lost if lost.count(config) == 1),
+            *self._cures(),
+            *self._hints,
+        ]
         config = next(filter(self.pool.holds, first), None) or self.propose(study, trial)
         return {name: config[name] for name in search_space}
 
@@ -74,7 +87,7 @@ class GuidedSampler(PoolSampler):
     """Takes the largest expected improvement for each second that the trial would cost."""
 
     def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
-        study, candidates = self.study, self.pool.open
+        study, candidates = self.study, self._candidates()
         costs, gain = Costs.of(study), self._promise(candidates)
         call = surrogate_for(study, self.priors, LATENCY).predict(candidates)
         cost = costs.load + costs.calls * (call.prompt + call.answer * costs.short_share)
@@ -92,6 +105,23 @@ class GuidedSampler(PoolSampler):
                 cost[index] += costs.trial * GUARD_TRIALS / 2
         ties = np.random.default_rng(self._random.getrandbits(32)).uniform(1, 1.02, len(cost))
         return candidates[int(np.argmax(gain / cost * ties))]
+
+    def _candidates(self) -> list[Config]:
+        """While others are left to try, no cured fault returns, and no spent knob is changed."""
+        study, baseline = self.study, self.study.space.baseline
+        if study.evidence.limits.requirements:
+            return self.pool.open  # it may be what keeps a limit
+        leader = study.admitted()[0].config
+        spent = spent_knobs(study, self.priors, leader)
+        cured = (
+            configs.harmless(study.space.cures).keys() & configs.changes(leader, baseline).keys()
+        )
+
+        def is_kept(config: Config) -> bool:
+            changed = configs.changes(config, baseline).keys()
+            return cured <= changed and not spent & changed
+
+        return list(filter(is_kept, self.pool.open)) or self.pool.open
 
     def _promise(self, candidates: list[Config]) -> Array:
         """The expected improvement, times the chance to keep each requirement."""

@@ -8,21 +8,22 @@ import numpy as np
 
 from tuner.core.deadline import Deadline
 from tuner.core.metrics import LATENCY
-from tuner.core.outcome import PASSING, Measure, Outcome, Status, Trial
+from tuner.core.outcome import PASSING, Depth, Measure, Outcome, Status, Trial
 from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.knobs import config as configs
 from tuner.measure.calibration import baseline_failed
 from tuner.measure.retries import outcome_with_retry
 from tuner.quality.guard import Guard
+from tuner.search import enough, probes
 from tuner.search.candidate_pool import CandidatePool
 from tuner.search.priors import Priors
 from tuner.search.samplers import SAMPLERS
 from tuner.search.second_chances import doubtful
 from tuner.search.surrogate import Array, surrogate_for
+from tuner.search.trial_lines import describe_trial
 from tuner.storage.coordinator import Coordinator
 from tuner.study.costs import Costs
-from tuner.study.study import Study
 
 HOPELESS = 1.2  # times the best, and then twice the noise on top
 MIN_PATIENCE = 1.0  # seconds: giving up costs a restart, and a hiccup can double a short call
@@ -47,19 +48,31 @@ class Search:
     def __post_init__(self) -> None:
         self.study = self.coordinator.study
         self._repository = self.coordinator.repository
+        self._has_budget = True
         self._told = {trial.number for trial in self.study.trials}
 
     def run(
-        self, trials: int, sampler: str = "guided", seed: int = 0, hints: Sequence[Config] = ()
+        self,
+        trials: int | None,
+        sampler: str = "guided",
+        seed: int = 0,
+        hints: Sequence[Config] = (),
     ) -> None:
-        """Go on until the study has this many trials, or others have the last ones in hand."""
+        """Go on until the study has this many trials, or others have the last ones in hand.
+
+        Without a number, it goes on while that is worth the wait.
+        """
         study = self.study
+        self._has_budget = trials is not None
+        if trials is None:
+            is_done = study.last_decision and study.searched >= enough.fewest_trials(study)
+            trials = study.searched if is_done else enough.MAX_TRIALS
         seed += 1000 * len(study.trials)  # or a resumed study would draw the same numbers again
         pool = CandidatePool(study, seed)
         proposer = SAMPLERS[sampler](study, pool, self.priors, seed, hints)
-        pace_unknown = (
-            len(self._own_trials()) > 1 or study.machine_id not in study.baseline_samples()
-        )
+        is_new_here = study.machine_id not in study.baseline_samples()
+        pace_unknown = is_new_here or len(self._own_trials()) > 1
+        pace_unknown &= not Costs.of(study).is_baseline_cut_off
         self.coordinator.catch_up()
         if not self.coordinator.heartbeats.others():
             self._retry_unsettled()
@@ -73,15 +86,14 @@ class Search:
         while may_go_on():
             costs = Costs.of(study)
             _, afterwards = self.reserve()
-            # Without one trial there would be nothing to keep the time for.
-            if study.searched > 1 and not self._has_time():
-                self.progress.note("The search ends here, to leave time for confirmation.")
+            if reason := self._why_stop(pool):
+                self.progress.note(f"The search ends here, {reason}.")
                 return
             to_go = min(trials - study.searched, len(pool.open) + len(study.running))
             searching = costs.search(to_go) / (1 + len(study.running))
-            left = min(searching + afterwards, self.deadline.left)
+            left = min(searching + afterwards, max(self.deadline.left, 0))
             self.progress.stage(self._headline(), study.searched, study.searched + to_go, left)
-            if pace_unknown or (self._pace_is_in_doubt() and not costs.is_baseline_far_slower):
+            if pace_unknown or (self._pace_is_in_doubt() and not costs.is_gain_large):
                 pace_unknown = False
                 self._time_again(study.trials[0])
             if leader := self._leader_in_doubt():
@@ -141,9 +153,38 @@ class Search:
         predicted = surrogate_for(self.study, self.priors).predict([before, after], against=after)
         return float(np.log(predicted.cost[0] / predicted.cost[1])), predicted.spread[0]
 
+    def gain_left(self, winner: Config) -> float:
+        pool = CandidatePool(self.study, 0)
+        pool.update()
+        return self._gain_left(winner, pool)
+
+    def _gain_left(self, best: Config, pool: CandidatePool) -> float:
+        others = [*pool.open, *(trial.config for trial in self.study.admitted())]
+        return enough.gain_left(self.study, self.priors, best, others)
+
+    def _why_stop(self, pool: CandidatePool) -> str:
+        study = self.study
+        # Without one trial there would be nothing to keep the time for.
+        if study.searched < (2 if self._has_budget else enough.fewest_trials(study)):
+            return ""
+        if self._has_budget:
+            return "" if self._has_time() else "to leave time for confirmation"
+        best = self.ranked()[0]
+        is_settled = self._gain_left(best.config, pool) < enough.SMALL_GAIN
+        if (is_settled and study.constraint_ratio(best) <= 1) or not self._has_time():
+            return "as more isn't worth the wait"
+        return ""
+
     def _try(self, config: Config, patience: float | None) -> Outcome:
         known = self._known()
-        return outcome_with_retry(lambda: self.measure(config, give_up_after=patience, known=known))
+        depth, anchor = Depth.WHOLE, None
+        if probes.probes_pay(self.study):
+            anchor = probes.anchor_for(self.study, config)
+            depth = Depth.PROBE if anchor else Depth.BOTH
+        outcome = outcome_with_retry(
+            lambda: self.measure(config, give_up_after=patience, known=known, depth=depth)
+        )
+        return probes.scaled(outcome, anchor) if anchor else outcome
 
     def _retry_unsettled(self) -> None:
         failures = 0
@@ -202,14 +243,20 @@ class Search:
         ):
             return None
         repeated = [repeat.of for repeat in study.repeats]
-        return min(self.ranked()[:LEADERS], key=lambda trial: repeated.count(trial.number))
+        leaders = self.ranked()[:LEADERS]
+        if Costs.of(study).is_gain_large:
+            leaders = [trial for trial in leaders if trial is not study.trials[0]]
+        return min(leaders, key=lambda trial: repeated.count(trial.number), default=None)
 
     def _headline(self) -> str:
-        best = self.ranked()[0]
-        if self.study.constraint_ratio(best) > 1:
+        study = self.study
+        best = study.admitted()[0]
+        if study.constraint_ratio(best) > 1:
             return "Nothing keeps your limits so far"
-        own, cost = self._predict([self.study.trials[0], best])
-        return f"Best so far: trial {best.number}, about {own / cost:.2f}×"
+        if best is study.trials[0]:
+            return "Best so far: your settings"
+        ratio = study.cost(study.trials[0]) / study.cost(best)
+        return f"Best so far: trial {best.number}, {ratio:.2f}× in one timing"
 
     def _known(self) -> dict[str, int]:
         timed = (trial for trial in self.study.trials if trial.outcome.sample)
@@ -229,13 +276,3 @@ class Search:
             ours = everyones or trial.machine_id == study.machine_id
             if self.guard.examine(trial.config) if ours else study.ruling(trial).may_win:
                 best, leader = min(best, predicted[index]), study.admitted()[0]
-
-
-def describe_trial(study: Study, trial: Trial) -> str:
-    outcome, metric = trial.outcome, study.objective
-    result = metric.show(metric.flip(study.cost(trial))) if outcome.sample else ""
-    changes = configs.describe(configs.changes(trial.config, study.space.baseline))
-    line = f"{trial.number:>4} {result:>{14 if metric.rising else 8}}  {changes or 'your settings'}"
-    if (ruling := study.ruling(trial)).is_refusal:
-        line += f" [{ruling.status}: {ruling.reason}]"
-    return line + (" [noisy]" if outcome.sample and outcome.sample.noisy else "")

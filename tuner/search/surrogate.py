@@ -15,6 +15,7 @@ from tuner.core.metrics import FIRST_TOKEN, Metric
 from tuner.core.outcome import Sample, Status, Trial
 from tuner.core.values import Config
 from tuner.knobs import knob
+from tuner.knobs.config import harmless
 from tuner.search.priors import Priors
 from tuner.study.costs import Costs
 from tuner.study.study import Study
@@ -25,6 +26,8 @@ Array = NDArray[np.float64]
 LEVELS, USUAL_LEVEL = (0.015, 0.04, 0.1, 0.22), 0.05
 DOUBT_WHEN_BUSY = 0.25
 DOUBT_OF_A_GUESS = 0.15
+DOUBT_OF_A_PROBE = 0.05
+FAULT_EFFECT = 0.5  # a diagnosed fault is expected to cost this, give or take as much
 OWN_EFFECT = 0.03  # what a configuration has beyond its knobs and their pairs
 PAIR_EFFECT = 3.0  # two knobs with spreads a and b have a joint effect of this times a times b
 WANDER_TRIALS = 20
@@ -91,6 +94,8 @@ class Surrogate:
         }
         self._names = list(self._values)
         self._similarity = [self._similarities(name) for name in self._names]
+        cures = study.space.cures if metric.timed else {}
+        self._faults = {name: study.space.baseline[name] for name in harmless(cures)}
         self._now = study.trials[-1].number + 1
         self._costs: dict[int, float] = {}
         self._expectations: dict[object, tuple[float, float]] = {}
@@ -221,20 +226,25 @@ class Surrogate:
         keys = [tuple(config.items()) for config in configs]
         for key, config in zip(keys, configs, strict=True):
             if key not in self._expectations:
-                self._expectations[key] = self._priors.log_times(self._space.resolved(config))
+                prompt, answer = self._priors.log_times(self._space.resolved(config))
+                faults = FAULT_EFFECT * len(self._faults.items() & config.items())
+                self._expectations[key] = prompt + faults, answer + faults
         return np.array([self._expectations[key] for key in keys])
 
     def _kernel(self, rows: NDArray[np.int64], columns: NDArray[np.int64], phase: int) -> Array:
         shape = rows.shape[1], columns.shape[1]
         singles, squares, same = np.zeros(shape), np.zeros(shape), np.ones(shape)
+        faults = np.zeros(shape)
         for name, alike, row, column in zip(
             self._names, self._similarity, rows, columns, strict=True
         ):
             effect = self._priors.spread(name)[phase] ** 2 * alike[np.ix_(row, column)]
             singles, squares = singles + effect, squares + effect**2
             same = same * (row[:, None] == column)
+            if name in self._faults:  # the baseline's value comes first, and is like no other
+                faults += FAULT_EFFECT**2 * ((row[:, None] == 0) == (column == 0))
         pairs = (singles**2 - squares) / 2
-        return 0.1 + singles + PAIR_EFFECT**2 * pairs + OWN_EFFECT**2 * same
+        return 0.1 + faults + singles + PAIR_EFFECT**2 * pairs + OWN_EFFECT**2 * same
 
 
 def _deviance(covariance: Array, values: Array) -> float:
@@ -269,7 +279,7 @@ def surrogate_for(study: Study, priors: Priors, metric: Metric | None = None) ->
 
 def _most_telling(study: Study, metric: Metric) -> list[_Seen]:
     """All samples; of a long study, each machine's baseline, the best and the latest."""
-    configs = {trial.number: trial.config for trial in study.trials}
+    tried = {trial.number: trial.config for trial in study.trials}
     timed = [
         (t.number, t.number + 0.0, t.machine_id, s) for t in study.trials if (s := t.outcome.sample)
     ]
@@ -283,11 +293,13 @@ def _most_telling(study: Study, metric: Metric) -> list[_Seen]:
             reverse=True,
         )
     return [
-        _Seen(
-            configs[of], when, machine_id, *_parts(metric, sample), DOUBT_WHEN_BUSY * sample.noisy
-        )
+        _Seen(tried[of], when, machine_id, *_parts(metric, sample), _doubt(sample))
         for of, when, machine_id, sample in timed[:MAX_SEEN]
     ]
+
+
+def _doubt(sample: Sample) -> float:
+    return max(DOUBT_WHEN_BUSY * sample.noisy, DOUBT_OF_A_PROBE * sample.probed)
 
 
 def _parts(metric: Metric, sample: Sample) -> tuple[float, float]:

@@ -29,8 +29,11 @@ def derive(spec: Spec, facts: Facts) -> tuple[Space, list[str]]:
             if asked != "auto" or not _is_seldom_usable(row, facts):
                 notes.append(f"Not searching {name}: {reason}.")
             continue
+        if asked == "auto" and (reason := row.idle(facts)):
+            notes.append(f"Not searching {name}: {reason}.")
+            continue
         if asked == "auto":
-            values = [None, *row.candidates(facts)]
+            values = [None, *row.candidates(facts), facts.cures.get(name)]
         else:
             values = [row.check(value, facts) for value in asked]
         own = facts.baseline[name]
@@ -42,12 +45,13 @@ def derive(spec: Spec, facts: Facts) -> tuple[Space, list[str]]:
         else:
             choices[name] = values
     varying = {"num_batch"} if _batch_varies(facts, choices, fixed) else set()
+    cures = {name: value for name, value in facts.cures.items() if value in choices.get(name, [])}
+    space = Space(choices, fixed, facts.baseline, _defaults(facts, varying), cures=cures)
     if not facts.capabilities.gpu:
-        return Space(choices, fixed, facts.baseline, _defaults(facts, varying)), notes
+        return space, notes
     varying |= {name for name, row in KNOBS.items() if row.settled_anew}
-    defaults = _defaults(facts, varying)
-    space = Space(choices, fixed, facts.baseline, defaults, facts.sizing, placed, facts.slow_gpu)
-    return space, notes
+    space = replace(space, defaults=_defaults(facts, varying))
+    return replace(space, sizing=facts.sizing, placed=placed, slow_gpu=facts.slow_gpu), notes
 
 
 def _defaults(facts: Facts, varying: set[str]) -> Config:

@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tuner.core.sizing import Sizing
 from tuner.core.values import Config, Value
 from tuner.knobs import KNOBS, knob
-from tuner.knobs.config import changes, key
+from tuner.knobs.config import changes, harmless, key
 from tuner.knobs.definition import Implies, Proposal
 
 _IMPLICATIONS = [implied for row in KNOBS.values() for implied in row.implies]
@@ -24,6 +24,7 @@ class Space:
     sizing: Sizing | None = None  # None without a GPU, and for an unknown architecture
     placed: int | None = None  # the baseline's layers on GPUs
     slow_gpu: bool = False  # the baseline answered more slowly there than a CPU is expected to
+    cures: Config = field(default_factory=dict)  # for the baseline's diagnosed faults
 
     @property
     def size(self) -> int:
@@ -40,6 +41,12 @@ class Space:
             for name, own in self.baseline.items()
         }
         return {name: listed for name, listed in values.items() if len(listed) > 1}
+
+    def mended(self, config: Config) -> Config:
+        """The baseline's slow faults cured, for calls of which only the answer matters."""
+        return config | {
+            n: v for n, v in harmless(self.cures).items() if config[n] == self.baseline[n]
+        }
 
     def choice_for(self, config: Config) -> Config | None:
         """The configuration of this space that has these values, if there is one."""

@@ -56,6 +56,8 @@ class DashboardSync:
             "answer seconds": sample and round(sample.answer_seconds, 4),
             "tokens per second": figures and round(figures.throughput, 2),
             **({"p95 seconds": round(figures.p95, 4)} if figures and figures.p95 else {}),
+            **({"estimated from": "a probe"} if sample and sample.probed else {}),
+            **({"cut off": "it takes longer"} if sample and sample.cut_off else {}),
             "noisy": sample and sample.noisy,
             "drift": drift and round(drift.mean_kl, 5),
             "memory GiB": model_bytes and round(model_bytes / 2**30, 2),

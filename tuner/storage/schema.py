@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 
+from tuner.core.comparison import Comparison, Difference
 from tuner.core.decision import Decision, Speedup
 from tuner.core.outcome import Drift, Fill, GpuShare, GpuUse, Memory, Outcome, Sample, Timing, Trial
 from tuner.core.profile import WorkloadProfile
@@ -25,7 +26,15 @@ from tuner.space.space import Space
 from tuner.space.spec import Spec
 from tuner.study.evidence import Evidence, Limits
 from tuner.study.identity import Identity
-from tuner.study.records import ModelSource, Record, Repeat, Texts, UsersModelfile, WeightsFile
+from tuner.study.records import (
+    Fault,
+    ModelSource,
+    Record,
+    Repeat,
+    Texts,
+    UsersModelfile,
+    WeightsFile,
+)
 from tuner.workload.messages import Turn
 from tuner.workload.request import Request, texts_of
 from tuner.workload.workload import Source
@@ -106,7 +115,7 @@ KEYS: dict[type, dict[str, str]] = {
     # The record.
     Record: _keys(
         "identity model layers source program store ollama_version machine settings own prompts "
-        "client_options think space context_raised caveats objective gpu_ids",
+        "client_options think space context_raised caveats objective gpu_ids diagnosed",
         profile="job",
     ),
     # A study's name is a hash of these, and users see them where two runs differ.
@@ -128,13 +137,14 @@ KEYS: dict[type, dict[str, str]] = {
         host="--host",
         serve_command="--serve-command",
     ),
+    Fault: _keys("cause evidence fix cure"),
     Machine: _keys("system cpu cores threads memory_gib gpus driver"),
     Gpu: _keys("uuid name memory_bytes"),
     Source: _keys("source sha256 characters requests"),
     WorkloadProfile: _keys(
         "prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients embeds"
     ),
-    Space: _keys("choices fixed baseline defaults sizing placed slow_gpu"),
+    Space: _keys("choices fixed baseline defaults sizing placed slow_gpu cures"),
     Sizing: _keys("shape weights cards engine prompt_tokens answer_tokens"),
     Shape: _keys(
         "architecture layers embedding heads kv_heads key_length value_length feed_forward "
@@ -149,13 +159,13 @@ KEYS: dict[type, dict[str, str]] = {
     Repeat: _keys("after of sample", machine_id="seat"),
     Outcome: _keys(
         "status reason sample retaken effective unverified ignored memory load_seconds "
-        "restart_seconds gave_up_after answer_limit"
+        "restart_seconds gave_up_after answer_limit probe"
     ),
     Memory: _keys("model_bytes gpu_bytes resident_bytes shares spilled_experts"),
     GpuShare: _keys("id name weight_bytes bytes free_bytes spare_bytes"),
     Sample: _keys(
         "timings answer_tokens other_cpu_load other_gpu_load interference gpus fill clients "
-        "memory_bytes"
+        "memory_bytes probed cut_off"
     ),
     Timing: _keys(
         "first_token_seconds total_seconds prompt_tokens answer_tokens server_prompt_seconds "
@@ -174,7 +184,11 @@ KEYS: dict[type, dict[str, str]] = {
     Requirement: _keys("name bound"),
     Drift: _keys("divergences same_top_token exhausted"),
     # The decision.
-    Decision: _keys("verdict winner speedup note rounds worth modelfile_only searched raced"),
+    Decision: _keys(
+        "verdict winner speedup note rounds worth modelfile_only searched raced gain_left answers"
+    ),
+    Comparison: _keys("requests differences token_limit cures"),
+    Difference: _keys("request same_characters changed_fields fields before after"),
     Speedup: _keys("ratio low high"),
     # Model sources and texts.
     ModelSource: _keys("digest tag files instructions parameters modelfile"),
@@ -190,9 +204,12 @@ KEYS: dict[type, dict[str, str]] = {
 _ONLY_WHEN_SET = {
     (Identity, "--host"),
     (Identity, "--serve-command"),
-    (Space, "slow_gpu"),
+    (Record, "diagnosed"),
+    *((Space, key) for key in ("slow_gpu", "cures")),
+    (Outcome, "probe"),
+    *((Sample, key) for key in ("probed", "cut_off")),
     (Memory, "spilled_experts"),
-    (Decision, "raced"),
+    *((Decision, key) for key in ("raced", "gain_left", "answers")),
     (WorkloadProfile, "embeds"),
     *((Timing, key) for key in ("number", "turn", "read_tokens")),
     (_StoredRequest, "route"),

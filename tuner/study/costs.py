@@ -6,7 +6,8 @@ from statistics import fmean, median
 from tuner.core.profile import SHORT_ANSWER_TOKENS
 from tuner.study.study import Study
 
-FAR = 5  # times the leader's time: a baseline this slow says nothing of what other trials cost
+FAR = 5  # times the leader's time: a baseline this slow is timed no more than it must be
+LARGE_GAIN = 2  # which stands out from any noise in a few rounds
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Costs:
     short_share: float  # of the answer, that a trial decodes
     baseline_prompt: float
     baseline_answer: float
-    leader_share: float  # of the baseline's time, where that is far slower, and else 1
+    leader_share: float  # of the baseline's time. Trials far behind the leader are given up.
+    is_baseline_cut_off: bool
 
     @classmethod
     def of(cls, study: Study) -> "Costs":
@@ -38,12 +40,26 @@ class Costs:
             short_share=1 if under_load else short_share,
             baseline_prompt=fmean(timing.first_token_seconds for timing in baseline.timings),
             baseline_answer=baseline.answer_seconds,
-            leader_share=share if share < 1 / FAR and study.only_speed_counts else 1,
+            leader_share=min(share, 1) if study.only_speed_counts else 1,
+            is_baseline_cut_off=baseline.cut_off,
         )
 
     @property
     def is_baseline_far_slower(self) -> bool:
-        return self.leader_share < 1
+        return self.leader_share < 1 / FAR
+
+    @property
+    def is_gain_large(self) -> bool:
+        return self.leader_share <= 1 / LARGE_GAIN
+
+    @property
+    def baseline_call(self) -> float:
+        return self.baseline_prompt + self.baseline_answer
+
+    @property
+    def round(self) -> float:
+        """One whole sample each of the baseline and the leader."""
+        return self.whole_sample + self.whole_sample_at(self.leader_share)
 
     @property
     def trial(self) -> float:

@@ -15,6 +15,16 @@ from tuner.workload.workload import Source
 
 
 @dataclass(frozen=True)
+class Fault:
+    """What the diagnosis found in the user's own settings."""
+
+    cause: str
+    evidence: str
+    fix: str
+    cure: Config  # as the search tries it; empty where it can't
+
+
+@dataclass(frozen=True)
 class Record:
     """All that is settled once the baseline has run."""
 
@@ -37,6 +47,7 @@ class Record:
     caveats: list[str] = field(default_factory=list)  # what --host left alone, or took on trust
     objective: str = "latency"
     gpu_ids: list[str] = field(default_factory=list)  # as configurations name them
+    diagnosed: list[Fault] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from tuner.core.comparison import Comparison
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Sample, Status, Trial
 from tuner.core.requirement import violations
 from tuner.core.values import Value
 from tuner.knobs import config as configs
+from tuner.study.records import Fault
 from tuner.study.study import Study
 from tuner.study.turns import TurnFigures, turns_of
 from tuner.study.verdict import decision_of, faults
@@ -37,6 +39,7 @@ class Timed:
     unverified: list[str]
     metrics: Figures
     turns: list[TurnFigures] = field(default_factory=list)  # of a conversation
+    cut_off: bool = False  # it was stopped, and takes longer than `seconds`
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Refused:
     drift: float | None
     same_top_token: float | None
     admitted_by: str  # an option, or nothing
+    added_drift: float | None = None  # beyond the baseline's own
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class TrialRow:
     drift: float | None
     noisy: bool
     metrics: Figures | None  # as timed, at its own worker's pace
+    probed: bool = False  # its times are estimated from the start of the prompt
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,9 @@ class Result:
     front: list[int]
     caveats: list[str]
     faults: list[str] = field(default_factory=list)  # that kept settings from a fair trial
+    diagnosed: list[Fault] = field(default_factory=list)  # in the user's own settings
+    answers: Comparison | None = None
+    gain_left: float | None = None  # estimated: nothing else is likely to add more than this share
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": self.out and str(self.out)}
@@ -165,6 +173,9 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         front=[trial.number for trial in study.front(offered)],
         caveats=list(filter(None, [study.record.context_raised, *study.record.caveats])),
         faults=faults(study),
+        diagnosed=study.record.diagnosed,
+        answers=decision.answers,
+        gain_left=None if decision.verdict is Verdict.UNCONFIRMED else decision.gain_left,
     )
 
 
@@ -193,15 +204,15 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
         trial.outcome.unverified,
         Figures.of(samples),
         turns_of(samples),
+        samples[0].cut_off,
     )
 
 
 def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]:
     changed, worth = configs.changes(winner.config, baseline.config), decision.worth
-    if len(changed) == 1 and (
-        decision.rounds or decision.raced
-    ):  # the paired rounds timed just this, and longer
-        worth = dict.fromkeys(changed, decision.speedup)
+    if len(changed) == 1 and (decision.rounds or decision.raced):
+        worth = dict.fromkeys(changed, decision.speedup)  # the rounds timed just this, and longer
+    worth = _with_the_rest(worth, decision.speedup)
     gains = {name: max(math.log(w.ratio), 0) for name, w in worth.items() if w}
     total = sum(gains.values())
     if changed.keys() - gains.keys():  # those that couldn't be timed alone may have the rest
@@ -219,6 +230,16 @@ def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]
         for name, value in changed.items()
     ]
     return sorted(changes, key=lambda change: -(change.share or 0))
+
+
+def _with_the_rest(worth: dict[str, Speedup | None], whole: Speedup) -> dict[str, Speedup | None]:
+    """The search gives up slow trials, so it underrates the one change that wasn't timed alone."""
+    known = {name: speedup for name, speedup in worth.items() if speedup}
+    guessed = [name for name, speedup in known.items() if speedup.low is None]
+    if len(guessed) != 1 or len(known) < len(worth):
+        return worth
+    unexplained = whole.ratio / math.prod(speedup.ratio for speedup in known.values())
+    return worth | {guessed[0]: Speedup(known[guessed[0]].ratio * max(unexplained, 1))}
 
 
 def _refused(study: Study, winning_ratio: float) -> list[Refused]:
@@ -250,6 +271,7 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
                 drift.mean_kl if drift else None,
                 drift.same_top_token if drift and not study.record.profile.embeds else None,
                 option,
+                evidence.excess(drift)[0] if drift else None,
             ),
         )
     return list(found.values())
@@ -272,4 +294,5 @@ def _row(study: Study, trial: Trial) -> TrialRow:
         _drift(study, trial) if outcome.sample else None,
         bool(outcome.sample and outcome.sample.noisy),
         Figures.of([outcome.sample]) if outcome.sample else None,
+        bool(outcome.sample and outcome.sample.probed),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tuner.core.outcome import Timing
+from tuner.core.profile import PROBED_SHARE
 from tuner.workload.prefix import nonce
 from tuner.workload.request import START, Request
 from tuner.workload.run import Entry, Run
@@ -78,6 +79,20 @@ class Player:
                 primer = request
             cacheable = max(cacheable, sender.prime(primer).prompt_tokens + 1)
         return timings
+
+    def probe(self) -> Request | None:
+        """The longest request, with only the start of the text that is its own."""
+        workload = self._workload
+        request, spot = workload.longest, workload.shared_until
+        if workload.conversations or workload.embeds or not workload.is_native:
+            return None
+        *before, last = request.turns
+        start = spot.offset if spot.turn == len(before) else 0
+        own = len(last.text) - start
+        if own < sum(len(turn.text) for turn in before[spot.turn :]):
+            return None  # most of it is in earlier messages
+        short = request.with_last_text(last.text[: start + round(own * PROBED_SHARE)])
+        return short and short.marked(spot, nonce())
 
     def short_request(self) -> Request:
         """What all runs begin with, and next to nothing else."""

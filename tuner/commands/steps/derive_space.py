@@ -55,10 +55,15 @@ def gather_variants(variants: Variants, spec: Spec, pull: bool | None) -> list[s
 
 
 def derive_space(
-    setup: ServerSetup, spec: Spec, found: Calibration, server_changes: bool
+    setup: ServerSetup,
+    spec: Spec,
+    found: Calibration,
+    server_changes: bool,
+    cures: Config | None = None,
 ) -> tuple[Space, list[str]]:
     variants, profile = setup.server.variants, found.profile
     header = variants.model.header
+    cures = _holding_the_workload(cures or {}, found)
     sizing = _sizing(setup, spec, found)
     facts = Facts(
         baseline=found.baseline,
@@ -79,7 +84,9 @@ def derive_space(
         free_bytes=psutil.virtual_memory().available,
         slot_bytes=max((found.loaded.memory.model_bytes or 0) - variants.model.weights.size, 0),
         smallest_context=_VISION_CONTEXT if _sees(setup, found) else 0,
-        slow_gpu=_gpu_is_slow(found),
+        slow_gpu=cures.get("num_gpu") == 0 or _gpu_is_slow(found),
+        cures=cures,
+        repeated_share=found.repeated_share,
         spilled_experts=bool(found.loaded.memory.spilled_experts),
         runners=tuple(variants.runners),
         gpu_ids=tuple(card.id for card in cards_of(found.loaded.devices)),
@@ -87,6 +94,17 @@ def derive_space(
         edges=_edges(setup, sizing, found) if sizing else {},
     )
     return derive(spec, facts)
+
+
+def _holding_the_workload(cures: Config, found: Calibration) -> Config:
+    """The diagnosis chose its context before the prompt was counted."""
+    if "num_ctx" not in cures:
+        return cures
+    profile, own = found.profile, found.loaded.context or 0
+    needed = max(roomy_context(profile.context_needed, own), profile.context_floor)
+    size = max(int(cures["num_ctx"] or 0), needed)
+    others = {name: value for name, value in cures.items() if name != "num_ctx"}
+    return others | {"num_ctx": size} if size < own else others
 
 
 def _sees(setup: ServerSetup, found: Calibration) -> bool:

@@ -7,6 +7,7 @@ from tuner.core.deadline import Deadline
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.sizing import LLAMA_SERVER
+from tuner.core.values import Config
 from tuner.diagnose.case import Case
 from tuner.diagnose.repeated_work import finding_for, is_worth_telling
 from tuner.measure.break_costs import Cost, Replay
@@ -19,7 +20,9 @@ from tuner.workload.workload import Workload
 REPLAY_CALLS = 20  # the time that each cause may take
 
 
-def explain_breaks(server: Server, case: Case, found: Calibration, progress: Progress) -> list[str]:
+def explain_breaks(
+    server: Server, case: Case, found: Calibration, progress: Progress, cures: Config
+) -> list[str]:
     """The sentences to keep with the study. Only those on the screen quote the user's text."""
     kept = _left_out_of_the_study(server.workload)
     for sentence in kept:
@@ -30,7 +33,7 @@ def explain_breaks(server: Server, case: Case, found: Calibration, progress: Pro
             continue
         progress.stage("Replaying a request as it was sent, and mended")
         cost = Cost(breaks, breaks[0])
-        with suppress(TrialFailed), server.load(found.baseline, fresh=False) as loaded:
+        with suppress(TrialFailed), server.load(found.baseline | cures, fresh=False) as loaded:
             seconds = REPLAY_CALLS * (found.profile.call_seconds + loaded.seconds)
             replay = Replay(server.client, partial(server.request, loaded), Deadline(seconds))
             cost = replay.cost(breaks)

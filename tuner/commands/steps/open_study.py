@@ -1,5 +1,6 @@
 """Finding the study that these inputs belong to, or starting it with the baseline."""
 
+import time
 from pathlib import Path
 
 from tuner.commands.options import Options
@@ -14,19 +15,17 @@ from tuner.commands.steps.explain_breaks import explain_breaks
 from tuner.commands.steps.identify_study import identity_of, machine_id_of, out_folder
 from tuner.commands.steps.preflight import check_first
 from tuner.commands.steps.server_setup import ALWAYS_KNOWN, ServerSetup
+from tuner.commands.steps.time_baseline import may_cut_off, time_baseline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
-from tuner.core.requirement import requests_needed
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.core.values import Config
 from tuner.export.folder import require_ours
 from tuner.export.model_source import model_source_of
 from tuner.knobs import config as configs
-from tuner.measure.calibration import baseline_failed, calibrate
-from tuner.measure.retries import outcome_with_retry
-from tuner.measure.trial_runner import TrialRunner
-from tuner.search.search import describe_trial
+from tuner.measure.calibration import calibrate
+from tuner.search.trial_lines import describe_trial, heading
 from tuner.storage.coordinator import Coordinator
 from tuner.storage.database import Storage
 from tuner.storage.naming import derived_name, differences
@@ -56,6 +55,7 @@ class StudyOpener:
         self.setup = setup
         self.storage = storage
         self.progress = progress
+        self.started = time.monotonic()  # downloads are behind us
         variants = setup.server.variants
         self._spec = with_slots(with_runners(options.spec, variants), setup.server.workload)
         quantizations = gather_variants(variants, self._spec, options.pull)
@@ -81,6 +81,7 @@ class StudyOpener:
         self.setup.take_up_gpus_of(study.record)
         sample = baseline.sample if baseline else None
         if sample == study.trials[0].outcome.sample:
+            self.progress.note(heading(study))
             self.progress.note(describe_trial(study, study.trials[0]))
             return coordinator
         if sample and sample.answer_tokens == study.record.profile.answer_tokens:
@@ -109,13 +110,14 @@ class StudyOpener:
         self._introduce()
         spec = searchable(self._spec, setup)
         own = server.own_config([*spec, *ALWAYS_KNOWN])
-        case = check_first(setup, own, progress)
+        preflight = check_first(setup, own, spec, options.server_changes, progress)
         left_alone = caveats(self._spec, setup)
         if options.workers > 1:
             left_alone.append(_SHARE_OF_GPUS)
         for caveat in left_alone:
             progress.note(caveat)
-        found = calibrate(server, own, options.min_context, progress)
+        quick = configs.harmless(preflight.cures) if may_cut_off(setup, options) else {}
+        found = calibrate(server, own, options.min_context, progress, quick)
         if not setup.host and "num_parallel" not in found.loaded.effective:
             left_alone.append(_UNREADABLE.format(server.version))
             progress.warn(left_alone[-1])
@@ -124,8 +126,8 @@ class StudyOpener:
             progress.note(_PROMPT_CACHE)
         if found.context_raised:
             progress.warn(found.context_raised)
-        left_alone += explain_breaks(server, case, found, progress)
-        space, notes = derive_space(setup, spec, found, options.server_changes)
+        left_alone += explain_breaks(server, preflight.case, found, progress, quick)
+        space, notes = derive_space(setup, spec, found, options.server_changes, preflight.cures)
         for note in notes:
             progress.note(note)
         if not workload.answer_tokens and found.profile.answer_tokens >= workload.answer_cap:
@@ -134,15 +136,7 @@ class StudyOpener:
                 "Give --answer-tokens for another length."
             )
         progress.stage("Timing your current settings")
-        fewest = requests_needed(options.limits.requirements)
-        trial_runner = TrialRunner(
-            server, found.profile, found.baseline, setup.machine.gpus, fewest
-        )
-        outcome = outcome_with_retry(lambda: trial_runner(found.baseline))
-        if not outcome.sample:
-            raise baseline_failed(outcome.status, outcome.reason)
-        if not options.metric.timed and not outcome.sample.memory_bytes:
-            raise TunerError("This Ollama gives no figure for memory. Choose another --objective.")
+        outcome, profile = time_baseline(setup, found, options)
         source = Path(options.model or "").expanduser()
         record = Record(
             identity=self._identity,
@@ -158,12 +152,13 @@ class StudyOpener:
             prompts=workload.sources(),
             client_options=workload.client_options,
             think=workload.think,
-            profile=found.profile,
+            profile=profile,
             space=space,
             context_raised=found.context_raised,
             caveats=left_alone,
             objective=options.objective,
             gpu_ids=setup.gpu_ids,
+            diagnosed=preflight.faults_with(space.cures),
         )
         return record, outcome
 
@@ -173,6 +168,8 @@ class StudyOpener:
         note(f"Study {self._name}: {model}, Ollama {server.version}.")
         if workload.bundled:
             note("Using a bundled prompt. For figures that hold for you, give --prompt-file.")
+        else:
+            note(_describe_prompts(workload))
         if skipped := workload.skipped:
             shown = [*skipped[:3], "…"] if len(skipped) > 3 else skipped
             note(f"Left out for holding no text: {', '.join(shown)}")
@@ -190,6 +187,14 @@ class StudyOpener:
         if server.settings:
             listed = " ".join(f"{variable}={value}" for variable, value in server.settings.items())
             note(f"Server settings, from {server.settings_from}: {listed}")
+
+
+def _describe_prompts(workload: Workload) -> str:
+    first, *others = (source.source for source in workload.sources())
+    what = "prompt" if len(workload.given) == 1 else f"{len(workload.given)} requests"
+    where = {"(argument)": "--prompt", "(standard input)": "standard input"}.get(first, first)
+    where += f" and {len(others)} more" if others else ""
+    return f"Using your {what}, from {where}."
 
 
 def _describe_conversations(workload: Workload) -> str:

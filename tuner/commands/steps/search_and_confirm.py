@@ -1,12 +1,16 @@
 """Search and confirmation, on anything that can measure: a server, a recording or a simulation."""
 
-from tuner.confirm.confirmation import Confirmation, time_needed, time_to_keep
+from dataclasses import replace
+
+from tuner.confirm.confirmation import Confirmation
+from tuner.confirm.planning import time_needed, time_to_keep
 from tuner.core.deadline import Deadline
 from tuner.core.decision import Decision, Verdict
 from tuner.core.outcome import Measure
 from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.quality.guard import Guard
+from tuner.search.enough import SMALL_GAIN
 from tuner.search.priors import Priors
 from tuner.search.search import Search
 from tuner.storage.coordinator import Coordinator
@@ -28,15 +32,14 @@ class Tuning:
         self.repository = coordinator.repository
         self._coordinator = coordinator
         self._shut_out: list[Config] = []  # those that couldn't win, or run, during a search
-        seconds = deadline.left
 
         def reserve() -> tuple[float, float]:
-            return time_to_keep(study, seconds), time_needed(study)[1]
+            return time_to_keep(study, deadline.seconds), time_needed(study)[1]
 
         self.search = Search(coordinator, measure, guard, priors, deadline, progress, reserve)
 
     def begin(self, limits: Limits, drift_unavailable: str = "") -> None:
-        """`blind` says why this server can't show drift, if it can't."""
+        """`drift_unavailable` says why this server can't show drift, if it can't."""
         study = self.study
         tried = [trial.config for trial in study.trials]
         self._shut_out = [c for c in tried if rule_on_config(c, study.evidence).is_refusal]
@@ -53,7 +56,10 @@ class Tuning:
             # The trials that were ahead of these have dropped out.
             self.search.examine_all()
             decision = self._confirm(seed)
-        return decision
+        if decision.verdict not in (Verdict.FASTER, Verdict.NO_GAIN):
+            return decision
+        left = self.search.gain_left(self.study.trial(decision.winner).config)
+        return replace(decision, gain_left=max(left, SMALL_GAIN))
 
     def _confirm(self, seed: int) -> Decision:
         search = self.search

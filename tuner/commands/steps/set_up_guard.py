@@ -1,35 +1,56 @@
 """Setting up the guard for a study on the private server."""
 
 import functools
+from dataclasses import dataclass
 
 from tuner.commands.options import Options
 from tuner.commands.steps.server_setup import ServerSetup
+from tuner.core.outcome import Drift
 from tuner.core.progress import Progress
 from tuner.core.values import Config
+from tuner.quality.answers import Answers
 from tuner.quality.cosine import CosineMeter
 from tuner.quality.drift import DriftMeter
-from tuner.quality.guard import Guard
+from tuner.quality.guard import Guard, Meter
 from tuner.quality.user_check import run_check
 from tuner.space.space import Space
 from tuner.storage.repository import Repository
 
 
 def guard_for(
-    repository: Repository, setup: ServerSetup, options: Options, progress: Progress
+    repository: Repository,
+    setup: ServerSetup,
+    options: Options,
+    answers: Answers,
+    progress: Progress,
 ) -> Guard:
     study = repository.study
     profile = study.record.profile
     meter = CosineMeter if profile.embeds else DriftMeter
+    space = study.space
     return Guard(
         study.evidence,
         repository.save_evidence,
-        _references(study.space, setup),
-        lambda reference: meter(setup.server, reference, profile),
+        _references(space, setup),
+        lambda reference: _Mended(meter(setup.server, space.mended(reference), profile), space),
         progress,
-        functools.partial(run_check, options.check, setup.server, profile)
-        if options.check
-        else None,
+        functools.partial(run_check, options.check, answers) if options.check else None,
     )
+
+
+@dataclass(frozen=True)
+class _Mended:
+    """A meter that doesn't wait for the baseline's slow faults."""
+
+    meter: Meter
+    space: Space
+
+    def prepare(self, positions: int) -> None:
+        self.meter.prepare(positions)
+
+    def measure(self, config: Config, positions: int) -> Drift:
+        is_baseline = config == self.space.baseline
+        return self.meter.measure(self.space.mended(config) if is_baseline else config, positions)
 
 
 def _references(space: Space, setup: ServerSetup) -> list[Config]:

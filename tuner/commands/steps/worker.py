@@ -1,15 +1,16 @@
 """One tuner's part in a study: it searches, and of all that do, one confirms and hands over."""
 
 import time
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from tuner.commands.steps.compare_answers import compare_answers
 from tuner.commands.steps.open_study import StudyOpener, earlier_winner
 from tuner.commands.steps.search_and_confirm import Tuning
 from tuner.commands.steps.set_up_guard import guard_for
-from tuner.confirm.confirmation import time_needed
-from tuner.core.outcome import Outcome, TrialFailed
+from tuner.confirm.planning import time_needed
+from tuner.core.deadline import Deadline
+from tuner.core.outcome import Outcome
 from tuner.core.requirement import requests_needed
 from tuner.core.units import show_seconds
 from tuner.core.values import Config
@@ -19,19 +20,20 @@ from tuner.export.model_source import model_source_of
 from tuner.knobs.config import variant
 from tuner.measure.trial_runner import TrialRunner
 from tuner.ollama.capabilities import why_no_drift
+from tuner.quality.answers import Answers
 from tuner.quality.guard import no_drift_warning
-from tuner.quality.user_check import answers
 from tuner.report.dashboard_note import write_note
 from tuner.search.cache_hints import cache_hints
 from tuner.search.priors import InformedPriors
 from tuner.storage.coordinator import Coordinator
+from tuner.study.allowance import Allowance
 from tuner.study.costs import Costs
-from tuner.study.records import Texts
 from tuner.study.result import Result, result_of
-from tuner.study.verdict import decision_of, needs_confirmation
+from tuner.study.verdict import MIN_FAIR_TRIALS, decision_of, needs_confirmation
 
 LONG_STUDY_SECONDS = 30 * 60
 SHORT_PLAN_TRIALS = 12
+TRIALS_IN_A_TIMEOUT = 50
 POLL_SECONDS = 1.0
 
 
@@ -52,6 +54,11 @@ class Worker:
         self._trial_runner = TrialRunner(
             self._server, study.record.profile, study.space.baseline, gpus, fewest
         )
+        in_full = bool(self._options.check or self._options.keep_text)
+        self._answers = Answers(self._server, study.record.profile, in_full=in_full)
+        self._time: Deadline = self._deadline
+        if not self._options.has_budget:
+            self._time = Allowance(study, opener.started)
 
     def search(self) -> None:
         options = self._options
@@ -67,8 +74,7 @@ class Worker:
                     continue  # it was silent for so long that another has taken over
                 self._repository.save_decision(decision)
             self._concluded = True
-            if self._options.keep_text:
-                self._keep_texts()
+            compare_answers(self._repository, self._answers, self._options, self._progress)
             return
 
     def hand_over(self) -> Result:
@@ -141,9 +147,11 @@ class Worker:
     def _tuning(self) -> Tuning:
         study = self._study
         progress = self._progress
-        guard = guard_for(self._repository, self._opener.setup, self._options, progress)
+        guard = guard_for(
+            self._repository, self._opener.setup, self._options, self._answers, progress
+        )
         priors = InformedPriors(study.record)
-        tuning = Tuning(self._coordinator, self._measure, guard, priors, self._deadline, progress)
+        tuning = Tuning(self._coordinator, self._measure, guard, priors, self._time, progress)
         limits = self._options.limits
         embeds = study.record.profile.embeds  # every release gives vectors
         drift_unavailable = "" if embeds else why_no_drift(self._server.version)
@@ -151,14 +159,19 @@ class Worker:
             progress.warn(no_drift_warning(drift_unavailable))
         tuning.begin(limits, drift_unavailable)
         # Now, so that a command that can't run is found before the search.
-        if not guard.passes_check(study.space.baseline):
+        if not guard.passes_check(study.space.mended(study.space.baseline)):
             progress.warn("Your current settings fail your check. So may all others.")
         return tuning
 
     @cached_property
-    def _trials(self) -> int:
+    def _trials(self) -> int | None:
         """Tell what the study will cost, and give the number of trials that the user agrees to."""
-        study, progress, trials = self._study, self._progress, self._options.trials
+        study, progress = self._study, self._progress
+        if not self._options.has_budget:
+            if needs_confirmation(study):
+                progress.note(self._expected_wait())
+            return None
+        trials = self._options.trials or TRIALS_IN_A_TIMEOUT
         workers = max(self._options.workers, 1 + len(self._coordinator.heartbeats.others()))
 
         def seconds(trials: int) -> float:
@@ -179,11 +192,11 @@ class Worker:
             progress.note(f"{plan}. Ctrl-C gives the best so far, and the same command resumes.")
         return trials
 
-    def _keep_texts(self) -> None:
+    def _expected_wait(self) -> str:
         study = self._study
-        texts = study.texts or Texts(self._server.workload.given)
-        with suppress(TrialFailed):
-            for number in {0, decision_of(study).winner} - texts.answers.keys():
-                config = study.trial(number).config
-                texts.answers[number] = answers(self._server, study.record.profile, config)
-        self._repository.save_texts(texts)
+        least = Costs.of(study).search(MIN_FAIR_TRIALS - study.searched) + time_needed(study)[0]
+        seconds = show_seconds(max(self._time.left, least))
+        return (
+            f"This takes up to about {seconds}, and less if a large gain turns up. "
+            "--timeout sets another time, and Ctrl-C gives the best so far."
+        )

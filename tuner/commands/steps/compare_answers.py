@@ -1,0 +1,62 @@
+"""After the verdict: the baseline's and the winner's answers to the user's requests."""
+
+from dataclasses import replace
+from functools import partial
+
+from tuner.commands.options import Options
+from tuner.core.decision import Decision, Verdict
+from tuner.core.outcome import TrialFailed
+from tuner.core.progress import Progress
+from tuner.core.values import Config
+from tuner.knobs.config import changes
+from tuner.measure.retries import with_retry
+from tuner.quality.answers import Answer, Answers
+from tuner.quality.differences import compare
+from tuner.report.answers import difference_lines
+from tuner.storage.repository import Repository
+from tuner.study.records import Texts
+from tuner.study.study import Study
+from tuner.study.verdict import decision_of
+
+
+def compare_answers(
+    repository: Repository, answers: Answers, options: Options, progress: Progress
+) -> None:
+    """The text is shown now, and stored only under --keep-text."""
+    study = repository.study
+    decision = decision_of(study)
+    texts = study.texts or Texts(answers.server.workload.given)
+    lacks_text = options.keep_text and not {0, decision.winner} <= texts.answers.keys()
+    is_comparable = _is_comparable(study, decision)
+    if not lacks_text and (decision.answers or not is_comparable):
+        return
+    progress.stage("Asking for the answers before and after")
+    baseline = study.space.baseline
+    own = study.space.mended(baseline) if decision.raced else baseline
+
+    def answers_of(config: Config) -> list[Answer]:
+        return with_retry(partial(answers.of, config))
+
+    try:
+        before, after = answers_of(own), answers_of(study.trial(decision.winner).config)
+    except TrialFailed as failure:
+        progress.warn(f"The answers couldn't be compared: {failure}")
+        before = after = []
+    if options.keep_text:
+        for number, given in {0: before, decision.winner: after}.items() if before else ():
+            texts.answers[number] = [answer.text for answer in given]
+        repository.save_texts(texts)
+    if not (before and is_comparable and study.last_decision):
+        return
+    comparison = replace(compare(before, after), cures=changes(own, baseline))
+    if not options.keep_text:
+        for line in difference_lines(comparison):
+            progress.note(line)
+        comparison = comparison.without_text()
+    repository.save_decision(replace(study.last_decision, answers=comparison))
+
+
+def _is_comparable(study: Study, decision: Decision) -> bool:
+    """Vectors have their cosine."""
+    has_winner = decision.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS)
+    return has_winner and not study.record.profile.embeds

@@ -1,0 +1,31 @@
+"""How the winner's greedy answers compare with the baseline's."""
+
+from dataclasses import dataclass, field, replace
+
+from tuner.core.values import Config
+
+
+@dataclass(frozen=True)
+class Difference:
+    """In the answers to one request. The last three fields hold the user's text."""
+
+    request: int  # from 1
+    same_characters: int
+    changed_fields: int | None = None  # where both are JSON, or call tools
+    fields: list[str] = field(default_factory=list)
+    before: str = ""  # a few words around the place
+    after: str = ""
+
+    def without_text(self) -> "Difference":
+        return replace(self, fields=[], before="", after="")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    requests: int
+    differences: list[Difference]
+    token_limit: int | None = None  # where it ended an answer, so that only its start is compared
+    cures: Config = field(default_factory=dict)  # that a baseline too slow to wait for was given
+
+    def without_text(self) -> "Comparison":
+        return replace(self, differences=[each.without_text() for each in self.differences])
