@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
+from tuner.confirm.drop_changes import ChangeEvidence
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status
 from tuner.knobs.config import changes
@@ -41,6 +42,13 @@ def test_the_cures_come_first_and_a_large_gain_is_confirmed_in_few_calls():
     assert (result.verdict, result.rounds) == ("faster", 3)
     assert landscape.seconds(result.winner.config) < 1.1 * landscape.seconds(landscape.best())
     assert calls < 15
+    assert result.gain_left < 0.1, "a cured fault's return is no hope of a gain"
+
+
+def test_a_change_that_may_matter_is_not_dropped_on_a_guess():
+    assert ChangeEvidence("num_batch", (-0.1, 0.3)).is_worth_keeping
+    assert not ChangeEvidence("num_batch", (0, 0.03)).is_worth_keeping
+    assert not ChangeEvidence("num_batch", (-0.1, 0.3), [0.0, 0.01]).is_worth_keeping
 
 
 def test_cures_that_fail_together_are_tried_alone():

@@ -8,6 +8,7 @@ from tuner.knobs import knob
 
 MIN_ROUNDS, MAX_ROUNDS = 2, 5
 WORTH_A_LINE = 0.015
+MAY_MATTER = 0.05
 PLAIN_ERRORS = 4  # a gain that the search shows so plainly needs no rounds
 USUAL_SPREAD = 0.06  # of a pair's log ratio
 
@@ -24,7 +25,9 @@ class ChangeEvidence:
     def is_worth_keeping(self) -> bool:
         if self.gains and fmean(self.gains) <= 0:
             return False
-        return self._margin()[0] > 0
+        margin, error = self._margin()
+        # The winner was timed with this change, and perhaps never without it.
+        return margin > 0 or (not self.gains and margin + error > MAY_MATTER)
 
     @property
     def is_settled(self) -> bool:

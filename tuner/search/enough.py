@@ -33,8 +33,15 @@ def gain_left(study: Study, priors: Priors, best: Config, others: Sequence[Confi
             return True  # one that drifts too far is not among them
         return priors.chance_to_keep_answers(study.evidence.lossy(config)) > _LIKELY_REFUSED
 
-    rivals = list(filter(may_keep_answers, others))
+    rivals = list(filter(may_keep_answers, as_cured_as(study, best, others)))
     return max(_hopes(study, priors, best, rivals), default=0)
+
+
+def as_cured_as(study: Study, best: Config, others: Sequence[Config]) -> list[Config]:
+    """Those that bring back no fault which the best is cured of."""
+    baseline = study.space.baseline
+    cured = configs.harmless(study.space.cures).keys() & configs.changes(best, baseline).keys()
+    return [config for config in others if all(config[name] != baseline[name] for name in cured)]
 
 
 def spent_knobs(study: Study, priors: Priors, best: Config) -> set[str]:

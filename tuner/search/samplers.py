@@ -17,7 +17,7 @@ from tuner.core.values import Config
 from tuner.knobs import Cost, knob
 from tuner.knobs import config as configs
 from tuner.search.candidate_pool import CandidatePool
-from tuner.search.enough import spent_knobs
+from tuner.search.enough import as_cured_as, spent_knobs
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Array, surrogate_for
 from tuner.storage.optuna_adapter import distributions
@@ -113,15 +113,9 @@ class GuidedSampler(PoolSampler):
             return self.pool.open  # it may be what keeps a limit
         leader = study.admitted()[0].config
         spent = spent_knobs(study, self.priors, leader)
-        cured = (
-            configs.harmless(study.space.cures).keys() & configs.changes(leader, baseline).keys()
-        )
-
-        def is_kept(config: Config) -> bool:
-            changed = configs.changes(config, baseline).keys()
-            return cured <= changed and not spent & changed
-
-        return list(filter(is_kept, self.pool.open)) or self.pool.open
+        cured = as_cured_as(study, leader, self.pool.open)
+        kept = [config for config in cured if not spent & configs.changes(config, baseline).keys()]
+        return kept or self.pool.open
 
     def _promise(self, candidates: list[Config]) -> Array:
         """The expected improvement, times the chance to keep each requirement."""

@@ -99,6 +99,7 @@ class Surrogate:
         self._now = study.trials[-1].number + 1
         self._costs: dict[int, float] = {}
         self._expectations: dict[object, tuple[float, float]] = {}
+        self._fault_spreads = {name: self._fault_spread(name) for name in self._faults}
         settled = None
         if earlier:
             self._expectations = earlier._expectations
@@ -203,6 +204,12 @@ class Surrogate:
             )
         return guesses
 
+    def _fault_spread(self, name: str) -> float:
+        """As large as its expected cost, or one fault's surprise would be blamed on the others."""
+        own = self._space.baseline
+        faulty, cured = self._expected([own, own | {name: self._space.cures[name]}])
+        return max(float(np.max(faulty - cured)), FAULT_EFFECT)
+
     def _similarities(self, name: str) -> Array:
         """Numbers are like their neighbours; other choices are like nothing else."""
         values = self._values[name]
@@ -242,7 +249,7 @@ class Surrogate:
             singles, squares = singles + effect, squares + effect**2
             same = same * (row[:, None] == column)
             if name in self._faults:  # the baseline's value comes first, and is like no other
-                faults += FAULT_EFFECT**2 * ((row[:, None] == 0) == (column == 0))
+                faults += self._fault_spreads[name] ** 2 * ((row[:, None] == 0) == (column == 0))
         pairs = (singles**2 - squares) / 2
         return 0.1 + faults + singles + PAIR_EFFECT**2 * pairs + OWN_EFFECT**2 * same
 
