@@ -42,7 +42,8 @@ def test_the_cures_come_first_and_a_large_gain_is_confirmed_in_few_calls():
     assert (result.verdict, result.rounds) == ("faster", 3)
     assert landscape.seconds(result.winner.config) < 1.1 * landscape.seconds(landscape.best())
     assert calls < 15
-    assert result.gain_left < 0.1, "a cured fault's return is no hope of a gain"
+    uncured = [result.winner.config | {name: None} for name in CURES]
+    assert not enough.gain_left(tuner.study, tuner.search.priors, result.winner.config, uncured, 9)
 
 
 def test_a_change_that_may_matter_is_not_dropped_on_a_guess():
@@ -66,7 +67,7 @@ def test_a_healthy_model_gets_a_fair_search_and_is_told_what_was_ruled_out():
     assert result.verdict == "no-gain"
     assert MIN_FAIR_TRIALS <= tuner.study.searched < enough.MAX_TRIALS
     assert calls < 60
-    assert words.ruled_out(result).endswith("likely to gain more than 5%.")
+    assert words.ruled_out(result).endswith("likely to gain more than 10%.")
 
 
 def test_a_search_that_was_cut_short_does_not_rule_out_what_it_never_tried():

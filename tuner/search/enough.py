@@ -16,7 +16,9 @@ from tuner.study.verdict import MIN_FAIR_TRIALS
 SMALL_GAIN = 0.05
 MAX_TRIALS = 24  # without a budget
 MIN_TRIALS_WITH_A_LARGE_GAIN = 6
-HOPE = 1.0  # standard deviations: each configuration has about one chance in six of doing better
+# In standard deviations. A configuration has one chance in six of beating the first, which decides
+# on more trials, and one in 20 of beating the second, which the user is told.
+HOPE, RULED_OUT = 1.0, 1.65
 NO_EFFECT = 0.02
 _LIKELY_REFUSED = 0.5
 
@@ -25,7 +27,9 @@ def fewest_trials(study: Study) -> int:
     return MIN_TRIALS_WITH_A_LARGE_GAIN if Costs.of(study).is_gain_large else MIN_FAIR_TRIALS
 
 
-def gain_left(study: Study, priors: Priors, best: Config, others: Sequence[Config]) -> float:
+def gain_left(
+    study: Study, priors: Priors, best: Config, others: Sequence[Config], luck: float
+) -> float:
     """The most that any of the others is likely to gain on the best, with its answers kept."""
 
     def may_keep_answers(config: Config) -> bool:
@@ -34,7 +38,7 @@ def gain_left(study: Study, priors: Priors, best: Config, others: Sequence[Confi
         return priors.chance_to_keep_answers(study.evidence.lossy(config)) > _LIKELY_REFUSED
 
     rivals = list(filter(may_keep_answers, as_cured_as(study, best, others)))
-    return max(_hopes(study, priors, best, rivals), default=0)
+    return max(_hopes(study, priors, best, rivals, luck), default=0)
 
 
 def as_cured_as(study: Study, best: Config, others: Sequence[Config]) -> list[Config]:
@@ -54,12 +58,14 @@ def spent_knobs(study: Study, priors: Priors, best: Config) -> set[str]:
             continue
         nearby = (space.choice_for(best | {name: value}) for value in values)
         others = [config for config in nearby if config and config[name] != own]
-        if others and max(_hopes(study, priors, best, others)) < NO_EFFECT:
+        if others and max(_hopes(study, priors, best, others, HOPE)) < NO_EFFECT:
             spent.add(name)
     return spent
 
 
-def _hopes(study: Study, priors: Priors, best: Config, others: Sequence[Config]) -> list[float]:
+def _hopes(
+    study: Study, priors: Priors, best: Config, others: Sequence[Config], luck: float
+) -> list[float]:
     predicted = surrogate_for(study, priors).predict([best, *others], against=best)
-    leads = np.log(predicted.cost[0] / predicted.cost[1:]) + HOPE * predicted.spread[1:]
+    leads = np.log(predicted.cost[0] / predicted.cost[1:]) + luck * predicted.spread[1:]
     return [math.expm1(lead) for lead in leads]
