@@ -63,7 +63,7 @@ class Landscape:
 
     def ranking(self) -> list[Config]:
         """Those that keep the answers, fastest first."""
-        kept = distinct(self.record.space)
+        kept = [c for c in distinct(self.record.space) if self.seconds(c) < math.inf]
         kept = [c for c in kept if self.drift(c)[0].mean_kl <= DEFAULT_MAX_DRIFT]
         return sorted(kept, key=self.seconds)
 

@@ -81,7 +81,10 @@ class Recorder:
             if configs.key(lossy) not in done:
                 done.add(configs.key(lossy))
                 started = time.perf_counter()
-                drift = meter.measure(self.space.complete(lossy), DRIFT_POSITIONS)
+                try:
+                    drift = meter.measure(self.space.complete(lossy), DRIFT_POSITIONS)
+                except TrialFailed:
+                    continue  # the sweep records how such configurations fail
                 seconds = time.perf_counter() - started if lossy else reference_seconds
                 self.write(drift_of=lossy, **asdict(drift), seconds=seconds)
 
