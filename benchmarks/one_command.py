@@ -19,6 +19,7 @@ from benchmarks.demo import independent
 @click.option("--prompt-file", type=Path, required=True)
 @click.option("--answer-tokens", default=32)
 @click.option("--rounds", default=4, help="Of the independent timing.")
+@click.option("--against-defaults", is_flag=True, help="Also time the winner against no settings.")
 def main(
     program: Path,
     weights: Path,
@@ -26,6 +27,7 @@ def main(
     prompt_file: Path,
     answer_tokens: int,
     rounds: int,
+    against_defaults: bool,
 ) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -45,6 +47,13 @@ def main(
             before, after = independent.seconds(
                 program, modelfile, out, prompt, answer_tokens, folder, rounds
             )
+            if against_defaults:
+                modelfile.write_text(lines[0])
+                (again := folder / "again").mkdir()
+                plain, tuned = independent.seconds(
+                    program, modelfile, out, prompt, answer_tokens, again, 2 * rounds
+                )
+                click.echo(f"The winner takes {tuned / plain:.2f} of the time of the defaults.")
     click.echo(
         f"Took {took:.0f} s, which is {took / before:.1f} calls of {before:.1f} s. "
         f"{result['verdict']}: reported {result['speedup']}, independently {before / after:.2f}."

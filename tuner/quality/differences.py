@@ -26,9 +26,14 @@ def _difference(number: int, before: Answer, after: Answer) -> Difference | None
     if texts[0] == texts[1]:
         return None
     same = next(n for n, (a, b) in enumerate(zip_longest(*texts)) if a != b)
-    old, new = (text[max(same - QUOTED_BEFORE, 0) : same + QUOTED_AFTER] for text in texts)
+    old, new = (_excerpt(text, same) for text in texts)
     fields = _changed_fields(before.text, after.text)
     return Difference(number, same, None if fields is None else len(fields), fields or [], old, new)
+
+
+def _excerpt(text: str, place: int) -> str:
+    start, end = max(place - QUOTED_BEFORE, 0), place + QUOTED_AFTER
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
 
 
 def _changed_fields(*texts: str) -> list[str] | None:

@@ -37,11 +37,21 @@ def gain_left(
             return True  # one that drifts too far is not among them
         return priors.chance_to_keep_answers(study.evidence.lossy(config)) > _LIKELY_REFUSED
 
-    rivals = list(filter(may_keep_answers, as_cured_as(study, best, others)))
+    rivals = list(filter(may_keep_answers, _as_cured_as(study, best, others)))
     return max(_hopes(study, priors, best, rivals, luck), default=0)
 
 
-def as_cured_as(study: Study, best: Config, others: Sequence[Config]) -> list[Config]:
+def worth_trying(study: Study, priors: Priors, untried: list[Config]) -> list[Config]:
+    """Those in which no cured fault returns, and no spent knob is changed."""
+    if study.evidence.limits.requirements:
+        return untried  # either may be what keeps a limit
+    baseline, leader = study.space.baseline, study.admitted()[0].config
+    spent = spent_knobs(study, priors, leader)
+    cured = _as_cured_as(study, leader, untried)
+    return [config for config in cured if not spent & configs.changes(config, baseline).keys()]
+
+
+def _as_cured_as(study: Study, best: Config, others: Sequence[Config]) -> list[Config]:
     """Those that bring back no fault which the best is cured of."""
     baseline = study.space.baseline
     cured = configs.harmless(study.space.cures).keys() & configs.changes(best, baseline).keys()

@@ -17,7 +17,7 @@ from tuner.core.values import Config
 from tuner.knobs import Cost, knob
 from tuner.knobs import config as configs
 from tuner.search.candidate_pool import CandidatePool
-from tuner.search.enough import as_cured_as, spent_knobs
+from tuner.search.enough import worth_trying
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Array, surrogate_for
 from tuner.storage.optuna_adapter import distributions
@@ -87,7 +87,8 @@ class GuidedSampler(PoolSampler):
     """Takes the largest expected improvement for each second that the trial would cost."""
 
     def propose(self, stored: optuna.Study, trial: FrozenTrial) -> Config:
-        study, candidates = self.study, self._candidates()
+        study = self.study
+        candidates = worth_trying(study, self.priors, self.pool.open) or self.pool.open
         costs, gain = Costs.of(study), self._promise(candidates)
         call = surrogate_for(study, self.priors, LATENCY).predict(candidates)
         cost = costs.load + costs.calls * (call.prompt + call.answer * costs.short_share)
@@ -105,17 +106,6 @@ class GuidedSampler(PoolSampler):
                 cost[index] += costs.trial * GUARD_TRIALS / 2
         ties = np.random.default_rng(self._random.getrandbits(32)).uniform(1, 1.02, len(cost))
         return candidates[int(np.argmax(gain / cost * ties))]
-
-    def _candidates(self) -> list[Config]:
-        """While others are left to try, no cured fault returns, and no spent knob is changed."""
-        study, baseline = self.study, self.study.space.baseline
-        if study.evidence.limits.requirements:
-            return self.pool.open  # it may be what keeps a limit
-        leader = study.admitted()[0].config
-        spent = spent_knobs(study, self.priors, leader)
-        cured = as_cured_as(study, leader, self.pool.open)
-        kept = [config for config in cured if not spent & configs.changes(config, baseline).keys()]
-        return kept or self.pool.open
 
     def _promise(self, candidates: list[Config]) -> Array:
         """The expected improvement, times the chance to keep each requirement."""

@@ -156,11 +156,8 @@ class Search:
     def gain_left(self, winner: Config) -> float:
         pool = CandidatePool(self.study, 0)
         pool.update()
-        return self._gain_left(winner, pool, enough.RULED_OUT)
-
-    def _gain_left(self, best: Config, pool: CandidatePool, luck: float) -> float:
         others = [*pool.open, *(trial.config for trial in self.study.admitted())]
-        return enough.gain_left(self.study, self.priors, best, others, luck)
+        return enough.gain_left(self.study, self.priors, winner, others, enough.RULED_OUT)
 
     def _why_stop(self, pool: CandidatePool) -> str:
         study = self.study
@@ -170,7 +167,9 @@ class Search:
         if self._has_budget:
             return "" if self._has_time() else "to leave time for confirmation"
         best = self.ranked()[0]
-        is_settled = self._gain_left(best.config, pool, enough.HOPE) < enough.SMALL_GAIN
+        untried = enough.worth_trying(study, self.priors, pool.open)
+        hope = enough.gain_left(study, self.priors, best.config, untried, enough.HOPE)
+        is_settled = hope < enough.SMALL_GAIN
         if (is_settled and study.constraint_ratio(best) <= 1) or not self._has_time():
             return "as more isn't worth the wait"
         return ""
