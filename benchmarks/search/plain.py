@@ -24,7 +24,8 @@ def plain_search(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     choices = {
         name: list(dict.fromkeys(space.resolved({name: value})[name] for value in values))
-        for name, values in space.choices.items()
+        for name, values in space.parameters().items()
+        if name in space.choices
     }
     evidence = Evidence(space.baseline)
     guard = Guard(evidence, lambda: None, [space.baseline], lambda _: meter, Progress())

@@ -18,7 +18,7 @@ from tests.support import real
 from tests.support.real import cli, cli_json
 from tuner.commands.options import parse_options
 from tuner.commands.tune import run
-from tuner.confirm import confirmation, statistics
+from tuner.confirm import planning, statistics
 from tuner.core.progress import Progress
 from tuner.ollama.store import Store
 
@@ -101,7 +101,7 @@ def test_the_dashboard_serves_the_study_with_its_verdict(study):
         finally:
             dashboard.kill()
     assert shown["best_trials"][0]["state"] == "Complete"
-    assert "Confirmed winner: trial 1" in shown["note"]["body"]
+    assert f"Confirmed winner: trial {study.result['winner']['trial']}," in shown["note"]["body"]
 
 
 @pytest.mark.quiet
@@ -132,7 +132,7 @@ def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
     models, ollama, busy_machine, monkeypatch
 ):
     # Stopping at the second look can't make a gain appear, and each look keeps its t.
-    monkeypatch.setattr(confirmation, "LONG_SECONDS", 0)
+    monkeypatch.setattr(planning, "LONG_SECONDS", 0)
     monkeypatch.setattr(statistics, "PATIENT_ROUNDS", 5)
 
     class BusyAtFirst(Progress):
@@ -175,7 +175,7 @@ def test_a_stopped_tuner_leaves_no_process_and_keeps_its_trials(models, ollama, 
     foreground = {"process_group": 0, "preexec_fn": heed_ctrl_c}
 
     with subprocess.Popen(real.command(*arguments), **pipes, **foreground) as tune:
-        assert any(line.startswith("   1 ") for line in tune.stderr)
+        assert any(line.startswith("    1 ") for line in tune.stderr)
         while len(family := psutil.Process(tune.pid).children(recursive=True)) < 3:
             assert tune.poll() is None
             time.sleep(0.02)

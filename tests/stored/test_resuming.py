@@ -51,9 +51,12 @@ def test_a_released_study_resumes_under_its_name():
 def test_a_new_study_has_the_released_keys():
     assert tune().study == NAME
     now, released = stored_keys(Path("studies.db").absolute()), stored_keys(RELEASED)
-    assert released <= now
-    # A configuration has a key for each knob, and the release lacked these.
-    assert {key.rpartition("/")[2] for key in now - released} == {"cache_ram", "ctx_checkpoints"}
+    # This call's answer repeats nothing, so today's space leaves out the knob for n-grams.
+    assert released - now == {"/record/space/choices/speculation"}
+    new_knobs = {"cache_ram", "ctx_checkpoints"}  # a configuration has a key for each knob
+    worth = {"gpus", "ratio", "low", "high"}  # of a change; the released study has none
+    added = {key.rpartition("/")[2] for key in now - released}
+    assert added == {*new_knobs, *worth, "gain_left"}
 
 
 @pytest.mark.parametrize("space", ["default", "extends.yaml"])

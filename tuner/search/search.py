@@ -167,7 +167,9 @@ class Search:
         if self._has_budget:
             return "" if self._has_time() else "to leave time for confirmation"
         best = self.ranked()[0]
-        untried = enough.worth_trying(study, self.priors, pool.open)
+        untried = pool.open
+        if Costs.of(study).is_gain_large:  # then long shots aren't worth waiting for
+            untried = enough.worth_trying(study, self.priors, untried)
         hope = enough.gain_left(study, self.priors, best.config, untried, enough.HOPE)
         is_settled = hope < enough.SMALL_GAIN
         if (is_settled and study.constraint_ratio(best) <= 1) or not self._has_time():
