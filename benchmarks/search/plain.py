@@ -24,18 +24,20 @@ def plain_search(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     choices = {
         name: list(dict.fromkeys(space.resolved({name: value})[name] for value in values))
-        for name, values in space.parameters().items()
-        if name in space.choices
+        for name, values in space.choices.items()
     }
     evidence = Evidence(space.baseline)
     guard = Guard(evidence, lambda: None, [space.baseline], lambda _: meter, Progress())
     study = optuna.create_study(sampler=sampler)
-    study.enqueue_trial({name: space.resolved(space.baseline)[name] for name in choices})
-    best, best_seconds = space.baseline, math.inf
+    best, best_seconds = space.baseline, measure(space.baseline).seconds or math.inf
+    own = {name: space.resolved(best)[name] for name in choices}
+    if all(own[name] in values for name, values in choices.items()):
+        kinds = {n: optuna.distributions.CategoricalDistribution(v) for n, v in choices.items()}
+        study.add_trial(optuna.create_trial(params=own, distributions=kinds, value=best_seconds))
+    yield best
     while True:
         trial = study.ask()
         config = space.complete({n: trial.suggest_categorical(n, v) for n, v in choices.items()})
-        config = config if trial.number else space.baseline
         seconds = measure(config).seconds
         if seconds and seconds < best_seconds and guard.examine(config):
             best, best_seconds = config, seconds

@@ -93,8 +93,7 @@ def _modelfile_alone(handover: Handover, storage: Storage | None) -> Steps:
     if not handover.new_variables or decision.verdict is not Verdict.FASTER:
         return []
     if not decision.modelfile_only:
-        why = "There was no time to try" if decision.raced else "No gain was shown for"
-        return [(f"{why} a Modelfile alone; --no-server-changes searches for one.", [])]
+        return [("The gain is for both together; --no-server-changes tunes a Modelfile alone.", [])]
     number, speedup = decision.modelfile_only
     changes = configs.describe(configs.changes(study.trial(number).config, study.space.baseline))
     gain = f"{show_speedup(speedup)} with {changes}"
