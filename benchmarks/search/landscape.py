@@ -52,7 +52,11 @@ class Landscape:
         return stdev(own * prompt + (1 - own) * token for prompt, token in self.noise)
 
     def point(self, config: Config) -> Point:
-        return self.points[self.record.space.identity(config)]
+        space = self.record.space
+        if space.identity(config) not in self.points:
+            # Confirmation took a change back to Ollama's own batch, which is a large one.
+            config = config | {"num_batch": max(filter(None, space.choices["num_batch"]))}
+        return self.points[space.identity(config)]
 
     def seconds(self, config: Config) -> float:
         point = self.point(config)
