@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from tuner.cli import main
-from tuner.knobs import KNOBS, Knob
+from tuner.knobs import KNOBS, Knob, Place
 
 REFERENCE = Path(__file__).with_name("reference.md")
 _REGION = re.compile(r"<!-- generated: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -65,6 +65,8 @@ def _knobs() -> str:
 
 
 def _set_as(knob: Knob) -> str:
+    if knob.place is Place.CLIENT:
+        return "A field of each request"
     return f"`{knob.variable}`" if knob.variable else "Modelfile"
 
 

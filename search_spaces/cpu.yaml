@@ -11,3 +11,7 @@ draft_num_predict: auto
 speculation: auto
 cache_ram: auto
 ctx_checkpoints: auto
+draft_model: auto
+draft_depth: auto
+draft_cutoff: auto
+swa_full: auto

@@ -16,3 +16,12 @@ draft_num_predict: auto
 speculation: auto
 cache_ram: auto
 ctx_checkpoints: auto
+fit_margin: auto
+projector_on_gpu: auto
+backend: auto
+backend_sampling: auto
+launch_queues: auto
+draft_model: auto
+draft_depth: auto
+draft_cutoff: auto
+swa_full: auto

@@ -9,3 +9,5 @@ sched_spread: auto
 cpu_moe_layers: auto
 cache_ram: auto
 ctx_checkpoints: auto
+fit_margin: auto
+projector_on_gpu: auto

@@ -10,3 +10,5 @@ main_gpu: auto
 split_mode: auto
 tensor_split: auto
 cpu_moe_layers: auto
+fit_margin: auto
+launch_queues: auto

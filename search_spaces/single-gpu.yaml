@@ -12,3 +12,11 @@ draft_num_predict: auto
 speculation: auto
 cache_ram: auto
 ctx_checkpoints: auto
+fit_margin: auto
+projector_on_gpu: auto
+backend: auto
+backend_sampling: auto
+draft_model: auto
+draft_depth: auto
+draft_cutoff: auto
+swa_full: auto

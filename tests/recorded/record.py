@@ -20,6 +20,7 @@ from tuner.ollama.variables import speed_settings
 QUANTIZED = {"OLLAMA_KV_CACHE_TYPE": "q8_0", "OLLAMA_FLASH_ATTENTION": "1"}
 SPREAD = {"OLLAMA_SCHED_SPREAD": "1"}
 DRAFT = {"LLAMA_ARG_SPEC_TYPE": "draft-simple", "LLAMA_ARG_SPEC_DRAFT_MODEL": "WEIGHTS"}
+SMALL_LEVERS = {"LLAMA_ARG_SWA_FULL": "1", "LLAMA_ARG_BACKEND_SAMPLING": "1"}
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Scene:
     variables: dict = field(default_factory=dict)
     loads: tuple = ({},)  # the options of each
     derive: object = None
+    projector: bool = False  # MODEL is a vision model, with projector.gguf beside it
 
 
 SCENES = {
@@ -45,6 +47,10 @@ SCENES = {
     "vulkan-spilled": Scene({"LLAMA_ARG_FIT_TARGET": "1800"}),
     "vulkan-spilled-experts": Scene({"LLAMA_ARG_FIT_TARGET": "1500"}, derive=derived.with_experts),
     "vulkan-draft": Scene(DRAFT, [{"num_gpu": 20}]),
+    "device-projector": Scene(projector=True),
+    "device-projector-left": Scene({"LLAMA_ARG_MMPROJ_OFFLOAD": "0"}, projector=True),
+    "device-small-levers": Scene(SMALL_LEVERS, derive=derived.with_sliding_window),
+    "device-hybrid": Scene(derive=derived.with_convolutions),
     "two-devices": Scene(SPREAD),
     "two-devices-one-used": Scene(),
     "two-devices-main": Scene(loads=[{"main_gpu": 1}]),
@@ -60,11 +66,12 @@ SCENES = {
 def record(program, weights, scene, folder):
     variables = {n: text.replace("WEIGHTS", str(weights)) for n, text in scene.variables.items()}
     file = scene.derive(weights, folder / "derived.gguf") if scene.derive else weights
+    projector = f"\nFROM {weights.with_name('projector.gguf')}" * scene.projector
     with ServerProcess(
         LocalLauncher(program), folder / "models", folder / "home", Deadline()
     ) as server:
         server.start({})
-        real.UsersServer(server).create("smol", f"FROM {file}")
+        real.UsersServer(server).create("smol", f"FROM {file}{projector}")
         server.stop()
         server.start(speed_settings(os.environ) | variables)
         users, replies = real.UsersServer(server), {}

@@ -114,6 +114,7 @@ def _launch_new(runner, blob):
     threads, cores = options.get("num_thread") or runner.machine.cores, runner.machine.cores
     counts = f"n_threads = {threads} (n_threads_batch = {threads}) / {cores}"
     yield f"cmn  common_param: system_info: {counts} | CPU :"
+    yield from _margins(runner) if runner.split == "layer" else ()
     for name, device in _renumbered(runner) * (runner.cpu_experts and not runner.experts_by_hand):
         overflowing, used = (
             sum(n < runner.cpu_experts for n in device.layers),
@@ -123,6 +124,34 @@ def _launch_new(runner, blob):
             f"common_params_fit_impl:   - {name} ({device.card.name}): {len(device.layers):2} "
             f"layers ({overflowing:2} overflowing), {used // MIB:6} MiB used, "
             f"{(device.free - used) // MIB:6} MiB free"
+        )
+
+
+def _margins(runner):
+    who, margin = "common_params_fit_impl:", runner.margin // MIB
+    for number, (device, size) in enumerate(runner.projected):
+        left = (device.free - size) // MIB
+        if len(runner.projected) > 1:
+            yield (
+                f"{who}   - {device.card.library}{number} ({device.card.name}): "
+                f"{device.card.mib:6} total, {size // MIB:6} used, "
+                f"{left:6} free vs. target of {margin:6}"
+            )
+        elif left >= margin:
+            kept = f"{left} >= {margin} MiB of free device memory"
+            yield f"{who} will leave {kept}, no changes needed"
+        else:
+            yield (
+                f"{who} cannot meet free memory target of {margin} MiB, need to reduce device "
+                f"memory by {margin - left} MiB"
+            )
+
+
+def drafted(runner, tokens):
+    if accepted := round(tokens * runner.accepted_share()):
+        yield (
+            f"slot print_timing: id  0 | task 0 | draft acceptance = {accepted / tokens:.5f} "
+            f"({accepted:5} accepted / {tokens:5} generated), mean len =  2.00"
         )
 
 
@@ -144,6 +173,13 @@ def loaded(runner, stored, seconds):
         yield slog("ggml.go:502", f"offloaded {counts} layers to GPU")
     else:
         yield from _llama_cpp(runner)
+    if runner.samples_on_gpu:
+        yield "llama_context: setting backend sampler for seq_id 0 (n = 10)"
+    if runner.draft_file:
+        yield f"common_speculative_init_result: loading draft model '{runner.draft_file}'"
+    if runner.draft_file or runner.drafted:
+        limits = f"n_max={runner.draft_depth}, n_min=0, p_min={runner.draft_cutoff:f}"
+        yield f"spec common_specu: - {limits}"
     if runner.new and (kind := "draft-mtp" if runner.drafted else runner.ngram) != "none":
         yield f"spec common_specu: adding speculative implementation '{kind}'"
     elif runner.new:

@@ -120,6 +120,7 @@ class Ollama:
             text += piece
             yield chunk
         self.busy, answering = [], max(pace * (count - 1), 1e-6)
+        self._write(logbook.drafted(runner, count))
         yield last | {
             "done_reason": "stop" if count == ANSWER_TOKENS else "length",
             **({} if body.get("raw") else {"context": [1] * (len(whole) + count)}),

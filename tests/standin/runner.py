@@ -64,6 +64,11 @@ class Runner:
         self.experts_by_hand = bool(self.cpu_experts)
         self.drafted = options.get("draft_num_predict", 0) if new and model.drafts else 0
         self.ngram = passed.get("SPEC_TYPE", "none") if not self.drafted else "none"
+        self.draft_file = passed.get("SPEC_DRAFT_MODEL") if self.ngram == "draft-simple" else None
+        self.draft_depth = self.drafted or int(passed.get("SPEC_DRAFT_N_MAX", 3))
+        self.draft_cutoff = float(passed.get("SPEC_DRAFT_P_MIN", 0))
+        self.margin, self.projected = int(passed.get("FIT_TARGET", 1024)) * MIB, []
+        self.samples_on_gpu = passed.get("BACKEND_SAMPLING") == "1"
         self.sizes, self.expert_sizes, self.embedding, self.parameters = _sizes(model, quantization)
         self.batch = min(options.get("num_batch") or self._automatic_batch(devices), self.context)
         self.alone, self.devices = False, []
@@ -205,11 +210,12 @@ class Runner:
             if self.split != "layer":
                 own, device.part = range(count), share
             device.layers, edge = [everything - count + n for n in own], edge + share
+        self.projected = [(device, self.buffers(device)) for device in devices]
         # Whatever the user sets turns llama-server's own fitting off.
         fixed = wanted > 0 or self.proportions or self.cpu_experts or self.split != "layer"
-        if fixed or all(self.buffers(d) + 1024 * MIB <= d.free for d in devices):
+        if fixed or all(self.buffers(d) + self.margin <= d.free for d in devices):
             return
-        reserve, layers = 1024 * MIB + self.compute(), list(range(everything))
+        reserve, layers = self.margin + self.compute(), list(range(everything))
         while not self._fill(devices, layers, reserve, balance=None) and self.model.experts:
             if self.cpu_experts == self.model.blocks or all(
                 any(n in d.layers for d in devices) for n in layers
@@ -231,7 +237,11 @@ class Runner:
         """How many times faster speculation makes an answer that is new to this load."""
         if self.drafted:
             return (1 - 0.7 ** (self.drafted + 1)) / 0.3 / (1 + 0.17 * self.drafted)
-        return {"none": 1, "ngram-mod": 1.12}.get(self.ngram, 1.05)
+        return {"none": 1, "ngram-mod": 1.12, "draft-simple": 0.8}.get(self.ngram, 1.05)
+
+    def accepted_share(self):
+        """Of an answer's tokens."""
+        return 0.1 if self.draft_file else 0.6 if self.drafted or self.ngram != "none" else 0
 
     def _quirk(self, phase):
         """Kernels suit some sizes better than others, in ways that no formula knows."""

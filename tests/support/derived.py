@@ -36,6 +36,33 @@ def with_sliding_window(source, target):
     return _rewritten(source, target, "gemma3", {"attention.sliding_window": 512}, tensors)
 
 
+def with_convolutions(source, target):
+    """An LFM2, a hybrid in which only every third layer attends. It talks nonsense."""
+    reader, random = gguf.GGUFReader(source), np.random.default_rng(0)
+    layers = reader.fields["llama.block_count"].contents()
+    heads = reader.fields["llama.attention.head_count_kv"].contents()
+
+    def tensors(name, data):
+        if not name.startswith("blk."):
+            return {name.replace("output_norm", "token_embd_norm"): data}
+        _, layer, part, _ = name.split(".")
+        if part == "attn_norm" and int(layer) % 3 == 2:
+            norms = (name.replace("attn", f"attn_{kind}") for kind in "qk")
+            return {name: data} | {norm: np.ones(64, np.float32) for norm in norms}
+        if part == "attn_norm":
+            width = len(data)
+            shapes = {"conv": (width, 3), "in_proj": (3 * width, width), "out_proj": (width, width)}
+            return {name: data} | {
+                f"blk.{layer}.shortconv.{kind}.weight": random.normal(0, 0.02, shape).astype("f")
+                for kind, shape in shapes.items()
+            }
+        return {} if part.startswith("attn") and int(layer) % 3 != 2 else {name: data}
+
+    kv_heads = [heads * (layer % 3 == 2) for layer in range(layers)]
+    numbers = {"shortconv.l_cache": 3, "attention.head_count_kv": kv_heads}
+    return _rewritten(source, target, "lfm2", numbers, tensors)
+
+
 def claiming_vision(source, target):
     """Ollama takes it for a vision model, though it has no tower."""
     return _rewritten(source, target, "llama", {"vision.block_count": 1}, lambda n, d: {n: d})
@@ -46,9 +73,11 @@ def _rewritten(source, target, architecture, numbers, tensors):
     for key, field in reader.fields.items():
         if not key.startswith("GGUF.") and key != "general.architecture" and field.data:
             key = key.replace("llama.", f"{architecture}.")
-            writer.add_key_value(key, field.contents(), *field.types)
+            if key.removeprefix(f"{architecture}.") not in numbers:
+                writer.add_key_value(key, field.contents(), *field.types)
     for key, number in numbers.items():
-        writer.add_uint32(f"{architecture}.{key}", number)
+        add = writer.add_array if isinstance(number, list) else writer.add_uint32
+        add(f"{architecture}.{key}", number)
     for tensor in reader.tensors:
         for name, data in tensors(tensor.name, tensor.data).items():
             kind = tensor.tensor_type if data.dtype == np.uint8 else None

@@ -27,9 +27,11 @@ EVERYTHING = Capabilities(
     flash_attention_on_cpu=True,
     libraries=("cuda", "cuda", "rocm", "rocm"),
     other_runners=True,
-    model_parts=frozenset({"model", "draft", "projector"}),
+    model_parts=frozenset({"model", "projector"}),
     model_numbers={"expert_count": 8, "attention.sliding_window": 512},
     conversations=True,
+    thinks=True,
+    vulkan=True,
 )
 FACTS = Facts(
     baseline=dict.fromkeys(KNOBS) | {"quantization": "f16"},
@@ -48,7 +50,23 @@ FACTS = Facts(
     runners=("llamacpp",),
     gpu_ids=("0", "1"),
     edges={"tensor_split": ["3,1"], "cpu_moe_layers": [4]},
+    draft_files={"small:latest": __file__},
+    small_drafts=("small:latest",),
+    overlaps_batches=True,
 )
+WHOLE = replace(FACTS, defaults=FACTS.defaults | {"num_gpu": 33})
+DRAFTING = replace(FACTS, baseline=FACTS.baseline | {"draft_model": __file__})
+# For the knobs that act only where others can't.
+SUITED = {
+    "swa_full": WHOLE,
+    "launch_queues": WHOLE,
+    "backend_sampling": replace(WHOLE, clients=4),
+    "draft_num_predict": replace(
+        FACTS, capabilities=replace(EVERYTHING, model_parts=frozenset({"heads"}))
+    ),
+    "draft_depth": DRAFTING,
+    "draft_cutoff": DRAFTING,
+}
 
 
 def each(rows):
@@ -56,7 +74,7 @@ def each(rows):
 
 
 def candidates(row):
-    values = row.candidates(FACTS)
+    values = row.candidates(SUITED.get(row.name, FACTS))
     assert values, "it has nothing for `auto` to try"
     return values
 
@@ -87,8 +105,9 @@ def test_its_candidates_can_be_named_in_yaml_and_each_can_run(row):
     values = candidates(row)
     assert {type(value) for value in values} == {row.type}
     Path("space.yaml").write_text(f"{row.name}: {json.dumps([None, *values])}")
-    named, notes = derive(load_spec("space.yaml"), FACTS)
-    assert (named, notes) == (derive({row.name: "auto"}, FACTS)[0], [])
+    facts = SUITED.get(row.name, FACTS)
+    named, notes = derive(load_spec("space.yaml"), facts)
+    assert (named, notes) == (derive({row.name: "auto"}, facts)[0], [])
     assert named.count_changes(at_most=1) >= 1
     for config in named.configs():
         assert named.can_run(config)
@@ -104,7 +123,10 @@ def test_where_it_lacks_what_it_needs_the_user_is_told(row):
     assert notes == [f"Not searching {row.name}: {row.needs.why_not}."]
 
 
-@each(row for row in KNOBS.values() if row.place is not Place.MODEL)
+SET_IN_OLLAMA = [row for row in KNOBS.values() if row.place in (Place.REQUEST, Place.SERVER)]
+
+
+@each(SET_IN_OLLAMA)
 def test_what_is_exported_is_read_as_the_same_value(row):
     for value in candidates(row):
         config = {row.name: value}
@@ -123,7 +145,7 @@ def shown_in_logs():
     return [load.settings for load in loads]
 
 
-@each(row for row in KNOBS.values() if row.place is not Place.MODEL and not row.from_buffers)
+@each(row for row in SET_IN_OLLAMA if not (row.from_buffers or row.unlogged))
 def test_a_recorded_log_shows_it(row, shown_in_logs):
     shown = {settings.get(row.name) for settings in shown_in_logs} - {None}
     assert {type(value) for value in shown} == {row.type}

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +85,7 @@ class Options:
         )
         if workload.embeds and not self.model:
             raise BadInput("The requests ask for embeddings. Name their model with --model.")
-        return workload
+        return replace(workload, whole_thoughts="think" in self.spec)
 
 
 _DERIVED = {"limits", "spec", "spec_in_identity"}
@@ -155,6 +155,13 @@ def _check_choices(options: Options) -> None:
             f"There is no sampler {options.sampler}.{did_you_mean(options.sampler, SAMPLERS)} "
             f"Choose one of {', '.join(SAMPLERS)}."
         )
+    if "think" in options.spec and not options.check:
+        raise BadInput(
+            "Drift can't tell what thinking is worth. To search `think`, give a test of the "
+            "answers with --check."
+        )
+    if "think" in options.spec and options.answer_tokens:
+        raise BadInput("`think` changes how long the answers are. Leave --answer-tokens out.")
     servers = options.ollama, options.host, options.serve_command
     if sum(server is not None for server in servers) > 1:
         raise BadInput("Give only one of --ollama, --host and --serve-command.")

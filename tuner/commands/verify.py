@@ -214,6 +214,8 @@ def _time(
     requirements = study.evidence.limits.requirements
     fewest = requests_needed(requirements)
     before = TrialRunner(server, profile, found.baseline, gpus, fewest)
+    if rivals.winner.get("think") is False:
+        profile = study.record.profile_for(False)
     after = TrialRunner(rivals.winner_server, profile, found.baseline, gpus, fewest)
 
     def measure(config: Config, **limits: Any) -> Outcome:

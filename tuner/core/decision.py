@@ -29,6 +29,16 @@ class Speedup:
 
 
 @dataclass(frozen=True)
+class OtherModel:
+    """One of the user's, which the winner's variables could harm."""
+
+    name: str
+    exposed_to: list[str]  # those variables
+    was_tried: bool = False  # with them, for a load and a few tokens
+    failure: str = ""  # that it doesn't have without them
+
+
+@dataclass(frozen=True)
 class Decision:
     verdict: Verdict
     winner: int  # a trial's number
@@ -44,3 +54,4 @@ class Decision:
     # Estimated: nothing in the space is likely to beat the winner by more than this share.
     gain_left: float | None = None
     answers: Comparison | None = None
+    other_models: list[OtherModel] = field(default_factory=list)

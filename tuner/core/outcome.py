@@ -120,6 +120,8 @@ class Sample:
     memory_bytes: int | None = None  # Ollama's figure for the loaded model
     probed: bool = False  # its times are estimated from a probe
     cut_off: bool = False  # of a baseline that was stopped: it takes longer than these times
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0  # of those
 
     @property
     def weights(self) -> list[float]:
@@ -177,6 +179,12 @@ class Sample:
     def qualified(self, figure: str) -> str:
         """One of its figures, marked where it wasn't measured as such."""
         return f"over {figure}" if self.cut_off else f"est. {figure}" if self.probed else figure
+
+
+def accepted_share(samples: Sequence[Sample]) -> float | None:
+    """Of the tokens that were drafted, if any were."""
+    drafted = sum(sample.drafted_tokens for sample in samples)
+    return sum(sample.accepted_tokens for sample in samples) / drafted if drafted else None
 
 
 def equally_long(samples: Sequence[Sample]) -> list[Sample]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 NONCE_TOKENS = 16  # the most that the nonce before each prompt takes
 SHORT_ANSWER_TOKENS = 24  # what a trial decodes; its pace stands for the whole answer
-DRAFTED_ANSWER_TOKENS = 128  # in its place where n-grams are drafted, which need text to go by
+DRAFTED_ANSWER_TOKENS = 128  # in its place under drafting, whose luck a few tokens can't show
 PROBED_SHARE = 0.25  # of a long prompt
 
 
@@ -17,6 +17,7 @@ class WorkloadProfile:
     answer_lengths: list[int] = field(default_factory=list)  # where they aren't all the mean
     clients: int = 1
     embeds: bool = False  # then a request's tokens are those of all its inputs
+    thinking_tokens: int = 0  # of the mean answer, as far as it was seen
 
     @property
     def context_needed(self) -> int:

@@ -11,6 +11,7 @@ MLX = "MLX"  # runs safetensors, and takes no load option
 DRIVER_BYTES = 300 * MIB
 # What a pinned placement must leave free, as Ollama no longer adapts it to other programs.
 SPARE_BYTES = 200 * MIB
+USUAL_MARGIN_MIB = 1024  # what llama-server's own placement leaves free on each GPU
 # How a layer sees earlier tokens. Falcon-H1 has attention and a recurrent state in one layer.
 FULL, WINDOW, RECURRENT, BOTH, NOTHING = "AWRB-"
 # What follows that in the layer, if not NOTHING.
@@ -146,3 +147,7 @@ class Sizing:
     engine: str
     prompt_tokens: int
     answer_tokens: int
+    # llama-server's own figures for the baseline, as multiples of the estimates.
+    cache_scale: float = 1.0
+    compute_scale: float = 1.0
+    draft_models: dict[str, int] = field(default_factory=dict)  # bytes with its cache, by file

@@ -3,12 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
-from tuner.core.sizing import SPARE_BYTES, Card
+from tuner.core.sizing import LLAMA_SERVER, SPARE_BYTES, USUAL_MARGIN_MIB, Card
 from tuner.core.values import Config, Value
 from tuner.estimate.fit import Fit
 
 # They size the cache, so the edges are sought from what the baseline ran them with.
-CACHE_KNOBS = ("num_ctx", "num_parallel", "flash_attention", "kv_cache_type")
+CACHE_KNOBS = ("num_ctx", "num_parallel", "flash_attention", "kv_cache_type", "draft_num_predict")
+_MARGINS = range(USUAL_MARGIN_MIB, 255, -128)  # crashes are reported from 256 MiB down
 
 
 def edges(fit: Fit, baseline: Config, roomy: int, floor: int) -> dict[str, list[Value]]:
@@ -20,8 +21,13 @@ def edges(fit: Fit, baseline: Config, roomy: int, floor: int) -> dict[str, list[
     finder, usual = _Finder(fit), [baseline | {"num_gpu": None}, lean, squeezed, *others]
     contexts = [-(-floor // 256) * 256, *range(-(-floor // 1024) * 1024, context, 1024)]
     subsets = finder.subsets([lean, *others])
+    drafting = [lean | {"draft_model": file} for file in fit.sizing.draft_models]
+    margins = sorted({size for config in (*usual, *drafting) for size in finder.margin(config)})
+    leaner = [lean, *(lean | {"fit_margin": size} for size in finder.margin(lean))]
+    fitting = [size for config in leaner for size in finder.largest(config, "num_ctx", contexts)]
     found: dict[str, Sequence[Value]] = {
-        "num_ctx": [] if finder.whole(baseline) else finder.largest(lean, "num_ctx", contexts),
+        "num_ctx": [] if finder.whole(baseline) else fitting,
+        "fit_margin": margins,
         "num_batch": finder.largest(lean, "num_batch", range(128, 2049, 128), inner=True),
         "num_gpu": sorted({count for config in usual for count in finder.layers(config)}),
         "cpu_moe_layers": sorted({count for config in usual for count in finder.experts(config)}),
@@ -31,6 +37,17 @@ def edges(fit: Fit, baseline: Config, roomy: int, floor: int) -> dict[str, list[
         "tensor_split": finder.fastest_first(lean),
     }
     return {name: list(values) for name, values in found.items()}
+
+
+def most_precise_that_fits(fit: Fit, baseline: Config, context: int) -> str | None:
+    """Of all weights that the fit knows, with the narrowest margin that is safe."""
+    finder, weights = _Finder(fit), fit.sizing.weights
+    for name in sorted(weights, key=lambda name: -weights[name].total):
+        config = baseline | {"num_ctx": context, "num_gpu": None, "quantization": name}
+        narrowed = (config | {"fit_margin": size} for size in finder.margin(config))
+        if finder.whole(next(narrowed, config)):
+            return name
+    return None
 
 
 class _Finder:
@@ -50,6 +67,20 @@ class _Finder:
         """The largest value at which Ollama by itself keeps all on the GPUs."""
         found = _last(values, lambda value: self.whole(config | {name: value}))
         return [] if inner and found == [values[-1]] else found
+
+    def margin(self, config: Config) -> list[int]:
+        """One that puts as much on the GPUs as any that is safe, if that is more."""
+
+        def placed(tried: Config) -> float:
+            placement = self.fit.placement(tried)
+            return placement.weights_on_cards if placement else 0
+
+        if self.fit.sizing.engine != LLAMA_SERVER or self.whole(config):
+            return []
+        safe = [size for size in _MARGINS if self.roomy(config | {"fit_margin": size})]
+        gains = {size: placed(config | {"fit_margin": size}) - placed(config) for size in safe}
+        best = [size for size, gain in gains.items() if gain == max(gains.values()) > 0]
+        return best[:2][-1:]  # not quite the widest, as the estimate may be a little low
 
     def layers(self, config: Config) -> list[int]:
         """The most that fit, where automatic placement stops short of them."""

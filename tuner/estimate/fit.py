@@ -1,15 +1,16 @@
 """Estimates for a study's configurations, corrected by the loads that were observed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tuner.core.outcome import Outcome, Status
-from tuner.core.sizing import DRIVER_BYTES, MIB, Card, Sizing
+from tuner.core.sizing import DRIVER_BYTES, MIB, USUAL_MARGIN_MIB, Card, Sizing, Weights
 from tuner.core.values import Config
 from tuner.estimate.memory import Settings, scratch_bytes
 from tuner.estimate.placement import Placement, PlacementRequest, place
 from tuner.knobs import config as configs
+from tuner.knobs.drafting import SIBLING_TOKENS
 from tuner.knobs.gpu_lists import chosen_gpus, names_gpu, proportions
 from tuner.knobs.multi_gpu import PARALLEL_SPLITS
 
@@ -28,7 +29,15 @@ def settings_of(config: Config, engine: str) -> Settings:
         cache_type=str(config.get("kv_cache_type") or "f16"),
         flash_attention=config.get("flash_attention") is not False,
         engine=engine,
+        draft_tokens=_draft_tokens(config),
+        whole_windows=bool(config.get("swa_full")),
     )
+
+
+def _draft_tokens(config: Config) -> int:
+    if config.get("draft_model"):
+        return int(config.get("draft_depth") or SIBLING_TOKENS)
+    return int(config.get("draft_num_predict") or 0)
 
 
 def request_of(config: Config) -> PlacementRequest:
@@ -72,9 +81,12 @@ class Fit:
         config = self._defaults | {n: v for n, v in config.items() if v is not None}
         if not (weights := sizing.weights.get(str(config["quantization"]))):
             return None
-        asked = settings_of(config, sizing.engine), self._cards(config), request_of(config)
-        if (key := (config["quantization"], *asked)) not in self._placements:
-            self._placements[key] = place(sizing.shape, weights, *asked)
+        asked = self._settings(config, weights), self._cards(config), request_of(config)
+        draft = sizing.draft_models.get(str(config.get("draft_model")), weights.draft)
+        projector = 0 if config.get("projector_on_gpu") is False else weights.projector
+        if (key := (config["quantization"], draft, projector, *asked)) not in self._placements:
+            attached = replace(weights, draft=draft, projector=projector)
+            self._placements[key] = place(sizing.shape, attached, *asked)
         return self._placements[key]
 
     def observe(self, config: Config, outcome: Outcome) -> None:
@@ -90,7 +102,7 @@ class Fit:
                 spare = fmean(share.spare_bytes + share.weight_bytes for share in shares)
                 expected = fmean(_spares(placement)) + fmean(s.weights for s in placement.shares)
                 self._seen[configs.key(config)] = _Seen(placement, spare - expected)
-        elif outcome.status is Status.OUT_OF_MEMORY and configs.pins_placement(config):
+        elif outcome.status is Status.OUT_OF_MEMORY and configs.runs_tight(config):
             placement = self.placement(config)
             if placement and placement.shares:
                 self._seen[configs.key(config)] = _Seen(placement, -min(_spares(placement)), True)
@@ -123,6 +135,17 @@ class Fit:
                 at_most = min(at_most, seen.surprise + doubt(seen))
                 likely = min(likely, seen.surprise + doubt(seen) / 2)
         return Spare(min(spares) + likely - caution, min(spares) + likely, evened + at_most)
+
+    def _settings(self, config: Config, weights: Weights) -> Settings:
+        sizing, margin = self.sizing, config.get("fit_margin")
+        # Unless one is set, Ollama widens the margin by the projector, wherever that then runs.
+        usual = USUAL_MARGIN_MIB + weights.projector // MIB
+        return replace(
+            settings_of(config, sizing.engine),
+            margin_mib=usual if margin is None else int(margin),
+            cache_scale=sizing.cache_scale,
+            compute_scale=sizing.compute_scale,
+        )
 
     def _cards(self, config: Config) -> tuple[Card, ...]:
         cards, main = self.sizing.cards, config.get("main_gpu")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tuner.core.sizing import LLAMA_SERVER, OLLAMA_ENGINE, Shape
+from tuner.core.sizing import LLAMA_SERVER, OLLAMA_ENGINE, USUAL_MARGIN_MIB, Shape
 
 CACHE_BYTES = {"f16": 2.0, "q8_0": 34 / 32, "q4_0": 18 / 32}  # for each number, scales included
 _CELL_PADDING = 256
@@ -20,6 +20,10 @@ class Settings:
     flash_attention: bool = True
     engine: str = LLAMA_SERVER
     draft_tokens: int = 0  # above 0, a model's draft is loaded
+    margin_mib: int = USUAL_MARGIN_MIB
+    whole_windows: bool = False  # sliding-window layers cache every token
+    cache_scale: float = 1.0
+    compute_scale: float = 1.0
 
 
 def cell_bytes(shape: Shape, layer: int, cache_type: str) -> float:
@@ -50,11 +54,11 @@ def cache_by_layer(shape: Shape, settings: Settings) -> list[float]:
             return 2 * _cell_numbers(shape, layer) * full * bool(settings.draft_tokens)
         if layer >= own - shape.shared_cache_layers:
             return 0
-        cells = sliding if shape.slides(layer) else full
+        cells = sliding if shape.slides(layer) and not settings.whole_windows else full
         cell = cell_bytes(shape, layer, settings.cache_type)
         return cell * cells + state_bytes(shape, layer) * states
 
-    return [cache(layer) for layer in range(shape.layers)]
+    return [settings.cache_scale * cache(layer) for layer in range(shape.layers)]
 
 
 def compute_bytes(shape: Shape, settings: Settings, cards: int = 1, output: bool = True) -> float:
@@ -69,7 +73,7 @@ def compute_bytes(shape: Shape, settings: Settings, cards: int = 1, output: bool
     numbers = max(attention, 3 * widest + 2 * width, logits)
     if cards > 1 and settings.engine != OLLAMA_ENGINE:
         numbers += (_PIPELINE_COPIES - 1) * cells + _PIPELINE_COPIES * width
-    return 4 * min(settings.batch, settings.context) * numbers
+    return 4 * min(settings.batch, settings.context) * numbers * settings.compute_scale
 
 
 def scratch_bytes(shape: Shape, settings: Settings) -> float:

@@ -8,8 +8,8 @@ from itertools import accumulate
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MIB, Card, Shape, Weights
 from tuner.estimate.memory import Settings, cache_by_layer, compute_bytes
 
-# What automatic placement leaves free on each GPU.
-_MARGIN, _LLAMA_SERVER_MARGIN = 457 * MIB, 1024 * MIB
+_MARGIN = 457 * MIB  # what automatic placement leaves free on each GPU, up to 0.24
+_PROJECTOR_ROOM = 1024 * MIB
 _ALONE = 0.8  # from 0.30 one GPU is chosen where weights and an f16 cache take this share at most
 
 
@@ -54,6 +54,10 @@ class Placement:
     @property
     def whole(self) -> bool:
         return self.layers > self.shape.layers and not self.cpu_experts
+
+    @property
+    def weights_on_cards(self) -> float:
+        return sum(share.weights for share in self.shares)
 
     @property
     def cache_bytes(self) -> float:
@@ -173,7 +177,7 @@ class _Placer:
 
     def _attached(self, card: Card, pinned_in_part: bool) -> float:
         projector = self.weights.projector
-        if pinned_in_part or projector + _LLAMA_SERVER_MARGIN > card.memory_bytes:
+        if pinned_in_part or projector + _PROJECTOR_ROOM > card.memory_bytes:
             projector = 0  # Ollama then leaves it to the CPU
         return projector + self.weights.draft * bool(self.settings.draft_tokens)
 
@@ -182,7 +186,8 @@ class _Placer:
 
     def _reserved(self, cards: int, output: bool, layers: int) -> float:
         if self.settings.engine != LLAMA_RUNNER:
-            margin = _LLAMA_SERVER_MARGIN if self.settings.engine == LLAMA_SERVER else _MARGIN
+            is_settable = self.settings.engine == LLAMA_SERVER
+            margin = self.settings.margin_mib * MIB if is_settable else _MARGIN
             return margin + self._compute(cards, output)
         # This runner is sized as if it had no flash attention, and with one layer to spare.
         graph = compute_bytes(self.shape, replace(self.settings, flash_attention=False))

@@ -1,5 +1,6 @@
 """One trial, as the user needs it: a model to create, and variables for their server."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Trial
 from tuner.core.progress import Progress
 from tuner.core.values import Value
+from tuner.export import cautions
 from tuner.knobs import config as configs
 from tuner.knobs.gpu_lists import GPU_KNOBS, listed_gpus
 from tuner.storage.naming import slug
@@ -145,7 +147,15 @@ class Handover:
             self.claim,
             f"For {record.model}, in the study {self.study.name}.",
             f"On {record.machine.describe()}, with Ollama {record.ollama_version}.",
+            *self.client_needs,
+            *cautions.of_variables(self.study, self.trial),
         ]
+
+    @property
+    def client_needs(self) -> list[str]:
+        fields = configs.client_fields(self.trial.config)
+        needs = (f'"{name}": {json.dumps(value)}' for name, value in fields.items())
+        return [f"Send {field} with each request: no Modelfile can hold that." for field in needs]
 
     @property
     def server_needs(self) -> list[str]:

@@ -19,6 +19,7 @@ def call(handover: Handover) -> str:
         "model": tag or handover.model_name,
         "options": options | record.client_options,
         **({} if record.think is None else {"think": record.think}),
+        **configs.client_fields(handover.trial.config),
     }
     return (
         f"{comments(lines)}import sys\n\nimport ollama\n\nreply = ollama.generate(\n"

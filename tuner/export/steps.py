@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from tuner.core.decision import Verdict
+from tuner.export import cautions
 from tuner.export.edits import edits
 from tuner.export.folder import MODELFILE, VARIABLES
 from tuner.export.handover import Handover
@@ -44,7 +45,7 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
             changed,
             (f"Your file is untouched, and {out / MODELFILE} has them. To use it:", [create]),
         ]
-    return [*use, *server, *_modelfile_alone(handover, storage)]
+    return [*use, *_client(handover), *server, *_modelfile_alone(handover, storage)]
 
 
 def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
@@ -54,6 +55,7 @@ def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
     apply = _tune(handover, storage, "apply", "--name", handover.model_name)
     return [
         ("Create the tuned model in your Ollama:", [apply]),
+        *_client(handover),
         *_server(handover, storage),
         *_modelfile_alone(handover, storage),
         ("Check the gain again, as after an upgrade:", [_tune(handover, storage, "verify")]),
@@ -64,6 +66,7 @@ def after_apply(
     handover: Handover, storage: Storage, name: str, host: str, original: str | None
 ) -> Steps:
     steps = _server(handover, storage) or [("No server setting has to change.", [])]
+    steps = [*_client(handover), *steps]
     if handover.is_winner and handover.changes_anything:
         moved = ("--model", original) if original else ()
         verify = _tune(handover, storage, "verify", "--host", host, "--name", name, *moved)
@@ -74,6 +77,10 @@ def after_apply(
     return [*steps, (f"Call it as {name}. To remove it:", [_command("ollama", "rm", name)])]
 
 
+def _client(handover: Handover) -> Steps:
+    return [(sentence, []) for sentence in handover.client_needs]
+
+
 def _server(handover: Handover, storage: Storage | None, place: str = "these settings") -> Steps:
     if not (variables := handover.new_variables):
         return []
@@ -81,10 +88,14 @@ def _server(handover: Handover, storage: Storage | None, place: str = "these set
     trial = () if handover.is_winner else ("--trial", str(handover.trial.number))
     export = _tune(handover, storage, "export", *trial, "--format", _SERVICE_FORMAT)
     restart = f"Then restart your server with {place}. That affects every model"
+    said = list(cautions.of_variables(handover.study, handover.trial))
+    if storage and handover.is_winner:  # the names of their other models are the user's own
+        said += cautions.of_other_models(decision_of(handover.study).other_models)
+    warnings: Steps = [(" ".join(said), [])] if said else []
     if os.name == "nt":
-        return [(f"{restart}. This prints a script that sets {settings}:", [export])]
+        return [(f"{restart}. This prints a script that sets {settings}:", [export]), *warnings]
     service = "For a service, this prints the file and its steps (for Docker, use compose):"
-    return [(f"{restart}:", [f"{settings} ollama serve"]), (service, [export])]
+    return [(f"{restart}:", [f"{settings} ollama serve"]), (service, [export]), *warnings]
 
 
 def _modelfile_alone(handover: Handover, storage: Storage | None) -> Steps:

@@ -1,6 +1,6 @@
 """How attention is computed, and how its cache is stored."""
 
-from tuner.knobs.definition import Implies, Knob, Need, Place, Prior, Proposal
+from tuner.knobs.definition import Harm, Implies, Knob, Need, Place, Prior, Proposal
 
 _FLASH = Need(
     "a GPU, or Ollama 0.11.5 or later",
@@ -19,6 +19,7 @@ FLASH_ATTENTION = Knob(
     always_read=True,
     always_known=True,
     prior=Prior(0.15, 0.08),
+    harm=Harm("makes a long context take more memory", when=lambda is_on: not is_on),
 )
 
 
@@ -40,4 +41,9 @@ KV_CACHE_TYPE = Knob(
     changes_answers=True,
     takes_memory=True,
     prior=Prior(0.08, 0.04),
+    harm=Harm(
+        "changes answers, and its drift was measured for this model alone",
+        to="text",
+        when=lambda kind: kind != "f16",
+    ),
 )

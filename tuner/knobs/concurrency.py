@@ -1,6 +1,6 @@
 """How the server works on several requests at once."""
 
-from tuner.knobs.definition import Knob, Place
+from tuner.knobs.definition import Harm, Knob, Place
 from tuner.knobs.facts import Facts
 
 
@@ -25,4 +25,5 @@ NUM_PARALLEL = Knob(
     always_read=True,
     keeps_cache=True,
     takes_memory=True,
+    harm=Harm("multiplies the memory of the context", "text", lambda slots: slots != 1),
 )

@@ -1,12 +1,15 @@
 """Working with configurations: comparing them, and splitting them by where each knob is set."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from tuner.core.quantization import bits
+from tuner.core.sizing import USUAL_MARGIN_MIB
 from tuner.core.values import Config, Value
 from tuner.knobs import ENV_PREFIX, KNOBS, Place, knob, setting
+from tuner.knobs.definition import Harm
 
 
 def key(config: Config) -> str:
@@ -51,11 +54,16 @@ def request_options(config: Config) -> dict[str, Value]:
 
 
 def server_variables(config: Config) -> dict[str, str]:
-    return {
+    given = {name: value for name, value in at(Place.SERVER, config).items() if value is not None}
+    variables = {
         knob(name).variable: str(int(value) if isinstance(value, bool) else value)
-        for name, value in at(Place.SERVER, config).items()
-        if value is not None
+        for name, value in given.items()
     }
+    return variables | {n: text for name in given for n, text in knob(name).companions.items()}
+
+
+def client_fields(config: Config) -> Config:
+    return {name: value for name, value in at(Place.CLIENT, config).items() if value is not None}
 
 
 def variant(config: Config) -> str:
@@ -66,6 +74,30 @@ def variant(config: Config) -> str:
 def pins_placement(config: Config) -> bool:
     """Whether Ollama must load it as it is, and can't move layers out until it fits."""
     return any(row.pins(config.get(row.name)) for row in KNOBS.values() if row.pins)
+
+
+def runs_tight(config: Config) -> bool:
+    """Whether Ollama's usual margin no longer protects it from running out of memory."""
+    margin = config.get("fit_margin")
+    return pins_placement(config) or (isinstance(margin, int) and margin < USUAL_MARGIN_MIB)
+
+
+def drafting(config: Config) -> Config:
+    """The part that has tokens drafted."""
+    in_use = {name: value for name, value in config.items() if value not in (None, 0, "none", "0")}
+    return {name: value for name, value in in_use.items() if knob(setting(name)).drafts}
+
+
+def harms(changed: Config) -> dict[str, Harm]:
+    """By variable, what these changes can do to the server's other models."""
+    found = {}
+    for name, value in at(Place.SERVER, changed).items():
+        row = knob(name)
+        # Under `env` it is still that knob's variable, but with a value that may be any text.
+        harm = knob(setting(name)).harm or row.harm
+        if harm and (name not in KNOBS or harm.when(value)):
+            found[row.variable] = harm
+    return found
 
 
 def speculates(config: Config, variables: Mapping[str, str]) -> bool:
@@ -104,7 +136,8 @@ def nested(config: Config) -> dict[str, Any]:
 def show_value(value: Value) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    return "default" if value is None else str(value)
+    blob = re.search(r"sha256-[0-9a-f]{64}$", str(value))  # its folder is the user's own
+    return "default" if value is None else blob[0][: len("sha256-") + 12] if blob else str(value)
 
 
 def describe(config: Config) -> str:

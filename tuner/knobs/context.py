@@ -59,6 +59,8 @@ def _batches(facts: Facts) -> list[int]:
     if facts.placed and not facts.slow_gpu:
         sizes -= {32, 64}  # too small to keep a GPU busy
         sizes |= {*facts.edge_counts("num_batch")}
+        if facts.has_experts_on_cpu:  # they are sent to the GPU anew for each batch
+            sizes |= {4096, 8192}
     # Once a batch holds all prompts in flight, a larger one only takes memory.
     return [size for size in sorted(sizes) if size < 2 * facts.prompt_tokens * facts.clients]
 

@@ -5,8 +5,7 @@ from tuner.knobs.facts import Facts
 
 
 def _thread_counts(facts: Facts) -> list[int]:
-    cpu_works = facts.slow_gpu or facts.spilled_experts or facts.defaults.get("cpu_moe_layers")
-    if facts.placed >= facts.layers and not cpu_works:
+    if not (facts.is_spilled or facts.slow_gpu):
         return []  # the GPUs do all the work
     counts = {facts.cores // 2, facts.cores * 3 // 4, facts.cores, facts.threads}
     return [count for count in sorted(counts) if count]

@@ -1,7 +1,7 @@
 """What a knob can say about itself."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, IntEnum
 from pathlib import Path
 
@@ -15,6 +15,7 @@ class Place(Enum):
     REQUEST = "request option"
     SERVER = "server variable"
     MODEL = "model"
+    CLIENT = "request field"  # which no Modelfile can hold
 
 
 class Cost(IntEnum):
@@ -61,6 +62,23 @@ class Proposal:
     config: Config
     changed: Config  # from the baseline
     changed_knobs: Sequence["Knob"]
+    defaults: Config  # what Ollama chose for the baseline
+
+    def runs_with(self, name: str) -> Value:
+        value = self.config.get(name)
+        return self.defaults.get(name) if value is None else value
+
+
+@dataclass(frozen=True)
+class Harm:
+    """What a variable can do to the server's other models."""
+
+    what: str  # follows the variable in a sentence
+    to: str = "model"  # those that have this part, as in `Capabilities.model_parts`
+    when: Callable[[Value], bool] = lambda value: True
+
+
+NO_FITTING = Harm("turns Ollama's fitting off, so a model that needs to spill can fail to load")
 
 
 @dataclass(frozen=True)
@@ -85,6 +103,7 @@ class Knob:
     description: str  # one sentence, for the manual
     _: KW_ONLY
     variable: str = ""
+    companions: Mapping[str, str] = field(default_factory=dict)  # variables that it needs too
     builds: bool = False  # a value may need a new model file
     needs: Need | None = None
 
@@ -102,6 +121,7 @@ class Knob:
     flags: tuple[str, ...] = ()  # on the runner's command line
     logged_as: str = ""  # the name in a line like `kv_unified = true`
     from_buffers: Callable[[Buffers], Value | Unknown] | None = None
+    unlogged: bool = False
     tolerates: Callable[[Mismatch], bool] = lambda mismatch: False  # else it counts as ignored
     always_read: bool = False  # every trial stores what it ran with, searched or not
     always_known: bool = False  # every configuration has it, as other knobs or the guards need it
@@ -112,6 +132,7 @@ class Knob:
 
     # What it does.
     changes_answers: bool = False  # so the drift guard must pass it
+    drafts: bool = False  # that can change an answer too, where the drift guard can't see it
     remembers_answers: bool = False  # at any value but "none", so a call can flatter the next
     keeps_cache: bool = False  # as it grows, so it is tried first where turns are read again
     takes_memory: bool | None = None  # True: more as it grows. False: none. None: it depends.
@@ -121,6 +142,7 @@ class Knob:
     same_at_any_depth: bool = False  # what is better at a prompt's start is better at its end
     idle: Callable[[Facts], str] = lambda facts: ""  # why it can't act on this workload
     prior: Prior = Prior()
+    harm: Harm | None = None
     costly_to_keep: bool = False  # so a winner keeps it only for a clear gain
     # Why `auto` is unsafe on a server that others use, given whether its cores are known.
     shared_risk: Callable[[bool], str] = lambda knows_cores: ""

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from tuner.knobs.definition import Knob, Need, Place, Prior, Unknown
+from tuner.knobs.definition import NO_FITTING, Knob, Need, Place, Prior, Unknown
 from tuner.knobs.facts import Buffers, Capabilities
 from tuner.knobs.offload import PLACEMENT_SPREAD
 
@@ -38,5 +38,6 @@ CPU_MOE_LAYERS = Knob(
     places=True,
     settled_anew=True,
     pins=bool,
+    harm=NO_FITTING,
     prior=Prior(estimated=PLACEMENT_SPREAD),
 )

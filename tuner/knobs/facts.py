@@ -19,15 +19,22 @@ class Capabilities:
     libraries: tuple[str, ...] = ()  # each GPU's
     amd_by_number: bool = False  # the user's server is limited to some AMD cards by their numbers
     other_runners: bool = False
-    model_parts: frozenset[str] = frozenset()  # its manifest's kinds of layer, such as "draft"
+    model_parts: frozenset[str] = frozenset()  # as `Model.parts` has them
     model_numbers: Mapping[str, int] = field(default_factory=dict)  # such as "expert_count"
     conversations: bool = False  # in the workload
     writes_answers: bool = True  # and no embeddings
+    reads_images: bool = False  # in the workload, as is the next
+    thinks: bool = False  # and can be told not to
+    vulkan: bool = False  # is installed too, and would reach only GPUs that the user may use
 
     @property
     def uses_checkpoints(self) -> bool:
         """Whether the cache can't be cut back to any token, as its layers keep a running state."""
         return self.llama_server and any(self.model_numbers.get(name) for name in _STATEFUL)
+
+    @property
+    def has_window(self) -> bool:
+        return bool(self.model_numbers.get("attention.sliding_window"))
 
     @property
     def llama_server(self) -> bool:
@@ -65,6 +72,10 @@ class Facts:
     cures: Config = field(default_factory=dict)  # for what the diagnosis found
     repeated_share: float = 1.0  # of the answers, that repeats earlier text
     spilled_experts: bool = False
+    overlaps_batches: bool = False  # several GPUs have the model, and the prompt is long
+    # Stored models with the same vocabulary: each one's file, by name, and the names of the small.
+    draft_files: Mapping[str, str] = field(default_factory=dict)
+    small_drafts: tuple[str, ...] = ()
     runners: tuple[str, ...] = ()  # other than the one that Ollama chooses
     gpu_ids: tuple[str, ...] = ()
     sizing: Sizing | None = None
@@ -75,6 +86,14 @@ class Facts:
     def placed(self) -> int:
         return int(self.defaults.get("num_gpu") or 0)
 
+    @property
+    def has_experts_on_cpu(self) -> bool:
+        return bool(self.spilled_experts or self.defaults.get("cpu_moe_layers"))
+
+    @property
+    def is_spilled(self) -> bool:
+        return self.placed < self.layers or self.has_experts_on_cpu
+
     def edge_counts(self, name: str) -> list[int]:
         return [int(value or 0) for value in self.edges.get(name, [])]
 
@@ -84,6 +103,7 @@ class Buffers:
     """Where a load put the weights."""
 
     config: Config  # as the log shows it, and else as it was asked for
+    library: str  # of the GPUs
     used_ids: tuple[str, ...]
     used_count: int  # two libraries can find one GPU, so an id may stand there twice
     weight_bytes: tuple[int, ...]  # on each GPU that could take a part, in the server's order

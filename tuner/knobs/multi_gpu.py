@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tuner.core.values import Value
 from tuner.knobs import gpu_lists
-from tuner.knobs.definition import Implies, Knob, Need, Place, Prior, Proposal
+from tuner.knobs.definition import NO_FITTING, Harm, Implies, Knob, Need, Place, Prior, Proposal
 from tuner.knobs.facts import Buffers, Facts, Mismatch
 from tuner.knobs.offload import PLACEMENT_SPREAD
 
@@ -59,6 +59,7 @@ GPUS = Knob(
     from_buffers=lambda buffers: ",".join(buffers.used_ids),
     tolerates=_uses_fewer,
     excludes=_hides_needed_gpus,
+    harm=Harm("hides the other GPUs, so a large model can spill"),
     places=True,
     settled_anew=True,
     prior=Prior(estimated=PLACEMENT_SPREAD),
@@ -132,6 +133,7 @@ SPLIT_MODE = Knob(
     implies=(Implies("flash_attention", _splits_tensors, trusts_default=True), _SPREADING),
     places=True,
     pins=lambda mode: mode in PARALLEL_SPLITS,
+    harm=replace(NO_FITTING, when=lambda mode: mode in PARALLEL_SPLITS),
     prior=Prior(0.4, 0.4),  # it hangs on the links between the cards, which nothing here knows
 )
 
@@ -167,5 +169,6 @@ TENSOR_SPLIT = Knob(
     places=True,
     settled_anew=True,
     pins=bool,
+    harm=NO_FITTING,
     prior=Prior(estimated=PLACEMENT_SPREAD),
 )

@@ -1,6 +1,6 @@
 """What keeps a conversation's earlier turns from being read again."""
 
-from tuner.knobs.definition import Knob, Need, Place, Prior
+from tuner.knobs.definition import Harm, Knob, Need, Place, Prior
 from tuner.knobs.facts import Facts
 
 _USUAL_MIB = 8192
@@ -48,4 +48,21 @@ CTX_CHECKPOINTS = Knob(
     keeps_cache=True,
     takes_memory=False,
     prior=Prior(0.2, 0.01, memory=0.005),
+)
+
+SWA_FULL = Knob(
+    "swa_full",
+    bool,
+    Place.SERVER,
+    "Gives sliding-window layers a whole cache, so that a prompt can be resumed at any token.",
+    variable="LLAMA_ARG_SWA_FULL",
+    needs=Need(
+        "a conversation, a sliding-window model, and Ollama 0.30 or later",
+        lambda has: has.conversations and has.uses_checkpoints and has.has_window,
+    ),
+    auto=lambda facts: [] if facts.is_spilled and facts.placed else [True],
+    keeps_cache=True,
+    takes_memory=True,
+    prior=Prior(0.2, 0.05),
+    harm=Harm("makes the cache of a sliding-window model several times as large", when=bool),
 )

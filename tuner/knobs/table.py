@@ -4,25 +4,28 @@ from dataclasses import dataclass
 
 from tuner.knobs import (
     attention,
+    backend,
     concurrency,
     context,
     cpu,
     drafting,
     experts,
     loading,
+    margin,
     multi_gpu,
     offload,
     prompt_cache,
+    thinking,
     weights,
 )
-from tuner.knobs.definition import Knob, Place
+from tuner.knobs.definition import Harm, Knob, Place
 
 ENV_PREFIX = "env."
 
 # In the order in which users see their knobs.
 _SUBJECTS = (
-    *(context, offload, cpu, weights, attention),
-    *(concurrency, prompt_cache, loading, multi_gpu, experts, drafting),
+    *(context, offload, margin, cpu, weights, attention),
+    *(concurrency, prompt_cache, loading, multi_gpu, experts, backend, drafting, thinking),
 )
 KNOBS = {
     row.name: row
@@ -53,6 +56,7 @@ def knob(name: str) -> Knob:
         "Any other variable of the server.",
         variable=name.removeprefix(ENV_PREFIX),
         changes_answers=True,  # nothing is known about it
+        harm=Harm("was tried on this model alone"),
     )
 
 
@@ -74,7 +78,7 @@ def manual_rows() -> list[ManualRow]:
             variable=row.variable,
             description=row.description,
             needs=row.needs.what if row.needs else "",
-            changes_answers=row.changes_answers,
+            changes_answers=row.changes_answers or row.drafts or row.place is Place.CLIENT,
         )
         for row in KNOBS.values()
     ]

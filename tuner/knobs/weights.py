@@ -10,11 +10,11 @@ from tuner.knobs.definition import Knob, Need, Place, Prior, Proposal
 from tuner.knobs.facts import Facts
 
 
-def _type_file_or_name(text: str, folder: Path) -> str:
+def file_or_name(text: str, folder: Path) -> str:
     # pathlib raises for an unknown user, and for a long name.
     file = folder / os.path.expanduser(text)  # noqa: PTH111
     is_file = os.path.isfile(file)  # noqa: PTH113
-    return canonical(text) or (str(file.absolute()) if is_file else text)
+    return str(file.absolute()) if is_file else text
 
 
 QUANTIZATION = Knob(
@@ -23,8 +23,8 @@ QUANTIZATION = Knob(
     Place.MODEL,
     "The weights, as a type such as `q8_0`, another model's name or a GGUF file.",
     builds=True,
-    auto=lambda facts: facts.quantizations,
-    from_text=_type_file_or_name,
+    auto=lambda facts: [*facts.quantizations, *facts.edges.get("quantization", [])],
+    from_text=lambda text, folder: canonical(text) or file_or_name(text, folder),
     always_known=True,
     changes_answers=True,
     takes_memory=True,

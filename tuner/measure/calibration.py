@@ -1,5 +1,6 @@
 """One plain call with the user's own settings, to learn how much work it is."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -79,6 +80,7 @@ def _calibrate(
         return _calibrate_embeddings(server, own, loaded)
     config = _holding_all_turns(server, own | cures, own_context, trained)
     timings: list[Timing] = []
+    thinking: list[int] = []
     repeated = 0.0
     while len(timings) < len(workload.requests):
         request = workload.requests[len(timings)]
@@ -86,6 +88,7 @@ def _calibrate(
             reply = _plain_call(server, loaded, request)
         if reply:
             timings.append(reply.timing)
+            thinking.append(reply.thinking_tokens)
             answered = reply.thoughts + "".join(reply.pieces)
             repeated = max(repeated, repeated_share(request.text, answered))
             continue
@@ -126,6 +129,7 @@ def _calibrate(
         )
     lengths = answers if len(set(answers)) > 1 else []
     profile = WorkloadProfile(prompts, answer, floor, seconds, lengths, workload.clients)
+    profile = replace(profile, thinking_tokens=min(math.ceil(workload.mean(thinking)), answer))
     token_seconds = min(timing.seconds_per_token for timing in timings)
     return Calibration(profile, config, loaded, raised, token_seconds, repeated, bool(cures))
 

@@ -32,8 +32,8 @@ class Headroom:
         return replace(loaded.memory, shares=with_spare(loaded.memory.shares, self._gpus, to_come))
 
     def require(self, config: Config, shares: Sequence[GpuShare]) -> None:
-        """Automatic placement keeps a margin of its own, at every load."""
-        if not shares or not configs.pins_placement(config):
+        """Ollama's usual margin is enough, and is kept at every load."""
+        if not shares or not configs.runs_tight(config):
             return
         fullest = min(shares, key=lambda share: share.spare_bytes)
         if config == self._baseline:
@@ -43,7 +43,8 @@ class Headroom:
             raise TrialFailed(
                 Status.NO_HEADROOM,
                 f"a full context leaves {show_bytes(max(fullest.spare_bytes, 0))} on the "
-                f"{fullest.name}, and a fixed placement must leave {show_bytes(SPARE_BYTES)}",
+                f"{fullest.name}, and a fixed placement or a narrow margin must leave "
+                f"{show_bytes(SPARE_BYTES)}",
             )
 
     def fill(self, loaded: Loaded) -> Fill | None:

@@ -15,6 +15,7 @@ from tuner.knobs import KNOBS, setting
 from tuner.knobs import config as configs
 from tuner.measure.headroom import Headroom
 from tuner.measure.traffic import Traffic, WeightedRun
+from tuner.ollama.log.events import Drafted
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded, ignored_knobs
 from tuner.servers.read_back_gpus import limit_of
@@ -76,8 +77,8 @@ class TrialRunner:
     ) -> Outcome:
         calls = self.traffic.plan(confirming=whole_answer)
         whole = whole_answer or self.profile.clients > 1  # a short answer would hold no one up
-        speculates = self._speculates(config)
-        short = DRAFTED_ANSWER_TOKENS if speculates else SHORT_ANSWER_TOKENS
+        drafts = self._drafts(config)
+        short = DRAFTED_ANSWER_TOKENS if drafts else SHORT_ANSWER_TOKENS
         plan = _Plan(
             config=config,
             calls=calls,
@@ -86,7 +87,7 @@ class TrialRunner:
             deadline=self._deadline(config, give_up_after, calls),
             give_up_after=give_up_after,
             known=known or {},
-            depth=Depth.WHOLE if speculates else depth,
+            depth=Depth.WHOLE if drafts else depth,
         )
         return self._with_retakes(plan)
 
@@ -136,10 +137,12 @@ class TrialRunner:
             self._prepare(plan, attempt, loaded)
             timings: list[Timing] = []
             monitors = []
+            drafts: list[Drafted] = []
             for part in self._parts(config, plan.calls):
                 if timings:
                     loaded = attempt.loaded = stack.enter_context(self.server.load(config))
                     self._warm_up(loaded, plan.deadline)
+                since = self.server.log_position() if self._drafts(config) else None
                 attempt.monitor = self.server.monitor(self.gpus)
                 with attempt.monitor:
                     probe = self._probe(plan, loaded)
@@ -149,9 +152,15 @@ class TrialRunner:
                         timings += self._time_workload(plan, loaded, part)
                 attempt.outcome = replace(attempt.outcome, probe=probe)
                 monitors.append(attempt.monitor)
+                drafts += [] if since is None else self.server.history(since).events.of(Drafted)
             self._require_paces(timings, plan.tokens)
             attempt.monitor = max(monitors, key=lambda w: (w.slept, self._interference(w, loaded)))
             sample = self._sample(timings, attempt.monitor, loaded, loading.gpu_use())
+            sample = replace(
+                sample,
+                drafted_tokens=sum(draft.guessed for draft in drafts),
+                accepted_tokens=sum(draft.accepted for draft in drafts),
+            )
             if plan.whole_answer:
                 sample = replace(sample, fill=self._headroom.fill(loaded))
         return sample
@@ -183,6 +192,11 @@ class TrialRunner:
 
     def _speculates(self, config: Config) -> bool:
         return configs.speculates(config, self.server.settings)
+
+    def _drafts(self, config: Config) -> bool:
+        has_file = bool(self.server.variants.model.of_kind("draft"))
+        by_default = has_file and config.get("draft_num_predict") is None
+        return by_default or bool(configs.drafting(config)) or self._speculates(config)
 
     def _parts(self, config: Config, calls: list[WeightedRun]) -> list[list[WeightedRun]]:
         """The calls that share a load. Under speculation a like one would flatter the next."""

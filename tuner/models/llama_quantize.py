@@ -10,6 +10,7 @@ from pathlib import Path
 from tuner.core.deadline import Deadline
 from tuner.core.errors import TunerError
 from tuner.ollama import gguf
+from tuner.ollama.installation import library_folders
 from tuner.system.processes import run_guarded
 
 # Or Ollama's build would hide a vision tower from itself, and leave it out of the result.
@@ -17,13 +18,8 @@ _KEEP_ALL_TENSORS = {"OLLAMA_LLAMA_CPP_COMPAT": "0"}
 
 
 def find_quantizer(ollama: Path) -> Path | None:
-    folder = ollama.resolve().parent
-    for place in (folder.parent / "lib" / "ollama", folder / "lib" / "ollama", folder):
-        # An older Ollama may share its folder with someone else's llama.cpp.
-        own = place != folder or "Ollama.app" in folder.parts
-        if own and (found := shutil.which("llama-quantize", path=place)):
-            return Path(found)
-    return None
+    found = (shutil.which("llama-quantize", path=folder) for folder in library_folders(ollama))
+    return next(map(Path, filter(None, found)), None)
 
 
 def quantize(

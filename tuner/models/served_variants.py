@@ -39,6 +39,9 @@ class ServedVariants:
     def common(self) -> list[str]:
         return self._at_hand.common()
 
+    def can_build(self, kind: str) -> bool:
+        return False
+
     def most_precise_first(self) -> list[tuple[str, Model]]:
         return self._at_hand.most_precise_first()
 

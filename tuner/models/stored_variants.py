@@ -54,6 +54,7 @@ class StoredVariants:
         self.runners = store.other_runners(model)
         stored = list(_readable(store))
         self._names = [name for name, m in stored if m.weights.digest == model.weights.digest]
+        self.others = {str(name): other for name, other in stored if name not in self._names}
         by_model = defaultdict(list)
         for name in self._names:
             by_model[without_type(name.model).lower()].append(name)
@@ -64,7 +65,7 @@ class StoredVariants:
                 self._consider(other)
 
     def common(self) -> list[str]:
-        return self._at_hand.common(filter(self._can_build, COMMON_TYPES))
+        return self._at_hand.common(filter(self.can_build, COMMON_TYPES))
 
     def most_precise_first(self) -> list[tuple[str, Model]]:
         return self._at_hand.most_precise_first()
@@ -78,7 +79,7 @@ class StoredVariants:
     def offer_pulls(self, kinds: Sequence[str], pull: bool | None) -> None:
         progress = self._builder.progress
         missing = [
-            k for k in kinds if bits(k) and k not in self._at_hand.models and not self._can_build(k)
+            k for k in kinds if bits(k) and k not in self._at_hand.models and not self.can_build(k)
         ]
         if pull is False or not missing or not self._names:
             return
@@ -91,7 +92,7 @@ class StoredVariants:
                 progress.note(f"The registry has {what}. Add --pull to try it.")
 
     def admit(self, choice: str) -> None:
-        if choice in self._at_hand.models or self._can_build(choice):
+        if choice in self._at_hand.models or self.can_build(choice):
             return
         if canonical(choice):
             buildable = f"Ollama builds {', '.join(self._buildable)}, from F16 weights"
@@ -134,7 +135,7 @@ class StoredVariants:
             )
         return why
 
-    def _can_build(self, kind: str) -> bool:
+    def can_build(self, kind: str) -> bool:
         return kind in self._buildable and self._at_hand.unquantized() is not None
 
 

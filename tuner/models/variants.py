@@ -10,6 +10,12 @@ from tuner.core.values import Config
 from tuner.ollama.model import Model, Name
 
 COMMON_TYPES = ("q8_0", "q4_K_M")
+IN_BETWEEN_TYPES = (
+    "q6_K",
+    "q5_K_M",
+    "iq4_XS",
+    "q3_K_M",
+)  # of which `auto` tries one that just fits
 LINEAGE = ("general.basename", "general.finetune", "general.size_label")
 
 
@@ -30,6 +36,8 @@ class Variants(Protocol):
 
     def common(self) -> list[str]:
         """What `auto` tries."""
+
+    def can_build(self, kind: str) -> bool: ...
 
     def most_precise_first(self) -> list[tuple[str, Model]]:
         """The user's own weights, after those at hand that are more precise."""

@@ -41,8 +41,11 @@ def refuses_long_prompts(version: str) -> bool:
     return _numbers(version) >= (0, 12, 6)
 
 
-def buildable_types(version: str) -> list[str]:
+def buildable_types(version: str, has_quantizer: bool = False) -> list[str]:
+    """`llama-quantize` builds the smaller I types only with figures that Ollama doesn't keep."""
     types = ["q8_0", "q4_K_M", "q4_K_S"]
-    if _numbers(version) < (0, 7):
+    if has_quantizer or _numbers(version) < (0, 7):
         types += ["q6_K", "q5_K_M", "q5_K_S", "q5_0", "q4_0", "q3_K_M", "q2_K"]
+    if has_quantizer:
+        types += ["q5_1", "q4_1", "iq4_NL", "iq4_XS", "q3_K_L", "q3_K_S"]
     return types

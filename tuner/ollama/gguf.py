@@ -46,6 +46,22 @@ class Header:
         return int(self.metadata.get(f"{self.architecture}.{name}", 0))
 
     @property
+    def layers(self) -> int:
+        """As a runner counts them: with the output layer, and with heads that are stored apart."""
+        return self.number("block_count") + self._heads_apart + 1
+
+    @property
+    def has_draft_heads(self) -> bool:
+        return bool(self.number("nextn_predict_layers") or self._heads_apart)
+
+    @property
+    def _heads_apart(self) -> int:
+        names = [name for name in self.shapes if name.startswith("mtp.")]
+        if not names or self.number("nextn_predict_layers"):
+            return 0
+        return len({name.split(".")[2] for name in names if name.startswith("mtp.layers.")}) or 1
+
+    @property
     def numbers(self) -> dict[str, int]:
         """All that `number` can give."""
         prefix = f"{self.architecture}."

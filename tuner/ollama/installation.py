@@ -11,13 +11,20 @@ import httpx
 
 from tuner.core.errors import BadInput, NoPrivateServer, TunerError
 from tuner.core.progress import Progress
+from tuner.core.units import parse_switch
 from tuner.ollama import conda
 from tuner.ollama.address import is_loopback, server_url
 from tuner.ollama.command_launcher import CommandLauncher
 from tuner.ollama.launcher import Launcher
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.service import Service, running_service, systemd_unit
-from tuner.ollama.variables import DEVICE_VARIABLES, PRIVATE_MARK, inherited, speed_settings
+from tuner.ollama.variables import (
+    DEVICE_VARIABLES,
+    PRIVATE_MARK,
+    SELECTING_VARIABLES,
+    inherited,
+    speed_settings,
+)
 
 APP_PROGRAMS = (
     "/usr/local/bin/ollama",
@@ -39,6 +46,15 @@ class Installation:
     @property
     def program(self) -> Path:
         return self.launcher.path
+
+    @property
+    def may_use_vulkan(self) -> bool:
+        """It ignores the variables that keep CUDA or ROCm to some of the cards."""
+        settings = self.settings
+        is_off = parse_switch(settings.get("OLLAMA_VULKAN", "1")) is False
+        if is_off or settings.keys() & SELECTING_VARIABLES:
+            return False
+        return any((folder / "vulkan").is_dir() for folder in library_folders(self.program))
 
     @property
     def is_snap(self) -> bool:
@@ -99,3 +115,11 @@ def _program(given: str | Path | None, service: Service | None, progress: Progre
         return conda.own_ollama(progress)
     except TunerError as error:
         raise NoPrivateServer("No `ollama` program was found.", str(error)) from error
+
+
+def library_folders(ollama: Path) -> list[Path]:
+    """Where an Ollama may keep its runner and its libraries."""
+    folder = ollama.resolve().parent
+    # Outside the app, an older Ollama may share its folder with someone else's llama.cpp.
+    beside = [folder] if "Ollama.app" in folder.parts else []
+    return [folder.parent / "lib" / "ollama", folder / "lib" / "ollama", *beside]

@@ -114,6 +114,17 @@ class Model:
         return gguf.read_header(self.weights.path)
 
     @property
+    def parts(self) -> frozenset[str]:
+        """Its kinds of layer, and of "heads", "projector" and "text" those that its weights add."""
+        header = self.header
+        inside = {
+            "heads": header.has_draft_heads,
+            "projector": any(name.startswith("v.") for name in header.shapes),
+            "text": header.generates_text,
+        }
+        return frozenset([*(layer.kind for layer in self.layers), *filter(inside.get, inside)])
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return {
             k: v for layer in self.of_kind("params") for k, v in json.loads(layer.text()).items()

@@ -25,6 +25,8 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
     yield f"{placed} of {layers} layers are on {cards}{earlier}."
     if spilled := outcome.memory.spilled_experts:
         yield f"The experts of {spilled} of those layers didn't fit, and run on the CPU."
+    elif (were_out := study.trials[0].outcome.memory.spilled_experts) and is_whole(study, result):
+        yield f"So are all experts (before, those of {were_out} layers ran on the CPU)."
     if configs.pins_placement(configs.changes(trial.config, study.space.baseline)):
         yield "That placement is fixed, and holds for this context and free memory only."
     rounds = decision_of(study).rounds if result.changes else []
@@ -47,3 +49,12 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
         yield f"The cards take turns, so they are {share} busy on average while it answers."
     if throttled := sorted({why for use in used for why in use.throttled or []}):
         yield f"A GPU's clock was held down ({', '.join(throttled)})."
+
+
+def is_whole(study: Study, result: Result) -> bool:
+    """Whether the log shows all of the winner on the GPUs, and the baseline wasn't it."""
+    trial = study.trial(result.winner.trial)
+    memory, ran = trial.outcome.memory, trial.config | trial.outcome.effective
+    if not (result.changes and memory.shares) or memory.spilled_experts:
+        return False
+    return int(ran.get("num_gpu") or 0) >= study.record.layers and not ran.get("cpu_moe_layers")

@@ -11,7 +11,8 @@ from tuner.core.units import show_bytes, show_seconds
 from tuner.knobs import ENV_PREFIX, Place, knob
 from tuner.knobs import config as configs
 from tuner.report import answers
-from tuner.report.gpus import gpu_sentences
+from tuner.report.gpus import gpu_sentences, is_whole
+from tuner.report.levers import drafting_sentences, thinking_sentences
 from tuner.study.result import Refused, Result, show_speedup
 from tuner.study.study import Study
 
@@ -20,7 +21,12 @@ TRADE_OFFS = (
     "Each is one sample, so it can look better than the winner, which was chosen on repeated "
     "timings and keeps no change that showed no gain."
 )
-_WHERE = {Place.REQUEST: "Modelfile", Place.MODEL: "Modelfile", Place.SERVER: "server"}
+_WHERE = {
+    Place.REQUEST: "Modelfile",
+    Place.MODEL: "Modelfile",
+    Place.SERVER: "server",
+    Place.CLIENT: "your client",
+}
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,8 @@ def diagnosis(study: Study, result: Result) -> Iterator[str]:
         cured = {name: winner[name] for name in fault.cure if winner[name] != baseline[name]}
         evidence = "" if fault.cause in answers.ANSWER_FAULTS else f"{fault.evidence} "
         remedy = f"The winner has {configs.describe(cured)}." if cured else f"Fix: {fault.fix}"
+        if fault.cause == "cpu-spill" and not cured and is_whole(study, result):
+            remedy = "The winner fits."
         yield f"{fault.cause}: {evidence}{remedy}"
 
 
@@ -199,6 +207,8 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
         room = winner.context - result.workload.answer_tokens
         yield f"The context is {winner.context} tokens{each}{lowered}: prompts of up to {room} fit."
     yield from gpu_sentences(study, result)
+    yield from drafting_sentences(study, result)
+    yield from thinking_sentences(study, result)
     if winner.unverified:
         names = ", ".join(name.removeprefix(ENV_PREFIX) for name in winner.unverified)
         yield f"Ollama's log doesn't show whether {names} took effect."

@@ -10,6 +10,8 @@ from tuner.core.values import Config, Value
 from tuner.estimate.fit import Fit
 from tuner.knobs import KNOBS, Place, knob
 from tuner.knobs import config as configs
+from tuner.search.drafting import adds_drafting, is_drafting_spent
+from tuner.search.needless import Needless
 from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
 
@@ -30,6 +32,7 @@ class CandidatePool:
         self._fit = Fit(sizing, study.space.defaults) if sizing else None
         self._wanted_spare: float = SPARE_BYTES
         self._placed: dict[str, int] = {}
+        self._is_drafting_spent = False
         self._state: object = None
         self.open: list[Config] = []
 
@@ -66,13 +69,16 @@ class CandidatePool:
             weights = configs.at(Place.MODEL, configs.changes(trial.config, space.baseline))
             if weights and trial.outcome.status is Status.UNAVAILABLE:
                 self._hopeless.append(weights)  # until a retry gets them
-        if self._fit and configs.pins_placement(space.baseline):
+        self._is_drafting_spent = is_drafting_spent(study) and not configs.drafting(space.fixed)
+        if self._fit and configs.runs_tight(space.baseline):
             self._wanted_spare = min(SPARE_BYTES, self._fit.spare(space.baseline).likely)
         known = self._whole or self._distinct(self._sampled())
         self.open = [c for name, c in known.items() if name not in self._tried and self._viable(c)]
         # What an estimate speaks against waits for loads to tell, or until nothing else is left.
-        likely = [c for c in self.open if self._fits(c, likely=True) and not self._is_needless(c)]
-        self.open = likely or self.open
+        if self._fit:
+            is_needless = Needless(space, self._fit, self._placed, self._is_likely_to_run)
+            likely = [c for c in self.open if self._fits(c, likely=True) and not is_needless(c)]
+            self.open = likely or self.open
 
     def holds(self, config: Config) -> bool:
         new = self._space.identity(config) not in self._tried
@@ -107,30 +113,24 @@ class CandidatePool:
     def _viable(self, config: Config) -> bool:
         if any(part.items() <= config.items() for part in self._hopeless):
             return False
+        if self._is_drafting_spent and adds_drafting(self._study, config):
+            return False
         if not self._fits(config, likely=False):
             return False
         return not any(_needs_as_much(self._space.resolved(config), c) for c in self._too_large)
 
-    def _is_needless(self, config: Config) -> bool:
-        """Whether Ollama would place as many layers by itself."""
-        layers = configs.changes(config, self._space.baseline).get("num_gpu")
-        automatic = config | {"num_gpu": None}
-        if not self._fit or not isinstance(layers, int) or layers < 1:
-            return False
-        if configs.pins_placement(automatic):
-            return layers > self._fit.sizing.shape.layers  # these place all, unless told otherwise
-        expected = self._fit.placement(automatic)
-        if not expected or expected.cpu_experts:
-            return False
-        return self._placed.get(self._space.identity(automatic), expected.layers) >= layers
+    def _is_likely_to_run(self, config: Config) -> bool:
+        return self._fits(config, likely=True) and self._viable(config)
 
     def _fits(self, config: Config, *, likely: bool) -> bool:
-        """Probably, or possibly. Automatic placement always does: it spills."""
-        if not self._fit or not configs.pins_placement(config):
+        """Probably, or possibly. With Ollama's usual margin it always does: it spills."""
+        if not self._fit or not configs.runs_tight(config):
             return True
         spare = self._fit.spare(config)
         if likely:
-            return spare.cautious >= self._wanted_spare - SPARE_BYTES / 2
+            # A margin too narrow gains nothing that a leaner context or batch wouldn't.
+            leeway = SPARE_BYTES / 2 if configs.pins_placement(config) else 0
+            return spare.cautious >= self._wanted_spare - leeway
         return spare.at_most >= self._wanted_spare
 
 

@@ -88,6 +88,8 @@ class InformedPriors(Priors):
             on_cpu = (float(on_gpu < 1), float(on_gpu < 1))
         if bits(str(config.get("kv_cache_type") or "f16")) < 16:
             prompt, answer = prompt + 0.03, answer + 0.02  # it saves memory, and takes converting
+        work, own_work = self.record.profile_for(config.get("think")), self.record.profile
+        answer += math.log(work.answer_tokens / own_work.answer_tokens)
         # Answers that are made together share each reading of the weights.
         together = min(int(config.get("num_parallel") or 1), self.record.profile.clients)
         answer -= (0.4 + 0.4 * on_gpu) * math.log(together)

@@ -1,6 +1,6 @@
 """The line that the screen gets as each trial ends."""
 
-from tuner.core.outcome import Trial
+from tuner.core.outcome import Trial, accepted_share
 from tuner.knobs import config as configs
 from tuner.study.study import Study
 
@@ -18,4 +18,6 @@ def describe_trial(study: Study, trial: Trial) -> str:
     line = f"{trial.number:>5} {result:>{_WIDTH}}  {changes or 'your settings'}"
     if (ruling := study.ruling(trial)).is_refusal:
         line += f" [{ruling.status}: {ruling.reason}]"
+    if sample and (share := accepted_share([sample])) is not None:
+        line += f" [{share:.0%} of drafts accepted]"
     return line + (" [noisy]" if sample and sample.noisy else "")

@@ -107,7 +107,7 @@ class Loader:
             libraries=tuple(device.library for device in devices),
             amd_by_number=selecting_variable("rocm", settings) != SELECTING["rocm"][0],
             other_runners=bool(self._variants.runners),
-            model_parts=frozenset(layer.kind for layer in model.layers),
+            model_parts=model.parts,
             model_numbers=model.header.numbers,
             conversations=bool(self._workload.conversations),
             writes_answers=not self._workload.embeds,
@@ -130,4 +130,5 @@ class Loader:
             engine=engine,
             devices=tuple(devices),
             listed_as_on_gpu=0 < listed.get("size_vram", 0) == listed.get("size"),
+            projection=load.projection,
         )

@@ -9,6 +9,7 @@ from typing import Any
 
 import psutil
 
+from tuner.core.route import ROUTE, Route
 from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.resource_monitor import ResourceMonitor
@@ -32,6 +33,10 @@ from tuner.servers.read_back import Loaded
 from tuner.servers.request_options import changed_variables, request_body, users_config
 from tuner.workload.request import Request
 from tuner.workload.workload import Workload
+
+_SHORT_ANSWER: dict[str, Any] = {"prompt": "1, 2, 3,", "raw": True, "options": {"num_predict": 4}}
+_SHORT_EMBEDDING: dict[str, Any] = {ROUTE: Route.EMBED, "input": "1, 2, 3"}
+_OTHER_MODEL_SECONDS = 120
 
 
 class PrivateServer:
@@ -100,6 +105,21 @@ class PrivateServer:
     def release(self) -> None:
         self.loaded = None
         self.process.stop()
+
+    def try_other(self, model: Model, config: Config) -> str:
+        """Why another model fails with a configuration's variables, or nothing."""
+        self.loaded = None
+        if self.contention:
+            self.contention.give_way(self.process)
+        call = _SHORT_ANSWER if model.header.generates_text else _SHORT_EMBEDDING
+        try:
+            self._serve_empty(self._variables(config))
+            with self.process.at_work():
+                self.client.ask({"model": self.offer(model), **call}, _OTHER_MODEL_SECONDS)
+        except OllamaError as error:
+            self.release()
+            return str(error)
+        return ""
 
     def take_up_gpus(self, study: StudyGpus) -> None:
         ids = self.allotment.ids

@@ -11,11 +11,13 @@ from tuner.knobs import KNOBS, Place, knob, setting
 from tuner.knobs import config as configs
 from tuner.knobs.facts import Capabilities, Mismatch
 from tuner.ollama.devices import Device
+from tuner.ollama.log.allocation import Projection
 from tuner.ollama.log.events import CACHE, COMPUTE
 from tuner.ollama.log.load import Load
 from tuner.ollama.model import FILE_KINDS, Model
 from tuner.servers.read_back_gpus import placement_settings
 
+_AS_ASKED = (Place.MODEL, Place.CLIENT)
 _FROM_BUFFERS = {name for name, row in KNOBS.items() if row.from_buffers}
 _PLACED = [name for name, row in KNOBS.items() if row.settled_anew and not row.always_read]
 
@@ -33,6 +35,7 @@ class Loaded:
     engine: str = ""
     devices: tuple[Device, ...] = ()
     listed_as_on_gpu: bool = False  # wholly, by /api/ps
+    projection: Projection | None = None
 
     @property
     def context(self) -> int | None:
@@ -50,7 +53,7 @@ def effective_settings(
 ) -> Config:
     """`listed` is the model's row in /api/ps."""
     effective = {name: value for name, value in load.settings.items() if knob(name).always_read}
-    effective |= {n: config[n] for n in KNOBS if n in config and knob(n).place is Place.MODEL}
+    effective |= {n: config[n] for n in KNOBS if n in config and knob(n).place in _AS_ASKED}
     if listed.get("context_length"):
         effective.setdefault("num_ctx", listed["context_length"])
     if not devices and not listed.get("size_vram"):
@@ -61,7 +64,8 @@ def effective_settings(
     rare |= placement_settings(asked | effective, model.header, devices, shares)
     if load.held == {}:  # the model is on the CPU, so no placement took effect
         rare |= dict.fromkeys(_PLACED)
-    effective |= {name: rare[setting(name)] for name in config if setting(name) in rare}
+    readable = (name for name in config if setting(name) in rare and _is_comparable(name, config))
+    effective |= {name: rare[setting(name)] for name in readable}
     # No log confirms an arbitrary variable, but two values of it are two configurations.
     return effective | {
         name: value
@@ -69,6 +73,13 @@ def effective_settings(
         if name not in effective
         and (name not in KNOBS or (value is None and name in _FROM_BUFFERS))
     }
+
+
+def _is_comparable(name: str, config: Config) -> bool:
+    """Under `env` a value is any text, and the log is read only for what a knob can be."""
+    row, asked = knob(setting(name)), config[name]
+    is_a_choice = not row.values or asked is None or asked in row.values
+    return name in KNOBS or (row.type is str and is_a_choice)
 
 
 def model_bytes(model: Model, load: Load, listed: Mapping[str, Any]) -> int | None:
@@ -82,7 +93,7 @@ def model_bytes(model: Model, load: Load, listed: Mapping[str, Any]) -> int | No
 
 def ignored_knobs(loaded: Loaded, baseline: Config) -> list[str]:
     """The changes from the baseline that the server didn't make."""
-    layers = loaded.model.header.number("block_count") + 1
+    layers = loaded.model.header.layers
     ignored = []
     for name, asked in configs.changes(loaded.config, baseline).items():
         ran = loaded.effective.get(name, asked)

@@ -52,6 +52,7 @@ def placement_settings(
     held = {share.id: share.weight_bytes for share in shares}
     buffers = Buffers(
         config=config,
+        library=next(device.library for device in devices if device.id in held),
         used_ids=tuple(device.short_id for device in devices if device.id in held),
         used_count=len(shares),
         weight_bytes=tuple(held.get(device.id, 0) for device in working_together(devices)),

@@ -35,7 +35,7 @@ def request_body(
 ) -> dict[str, Any]:
     """`naming` has the fields that choose the model."""
     request = Request({"prompt": what}, "") if isinstance(what, str) else what
-    body = workload.as_sent(request) | naming
+    body: dict[str, Any] = workload.as_sent(request) | naming | configs.client_fields(config)
     merged = {"seed": SEED, **body["options"], **configs.request_options(config), **options}
     # Applications count on an embedding's input being cut to what the model can take.
     return body | {"options": merged} | ({} if request.route.embeds else {"truncate": False})

@@ -101,7 +101,7 @@ class Space:
 
     def _proposal(self, config: Config) -> Proposal:
         changed = changes(config, self.baseline)
-        return Proposal(config, changed, [knob(name) for name in changed])
+        return Proposal(config, changed, [knob(name) for name in changed], self.defaults)
 
     def _must_be_set(self, implied: Implies) -> bool:
         return not implied.trusts_default or self.defaults.get(implied.switch) is False

@@ -30,6 +30,8 @@ RESERVED = {
     "OLLAMA_DEBUG_LOG_REQUESTS",  # it would write prompts to disk
     "CUDA_DEVICE_ORDER",  # an allocation's numbers would mean other cards
 }
+# Under `env` these take more values than their knobs do.
+_AS_TYPED = ("LLAMA_ARG_", "OLLAMA_LLM_LIBRARY", "CUDA_SCALE_LAUNCH_QUEUES")
 
 
 def presets() -> dict[str, Path]:
@@ -161,8 +163,8 @@ class _Reader:
             raise self.error(node, f"{node.value!r} is no variable name. Use A-Z, 0-9 and _.")
         if node.value.upper() in RESERVED:
             raise self.error(node, f"the tuner sets {node.value} itself. Remove it.")
-        if node.value.startswith("LLAMA_ARG_"):
-            return knob(ENV_PREFIX + node.value)  # these take more values than their knobs do
+        if node.value.startswith(_AS_TYPED):
+            return knob(ENV_PREFIX + node.value)
         return knob(BY_VARIABLE.get(node.value.upper(), ENV_PREFIX + node.value))
 
     def choices(self, row: Knob, node: yaml.Node) -> list[Value] | Literal["auto"]:

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar, cast
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from tuner.core.comparison import Comparison, Difference
-from tuner.core.decision import Decision, Speedup
+from tuner.core.decision import Decision, OtherModel, Speedup
 from tuner.core.outcome import Drift, Fill, GpuShare, GpuUse, Memory, Outcome, Sample, Timing, Trial
 from tuner.core.profile import WorkloadProfile
 from tuner.core.requirement import Requirement
@@ -115,7 +115,8 @@ KEYS: dict[type, dict[str, str]] = {
     # The record.
     Record: _keys(
         "identity model layers source program store ollama_version machine settings own prompts "
-        "client_options think space context_raised caveats objective gpu_ids diagnosed",
+        "client_options think space context_raised caveats objective gpu_ids diagnosed "
+        "without_thinking draft_names",
         profile="job",
     ),
     # A study's name is a hash of these, and users see them where two runs differ.
@@ -142,10 +143,14 @@ KEYS: dict[type, dict[str, str]] = {
     Gpu: _keys("uuid name memory_bytes"),
     Source: _keys("source sha256 characters requests"),
     WorkloadProfile: _keys(
-        "prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients embeds"
+        "prompt_tokens answer_tokens context_floor call_seconds answer_lengths clients embeds "
+        "thinking_tokens"
     ),
     Space: _keys("choices fixed baseline defaults sizing placed slow_gpu cures"),
-    Sizing: _keys("shape weights cards engine prompt_tokens answer_tokens"),
+    Sizing: _keys(
+        "shape weights cards engine prompt_tokens answer_tokens cache_scale compute_scale "
+        "draft_models"
+    ),
     Shape: _keys(
         "architecture layers embedding heads kv_heads key_length value_length feed_forward "
         "vocabulary trained_context tied window full_every window_head_length "
@@ -165,7 +170,7 @@ KEYS: dict[type, dict[str, str]] = {
     GpuShare: _keys("id name weight_bytes bytes free_bytes spare_bytes"),
     Sample: _keys(
         "timings answer_tokens other_cpu_load other_gpu_load interference gpus fill clients "
-        "memory_bytes probed cut_off"
+        "memory_bytes probed cut_off drafted_tokens accepted_tokens"
     ),
     Timing: _keys(
         "first_token_seconds total_seconds prompt_tokens answer_tokens server_prompt_seconds "
@@ -185,8 +190,10 @@ KEYS: dict[type, dict[str, str]] = {
     Drift: _keys("divergences same_top_token exhausted"),
     # The decision.
     Decision: _keys(
-        "verdict winner speedup note rounds worth modelfile_only searched raced gain_left answers"
+        "verdict winner speedup note rounds worth modelfile_only searched raced gain_left answers "
+        "other_models"
     ),
+    OtherModel: _keys("name exposed_to was_tried failure"),
     Comparison: _keys("requests differences token_limit cures"),
     Difference: _keys("request same_characters changed_fields fields before after"),
     Speedup: _keys("ratio low high"),
@@ -204,13 +211,14 @@ KEYS: dict[type, dict[str, str]] = {
 _ONLY_WHEN_SET = {
     (Identity, "--host"),
     (Identity, "--serve-command"),
-    (Record, "diagnosed"),
+    *((Record, key) for key in ("diagnosed", "without_thinking", "draft_names")),
+    *((Sizing, key) for key in ("cache_scale", "compute_scale", "draft_models")),
     *((Space, key) for key in ("slow_gpu", "cures")),
     (Outcome, "probe"),
-    *((Sample, key) for key in ("probed", "cut_off")),
+    *((Sample, key) for key in ("probed", "cut_off", "drafted_tokens", "accepted_tokens")),
     (Memory, "spilled_experts"),
-    *((Decision, key) for key in ("raced", "gain_left", "answers")),
-    (WorkloadProfile, "embeds"),
+    *((Decision, key) for key in ("raced", "gain_left", "answers", "other_models")),
+    *((WorkloadProfile, key) for key in ("embeds", "thinking_tokens")),
     *((Timing, key) for key in ("number", "turn", "read_tokens")),
     (_StoredRequest, "route"),
     *((Shape, key) for key in _LATER_IN_SHAPE.split()),

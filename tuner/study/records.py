@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.core.outcome import Sample
 from tuner.core.profile import WorkloadProfile
-from tuner.core.values import Config
+from tuner.core.values import Config, Value
 from tuner.hardware.machine import Machine
 from tuner.ollama.modelfile import Instruction
 from tuner.space.space import Space
@@ -48,6 +48,11 @@ class Record:
     objective: str = "latency"
     gpu_ids: list[str] = field(default_factory=list)  # as configurations name them
     diagnosed: list[Fault] = field(default_factory=list)
+    without_thinking: WorkloadProfile | None = None  # where `think` is searched
+    draft_names: dict[str, str] = field(default_factory=dict)  # of stored models, by their files
+
+    def profile_for(self, think: Value) -> WorkloadProfile:
+        return self.without_thinking if think is False and self.without_thinking else self.profile
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from statistics import geometric_mean
 from typing import Any
 
 from tuner.core.comparison import Comparison
-from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.decision import Decision, OtherModel, Speedup, Verdict
 from tuner.core.metrics import Figures
-from tuner.core.outcome import Sample, Status, Trial
+from tuner.core.outcome import Sample, Status, Trial, accepted_share
 from tuner.core.requirement import violations
 from tuner.core.values import Value
 from tuner.knobs import config as configs
@@ -40,6 +40,7 @@ class Timed:
     metrics: Figures
     turns: list[TurnFigures] = field(default_factory=list)  # of a conversation
     cut_off: bool = False  # it was stopped, and takes longer than `seconds`
+    drafts_accepted: float | None = None  # the share of drafted tokens
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class TrialRow:
     noisy: bool
     metrics: Figures | None  # as timed, at its own worker's pace
     probed: bool = False  # its times are estimated from the start of the prompt
+    drafts_accepted: float | None = None
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ class Result:
     diagnosed: list[Fault] = field(default_factory=list)  # in the user's own settings
     answers: Comparison | None = None
     gain_left: float | None = None  # estimated: nothing else is likely to add more than this share
+    other_models: list[OtherModel] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": self.out and str(self.out)}
@@ -176,6 +179,7 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         diagnosed=study.record.diagnosed,
         answers=decision.answers,
         gain_left=None if decision.verdict is Verdict.UNCONFIRMED else decision.gain_left,
+        other_models=decision.other_models,
     )
 
 
@@ -205,6 +209,7 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
         Figures.of(samples),
         turns_of(samples),
         samples[0].cut_off,
+        accepted_share(samples),
     )
 
 
@@ -295,4 +300,5 @@ def _row(study: Study, trial: Trial) -> TrialRow:
         bool(outcome.sample and outcome.sample.noisy),
         Figures.of([outcome.sample]) if outcome.sample else None,
         bool(outcome.sample and outcome.sample.probed),
+        accepted_share([outcome.sample] if outcome.sample else []),
     )

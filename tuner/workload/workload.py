@@ -18,6 +18,7 @@ from tuner.workload.selection import select
 
 BUNDLED = "(bundled)"
 ANSWER_CAP = 512
+THINKING_ANSWER_CAP = 4096
 BUNDLED_ANSWER_CAP = 64  # a made-up prompt doesn't earn a long wait
 
 
@@ -41,6 +42,7 @@ class Workload:
     skipped: list[str] = field(default_factory=list)  # a folder's files that hold no text
     recorded: list[Request] = field(default_factory=list)  # with those for other models
     in_order: bool = True  # False for a study that timed a conversation's turns as lone calls
+    whole_thoughts: bool = False  # their length is what a study weighs
 
     def __post_init__(self) -> None:
         if self.think is not None and not any(r.route.is_native for r in self.given):
@@ -118,6 +120,8 @@ class Workload:
 
     @property
     def answer_cap(self) -> int:
+        if self.whole_thoughts:
+            return THINKING_ANSWER_CAP
         return BUNDLED_ANSWER_CAP if self.bundled else ANSWER_CAP
 
     def sources(self) -> list[Source]:

@@ -1,28 +1,26 @@
 """From what a space asks for, and what the first call showed, to the space that is searched."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 
-from tuner.commands.steps.server_setup import ServerSetup
-from tuner.core.outcome import Outcome, Status
-from tuner.core.quantization import bits
-from tuner.core.sizing import Sizing
-from tuner.core.values import Config, Value
-from tuner.estimate import weights
-from tuner.estimate.edges import CACHE_KNOBS, edges
-from tuner.estimate.fit import Fit
+from tuner.commands.steps.server_setup import ALWAYS_KNOWN, ServerSetup
+from tuner.commands.steps.size_model import sizing_and_edges
+from tuner.core.values import Config
 from tuner.estimate.speed import cpu_token_seconds
-from tuner.knobs.context import roomy_context
-from tuner.knobs.facts import Facts
+from tuner.knobs.context import USUAL_BATCH, roomy_context
+from tuner.knobs.facts import Capabilities, Facts
 from tuner.measure.calibration import Calibration
-from tuner.measure.headroom import Headroom
+from tuner.models.siblings import is_small_enough, siblings
 from tuner.models.variants import COMMON_TYPES, Variants
 from tuner.ollama.errors import OllamaError
-from tuner.servers.read_back_gpus import cards_of, sized
+from tuner.ollama.model import Model
+from tuner.servers.read_back_gpus import cards_of
 from tuner.space.candidates import derive
 from tuner.space.space import Space
 from tuner.space.spec import Spec
+from tuner.workload.messages import IMAGE
 from tuner.workload.workload import Workload
 
 _VISION_CONTEXT = 2048  # the least that Ollama gives a model that can see
@@ -39,6 +37,22 @@ def with_slots(spec: Spec, workload: Workload) -> Spec:
     """A slot for each conversation is one more way to keep its cache."""
     wanted = workload.conversations.streams > 1 and spec.get("cache_ram") == "auto"
     return {"num_parallel": "auto", **spec} if wanted else spec
+
+
+def names_in_a_config(spec: Spec) -> list[str]:
+    return [*spec, *ALWAYS_KNOWN, *_for_spilled_experts(spec)]
+
+
+def _for_spilled_experts(spec: Spec) -> Spec:
+    """Not in the default preset, where it would cost trials for every other model."""
+    return {"use_mmap": "auto"} if spec.get("cpu_moe_layers") == "auto" else {}
+
+
+def draft_models(setup: ServerSetup, spec: Spec) -> dict[str, Model]:
+    """By name, the user's models that could draft for theirs."""
+    return (
+        siblings(setup.server.variants.model, setup.other_models) if "draft_model" in spec else {}
+    )
 
 
 def gather_variants(variants: Variants, spec: Spec, pull: bool | None) -> list[str]:
@@ -64,7 +78,11 @@ def derive_space(
     variants, profile = setup.server.variants, found.profile
     header = variants.model.header
     cures = _holding_the_workload(cures or {}, found)
-    sizing = _sizing(setup, spec, found)
+    drafts = draft_models(setup, spec)
+    small = [name for name, model in drafts.items() if is_small_enough(model, variants.model)]
+    drafting = small[:1] if spec.get("draft_model") == "auto" else drafts
+    sizing, edges = sizing_and_edges(setup, spec, found, [drafts[name] for name in drafting])
+    memory = found.loaded.memory
     facts = Facts(
         baseline=found.baseline,
         defaults=found.loaded.effective,
@@ -72,28 +90,43 @@ def derive_space(
         context_needed=profile.context_needed,
         context_floor=profile.context_floor,
         trained_context=header.number("context_length") or 2**20,
-        layers=header.number("block_count") + 1,
+        layers=header.layers,
         cores=setup.machine.cores,
         threads=setup.machine.threads,
         quantizations=variants.common(),
-        capabilities=found.loaded.capabilities,
+        capabilities=_capabilities(setup, found),
         held_by_client=frozenset(setup.server.workload.client_options),
         server_changes=server_changes,
         clients=profile.clients,
         streams=setup.server.workload.conversations.streams,
         free_bytes=psutil.virtual_memory().available,
-        slot_bytes=max((found.loaded.memory.model_bytes or 0) - variants.model.weights.size, 0),
+        slot_bytes=max((memory.model_bytes or 0) - variants.model.weights.size, 0),
         smallest_context=_VISION_CONTEXT if _sees(setup, found) else 0,
         slow_gpu=cures.get("num_gpu") == 0 or _gpu_is_slow(found),
         cures=cures,
         repeated_share=found.repeated_share,
-        spilled_experts=bool(found.loaded.memory.spilled_experts),
+        spilled_experts=bool(memory.spilled_experts),
+        overlaps_batches=len(memory.shares) > 1 and max(profile.prompt_tokens) > 2 * USUAL_BATCH,
+        draft_files={name: str(model.weights.path) for name, model in drafts.items()},
+        small_drafts=tuple(small[:1]),
         runners=tuple(variants.runners),
         gpu_ids=tuple(card.id for card in cards_of(found.loaded.devices)),
         sizing=sizing,
-        edges=_edges(setup, sizing, found) if sizing else {},
+        edges=edges,
     )
+    if facts.has_experts_on_cpu and "use_mmap" in found.baseline.keys() - spec.keys():
+        spec = spec | _for_spilled_experts(spec)
     return derive(spec, facts)
+
+
+def _capabilities(setup: ServerSetup, found: Calibration) -> Capabilities:
+    workload, installation = setup.server.workload, setup.server.installation
+    return replace(
+        found.loaded.capabilities,
+        reads_images=any(IMAGE in request.text for request in workload.given),
+        thinks=workload.is_native and found.profile.thinking_tokens > 0,
+        vulkan=bool(installation and installation.may_use_vulkan),
+    )
 
 
 def _holding_the_workload(cures: Config, found: Calibration) -> Config:
@@ -121,37 +154,6 @@ def _gpu_is_slow(found: Calibration) -> bool:
     size = sum(model.header.sizes.values()) or model.weights.size
     if not placed or size > psutil.virtual_memory().available:
         return False
-    is_whole = placed > model.header.number("block_count") and not loaded.memory.spilled_experts
+    is_whole = placed >= model.header.layers and not loaded.memory.spilled_experts
     expected = cpu_token_seconds(size, model.header.number("block_count"))
     return found.token_seconds > expected * (1 if is_whole else _SPILL_SLOWNESS)
-
-
-def _sizing(setup: ServerSetup, spec: Spec, found: Calibration) -> Sizing | None:
-    variants, loaded, profile = setup.server.variants, found.loaded, found.profile
-    if not loaded.devices or not (own := sized(variants.model.header)):
-        return None
-    asked = spec.get("quantization", [])
-    kinds = variants.common() if asked == "auto" else [str(kind) for kind in asked if kind]
-    # Weights that aren't built yet have their source's fingerprint.
-    sizes, unbuilt = {variants.own: own[1]}, variants.fingerprint("")
-    for kind in kinds:
-        at_hand = kind == variants.own or not bits(kind) or variants.fingerprint(kind) != unbuilt
-        if at_hand and (known := sized(variants.get(kind).header)):
-            sizes[kind] = known[1]
-        elif bits(kind):
-            sizes[kind] = weights.from_shape(own[0], kind)
-    cards = cards_of(loaded.devices)
-    return Sizing(
-        own[0], sizes, cards, loaded.engine, max(profile.prompt_tokens), profile.answer_tokens
-    )
-
-
-def _edges(setup: ServerSetup, sizing: Sizing, found: Calibration) -> dict[str, list[Value]]:
-    loaded, profile = found.loaded, found.profile
-    ran: Config = {name: loaded.effective.get(name) for name in CACHE_KNOBS}
-    fit = Fit(sizing, ran)
-    memory = Headroom(setup.server, profile, found.baseline, setup.machine.gpus).memory(loaded)
-    fit.observe(found.baseline, Outcome(Status.MEASURED, effective=loaded.effective, memory=memory))
-    roomy = roomy_context(profile.context_needed, sizing.shape.trained_context or 2**20)
-    baseline = found.baseline | {"num_ctx": loaded.context}
-    return edges(fit, baseline, max(roomy, profile.context_floor), profile.context_floor)

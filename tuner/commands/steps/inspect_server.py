@@ -48,7 +48,7 @@ def inspect(
 
 def as_served(server: Server, config: Config, *, send_options: bool) -> Config:
     """A running server keeps its own settings, and a model its weights."""
-    own = server.own_config(list(config))
+    own = server.own_config(list(config)) | configs.client_fields(config)
     return own | configs.at(Place.REQUEST, config) if send_options else own
 
 

@@ -7,14 +7,16 @@ from tuner.commands.options import Options
 from tuner.commands.steps.choose_server import caveats, searchable
 from tuner.commands.steps.derive_space import (
     derive_space,
+    draft_models,
     gather_variants,
+    names_in_a_config,
     with_runners,
     with_slots,
 )
 from tuner.commands.steps.explain_breaks import explain_breaks
 from tuner.commands.steps.identify_study import identity_of, machine_id_of, out_folder
 from tuner.commands.steps.preflight import check_first
-from tuner.commands.steps.server_setup import ALWAYS_KNOWN, ServerSetup
+from tuner.commands.steps.server_setup import ServerSetup
 from tuner.commands.steps.time_baseline import may_cut_off, time_baseline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Outcome
@@ -109,7 +111,7 @@ class StudyOpener:
         workload, model = server.workload, server.variants.model
         self._introduce()
         spec = searchable(self._spec, setup)
-        own = server.own_config([*spec, *ALWAYS_KNOWN])
+        own = server.own_config(names_in_a_config(spec))
         preflight = check_first(setup, own, spec, options.server_changes, progress)
         left_alone = caveats(self._spec, setup)
         if options.workers > 1:
@@ -135,13 +137,21 @@ class StudyOpener:
                 f"Tuning for answers of {workload.answer_cap} tokens, the most that is measured. "
                 "Give --answer-tokens for another length."
             )
+        without_thinking = None
+        if False in space.parameters().get("think", []):
+            config = found.baseline | {"think": False}
+            without_thinking = calibrate(server, config, 0, progress, quick).profile
+        drafts = {str(m.weights.path): name for name, m in draft_models(setup, spec).items()}
+        drafts = {f: n for f, n in drafts.items() if f in space.parameters().get("draft_model", [])}
+        for file, name in drafts.items():
+            progress.note(f"Trying {name} as a draft model, shown as {configs.show_value(file)}.")
         progress.stage("Timing your current settings")
         outcome, profile = time_baseline(setup, found, options)
         source = Path(options.model or "").expanduser()
         record = Record(
             identity=self._identity,
             model=model.label,
-            layers=model.header.number("block_count") + 1,
+            layers=model.header.layers,
             source=model.tag or (str(source.absolute()) if options.model else None),
             program=setup.program,
             store=setup.store,
@@ -159,6 +169,8 @@ class StudyOpener:
             objective=options.objective,
             gpu_ids=setup.gpu_ids,
             diagnosed=preflight.faults_with(space.cures),
+            without_thinking=without_thinking,
+            draft_names=drafts,
         )
         return record, outcome
 

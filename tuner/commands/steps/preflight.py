@@ -56,6 +56,8 @@ def check_first(
         remedy = f"The search starts with {describe(cure)}." if cure else f"Fix: {finding.fix}"
         if "num_ctx" in cure:
             remedy = "The search starts with a smaller one."
+        elif finding.cause == "cpu-spill" and not cure and may_try("fit_margin", None):
+            remedy = "The search looks for settings that fit."
         progress.warn(f"{finding.cause}: {finding.evidence} {remedy}")
     grave = next((f.cause for f in faults if f.cause in _WORTH_STOPPING and not f.cure), None)
     if grave and progress.ask(f"Stop here, to fix {grave} first?"):

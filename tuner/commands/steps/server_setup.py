@@ -1,6 +1,6 @@
 """From the user's inputs to a private server with their model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,12 +9,14 @@ from tuner.commands.steps.assign_gpus import start_on_allocation
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, NoPrivateServer
 from tuner.core.progress import Progress
+from tuner.core.values import Config
 from tuner.hardware import gpu
 from tuner.hardware.awake import awake
 from tuner.hardware.machine import Machine, this_machine
 from tuner.knobs import KNOBS
 from tuner.models.builder import ModelBuilder
 from tuner.models.catalog import Catalog
+from tuner.models.llama_quantize import find_quantizer
 from tuner.models.resolve import resolve_model
 from tuner.models.stored_variants import StoredVariants
 from tuner.ollama import conda
@@ -45,6 +47,9 @@ class ServerSetup:
     machine: Machine
     gpu_ids: list[str] = field(default_factory=list)
     host: str | None = None  # the running server that is used in a private one's place
+    other_models: Mapping[str, Model] = field(default_factory=dict)  # in the user's store, by name
+    # Why one of those fails with a configuration's variables, or nothing.
+    try_other: Callable[[Model, Config], str] | None = None
 
     @property
     def program(self) -> str:
@@ -100,7 +105,9 @@ def private_ollama(
             locks.enter_context(alone_on(used, progress, deadline, process.stop))
             resolved = resolve_model(model, store, builder)
             require_suited(resolved, workload)
-            variants = StoredVariants(resolved, store, builder, buildable_types(process.version))
+            quantizer = launcher.executable and find_quantizer(launcher.executable)
+            buildable = buildable_types(process.version, bool(quantizer))
+            variants = StoredVariants(resolved, store, builder, buildable)
             with _contention(machine, devices, progress) as contention:
                 server = PrivateServer(
                     process, installation, variants, workload, devices, contention
@@ -108,7 +115,9 @@ def private_ollama(
                 _require_accepted(server)
                 if contention and contention.settle(unload):
                     process.stop()
-                yield ServerSetup(server, machine, server.allotment.ids)
+                yield ServerSetup(
+                    server, machine, server.allotment.ids, None, variants.others, server.try_other
+                )
 
 
 def require_suited(model: Model, workload: Workload) -> None:

@@ -8,12 +8,13 @@ from tuner.commands.steps.compare_answers import compare_answers
 from tuner.commands.steps.open_study import StudyOpener, earlier_winner
 from tuner.commands.steps.search_and_confirm import Tuning
 from tuner.commands.steps.set_up_guard import guard_for
+from tuner.commands.steps.try_other_models import try_other_models
 from tuner.confirm.planning import time_needed
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Outcome
 from tuner.core.requirement import requests_needed
 from tuner.core.units import show_seconds
-from tuner.core.values import Config
+from tuner.core.values import Config, Value
 from tuner.export.folder import MODELFILE, write_folder
 from tuner.export.handover import Handover
 from tuner.export.model_source import model_source_of
@@ -51,9 +52,12 @@ class Worker:
         self._concluded = False
         fewest = requests_needed(self._options.limits.requirements)
         gpus = opener.setup.machine.gpus
-        self._trial_runner = TrialRunner(
-            self._server, study.record.profile, study.space.baseline, gpus, fewest
-        )
+        self._trial_runners: dict[Value, TrialRunner] = {
+            think: TrialRunner(
+                self._server, study.record.profile_for(think), study.space.baseline, gpus, fewest
+            )
+            for think in (None, False)
+        }
         in_full = bool(self._options.check or self._options.keep_text)
         self._answers = Answers(self._server, study.record.profile, in_full=in_full)
         self._time: Deadline = self._deadline
@@ -75,6 +79,7 @@ class Worker:
                 self._repository.save_decision(decision)
             self._concluded = True
             compare_answers(self._repository, self._answers, self._options, self._progress)
+            try_other_models(self._repository, self._opener.setup, self._progress)
             return
 
     def hand_over(self) -> Result:
@@ -136,7 +141,7 @@ class Worker:
 
     def _measure(self, config: Config, **limits: Any) -> Outcome:
         """Notes how each variant is made as it is timed, so that any trial can be exported."""
-        outcome = self._trial_runner(config, **limits)
+        outcome = self._trial_runners[config.get("think")](config, **limits)
         if outcome.sample and self._server.loaded:
             self._repository.save_model_source(
                 variant(config), model_source_of(self._server.loaded.model)

@@ -25,6 +25,15 @@ class Held:
     total: int | None  # with caches, compute buffers and any draft model
 
 
+@dataclass(frozen=True)
+class Projection:
+    """The bytes that llama-server expects to need beside the weights."""
+
+    cache: int
+    compute: int  # on the GPU that needs most
+    gpus: int
+
+
 def is_host(buffer: str) -> bool:
     return bool(_HOST.match(buffer))
 
@@ -54,7 +63,8 @@ class Allocation(e.Events):
         if ALL_AS_ONE in sizes:
             return sizes if len(self.buffers(e.CACHE)) == len(made) else None
         total = sum(cache.bytes for cache in made)
-        agree = math.isclose(sum(sizes.values()), total, rel_tol=0.005, abs_tol=0.1 * MIB)
+        rounding = 0.01 * MIB * (len(made) + len(self.buffers(e.CACHE)))
+        agree = math.isclose(sum(sizes.values()), total, rel_tol=0.001, abs_tol=rounding)
         return sizes if made and agree else None
 
     @property

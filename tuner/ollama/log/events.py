@@ -164,6 +164,15 @@ class Projected(Loading):
 
 
 @dataclass(frozen=True)
+class Breakdown(Loading):
+    """One device's part of a projection."""
+
+    on_host: bool
+    cache: int
+    compute: int
+
+
+@dataclass(frozen=True)
 class Margin(Loading):
     """The bytes that it is to leave free on one GPU."""
 
@@ -275,6 +284,15 @@ class ProjectorOnCpu(Event):
     pass
 
 
+class ProjectorOnGpu(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class ProjectorSize(Event):
+    bytes: int  # with its compute buffer
+
+
 @dataclass(frozen=True)
 class MlxStarted(Event):
     on_gpu: bool
@@ -293,6 +311,25 @@ class WarmingUp(Event):
 @dataclass(frozen=True)
 class Drafter(Event):
     kind: str  # or "none"
+
+
+@dataclass(frozen=True)
+class DraftFile(Event):
+    path: str
+
+
+@dataclass(frozen=True)
+class DraftLimits(Event):
+    tokens: int
+    cutoff: float
+
+
+@dataclass(frozen=True)
+class Drafted(Event):
+    """The tokens that were guessed for one answer."""
+
+    accepted: int
+    guessed: int
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,17 @@ from tuner.core.outcome import GpuShare
 from tuner.core.sizing import LLAMA_RUNNER, LLAMA_SERVER, MLX, OLLAMA_ENGINE
 from tuner.core.values import Config
 from tuner.ollama.devices import Device, working_together
+from tuner.ollama.log import attachments
 from tuner.ollama.log import events as e
-from tuner.ollama.log.allocation import ALL_AS_ONE, Allocation, Held, allocations, held, is_host
+from tuner.ollama.log.allocation import (
+    ALL_AS_ONE,
+    Allocation,
+    Held,
+    Projection,
+    allocations,
+    held,
+    is_host,
+)
 
 _TIMED_TOKENS = 4  # a shorter answer says little about the pace
 _BATCHED_TOKENS = 500
@@ -78,7 +87,8 @@ class Load:
             settings["num_gpu"] = offloaded.placed
         if model.is_on_cpu:
             settings["num_gpu"] = 0
-        return settings | self._stated() | self._split() | self._drafting()
+        beside = attachments.drafting(self.events) | attachments.room(self.events)
+        return settings | self._stated() | self._split() | beside
 
     @property
     def only_embeds(self) -> bool:
@@ -179,11 +189,23 @@ class Load:
         proven = self._model.caches is not None
         return sum(cache.bytes for cache in self._model.of(e.CacheMade)) if proven else None
 
+    @property
+    def projection(self) -> Projection | None:
+        """llama-server's first, before it moves anything off the GPUs."""
+        if not self.events.last(e.Projected):
+            return None
+        first = e.Events(takewhile(lambda event: not isinstance(event, e.Projected), self.events))
+        rows = first.of(e.Breakdown)
+        on_cards = [row.compute for row in rows if not row.on_host]
+        if not on_cards:
+            return None
+        return Projection(sum(row.cache for row in rows), max(on_cards), len(on_cards))
+
     @cached_property
     def held(self) -> dict[str, Held] | None:
         """By the runner's name for each GPU that has weights."""
         if self._model.is_real or self.engine == LLAMA_SERVER:
-            return held(self._models)
+            return attachments.with_projector(held(self._models), self.events)
         sizes = {key: size for key, size in self._reserved.items() if not is_host(key[1])}
         return {
             label: Held(size, sum(n for (_, other), n in sizes.items() if other == label))
@@ -275,19 +297,6 @@ class Load:
             found["split_mode"] = "row"
         elif self.held is not None or self.engine in (LLAMA_RUNNER, OLLAMA_ENGINE):
             found["split_mode"] = "layer"
-        return found
-
-    def _drafting(self) -> Config:
-        if self.engine in (LLAMA_RUNNER, OLLAMA_ENGINE):
-            return {"speculation": "none", "draft_num_predict": 0}
-        kinds, found = [drafter.kind for drafter in self.events.of(e.Drafter)], Config()
-        if kinds:
-            found["speculation"] = next((k for k in kinds if k.startswith("ngram")), "none")
-        if self._launch and self.engine == LLAMA_SERVER:
-            if not self._launch.draft_tokens or any(k.startswith("draft") for k in kinds):
-                found["draft_num_predict"] = self._launch.draft_tokens
-            elif kinds:
-                found["draft_num_predict"] = 0
         return found
 
     def _holders(self, buffer: str, devices: Sequence[Device]) -> Sequence[Device]:

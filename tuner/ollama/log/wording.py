@@ -186,8 +186,10 @@ def _free_memory(match: Match) -> e.FreeMemory:
 
 
 def _buffer(match: Match) -> e.Buffer | None:
-    name = _line_before(match).split()[-1:]
-    return e.Buffer(_PARTS[match[1]], name[0], _mib(match[2])) if name else None
+    words = _line_before(match).split()
+    if not words or "reserve_compute_meta:" in words:  # a projector's, which its size includes
+        return None
+    return e.Buffer(_PARTS[match[1]], words[-1], _mib(match[2]))
 
 
 def _served(match: Match) -> e.Served | None:
@@ -254,6 +256,13 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf"projected to use {_N} MiB of device memory vs\. {_N} MiB": (
         lambda m: e.Projected(_mib(m[1]), _mib(m[2]))
     ),
+    rf"\|   - .*\( *{_N} = +{_N} \+ +{_N} \+ +{_N}\) \+": (
+        lambda m: e.Breakdown(False, _mib(m[3]), _mib(m[4]))
+    ),
+    rf"\|   - (?:Host|CPU\w*) +\| +{_N} = +{_N} \+ +{_N} \+ +{_N} ": (
+        lambda m: e.Breakdown(True, _mib(m[3]), _mib(m[4]))
+    ),
+    rf"will leave {_N} >= {_N} MiB of free device": lambda m: e.Margin(_mib(m[2])),
     rf"cannot meet free memory target of {_N} MiB": lambda m: e.Margin(_mib(m[1])),
     rf" free vs\. target of +{_N}": lambda m: e.Margin(_mib(m[1])),
     rf"Meta device for tensor parallelism from {_N} devices": lambda m: e.TensorSplit(int(m[1])),
@@ -287,6 +296,8 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r"loaded Vulkan backend": lambda m: e.VulkanLibrary(),
     r"tensor overrides to CPU are used": lambda m: e.TensorsOverridden(),
     r"CLIP using CPU backend": lambda m: e.ProjectorOnCpu(),
+    r"CLIP using (?!CPU)\S+ backend": lambda m: e.ProjectorOnGpu(),
+    rf"memory usage of mmproj is {_DECIMAL} MiB": lambda m: e.ProjectorSize(_mib(m[1])),
     r" --no-mmproj-offload": lambda m: e.ProjectorOnCpu(),
     r'MLX engine initialized".* device=(gpu|cpu)': lambda m: e.MlxStarted(m[1] == "gpu"),
     r'exceeds the recommended working set.* active="(.*?)" recommended="(.*?)"': (
@@ -295,6 +306,16 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     r"warming up the model with an empty run": lambda m: e.WarmingUp(),
     r"adding speculative implementation '([\w-]+)'": lambda m: e.Drafter(m[1]),
     r"no implementations specified for speculative decoding": lambda m: e.Drafter("none"),
+    r"failed to initialize speculative decoding": lambda m: e.Drafter("none"),
+    r"loading draft model '(.*)'": lambda m: e.DraftFile(m[1]),
+    rf": - n_max={_N}, n_min=\d+, p_min={_DECIMAL}": (
+        lambda m: e.DraftLimits(int(m[1]), float(m[2]))
+    ),
+    rf"draft acceptance (?:rate )?= [\d.]+ \( *{_N} accepted / +{_N} generated": (
+        lambda m: e.Drafted(int(m[1]), int(m[2]))
+    ),
+    r"setting backend sampler for seq_id": lambda m: e.Stated({"backend_sampling": True}),
+    r"using full-size SWA cache": lambda m: e.Stated({"swa_full": True}),
     rf" started in {_DECIMAL} seconds": lambda m: e.Ready(float(m[1])),
     r"mlx runner is ready": lambda m: e.Ready(None),
     rf'"loaded runners" count={_N}': lambda m: e.RunnersCounted(int(m[1])),
