@@ -10,7 +10,7 @@ import click
 from tuner.commands.options import parse_options
 from tuner.commands.steps.derive_space import derive_space, names_in_a_config
 from tuner.commands.steps.server_setup import private_ollama
-from tuner.commands.tune import run
+from tuner.commands.tune import help_search
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
@@ -66,8 +66,9 @@ def line(changed: Config, outcome: Outcome) -> str:
 @click.option("--ollama", "program", type=Path, required=True)
 @click.option("--model", required=True)
 @click.option("--trials", default=8)
+@click.option("--space", "space_name", default="default")
 @click.option("--grid", "steps", multiple=True, type=int, help="Layers with experts on the CPU.")
-def split(program: Path, model: str, trials: int, steps: tuple[int, ...]) -> None:
+def split(program: Path, model: str, trials: int, space_name: str, steps: tuple[int, ...]) -> None:
     """A study's trials, and then a grid at the smallest context that the study could choose."""
     with tempfile.TemporaryDirectory() as folder:
         storage = Path(folder, "studies.db")
@@ -78,17 +79,19 @@ def split(program: Path, model: str, trials: int, steps: tuple[int, ...]) -> Non
             answer_tokens=ANSWER_TOKENS,
             client_options=CLIENT_OPTIONS,
             trials=trials,
+            space=space_name,
             storage=storage,
             out=Path(folder, "out"),
             pull=False,
         )
-        result = run(options, Progress())
+        help_search(options, options.read_workload(), place=0)  # which doesn't confirm
         with Storage(storage).opened() as opened:
-            study = opened.repository(result.study).study
+            study = opened.repository(opened.names()[0]).study
     for trial in study.trials:
         changed = changes(trial.config, study.space.baseline)
         click.echo(f"{trial.number:2} {line(changed, trial.outcome)}")
-    click.echo(f"{result.verdict}: trial {result.winner.trial}, {result.speedup}")
+    if not steps:
+        return
     with measuring(program, model) as (measure, space):
         smallest = min(filter(None, space.choices["num_ctx"]))
         for count in steps:

@@ -11,6 +11,7 @@ from tests import standin
 from tests.gpu.test_knobs import trials
 from tests.standin import NEW
 from tests.standin.models import MODELS
+from tests.standin.ollama import Ollama
 from tests.standin.runner import LoadFailed, Runner
 from tuner.cli import main
 from tuner.commands.options import parse_options
@@ -52,7 +53,7 @@ def test_a_spill_by_the_margin_alone_is_ended_with_ollamas_fitting_kept():
     assert "33 of 33 layers are on the GPU (before:" in screen
     assert "It survived a call of" in screen
     assert "LLAMA_ARG_FIT_TARGET leaves less to spare" in screen
-    assert "ran a short call: tiny:1b" in screen
+    assert "A short call with them worked for your tiny:1b" in screen
     assert "tiny:1b" not in printed("report", "-o", "page.html") + Path("page.html").read_text()
 
 
@@ -71,7 +72,7 @@ def test_another_model_that_fails_only_with_the_winners_variables_is_named(monke
     monkeypatch.setattr(Runner, "check", check)
     study(NEARLY, FITTING, others=["tiny:1b", "qwen2.5:14b"], trials=3)
     screen = printed("show")
-    assert "Your model tiny:1b fails with them, and not without:" in screen
+    assert "Your model tiny:1b fails with them, and not without (" in screen
     assert "weren't tried: qwen2.5:14b" in screen
 
 
@@ -95,7 +96,25 @@ def test_drafting_that_does_not_pay_gets_two_trials_of_many():
     result = study(whole, f"{drafting}num_batch: auto\nflash_attention: auto", trials=20)
     drafted = [trial for trial in result.trials if trial.config["draft_model"]]
     assert len(drafted) == 2 < len(result.trials) - 6
-    assert "Drafting showed no gain, with at most 10% of the drafted" in printed("show")
+    assert "Drafting was tried, with at most 10% of its tokens accepted" in printed("show")
+
+
+def test_a_drafter_gets_the_users_own_prompt_and_gains_nothing_by_that(monkeypatch):
+    def generate(ollama, body):
+        bodies.append(body)
+        return unwatched(ollama, body)
+
+    bodies, unwatched = [], Ollama.generate
+    monkeypatch.setattr(Ollama, "generate", generate)
+    short = replace(NEARLY, machine="cpu", prompt_tokens=30, parameters={})
+    with trials(short, "speculation: [null, ngram-simple]") as (trial, _):
+        del bodies[:]
+        plain = trial()
+        assert short.prompt not in [body.get("prompt") for body in bodies]
+        drafting, _ = trial(speculation="ngram-simple"), trial(speculation="ngram-simple")
+    seeds = [body["options"]["seed"] for body in bodies if body.get("prompt") == short.prompt]
+    assert len(set(seeds)) == len(seeds) == 2
+    assert drafting.sample.prompt_seconds >= plain.sample.prompt_seconds
 
 
 def test_heads_that_pay_are_searched_on_and_their_share_is_reported():

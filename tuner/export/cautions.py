@@ -30,9 +30,9 @@ def of_variables(study: Study, trial: Trial) -> Iterator[str]:
 def of_other_models(others: list[OtherModel]) -> Iterator[str]:
     for other in others:
         if other.failure:
-            yield f"Your model {other.name} fails with them, and not without: {other.failure}"
+            yield f"Your model {other.name} fails with them, and not without ({other.failure})."
     if loaded := [other.name for other in others if other.was_tried and not other.failure]:
-        yield f"These models of yours could be harmed, but ran a short call: {_named(loaded)}."
+        yield f"A short call with them worked for your {_named(loaded)}."
     if untried := [other.name for other in others if not other.was_tried]:
         yield f"These models of yours could be harmed, and weren't tried: {_named(untried)}."
 

@@ -10,7 +10,7 @@ _NARROW_MIB = 512  # where nothing can be estimated
 
 
 def _margins(facts: Facts) -> list[Value]:
-    if facts.slow_gpu or not facts.is_spilled:
+    if not facts.is_spilled:
         return []
     return facts.edges.get("fit_margin", [USUAL_MARGIN_MIB, _NARROW_MIB])
 
@@ -55,7 +55,7 @@ PROJECTOR_ON_GPU = Knob(
         "a GPU, a vision model, requests without images, and Ollama 0.30 or later",
         _has_idle_projector,
     ),
-    auto=lambda facts: [False] if facts.is_spilled and not facts.slow_gpu else [],
+    auto=lambda facts: [False] if facts.is_spilled else [],
     places=True,
     prior=Prior(0.1, 0.15, estimated=PLACEMENT_SPREAD),
     harm=Harm("has images read on the CPU, which is slow", "projector", lambda is_on: not is_on),

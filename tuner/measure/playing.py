@@ -32,6 +32,7 @@ class Playing:
     max_tokens: int
     patience: Patience
     token_seconds: float  # for answers that a route holds back
+    seed: int | None = None  # for requests that name none
     has_thought: bool = False
     timings: list[Timing] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)
@@ -86,7 +87,9 @@ class Playing:
 
     def _send(self, request: Request, tokens: int, seconds: float) -> Reply:
         client = self.server.client
-        body = self.server.request(self.loaded, request, num_predict=tokens, stop=[])
+        own = self.server.workload.as_sent(request)["options"]
+        dice = {} if self.seed is None or "seed" in own else {"seed": self.seed}
+        body = self.server.request(self.loaded, request, num_predict=tokens, stop=[], **dice)
         send = client.generate_once if self.profile.clients > 1 else client.generate
         reply = send(body, seconds)
         self.has_thought |= bool(reply.thinking_tokens)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -16,6 +17,7 @@ from tuner.ollama.errors import Busy
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
 from tuner.workload.player import Player
+from tuner.workload.prefix import nonce
 from tuner.workload.request import Request
 from tuner.workload.run import Run
 
@@ -84,9 +86,19 @@ class Traffic:
         return max(after.unaccounted_seconds - first.unaccounted_seconds, 0.0)
 
     def call(
-        self, loaded: Loaded, call: WeightedRun, max_tokens: int, patience: Patience
+        self,
+        loaded: Loaded,
+        call: WeightedRun,
+        max_tokens: int,
+        patience: Patience,
+        *,
+        drafts: bool = False,
     ) -> list[Timing]:
-        """A timing for each of its timed requests."""
+        """A timing for each of its timed requests.
+
+        A nonce changes the answer, and what a load that `drafts` gains hangs on that answer. So
+        such a load gets the prompt as it is, and other dice for each call.
+        """
         server = self._server
         playing = Playing(
             server, loaded, self._profile, call.weight, max_tokens, patience, self._token_seconds
@@ -97,13 +109,16 @@ class Traffic:
         is_cache_empty = not self._replies and not server.traits.is_shared
         needs_log = self._is_replayed or not (server.workload.is_native or server.workload.embeds)
         since = server.log_position() if needs_log else 0
-        self._player.play(call.run, playing, verbatim=self._is_replayed and is_cache_empty)
+        verbatim = is_cache_empty and (self._is_replayed or drafts)
+        playing.seed = random.getrandbits(31) if drafts else None
+        self._player.play(call.run, playing, verbatim=verbatim)
         self._replies += playing.replies
         for started, timing in zip(playing.starts, playing.timings, strict=True):
             first_token = started + timing.first_token_seconds
             self.phases["prompt"].append((started, first_token))
             self.phases["answer"].append((first_token, started + timing.total_seconds))
-        return playing.checked_by_log(since) if needs_log else playing.timings
+        timings = playing.checked_by_log(since) if needs_log else playing.timings
+        return list(map(_as_with_nonce, timings)) if verbatim and not self._is_replayed else timings
 
     def probe(self, loaded: Loaded, max_tokens: int, seconds: float) -> Timing | None:
         """None where the prompts can't be shortened, or the answer to that has no pace."""
@@ -135,6 +150,11 @@ class Traffic:
     def _short(self, loaded: Loaded, request: Request, tokens: int, seconds: float) -> Reply:
         body = self._server.request(loaded, request, num_predict=tokens, stop=[])
         return self._server.client.generate(body, seconds)
+
+
+def _as_with_nonce(timing: Timing) -> Timing:
+    """Or leaving it out would pass for a gain. It takes a token for a character at most."""
+    return timing.delayed(timing.first_token_seconds * len(nonce()) / max(timing.prompt_tokens, 1))
 
 
 def _closed_loop(

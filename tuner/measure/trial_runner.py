@@ -97,9 +97,8 @@ class TrialRunner:
         early_stops = 0  # counted apart, or one after two noisy samples would cost the trial
         while True:
             attempt = _Attempt(Outcome(Status.MEASURED, retaken=retaken))
-            # A speculating runner remembers the answer that is to be timed again, and a
-            # conversation is played without a nonce.
-            remembers = self._speculates(plan.config) or bool(self.server.workload.conversations)
+            # These are played without a nonce, and n-grams remember the answer too.
+            remembers = self._drafts(plan.config) or bool(self.server.workload.conversations)
             fresh = remembers or not (retakes or early_stops)
             try:
                 sample = self._take_sample(plan, attempt, fresh)
@@ -190,17 +189,15 @@ class TrialRunner:
             self.server.loaded = None
         return arrived
 
-    def _speculates(self, config: Config) -> bool:
-        return configs.speculates(config, self.server.settings)
-
     def _drafts(self, config: Config) -> bool:
         has_file = bool(self.server.variants.model.of_kind("draft"))
         by_default = has_file and config.get("draft_num_predict") is None
-        return by_default or bool(configs.drafting(config)) or self._speculates(config)
+        speculates = configs.speculates(config, self.server.settings)
+        return by_default or speculates or bool(configs.drafting(config))
 
     def _parts(self, config: Config, calls: list[WeightedRun]) -> list[list[WeightedRun]]:
-        """The calls that share a load. Under speculation a like one would flatter the next."""
-        apart = self._speculates(config) and self.profile.clients == 1
+        """The calls that share a load. Under drafting a like one would flatter the next."""
+        apart = self._drafts(config) and self.profile.clients == 1
         return [[call] for call in calls] if apart else [calls]
 
     def _as_loaded(self, outcome: Outcome, loaded: Loaded) -> Outcome:
@@ -285,8 +282,9 @@ class TrialRunner:
             left = limit - sum(t.weight * t.total_seconds for t in (*timings, *in_this_run))
             return min(plan.deadline, max(left / weight, SHORTEST_DEADLINE))
 
+        drafts = self._drafts(plan.config)
         for call in calls:
-            timings += self.traffic.call(loaded, call, plan.tokens, patience)
+            timings += self.traffic.call(loaded, call, plan.tokens, patience, drafts=drafts)
         timings[0] = timings[0].delayed(self.traffic.saving_seconds(loaded, plan.deadline))
         return timings
 

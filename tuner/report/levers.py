@@ -10,17 +10,16 @@ NOTABLE_SHARE = 0.1
 
 
 def drafting_sentences(study: Study, result: Result) -> Iterator[str]:
-    winner = study.trial(result.winner.trial).config
-    is_new = configs.drafting(configs.changes(winner, study.space.baseline))
+    winner, baseline = study.trial(result.winner.trial).config, study.space.baseline
     if (share := result.winner.drafts_accepted) is not None:
         name = study.record.draft_names.get(str(winner.get("draft_model")))
         yield f"{share:.0%} of the tokens that {name or 'it'} drafted were accepted."
-    if is_new:
+    if configs.drafting(configs.changes(winner, baseline)):
         yield "Drafting can change an answer where drift can't see it."
-    tried = [row for row in result.trials if row.drafts_accepted is not None]
-    if tried and result.winner.drafts_accepted is None:
-        best = max(row.drafts_accepted or 0 for row in tried)
-        yield f"Drafting showed no gain, with at most {best:.0%} of the drafted tokens accepted."
+    elif any(configs.drafting(configs.changes(t.config, baseline)) for t in study.trials):
+        shares = [row.drafts_accepted for row in result.trials if row.drafts_accepted is not None]
+        best = f", with at most {max(shares):.0%} of its tokens accepted" if shares else ""
+        yield f"Drafting was tried{best}, and is not in the winner."
 
 
 def thinking_sentences(study: Study, result: Result) -> Iterator[str]:

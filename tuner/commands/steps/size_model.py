@@ -34,7 +34,7 @@ def sizing_and_edges(
     extra: dict[str, Weights] = {}
     if spec.get("quantization") == "auto":
         kinds = filter(setup.server.variants.can_build, IN_BETWEEN_TYPES)
-        extra = {kind: _unbuilt(sizing, loaded.model, kind) for kind in kinds}
+        extra = {kind: _unbuilt(sizing, loaded, kind) for kind in kinds}
         extra = {kind: sizes for kind, sizes in extra.items() if kind not in sizing.weights}
         fit = _fit(setup, replace(sizing, weights=sizing.weights | extra), found)
         best = most_precise_that_fits(fit, baseline, min(roomy, loaded.context or roomy))
@@ -48,12 +48,11 @@ def _sizing(
     setup: ServerSetup, spec: Spec, found: Calibration, drafts: list[Model]
 ) -> Sizing | None:
     variants, loaded, profile = setup.server.variants, found.loaded, found.profile
-    model = variants.model
-    if not loaded.devices or not (own := sized(model.header)):
+    if not loaded.devices or not (own := sized(variants.model.header)):
         return None
     sizing = Sizing(
         own[0],
-        {variants.own: _with_attachments(own[1], model)},
+        {variants.own: _with_attachments(own[1], loaded)},
         cards_of(loaded.devices),
         loaded.engine,
         max(profile.prompt_tokens),
@@ -67,22 +66,24 @@ def _sizing(
     for kind in kinds:
         at_hand = kind == variants.own or not bits(kind) or variants.fingerprint(kind) != unbuilt
         if at_hand and (known := sized(variants.get(kind).header)):
-            sizes[kind] = _with_attachments(known[1], model)
+            sizes[kind] = _with_attachments(known[1], loaded)
         elif bits(kind):
-            sizes[kind] = _unbuilt(sizing, model, kind)
+            sizes[kind] = _unbuilt(sizing, loaded, kind)
     return _as_projected(replace(sizing, weights=sizes), loaded)
 
 
-def _unbuilt(sizing: Sizing, model: Model, kind: str) -> Weights:
-    return _with_attachments(weights.from_shape(sizing.shape, kind), model)
+def _unbuilt(sizing: Sizing, loaded: Loaded, kind: str) -> Weights:
+    return _with_attachments(weights.from_shape(sizing.shape, kind), loaded)
 
 
-def _with_attachments(sizes: Weights, model: Model) -> Weights:
+def _with_attachments(sizes: Weights, loaded: Loaded) -> Weights:
     """A projector or a draft may have a file of its own."""
-    projector, draft = (sum(f.size for f in model.of_kind(k)) for k in ("projector", "draft"))
+    files = map(loaded.model.of_kind, ("projector", "draft"))
+    projector, draft = (sum(file.size for file in kind) for kind in files)
+    projected = loaded.projection.projector if loaded.projection else 0  # with its buffer
     return replace(
         sizes,
-        projector=sizes.projector + projector,
+        projector=projected or sizes.projector + projector,
         draft=sizes.draft + draft,
         total=sizes.total + projector + draft,
     )

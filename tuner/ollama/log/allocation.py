@@ -32,6 +32,7 @@ class Projection:
     cache: int
     compute: int  # on the GPU that needs most
     gpus: int
+    projector: int = 0
 
 
 def is_host(buffer: str) -> bool:

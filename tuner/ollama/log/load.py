@@ -199,7 +199,8 @@ class Load:
         on_cards = [row.compute for row in rows if not row.on_host]
         if not on_cards:
             return None
-        return Projection(sum(row.cache for row in rows), max(on_cards), len(on_cards))
+        cache, projector = sum(row.cache for row in rows), first.last(e.ProjectorSize)
+        return Projection(cache, max(on_cards), len(on_cards), projector.bytes if projector else 0)
 
     @cached_property
     def held(self) -> dict[str, Held] | None:
