@@ -89,7 +89,7 @@ SPECULATION = Knob(
     takes_memory=False,
     prior=Prior(0.01, 0.15),
     harm=Harm(
-        "can change answers, and fails a request whose num_batch is 64 or less",
+        "can change answers, and can fail a request whose num_batch is 64 or less",
         to="text",
         when=lambda kind: kind != "none",
     ),

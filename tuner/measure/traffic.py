@@ -17,7 +17,6 @@ from tuner.ollama.errors import Busy
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
 from tuner.workload.player import Player
-from tuner.workload.prefix import nonce
 from tuner.workload.request import Request
 from tuner.workload.run import Run
 
@@ -118,7 +117,9 @@ class Traffic:
             self.phases["prompt"].append((started, first_token))
             self.phases["answer"].append((first_token, started + timing.total_seconds))
         timings = playing.checked_by_log(since) if needs_log else playing.timings
-        return list(map(_as_with_nonce, timings)) if verbatim and not self._is_replayed else timings
+        if verbatim and not self._is_replayed:  # or leaving the nonce out would pass for a gain
+            return [timing.delayed(self._player.nonce_seconds(timing)) for timing in timings]
+        return timings
 
     def probe(self, loaded: Loaded, max_tokens: int, seconds: float) -> Timing | None:
         """None where the prompts can't be shortened, or the answer to that has no pace."""
@@ -150,11 +151,6 @@ class Traffic:
     def _short(self, loaded: Loaded, request: Request, tokens: int, seconds: float) -> Reply:
         body = self._server.request(loaded, request, num_predict=tokens, stop=[])
         return self._server.client.generate(body, seconds)
-
-
-def _as_with_nonce(timing: Timing) -> Timing:
-    """Or leaving it out would pass for a gain. It takes a token for a character at most."""
-    return timing.delayed(timing.first_token_seconds * len(nonce()) / max(timing.prompt_tokens, 1))
 
 
 def _closed_loop(

@@ -80,6 +80,12 @@ class Player:
             cacheable = max(cacheable, sender.prime(primer).prompt_tokens + 1)
         return timings
 
+    def nonce_seconds(self, timing: Timing) -> float:
+        """The most that a nonce would have added to a request that went without."""
+        tokens = len(nonce())
+        read = max(timing.prompt_tokens - self._warm_tokens, 0) + tokens  # the warm-up had one
+        return timing.first_token_seconds * tokens / read
+
     def probe(self) -> Request | None:
         """The longest request, with only the start of the text that is its own."""
         workload = self._workload
