@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from benchmarks.gpu.virtual import Scenario, World
 from tests.standin import NEW, OLD
-from tuner.commands.steps.derive_space import derive_space, gather_variants
-from tuner.commands.steps.server_setup import ALWAYS_KNOWN, private_ollama
+from tuner.commands.steps.derive_space import derive_space, gather_variants, names_in_a_config
+from tuner.commands.steps.server_setup import private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
 from tuner.measure.calibration import calibrate
@@ -36,7 +36,7 @@ def trial_runner_for(world: World, spec: Spec) -> Iterator[tuple[TrialRunner, Sp
     with private_ollama(None, scenario.model, workload, Progress(), Deadline()) as setup:
         gather_variants(setup.server.variants, spec, pull=False)
         found = calibrate(
-            setup.server, setup.server.own_config([*spec, *ALWAYS_KNOWN]), 0, Progress()
+            setup.server, setup.server.own_config(names_in_a_config(spec)), 0, Progress()
         )
         space, _ = derive_space(setup, spec, found, server_changes=True)
         yield TrialRunner(setup.server, found.profile, found.baseline, []), space

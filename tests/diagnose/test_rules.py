@@ -268,6 +268,7 @@ def test_a_real_log_gets_its_causes(name):
         "vulkan-spilled": ["wrong-gpu", "cpu-spill"],
         "vulkan-spilled-experts": ["wrong-gpu", "cpu-spill"],
         "vulkan-draft": ["wrong-gpu", "cpu-spill"],
+        "device-projector-left": ["cpu-spill"],  # a log doesn't show that a variable asks for it
         "two-devices-experts": ["cpu-spill"],
         "two-devices-row": ["request-failed"],
         "failed-load": ["request-failed"],

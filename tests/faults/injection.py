@@ -39,11 +39,11 @@ def inject(stage, fault, port=None):
     owner, name, moment = STAGES[stage]
     entry = getattr(owner, name)
 
-    def entered(*arguments):
+    def entered(*arguments, **keywords):
         if name != "call" or DATABASE.exists():  # past the baseline
             setattr(owner, name, entry)
             _bring_about(fault, moment, port)
-        return entry(*arguments)
+        return entry(*arguments, **keywords)
 
     setattr(owner, name, entered)
 

@@ -216,8 +216,8 @@ def test_idle_sleep_is_held_off_while_a_trial_is_timed(scene):
 
 
 def tell_if_awake():
-    def call(*arguments, timed=Traffic.call):
+    def call(*arguments, timed=Traffic.call, **keywords):
         os.write(2, f"awake: {bool((mode := wakepy.current_mode()) and mode.active)}\n".encode())
-        return timed(*arguments)
+        return timed(*arguments, **keywords)
 
     Traffic.call = call

@@ -53,7 +53,10 @@ def test_a_new_study_has_the_released_keys():
     now, released = stored_keys(Path("studies.db").absolute()), stored_keys(RELEASED)
     # This call's answer repeats nothing, so today's space leaves out the knob for n-grams.
     assert released - now == {"/record/space/choices/speculation"}
-    new_knobs = {"cache_ram", "ctx_checkpoints"}  # a configuration has a key for each knob
+    # A configuration has a key for each knob.
+    new_knobs = {"cache_ram", "ctx_checkpoints", "swa_full", "fit_margin", "projector_on_gpu"}
+    new_knobs |= {"draft_model", "draft_depth", "draft_cutoff", "use_mmap"}
+    new_knobs |= {"backend", "backend_sampling", "launch_queues"}
     worth = {"gpus", "ratio", "low", "high"}  # of a change; the released study has none
     added = {key.rpartition("/")[2] for key in now - released}
     assert added == {*new_knobs, *worth, "gain_left"}

@@ -11,6 +11,7 @@ from tuner.diagnose.fixes import remove_option, set_option, set_variables, updat
 from tuner.diagnose.gpus import fits_one_gpu
 from tuner.diagnose.spills import margin_fix, needed_bytes, override_fix, spill_of
 from tuner.knobs.context import roomy_context
+from tuner.knobs.margin import PROJECTOR_ON_GPU
 from tuner.knobs.offload import AUTOMATIC
 from tuner.ollama.errors import Killed, OutOfMemory
 from tuner.ollama.log.complaints import Complaint, lacks_memory
@@ -144,7 +145,11 @@ def cpu_spill(case: Case) -> Iterator[Finding]:
         yield Finding("cpu-spill", evidence, fix, case.lost_seconds, cure=cure)
     elif case.gpu_share and case.load and case.load.events.last(ProjectorOnCpu):
         evidence = "The vision projector runs on the CPU, so each image is read slowly."
-        yield Finding("cpu-spill", evidence, _projector_fix(case))
+        if case.variable(PROJECTOR_ON_GPU.variable):
+            fix = f"{PROJECTOR_ON_GPU.variable} asks for that. Unset it if you send images."
+            yield Finding("cpu-spill", evidence, fix, fault=False)
+        else:
+            yield Finding("cpu-spill", evidence, _projector_fix(case))
 
 
 def earlier_spill(case: Case) -> Iterator[Finding]:

@@ -134,6 +134,10 @@ class Fit:
             if seen.failed:
                 at_most = min(at_most, seen.surprise + doubt(seen))
                 likely = min(likely, seen.surprise + doubt(seen) / 2)
+        if not (placement.whole or configs.pins_placement(config)):
+            # Ollama fills the cards to the margin by its own figures, or to a layer short of it.
+            kept = placement.settings.margin_mib * MIB - _unlogged(placement) + _ROUNDING / 2
+            return Spare(kept + likely, kept + likely, kept + at_most + max(weights.layers))
         return Spare(min(spares) + likely - caution, min(spares) + likely, evened + at_most)
 
     def _settings(self, config: Config, weights: Weights) -> Settings:
@@ -157,8 +161,12 @@ class Fit:
 
 
 def _spares(placement: Placement) -> list[float]:
-    unlogged = DRIVER_BYTES + scratch_bytes(placement.shape, placement.settings)
+    unlogged = _unlogged(placement)
     return [share.card.memory_bytes - share.bytes - unlogged for share in placement.shares]
+
+
+def _unlogged(placement: Placement) -> float:
+    return DRIVER_BYTES + scratch_bytes(placement.shape, placement.settings)
 
 
 def _compute(placement: Placement) -> float:
