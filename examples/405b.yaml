@@ -7,4 +7,7 @@ num_batch: [512, 2048]
 quantization: auto
 gpus: auto
 split_mode: [layer, tensor]
-speculation: [none, ngram-mod]
+launch_queues: auto
+speculation: auto
+draft_model: auto
+draft_depth: auto
