@@ -60,6 +60,12 @@ def test_a_draft_model_is_named_as_in_the_store_or_refused_with_the_choices():
         offered({"draft_model": ["large"]})
 
 
+def test_a_draft_model_that_cannot_pay_is_left_out_with_a_word():
+    space, (note,) = derive({"draft_model": "auto"}, replace(FACTS, small_drafts=()))
+    assert space.choices == {}
+    assert "small:latest is too large" in note
+
+
 def test_a_model_that_fits_gets_no_trial_for_making_room():
     spec = dict.fromkeys(["fit_margin", "projector_on_gpu"], "auto")
     assert offered(spec, WHOLE) == [{}]

@@ -116,6 +116,12 @@ def _clashes_with_ngrams(proposal: Proposal) -> bool:
     return _drafts_anew(proposal) and has_both and bool(proposal.config.get("draft_model"))
 
 
+def _only_large_drafts(facts: Facts) -> str:
+    if facts.small_drafts or not facts.draft_files:
+        return ""
+    return f"even {next(iter(facts.draft_files))} is too large to draft for it with a gain"
+
+
 DRAFT_MODEL = Knob(
     "draft_model",
     str,
@@ -129,6 +135,7 @@ DRAFT_MODEL = Knob(
     from_text=file_or_name,
     check=_draft_file,
     excludes=_clashes_with_ngrams,
+    idle=_only_large_drafts,
     drafts=True,
     prior=Prior(0.1, 0.25),
     harm=Harm("loads that file beside every model, and none loads once it is deleted"),

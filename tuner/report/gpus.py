@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from tuner.core.outcome import Trial
 from tuner.core.units import show_bytes
 from tuner.knobs import config as configs
 from tuner.knobs.multi_gpu import PARALLEL_SPLITS
@@ -25,7 +26,7 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
     yield f"{placed} of {layers} layers are on {cards}{earlier}."
     if spilled := outcome.memory.spilled_experts:
         yield f"The experts of {spilled} of those layers didn't fit, and run on the CPU."
-    elif (were_out := study.trials[0].outcome.memory.spilled_experts) and is_whole(study, result):
+    elif (were_out := study.trials[0].outcome.memory.spilled_experts) and _is_whole(trial, layers):
         yield f"So are all experts (before, those of {were_out} layers ran on the CPU)."
     if configs.pins_placement(configs.changes(trial.config, study.space.baseline)):
         yield "That placement is fixed, and holds for this context and free memory only."
@@ -51,10 +52,13 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
         yield f"A GPU's clock was held down ({', '.join(throttled)})."
 
 
-def is_whole(study: Study, result: Result) -> bool:
-    """Whether the log shows all of the winner on the GPUs, and the baseline wasn't it."""
-    trial = study.trial(result.winner.trial)
+def ends_a_spill(study: Study, result: Result) -> bool:
+    own, winner = study.trials[0], study.trial(result.winner.trial)
+    return _is_whole(winner, study.record.layers) and not _is_whole(own, study.record.layers)
+
+
+def _is_whole(trial: Trial, layers: int) -> bool:
     memory, ran = trial.outcome.memory, trial.config | trial.outcome.effective
-    if not (result.changes and memory.shares) or memory.spilled_experts:
+    if not memory.shares or memory.spilled_experts or ran.get("cpu_moe_layers"):
         return False
-    return int(ran.get("num_gpu") or 0) >= study.record.layers and not ran.get("cpu_moe_layers")
+    return int(ran.get("num_gpu") or 0) >= layers

@@ -11,7 +11,7 @@ from tuner.core.units import show_bytes, show_seconds
 from tuner.knobs import ENV_PREFIX, Place, knob
 from tuner.knobs import config as configs
 from tuner.report import answers
-from tuner.report.gpus import gpu_sentences, is_whole
+from tuner.report.gpus import ends_a_spill, gpu_sentences
 from tuner.report.levers import drafting_sentences, thinking_sentences
 from tuner.study.result import Refused, Result, show_speedup
 from tuner.study.study import Study
@@ -109,7 +109,7 @@ def diagnosis(study: Study, result: Result) -> Iterator[str]:
         cured = {name: winner[name] for name in fault.cure if winner[name] != baseline[name]}
         evidence = "" if fault.cause in answers.ANSWER_FAULTS else f"{fault.evidence} "
         remedy = f"The winner has {configs.describe(cured)}." if cured else f"Fix: {fault.fix}"
-        if fault.cause == "cpu-spill" and not cured and is_whole(study, result):
+        if fault.cause == "cpu-spill" and not cured and ends_a_spill(study, result):
             remedy = "The winner fits."
         yield f"{fault.cause}: {evidence}{remedy}"
 

@@ -20,6 +20,7 @@ from tuner.commands.steps.server_setup import ServerSetup
 from tuner.commands.steps.time_baseline import may_cut_off, time_baseline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Outcome
+from tuner.core.profile import WorkloadProfile
 from tuner.core.progress import Progress
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.core.values import Config
@@ -28,6 +29,7 @@ from tuner.export.model_source import model_source_of
 from tuner.knobs import config as configs
 from tuner.measure.calibration import calibrate
 from tuner.search.trial_lines import describe_trial, heading
+from tuner.space.space import Space
 from tuner.storage.coordinator import Coordinator
 from tuner.storage.database import Storage
 from tuner.storage.naming import derived_name, differences
@@ -137,14 +139,8 @@ class StudyOpener:
                 f"Tuning for answers of {workload.answer_cap} tokens, the most that is measured. "
                 "Give --answer-tokens for another length."
             )
-        without_thinking = None
-        if False in space.parameters().get("think", []):
-            config = found.baseline | {"think": False}
-            without_thinking = calibrate(server, config, 0, progress, quick).profile
-        drafts = {str(m.weights.path): name for name, m in draft_models(setup, spec).items()}
-        drafts = {f: n for f, n in drafts.items() if f in space.parameters().get("draft_model", [])}
-        for file, name in drafts.items():
-            progress.note(f"Trying {name} as a draft model, shown as {configs.show_value(file)}.")
+        without_thinking = self._profile_without_thinking(space, quick)
+        drafts = self._name_drafts(space)
         progress.stage("Timing your current settings")
         outcome, profile = time_baseline(setup, found, options)
         source = Path(options.model or "").expanduser()
@@ -173,6 +169,23 @@ class StudyOpener:
             draft_names=drafts,
         )
         return record, outcome
+
+    def _profile_without_thinking(self, space: Space, cures: Config) -> WorkloadProfile | None:
+        if False not in space.parameters().get("think", []):
+            return None
+        config = space.baseline | {"think": False}
+        return calibrate(self.setup.server, config, 0, self.progress, cures).profile
+
+    def _name_drafts(self, space: Space) -> dict[str, str]:
+        """A configuration has a draft model's file, which tells the user nothing."""
+        tried, names = space.parameters().get("draft_model", []), {}
+        for name, model in draft_models(self.setup, self._spec).items() if tried else ():
+            if (file := str(model.weights.path)) in tried:
+                names[file] = name
+        for file, name in names.items():
+            shown = configs.show_value(file)
+            self.progress.note(f"Trying {name} as a draft model, shown as {shown}.")
+        return names
 
     def _introduce(self) -> None:
         server, note = self.setup.server, self.progress.note
