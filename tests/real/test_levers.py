@@ -27,17 +27,23 @@ def test_only_another_model_with_the_same_vocabulary_can_draft(thin_gguf):
 @pytest.mark.quiet
 @pytest.mark.rotated
 def test_thinking_is_turned_off_only_if_the_check_passes(models, ollama):
-    # Its template opens a thought, which it never closes. Told not to think, it completes a phrase.
+    # Its template has it think of an essay, or else answer as briefly as in earlier turns.
+    brief = "<|im_start|>user\nWhat is the capital of {}?<|im_end|>\n"
+    brief += "<|im_start|>assistant\n{}<|im_end|>\n"
+    examples = brief.format("Italy", "It is Rome.") + brief.format("Spain", "It is Madrid.")
     lines = [
         "FROM whole:f16",
-        'TEMPLATE """{{- range .Messages }}<|im_start|>{{ .Role }}\n'
-        "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>\n"
+        f'TEMPLATE """{{{{ if not .Think }}}}{examples}{{{{ end }}}}'
+        "{{- range .Messages }}<|im_start|>{{ .Role }}\n"
+        "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}"
+        "{{ if $.Think }} Write a long essay on its history.{{ end }}<|im_end|>\n"
         '{{ end }}<|im_start|>assistant\n{{ if .Think }}<think>{{ end }}"""',
         "PARAMETER temperature 0",
+        "PARAMETER num_predict 96",
     ]
     Path("Modelfile").write_text("\n".join(lines))
     Path("space.yaml").write_text("think: auto")
-    call = ["--model", "Modelfile", "--ollama", ollama, "--think", "--space", "space.yaml"]
+    call = ["--model", "Modelfile", "--ollama", ollama, "--think", "on", "--space", "space.yaml"]
     call += ["--prompt", "What is the capital of France?"]
     refused = cli_json(*call, "--check", "grep -q Lyon")
     assert [trial["outcome"] for trial in refused["trials"]] == ["measured", "failed-check"]

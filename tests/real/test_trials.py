@@ -101,9 +101,9 @@ def test_a_hang_and_a_crash_each_cost_one_trial(trial_runner_for):
         )
         assert left_running(server.home, 0) == []
 
-        def call_and_die(*arguments):
+        def call_and_die(*arguments, **keywords):
             threading.Timer(0.3, server.processes()[-1].kill).start()
-            return Traffic.call(trial_runner.traffic, *arguments)
+            return Traffic.call(trial_runner.traffic, *arguments, **keywords)
 
         with mock.patch.object(trial_runner.traffic, "call", call_and_die):
             crashed = trial_runner(trial_runner.baseline)

@@ -141,7 +141,7 @@ def changes_of(study: Study, trial: Trial) -> str:
 def change_rows(study: Study, result: Result) -> Iterator[ChangeRow]:
     for change in result.changes:
         before = configs.show_value(change.before)
-        if change.before is None and change.knob in study.space.defaults:
+        if change.before is None and study.space.defaults.get(change.knob) is not None:
             before += f" ({configs.show_value(study.space.defaults[change.knob])})"
         unknown = "unclear" if change.worth else "not measured"
         share = unknown if change.share is None else f"{change.share:.0%}"
