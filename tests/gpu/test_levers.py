@@ -18,6 +18,10 @@ from tuner.commands.options import parse_options
 from tuner.commands.tune import run
 from tuner.core.outcome import Status
 from tuner.core.progress import Progress
+from tuner.core.sizing import MIB
+from tuner.estimate.fit import Fit
+from tuner.ollama.log.allocation import Projection
+from tuner.ollama.log.load import Load
 
 pytestmark = pytest.mark.slow
 
@@ -87,6 +91,25 @@ def test_spilled_experts_get_margins_and_an_unknown_architecture_gets_layers():
     for model, knob in (("qwen3:30b", "fit_margin"), ("novel:14b", "num_gpu")):
         with trials(replace(NEARLY, model=model, parameters={})) as (_, space):
             assert len(space.choices[knob]) > 1
+
+
+@pytest.mark.parametrize(("model", "added"), [("llama3.1:8b", {"q6_K"}), ("tiny:1b", set())])
+def test_the_most_precise_type_that_fits_is_offered_only_where_it_ends_a_spill(
+    model, added, monkeypatch
+):
+    monkeypatch.setattr("tuner.commands.steps.server_setup.find_quantizer", lambda ollama: ollama)
+    with trials(replace(NEARLY, model=model, quantizations=("f16",))) as (_, space):
+        assert set(space.choices["quantization"]) == {"f16", "q8_0", "q4_K_M", *added}
+
+
+def test_the_runners_own_projection_outranks_the_formulas(monkeypatch):
+    projected = Projection(cache=700 * MIB, compute=90 * MIB, gpus=1)
+    monkeypatch.setattr(Load, "projection", projected)
+    with trials(replace(NEARLY, parameters={"num_ctx": 4096})) as (_, space):
+        fit = Fit(space.sizing, space.defaults)
+    (own,), (half,) = (fit.placement(space.baseline | {"num_ctx": n}).shares for n in (4096, 2048))
+    sizes = own.cache, own.compute, half.cache
+    assert sizes == pytest.approx((700 * MIB, 90 * MIB, 350 * MIB))
 
 
 def test_drafting_that_does_not_pay_gets_two_trials_of_many():
