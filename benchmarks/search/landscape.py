@@ -77,8 +77,10 @@ class Landscape:
     def flattened(self, gains: dict[str, float] | None = None) -> "Landscape":
         """Every configuration as fast as the baseline, but for a factor on changing some knobs."""
         space = self.record.space
-        own, points = self.point(space.baseline), {}
+        own, points = self.point(space.baseline), dict(self.points)
         for config in distinct(space):
+            if configs.key(configs.lossy_changes(config, space.baseline)) not in self.drifts:
+                continue  # it crashed, and so has no drift
             changed = configs.changes(space.resolved(config), space.resolved(space.baseline))
             gain = math.prod(factor for name, factor in (gains or {}).items() if name in changed)
             points[space.identity(config)] = replace(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.search.race import read
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tuner.confirm.drop_changes import ChangeEvidence
@@ -98,3 +99,12 @@ def test_a_knob_is_dropped_once_it_has_shown_no_gain(gain, is_spent):
     search.run(2, hints=[{"flash_attention": False}])
     spent = enough.spent_knobs(tuner.study, search.priors, made.BASELINE)
     assert spent == ({"flash_attention"} if is_spent else set())
+
+
+def test_a_placement_that_only_may_fit_counts_in_the_gain_that_is_left():
+    landscape = read("simulated-pair")
+    tuner = Tuner(Replay(landscape, 0), has_budget=False)
+    tuner.search.run(None, seed=0)
+    best, leader = landscape.best(), tuner.search.ranked()[0].config
+    assert landscape.seconds(leader) > 1.5 * landscape.seconds(best)
+    assert tuner.search.gain_left(leader) > words.WORTH_SEARCHING

@@ -35,6 +35,7 @@ class CandidatePool:
         self._is_drafting_spent = False
         self._state: object = None
         self.open: list[Config] = []
+        self.possible: list[Config] = []  # with those that wait
 
     def update(self) -> bool:
         """Whether any is left."""
@@ -74,6 +75,7 @@ class CandidatePool:
             self._wanted_spare = min(SPARE_BYTES, self._fit.spare(space.baseline).likely)
         known = self._whole or self._distinct(self._sampled())
         self.open = [c for name, c in known.items() if name not in self._tried and self._viable(c)]
+        self.possible = self.open
         # What an estimate speaks against waits for loads to tell, or until nothing else is left.
         if self._fit:
             is_needless = Needless(space, self._fit, self._placed, self._is_likely_to_run)

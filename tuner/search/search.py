@@ -156,7 +156,7 @@ class Search:
     def gain_left(self, winner: Config) -> float:
         pool = CandidatePool(self.study, 0)
         pool.update()
-        others = [*pool.open, *(trial.config for trial in self.study.admitted())]
+        others = [*pool.possible, *(trial.config for trial in self.study.admitted())]
         return enough.gain_left(self.study, self.priors, winner, others, enough.RULED_OUT)
 
     def _why_stop(self, pool: CandidatePool) -> str:
