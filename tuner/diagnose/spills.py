@@ -1,15 +1,16 @@
 """What of a model is off the GPU, and the settings that may be all that keeps it there."""
 
-from tuner.core.sizing import MIB
+from tuner.core.sizing import MIB, USUAL_MARGIN_MIB
 from tuner.core.units import show_bytes
 from tuner.diagnose.case import Case
 from tuner.diagnose.device_choice import real_gpus, why_no_gpu
 from tuner.diagnose.fixes import set_variables
+from tuner.knobs.margin import FIT_MARGIN
 from tuner.ollama.log import events as e
 from tuner.ollama.service_kind import Kind
 
-MARGIN = "LLAMA_ARG_FIT_TARGET"
-USUAL_MARGIN = 1024 * MIB
+MARGIN = FIT_MARGIN.variable
+USUAL_MARGIN = USUAL_MARGIN_MIB * MIB
 MARGIN_STEP = 256 * MIB  # and the least that is advised, as crashes are reported from there down
 _OVERRIDES = ("LLAMA_ARG_N_CPU_MOE", "LLAMA_ARG_CPU_MOE", "LLAMA_ARG_OVERRIDE_TENSOR")
 

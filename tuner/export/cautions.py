@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tuner.core.decision import OtherModel
 from tuner.core.outcome import Status, Trial
-from tuner.knobs import Place
+from tuner.knobs import Place, knob
 from tuner.knobs import config as configs
 from tuner.study.study import Study
 
@@ -20,7 +20,7 @@ def of_variables(study: Study, trial: Trial) -> Iterator[str]:
         crashed = [t for t in study.trials if t.config.get(name) == value]
         crashed = [t for t in crashed if study.ruling(t).status in _CRASHES]
         if crashed:
-            first, (variable, *_) = crashed[0], configs.server_variables({name: value})
+            first, variable = crashed[0], knob(name).variable
             changes = configs.describe(configs.changes(first.config, study.space.baseline))
             more = f", as did {len(crashed) - 1} more" * (len(crashed) > 1)
             failed = _CRASHES[study.ruling(first).status]

@@ -10,12 +10,8 @@ from tuner.core.values import Config
 from tuner.ollama.model import Model, Name
 
 COMMON_TYPES = ("q8_0", "q4_K_M")
-IN_BETWEEN_TYPES = (
-    "q6_K",
-    "q5_K_M",
-    "iq4_XS",
-    "q3_K_M",
-)  # of which `auto` tries one that just fits
+# Of these, `auto` tries one that just fits.
+IN_BETWEEN_TYPES = ("q6_K", "q5_K_M", "iq4_XS", "q3_K_M")
 LINEAGE = ("general.basename", "general.finetune", "general.size_label")
 
 

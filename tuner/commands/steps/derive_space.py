@@ -15,7 +15,6 @@ from tuner.measure.calibration import Calibration
 from tuner.models.siblings import is_small_enough, siblings
 from tuner.models.variants import COMMON_TYPES, Variants
 from tuner.ollama.errors import OllamaError
-from tuner.ollama.model import Model
 from tuner.servers.read_back_gpus import cards_of
 from tuner.space.candidates import derive
 from tuner.space.space import Space
@@ -48,13 +47,6 @@ def _for_spilled_experts(spec: Spec) -> Spec:
     return {"use_mmap": "auto"} if spec.get("cpu_moe_layers") == "auto" else {}
 
 
-def draft_models(setup: ServerSetup, spec: Spec) -> dict[str, Model]:
-    """By name, the user's models that could draft for theirs."""
-    return (
-        siblings(setup.server.variants.model, setup.other_models) if "draft_model" in spec else {}
-    )
-
-
 def gather_variants(variants: Variants, spec: Spec, pull: bool | None) -> list[str]:
     """The quantizations that the space will hold. Named ones must be at hand or buildable."""
     asked = spec.get("quantization", [])
@@ -78,7 +70,7 @@ def derive_space(
     variants, profile = setup.server.variants, found.profile
     header = variants.model.header
     cures = _holding_the_workload(cures or {}, found)
-    drafts = draft_models(setup, spec)
+    drafts = siblings(variants.model, setup.other_models) if "draft_model" in spec else {}
     small = [name for name, model in drafts.items() if is_small_enough(model, variants.model)]
     drafting = small[:1] if spec.get("draft_model") == "auto" else drafts
     sizing, edges = sizing_and_edges(setup, spec, found, [drafts[name] for name in drafting])

@@ -7,7 +7,6 @@ from tuner.commands.options import Options
 from tuner.commands.steps.choose_server import caveats, searchable
 from tuner.commands.steps.derive_space import (
     derive_space,
-    draft_models,
     gather_variants,
     names_in_a_config,
     with_runners,
@@ -178,10 +177,9 @@ class StudyOpener:
 
     def _name_drafts(self, space: Space) -> dict[str, str]:
         """A configuration has a draft model's file, which tells the user nothing."""
-        tried, names = space.parameters().get("draft_model", []), {}
-        for name, model in draft_models(self.setup, self._spec).items() if tried else ():
-            if (file := str(model.weights.path)) in tried:
-                names[file] = name
+        tried = space.parameters().get("draft_model", [])
+        stored = {str(model.weights.path): name for name, model in self.setup.other_models.items()}
+        names = {file: name for file, name in stored.items() if file in tried}
         for file, name in names.items():
             shown = configs.show_value(file)
             self.progress.note(f"Trying {name} as a draft model, shown as {shown}.")

@@ -23,8 +23,7 @@ def try_other_models(repository: Repository, setup: ServerSetup, progress: Progr
     if not decision or decision.verdict not in (Verdict.FASTER, Verdict.WITHIN_LIMITS):
         return
     own, winner = study.record.own, study.trial(decision.winner).config
-    exposed = _exposed(setup, configs.changes(winner, own))
-    if decision.other_models or not exposed:
+    if decision.other_models or not (exposed := _exposed(setup, configs.changes(winner, own))):
         return
 
     def save() -> None:
