@@ -30,6 +30,10 @@ INTERRUPTED = 130
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # Click would expand $$, %NAME% and * in a prompt.
+        return super().main(*arguments, **{**options, "windows_expand_args": False})
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args and ctx.resilient_parsing:  # the shell is completing a command's name
             return super().parse_args(ctx, args)

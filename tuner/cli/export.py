@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from tuner.cli.shared import storage_option, study_argument
+from tuner.cli.shared import storage_option, study_argument, with_home
 from tuner.core.errors import BadInput, TunerError
 from tuner.system.files import require_writable, write_bytes
 
@@ -44,6 +44,7 @@ force_option = click.option("--force", is_flag=True, help="Replace FILE if it ex
     "-o",
     "--output",
     type=output_path,
+    callback=with_home,
     metavar="FILE",
     help="The file to write. Default: standard output.",
 )

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from tuner.cli.shared import json_option, print_json
+from tuner.cli.shared import json_option, print_json, with_home
 from tuner.core.errors import TunerError
 
 
@@ -12,6 +12,7 @@ from tuner.core.errors import TunerError
     "-o",
     "--output",
     type=click.Path(path_type=Path),
+    callback=with_home,
     default="calls.jsonl",
     metavar="FILE",
     show_default=True,

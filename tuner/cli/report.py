@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from tuner.cli.export import force_option, output_path, require_free, writing
-from tuner.cli.shared import storage_option, study_argument
+from tuner.cli.shared import storage_option, study_argument, with_home
 from tuner.system.files import write_bytes
 
 
@@ -14,6 +14,7 @@ from tuner.system.files import write_bytes
     "-o",
     "--output",
     type=output_path,
+    callback=with_home,
     default="report.html",
     metavar="FILE",
     show_default=True,

@@ -1,6 +1,8 @@
 """Arguments, options and output that several commands have."""
 
 import json
+import os
+from pathlib import Path
 
 import click
 
@@ -23,6 +25,11 @@ def count(text: str | int) -> int:
     if (number := parse_count(str(text))) is None:
         raise ValueError(f"{text!r} is no whole number. Write it like 8192 or 8k.")
     return number
+
+
+def with_home(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+    """Windows' shells leave a `~` as it is."""
+    return path and Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib raises for ~nobody
 
 
 study_argument = click.argument("study", required=False, shell_complete=_study_names)

@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from tuner.commands import plan_models
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError, did_you_mean
@@ -19,7 +17,7 @@ from tuner.estimate.hosts import Host
 from tuner.estimate.memory import Settings
 from tuner.estimate.plan import CONTEXT_STEP, Plan, Question, Subject, estimate
 from tuner.estimate.ranking import Ranking, rank
-from tuner.hardware import cpu, gpu
+from tuner.hardware import cpu, gpu, memory
 from tuner.ollama.devices import working_together
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import APP_PROGRAMS
@@ -120,8 +118,7 @@ def _question(options: Options, context: int) -> Question:
     own_machine = options.cpu is None and (options.gpus is None or not on)
     host = hosts.described(options.cpu or "")
     if own_machine:
-        memory = psutil.virtual_memory().total
-        host = Host(cpu.cores(), memory_bytes=memory, assumed=("bandwidth",))
+        host = Host(cpu.cores(), memory_bytes=memory.total_bytes(), assumed=("bandwidth",))
     if not on and host.memory_bytes is None:
         raise BadInput(
             "Without a GPU, main memory decides what fits, and --cpu doesn't give its size. "

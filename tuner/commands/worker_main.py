@@ -13,15 +13,21 @@ from tuner.system.signals import treat_all_as_ctrl_c
 
 
 def main() -> None:
-    def end_with_parent() -> None:
-        while os.read(0, 1):
+    def end_with_parent(pipe: int) -> None:
+        while os.read(pipe, 1):
             pass
-        os.kill(os.getpid(), signal.SIGTERM)
+        if sys.platform == "win32":
+            signal.raise_signal(signal.SIGTERM)  # there `os.kill` runs no handler
+        else:
+            os.kill(os.getpid(), signal.SIGTERM)
 
     treat_all_as_ctrl_c()
     with suppress(KeyboardInterrupt, EOFError):
         options, workload, place = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=end_with_parent, daemon=True).start()
+        # On Windows, loading a library hangs while another thread reads standard input.
+        pipe = os.dup(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        threading.Thread(target=end_with_parent, args=[pipe], daemon=True).start()
         try:
             help_search(options, workload, place)
         except TunerError as error:

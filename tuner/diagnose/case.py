@@ -168,6 +168,10 @@ class Case:
         return len(self.load.held or {}) if self.load else 0
 
     @property
+    def on_windows(self) -> bool:
+        return self.kind is Kind.WINDOWS or (self.system == "win32" and self.kind is Kind.SHELL)
+
+    @property
     def is_whole_on_gpu(self) -> bool:
         return self.gpu_share == 1 and not (self.load and self.load.has_experts_on_cpu)
 

@@ -270,7 +270,7 @@ def use_only(case: Case, gpu: Device) -> str:
     if gpu.library not in SELECTING:
         return ""
     variables = {name: case.variable(name) for name in SELECTING[gpu.library]}
-    changes = {selecting_variable(gpu.library, variables): gpu.id}
+    changes = {selecting_variable(gpu.library, variables, windows=case.on_windows): gpu.id}
     if gpu.library != "vulkan" and any(other.library == "vulkan" for other in case.gpus):
         changes["OLLAMA_VULKAN"] = "0"
     return set_variables(case, changes)

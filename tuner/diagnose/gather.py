@@ -11,7 +11,7 @@ import psutil
 
 from tuner.core.errors import BadInput
 from tuner.diagnose.case import Case, GpuState
-from tuner.hardware import cpu, gpu
+from tuner.hardware import cpu, gpu, memory
 from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.events import AppStarted
@@ -116,7 +116,7 @@ def _with_machine(case: Case, processes: Sequence[psutil.Process], gpus: Sequenc
         cards=case.cards or [GpuState(card.name, card.memory_bytes) for card in gpus],
         system=sys.platform,
         cores=psutil.cpu_count(logical=False),
-        memory_bytes=psutil.virtual_memory().total,
+        memory_bytes=memory.total_bytes(processes[0].pid if processes else "self"),
     )
     for process in processes[::-1]:  # the runner, if there is one, else the server
         with suppress(psutil.Error):

@@ -4,7 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 
 from tuner.core.quantization import bits
 from tuner.core.sizing import Card, Shape, Weights
@@ -14,6 +13,7 @@ from tuner.estimate.cards import identify
 from tuner.estimate.fit import settings_of
 from tuner.estimate.placement import place
 from tuner.estimate.speed import speed
+from tuner.hardware.memory import available_bytes
 from tuner.ollama.gguf import Header
 
 _SWEPT_BYTES = 512 * 2**20  # more than a processor's cache holds
@@ -59,7 +59,7 @@ def _on_this_cpu(shape: Shape, sizes: Weights, threads: int, answer: int) -> Har
 
 
 def _bytes_a_second(threads: int) -> float:
-    size = min(_SWEPT_BYTES, psutil.virtual_memory().available // 8)
+    size = min(_SWEPT_BYTES, available_bytes() // 8)
     parts = np.array_split(np.ones(size // 4, np.int32), threads)
     times = []
     with ThreadPoolExecutor(threads) as pool:  # numpy lets go of the interpreter's lock

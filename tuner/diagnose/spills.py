@@ -7,7 +7,6 @@ from tuner.diagnose.device_choice import real_gpus, why_no_gpu
 from tuner.diagnose.fixes import set_variables
 from tuner.knobs.margin import FIT_MARGIN
 from tuner.ollama.log import events as e
-from tuner.ollama.service_kind import Kind
 
 MARGIN = FIT_MARGIN.variable
 USUAL_MARGIN = USUAL_MARGIN_MIB * MIB
@@ -23,7 +22,7 @@ def spill_of(case: Case) -> str:
     if share is None or why_no_gpu(case) or not (share or real_gpus(case) or case.planned):
         return ""
     total = sum(gpu.total_bytes for gpu in case.gpus)
-    if load and case.kind is Kind.WINDOWS and 0 < total < load.at_least(on_gpu=True):
+    if load and case.on_windows and 0 < total < load.at_least(on_gpu=True):
         excess = show_bytes(load.at_least(on_gpu=True) - total)
         return f"{excess} more is placed on the GPU than it has, so Windows lends it main memory."
     if share > 0.995:

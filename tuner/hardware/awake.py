@@ -1,10 +1,22 @@
-"""Keeping a laptop from its idle sleep. A closed lid still sends it there."""
+"""Keeping a laptop from its idle sleep, and noticing when a closed lid sends it there."""
 
+import ctypes
+import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import wakepy
+
+
+def seconds_awake() -> float:
+    """A clock that stops while the machine sleeps. On Windows the monotonic one runs on."""
+    if sys.platform == "win32":
+        ticks = ctypes.c_ulonglong()
+        ctypes.windll.kernel32.QueryUnbiasedInterruptTime(ctypes.byref(ticks))
+        return ticks.value / 1e7
+    return time.monotonic()
 
 
 @contextmanager

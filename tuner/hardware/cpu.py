@@ -2,15 +2,26 @@
 
 import math
 import platform
+import sys
 from pathlib import Path
 
 import psutil
 
-CGROUP_ROOT = Path("/sys/fs/cgroup")
+from tuner.hardware import cgroups
+from tuner.system.processes import output_of
+
+_WINDOWS_KEY = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
 
 
 def name() -> str:
-    for line in _read(Path("/proc/cpuinfo")).splitlines():
+    if sys.platform == "win32":
+        import winreg
+
+        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _WINDOWS_KEY) as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
+    if sys.platform == "darwin":
+        return output_of("sysctl", "-n", "machdep.cpu.brand_string").strip() or platform.machine()
+    for line in cgroups.read(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
@@ -26,13 +37,10 @@ def allowed() -> list[int]:
 def quota(pid: int | str = "self") -> tuple[float, Path] | None:
     """The tightest cgroup limit above a process, in processors, and the group that sets it."""
     limits = []
-    for line in _read(Path(f"/proc/{pid}/cgroup")).splitlines():
-        if line.startswith("0::"):
-            own = Path(line.removeprefix("0::").lstrip("/"))
-            for group in (own, *own.parents):
-                share, _, period = _read(CGROUP_ROOT / group / "cpu.max").partition(" ")
-                if share.isdecimal():
-                    limits.append((int(share) / int(period), CGROUP_ROOT / group))
+    for group in cgroups.above(pid):
+        share, _, period = cgroups.read(group / "cpu.max").partition(" ")
+        if share.isdecimal():
+            limits.append((int(share) / int(period), group))
     return min(limits, default=None)
 
 
@@ -51,15 +59,7 @@ def busy_seconds() -> tuple[float, float]:
     limit = quota()
     if limit and limit[0] < len(processors):
         # In a container the host's other work is no competition, but the group's own is.
-        usage = dict(line.split() for line in _read(limit[1] / "cpu.stat").splitlines())
-        return int(usage.get("usage_usec", 0)) / 1e6, limit[0]
+        return cgroups.counters(limit[1] / "cpu.stat").get("usage_usec", 0) / 1e6, limit[0]
     times = psutil.cpu_times(percpu=True)
     ours = [times[index] for index in processors if index < len(times)] or times
     return sum(t.user + t.system + getattr(t, "nice", 0) for t in ours), len(ours)
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

@@ -31,7 +31,7 @@ class Reading:
 def _optional(call: Callable[..., Any], *arguments: object) -> Any:
     try:
         return call(*arguments)
-    except pynvml.NVMLError:
+    except (pynvml.NVMLError, UnicodeDecodeError):  # under WSL a name can be garbage
         return None
 
 
@@ -119,7 +119,7 @@ def read(gpu: Gpu) -> Reading:
     running = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
     return Reading(
         memory and memory.used,
-        rates and rates.gpu / 100,
+        rates.gpu / 100 if rates and rates.gpu <= 100 else None,  # WSL can give any number
         milliwatts and milliwatts / 1000,
         None if reasons is None else tuple(n for n, bits in _THROTTLES.items() if reasons & bits),
         None if running is None else {process.pid: process.usedGpuMemory for process in running},
@@ -141,6 +141,6 @@ def load_from_others(gpu: Gpu, own_pids: Collection[int], since: float) -> float
         return None  # in a container NVML's ids are the host's, and ours would count as others'
     peaks: dict[int, float] = {}
     for sample in samples:
-        if sample.pid not in own_pids:
+        if sample.pid not in own_pids and sample.smUtil <= 100:
             peaks[sample.pid] = max(peaks.get(sample.pid, 0), sample.smUtil / 100)
     return min(sum(peaks.values()), 1.0)

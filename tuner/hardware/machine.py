@@ -5,9 +5,7 @@ import platform
 from collections import Counter
 from dataclasses import dataclass
 
-import psutil
-
-from tuner.hardware import cpu, gpu
+from tuner.hardware import cpu, gpu, memory
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Machine:
         """The most that a model could take, over main memory and GPUs."""
         if not self.is_known:
             return math.inf  # what doesn't load there fails by itself
-        return psutil.virtual_memory().available + sum(g.memory_bytes or 0 for g in self.gpus)
+        return memory.available_bytes() + sum(g.memory_bytes or 0 for g in self.gpus)
 
 
 def unknown_machine(name: str) -> Machine:
@@ -51,7 +49,7 @@ def this_machine(gpus: list[gpu.Gpu] | None = None) -> Machine:
         cpu=cpu.name(),
         cores=cpu.cores(),
         threads=cpu.threads(),
-        memory_gib=round(psutil.virtual_memory().total / 2**30),
+        memory_gib=round(memory.total_bytes() / 2**30),
         gpus=gpu.visible_gpus() if gpus is None else gpus,
         driver=gpu.driver_version(),
     )

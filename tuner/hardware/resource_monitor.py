@@ -11,9 +11,11 @@ import psutil
 
 from tuner.core.outcome import GpuUse
 from tuner.hardware import cpu, gpu
+from tuner.hardware.awake import seconds_awake
 
 GPU_POLL_SECONDS = 0.1
-SLEEP_SECONDS = 2.0  # the time of day runs on while a machine sleeps; the monotonic clock stops
+IDLE_POLL_SECONDS = 0.5
+SLEEP_SECONDS = 2.0
 
 
 class ResourceMonitor:
@@ -24,13 +26,15 @@ class ResourceMonitor:
         self._readings: dict[gpu.Gpu, list[tuple[float, gpu.Reading]]] = {c: [] for c in gpus}
         self._ended = threading.Event()
         self._poller = threading.Thread(target=self._poll, daemon=True)
+        self._frozen_seconds = 0.0
         self.other_cpu_load = 0.0
         self.other_gpu_load: float | None = None
         self.slept = False
         self.shared = False  # other people used the same server
 
     def __enter__(self) -> "ResourceMonitor":
-        self._time_of_day, self._started = time.time(), time.monotonic()
+        self._time_of_day, self._awake = time.time(), seconds_awake()
+        self._started = time.perf_counter()
         self._own_before, self._busy_before = self._own_seconds(), cpu.busy_seconds()[0]
         self._poller.start()
         return self
@@ -38,7 +42,7 @@ class ResourceMonitor:
     def __exit__(self, *error: object) -> None:
         self._ended.set()
         self._poller.join()
-        elapsed = time.monotonic() - self._started
+        elapsed = time.perf_counter() - self._started
         busy, processors = cpu.busy_seconds()
         own = self._own_seconds()
         # A process that died takes its account with it, and then nothing can be said.
@@ -46,9 +50,12 @@ class ResourceMonitor:
             others = busy - self._busy_before - sum(own.values()) + sum(self._own_before.values())
             # Clocks tick at 100 Hz, which alone would look like load in a very short sample.
             self.other_cpu_load = max(others - 0.03, 0) / (elapsed * processors)
+        # A laptop's standby can freeze programs while every clock runs on, and so does Ctrl-Z.
+        self.other_cpu_load = max(self.other_cpu_load, self._frozen_seconds / elapsed)
         loads = [gpu.load_from_others(card, own, self._time_of_day) for card in self._readings]
         self.other_gpu_load = max((load for load in loads if load is not None), default=None)
-        self.slept = time.time() - self._time_of_day - elapsed > SLEEP_SECONDS
+        awake = seconds_awake() - self._awake
+        self.slept = time.time() - self._time_of_day - awake > SLEEP_SECONDS
 
     def gpu_use(
         self, phases: Mapping[str, Sequence[tuple[float, float]]] | None = None
@@ -65,11 +72,14 @@ class ResourceMonitor:
         return use
 
     def _poll(self) -> None:
-        while self._readings:
+        gap, has_ended = GPU_POLL_SECONDS if self._readings else IDLE_POLL_SECONDS, False
+        while not has_ended:
             for card, readings in self._readings.items():
                 readings.append((time.monotonic(), gpu.read(card)))
-            if self._ended.wait(GPU_POLL_SECONDS):
-                return
+            before = time.perf_counter()
+            has_ended = self._ended.wait(gap)
+            if (waited := time.perf_counter() - before) > gap + SLEEP_SECONDS:
+                self._frozen_seconds += waited
 
     def _own_seconds(self) -> dict[int, float]:
         seconds = {}

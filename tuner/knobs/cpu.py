@@ -8,6 +8,7 @@ def _thread_counts(facts: Facts) -> list[int]:
     if not (facts.is_spilled or facts.slow_gpu):
         return []  # the GPUs do all the work
     counts = {facts.cores // 2, facts.cores * 3 // 4, facts.cores, facts.threads}
+    counts.add(min(facts.performance_cores, facts.cores))
     return [count for count in sorted(counts) if count]
 
 

@@ -64,6 +64,7 @@ class Facts:
     held_by_client: frozenset[str] = frozenset()
     server_changes: bool = True
     clients: int = 1
+    performance_cores: int = 0
     streams: int = 1  # conversations and side calls that take turns
     free_bytes: int = 0  # of main memory, with the model loaded
     slot_bytes: int = 0  # what one more slot would take

@@ -1,5 +1,6 @@
 """Which GPUs are used, and how the model is divided among them."""
 
+import sys
 from dataclasses import replace
 
 from tuner.core.values import Value
@@ -69,7 +70,7 @@ ROCM_GPUS = replace(
     GPUS,
     name="rocm_gpus",
     description='The AMD GPUs that the server may use, such as `"0,1"`.',
-    variable="ROCR_VISIBLE_DEVICES",
+    variable="HIP_VISIBLE_DEVICES" if sys.platform == "win32" else "ROCR_VISIBLE_DEVICES",
     # Hiding a card would change which ones the user's numbers mean.
     needs=Need(
         "several AMD GPUs", lambda has: has.libraries.count("rocm") > 1 and not has.amd_by_number

@@ -5,7 +5,7 @@ import math
 import random
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from dataclasses import dataclass
 
 from tuner.core.outcome import MIN_ANSWER_TOKENS, Timing
@@ -16,6 +16,7 @@ from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import Busy
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
+from tuner.system.signals import interruptibly
 from tuner.workload.player import Player
 from tuner.workload.request import Request
 from tuner.workload.run import Run
@@ -179,8 +180,8 @@ def _closed_loop(
         try:
             for _ in range(clients):
                 loops.append(pool.submit(keep_sending))
-            for loop in wait(loops, return_when=FIRST_COMPLETED).done:
-                loop.result()
+            first = interruptibly(lambda s: next(as_completed(loops, s)), math.inf, TimeoutError)
+            first.result()
         except Busy as error:
             raise Busy(f"a request of one of {clients} clients was refused: {error}") from error
         finally:

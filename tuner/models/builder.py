@@ -26,7 +26,7 @@ from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
 from tuner.ollama.variables import DEVICE_VARIABLES
 from tuner.system.cache import cache_dir, changing_cache
-from tuner.system.files import link_or_copy, require_disk
+from tuner.system.files import discard, link_or_copy, move, require_disk
 from tuner.system.processes import run_guarded
 
 
@@ -150,9 +150,9 @@ class ModelBuilder:
         try:
             quantize(quantizer, source.weights.path, file, kind, self._environment, self._deadline)
             weights = Layer.of_file("model", file)
-            weights = replace(weights, content=file.replace(self.store.blob(weights.digest)))
+            weights = replace(weights, content=move(file, self.store.blob(weights.digest)))
         finally:
-            file.unlink(missing_ok=True)
+            discard(file)
         self.store.link(self._built_name(source, kind), Model("", source.config, [weights]))
 
     def _build_on_server(self, source: Model, kind: str, size: float) -> None:
@@ -214,4 +214,4 @@ class ModelBuilder:
         self.store.remove(_SOURCE)
         for blob in {*self.store.root.glob("blobs/*")} - self.store.blobs_in_use():
             if "-partial" not in blob.name:
-                blob.unlink()
+                discard(blob)

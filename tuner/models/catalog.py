@@ -17,6 +17,7 @@ from tuner.ollama.errors import OllamaError
 from tuner.ollama.model import Model, Name, digest_name
 from tuner.ollama.process import ServerProcess
 from tuner.ollama.store import Store
+from tuner.system.files import discard
 
 
 class Catalog(Store):
@@ -40,7 +41,7 @@ class Catalog(Store):
             self._obstacle = NoPrivateServer(why, "Check the store with `ollama list`.")
         finally:
             for path in (*likeness.manifest_files(), *likeness.root.glob("blobs/*")):
-                path.unlink()
+                discard(path)
 
     def names(self) -> list[Name]:
         return list(self._digests)

@@ -3,6 +3,8 @@
 import base64
 import os
 import re
+import socket
+import sys
 from dataclasses import dataclass, field
 
 import httpx
@@ -29,7 +31,17 @@ def server_url(setting: str | None = None, source: str = "OLLAMA_HOST") -> httpx
         valid = False
     if not valid:  # the text isn't quoted, as it may hold a password
         raise BadInput(f"{source} is no address. Write it as HOST:PORT or https://HOST.")
-    return url.copy_with(host="127.0.0.1") if url.host in ("0.0.0.0", "::") else url
+    is_ipv4 = url.host in ("0.0.0.0", "::") or _is_slow_by_name(url)
+    return url.copy_with(host="127.0.0.1") if is_ipv4 else url
+
+
+def _is_slow_by_name(url: httpx.URL) -> bool:
+    """Windows tries ::1 first, and takes 2 s to give up. A server in WSL may be there alone."""
+    if (sys.platform, url.scheme, url.host) != ("win32", "http", "localhost"):
+        return False
+    with socket.socket() as probe:
+        probe.settimeout(0.2)
+        return not probe.connect_ex(("127.0.0.1", url.port or 80))
 
 
 def is_loopback(host: str) -> bool:

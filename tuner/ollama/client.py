@@ -8,9 +8,11 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpcore
 import httpx
 import ollama
 
@@ -18,6 +20,7 @@ from tuner.core.deadline import Deadline
 from tuner.core.outcome import TOKENS_PER_MARK, Timing
 from tuner.ollama.dialects import native_chunks, on_the_wire, route_of
 from tuner.ollama.errors import BrokeOff, OllamaError, TimedOut, error_for
+from tuner.system.signals import interruptibly
 
 SHORT_SECONDS = 30
 LOAD_SECONDS = 3600  # Ollama gives up on a load that stalls; this is for one that doesn't answer
@@ -76,10 +79,10 @@ class Client:
         # Neither client may use a proxy, and neither needs to load certificates for plain HTTP.
         settings: dict[str, Any] = {"trust_env": False, "verify": url.startswith("https")}
         settings |= connection
+        settings["event_hooks"] = {**settings.get("event_hooks", {}), "request": [self._trace]}
         unlimited = httpx.Limits(max_connections=None)  # or clients would queue here, unseen
         self._http = httpx.Client(base_url=url, timeout=SHORT_SECONDS, limits=unlimited, **settings)
         self._sockets = weakref.WeakSet[socket.socket]()
-        self._traced = {"trace": self._note_socket}
         self._ollama = ollama.Client(url, timeout=LOAD_SECONDS, **settings)
 
     def close(self) -> None:
@@ -162,9 +165,7 @@ class Client:
         started = time.perf_counter()
         with (
             self._typed_failures(seconds),
-            self._http.stream(
-                "POST", route, json=on_the_wire(body), timeout=wait, extensions=self._traced
-            ) as response,
+            self._http.stream("POST", route, json=on_the_wire(body), timeout=wait) as response,
         ):
             for line in _lines(response.iter_bytes()):
                 at = time.perf_counter() - started
@@ -200,14 +201,20 @@ class Client:
     ) -> dict[str, Any]:
         with self._typed_failures(seconds):
             wait = self._deadline.cap(seconds)
-            sent = self._http.request(
-                method, path, json=body, timeout=wait, extensions=self._traced
-            )
-            return _checked(sent.json())
+            return _checked(self._http.request(method, path, json=body, timeout=wait).json())
 
-    def _note_socket(self, event: str, details: Mapping[str, Any]) -> None:
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self._sockets.add(details["return_value"].get_extra_info("socket"))
+    def _trace(self, request: httpx.Request) -> None:
+        request.extensions["trace"] = self._note_connection
+
+    def _note_connection(self, event: str, details: Mapping[str, Any]) -> None:
+        if not event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            return
+        connection = details["return_value"]
+        self._sockets.add(connection.get_extra_info("socket"))
+        read = connection.read
+        connection.read = lambda max_bytes, timeout: interruptibly(
+            partial(read, max_bytes), timeout, httpcore.ReadTimeout
+        )
 
     @contextmanager
     def _typed_failures(self, seconds: float) -> Iterator[None]:

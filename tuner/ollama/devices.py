@@ -1,5 +1,6 @@
 """A GPU, as a server found it."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -44,9 +45,11 @@ class Device:
         return self.id[:_SHORT_UUID] if is_uuid else self.id
 
 
-def selecting_variable(library: str, variables: Mapping[str, str]) -> str:
+def selecting_variable(library: str, variables: Mapping[str, str], *, windows: bool = False) -> str:
     """The one that the selectors of a server with these variables are values of."""
     names = SELECTING[library]
+    if library == "rocm" and (windows or sys.platform == "win32"):
+        names = names[1:]  # it has no ROCr
     return next((name for name in names if variables.get(name)), names[0])
 
 

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +19,7 @@ from tuner.core.errors import BadInput
 from tuner.ollama.address import server_url
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.service_kind import Kind
+from tuner.system.processes import output_of
 
 SERVICE_HOME = Path("/usr/share/ollama")
 LOG_LINES, LOG_BYTES = 50_000, 16_000_000
@@ -48,13 +48,13 @@ class Service:
 
     def log(self) -> str:
         if self.kind is Kind.DOCKER and self.name:
-            return _output("docker", "logs", "--tail", str(LOG_LINES), self.name, errors=True)
+            return output_of("docker", "logs", "--tail", str(LOG_LINES), self.name, errors=True)
         for path in self._log_files():
             with suppress(OSError):
                 return log_ends(path).decode(errors="replace")
         if self.kind is Kind.SYSTEMD:
             plain = ("--no-pager", "--quiet", "--output", "cat", "--lines", str(LOG_LINES))
-            return _output("journalctl", "--unit", self.name, *plain)
+            return output_of("journalctl", "--unit", self.name, *plain)
         return ""
 
     def history(self) -> History:
@@ -93,7 +93,7 @@ def running_service(port: int | None, *, containers: bool = True) -> Service | N
 
 def systemd_unit() -> Service | None:
     wanted = "Environment,EnvironmentFiles,ExecStart,User,MainPID"
-    shown = _output("systemctl", "show", "ollama", "-p", wanted)
+    shown = output_of("systemctl", "show", "ollama", "-p", wanted)
     lines = [line.partition("=")[::2] for line in shown.splitlines()]
     unit = dict(lines)
     if "path=" not in unit.get("ExecStart", ""):
@@ -155,10 +155,10 @@ def _in_container(process: psutil.Process) -> bool:
 
 def _container(port: int | None) -> Service | None:
     # `docker ps --filter publish=` misses a port that is mapped to another number.
-    listed = _output("docker", "ps", "--format", "{{.ID}} {{.Ports}}")
+    listed = output_of("docker", "ps", "--format", "{{.ID}} {{.Ports}}")
     match = re.search(rf"^(\w+) .*:{port}->", listed, re.MULTILINE)
     with suppress(ValueError, LookupError, TypeError):
-        (shown,) = json.loads(_output("docker", "inspect", match[1]) if match else "")
+        (shown,) = json.loads(output_of("docker", "inspect", match[1]) if match else "")
         if "ollama" not in f"{shown['Config']['Image']} {shown['Path']}":
             return None  # a proxy, whose server could be anywhere
         limits, name = shown["HostConfig"], shown["Name"].lstrip("/")
@@ -172,17 +172,3 @@ def _container(port: int | None) -> Service | None:
             cpu_limit=(limits.get("NanoCpus") or 0) / 1e9 or quota or None,
         )
     return None
-
-
-def _output(*command: str, errors: bool = False) -> str:
-    try:
-        ended = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT if errors else subprocess.DEVNULL,
-            timeout=5,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return "" if ended.returncode else ended.stdout.decode(errors="replace")

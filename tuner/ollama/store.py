@@ -14,7 +14,8 @@ from typing import Any
 
 from tuner.core.errors import BadInput, NoPrivateServer
 from tuner.ollama.model import DEFAULT_REGISTRY, Layer, Model, Name
-from tuner.system.files import write_bytes
+from tuner.system.cache import cache_dir
+from tuner.system.files import link_or_copy, write_bytes
 
 LAYER_TYPE = "application/vnd.ollama.image."
 MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
@@ -158,10 +159,13 @@ class Store:
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise
-                raise NoPrivateServer(
-                    f"No link to the files in {content.parent} can be made: {error.strerror}.",
-                    "Set TUNER_CACHE to a folder on the same drive.",
-                ) from error
+                if not content.is_relative_to(cache_dir()):  # the user's are too many to copy
+                    raise NoPrivateServer(
+                        f"No link to the files in {content.parent} can be made: {error.strerror}.",
+                        "On Windows, turn on Developer Mode. Or set TUNER_CACHE to a folder on "
+                        "the same drive.",
+                    ) from error
+                link_or_copy(content, blob)
 
     def blob(self, digest: str) -> Path:
         return self.root / "blobs" / digest.replace(":", "-")

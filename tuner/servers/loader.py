@@ -16,7 +16,7 @@ from tuner.knobs import config as configs
 from tuner.knobs.facts import Capabilities
 from tuner.models.variants import Variants
 from tuner.ollama.capabilities import has_flash_attention_on_cpu, usual_engine
-from tuner.ollama.devices import SELECTING, selecting_variable
+from tuner.ollama.devices import selecting_variable
 from tuner.ollama.errors import OllamaError, TimedOut, error_for
 from tuner.ollama.log.history import last_words
 from tuner.ollama.model import Model
@@ -105,7 +105,7 @@ class Loader:
             gpu=engine != MLX and bool(devices or listed.get("size_vram")),  # MLX places by itself
             flash_attention_on_cpu=has_flash_attention_on_cpu(endpoint.version),
             libraries=tuple(device.library for device in devices),
-            amd_by_number=selecting_variable("rocm", settings) != SELECTING["rocm"][0],
+            amd_by_number=selecting_variable("rocm", settings) != selecting_variable("rocm", {}),
             other_runners=bool(self._variants.runners),
             model_parts=model.parts,
             model_numbers=model.header.numbers,

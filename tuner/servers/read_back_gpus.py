@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.core.outcome import GpuShare
-from tuner.core.sizing import DRIVER_BYTES, Card, Shape, Weights
+from tuner.core.sizing import DRIVER_BYTES, SPARE_BYTES, Card, Shape, Weights
 from tuner.core.values import Config
 from tuner.estimate import shapes, weights
 from tuner.estimate.cards import identify
@@ -67,11 +67,15 @@ def with_spare(
     shares: Sequence[GpuShare], gpus: Sequence[gpu.Gpu], still_to_come: float
 ) -> tuple[GpuShare, ...]:
     """By NVML where it can tell, else by the log."""
-    free = {card.uuid: gpu.free_bytes(card) for card in gpus}
+    cards = {card.uuid: card for card in gpus}
 
     def spare(share: GpuShare) -> int:
-        read = free.get(share.id)
-        return share.free_bytes - share.bytes - DRIVER_BYTES if read is None else read
+        card = cards.get(share.id)
+        if not card or (free := gpu.free_bytes(card)) is None:
+            return share.free_bytes - share.bytes - DRIVER_BYTES
+        # Where Linux would fail, Windows' driver lends main memory and still shows some as free.
+        lent = share.bytes - (card.memory_bytes - free) if card.memory_bytes else 0
+        return -lent if lent > SPARE_BYTES else free
 
     return tuple(replace(s, spare_bytes=round(spare(s) - still_to_come)) for s in shares)
 

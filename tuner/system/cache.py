@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -16,6 +16,7 @@ from tuner.system.files import require_writable
 from tuner.system.locks import holding
 
 _IN_USE = "in-use.lock"
+_ANNEX = "annex"  # in a scratch folder, names its part on another drive
 
 
 def cache_dir() -> Path:
@@ -43,7 +44,32 @@ def scratch_folder(progress: Progress, deadline: Deadline) -> Iterator[Path]:
             made = tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
             folder = Path(stack.enter_context(made))
             stack.enter_context(filelock.FileLock(folder / _IN_USE))
+            stack.callback(_remove_annex, folder)
         yield folder
+
+
+def folder_for_links(scratch: Path, targets: Path) -> Path:
+    """Windows denies most accounts symbolic links, and a hard one can't leave its drive."""
+    with suppress(OSError):
+        (scratch / "link").symlink_to(_IN_USE)
+        return scratch
+    with suppress(OSError):
+        if scratch.stat().st_dev != targets.stat().st_dev:
+            annex = targets.resolve().parent / _annex_name(scratch)
+            (scratch / _ANNEX).write_bytes(os.fsencode(annex.parent))
+            annex.mkdir()
+            return annex
+    return scratch
+
+
+def _annex_name(scratch: Path) -> str:
+    return f"ollama-tuner-{scratch.name}"
+
+
+def _remove_annex(scratch: Path) -> None:
+    with suppress(OSError):
+        parent = os.fsdecode((scratch / _ANNEX).read_bytes())
+        shutil.rmtree(Path(parent, _annex_name(scratch)), ignore_errors=True)
 
 
 def scratch_in_use() -> bool:
@@ -58,5 +84,6 @@ def scratch_in_use() -> bool:
         except FileNotFoundError:
             pass  # its owner is removing it
         else:
+            _remove_annex(folder)
             shutil.rmtree(folder, ignore_errors=True)
     return in_use

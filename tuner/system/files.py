@@ -5,8 +5,9 @@ import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +19,7 @@ MAX_TEXT_BYTES = 32_000_000  # about eight million tokens
 # Fewer bytes beyond ASCII don't tell one code page from another: a lone "è" is a Russian word too.
 MIN_TELLING_BYTES = 5
 MIN_LEAD = 1.5  # times Windows-1252's score, for another code page to be believed
+HELD_SECONDS = 5
 _ASCII = bytes(range(128))
 _BINARY_START = re.compile(r"[\x01-\x07\x0e-\x1a]")  # small numbers are valid UTF-16 too
 
@@ -97,13 +99,29 @@ def replacing(path: Path) -> Iterator[Path]:
     for left in path.parent.glob(f".{glob.escape(path.name)}.*.partial*"):
         writer = left.name.removeprefix(f".{path.name}.").partition(".")[0]
         if writer.isdecimal() and (int(writer) == os.getpid() or not is_running(int(writer))):
-            left.unlink(missing_ok=True)
+            discard(left)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
-        partial.replace(path)
+        move(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        discard(partial)
+
+
+def move(source: Path, target: Path) -> Path:
+    """Windows refuses while either file is open, as it is for a moment to a virus scanner."""
+    patience = time.monotonic() + HELD_SECONDS * (os.name == "nt")
+    while time.monotonic() < patience:
+        with suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(0.05)
+    return source.replace(target)
+
+
+def discard(path: Path) -> None:
+    """Windows keeps a file that is open, even by another of its names. A later run removes it."""
+    with suppress(FileNotFoundError, PermissionError):
+        path.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

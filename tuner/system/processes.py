@@ -1,6 +1,5 @@
 """Starting programs that never outlive the tuner."""
 
-import math
 import subprocess
 import sys
 import threading
@@ -11,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from tuner.system.signals import interruptibly
 
 
 def apart() -> dict[str, Any]:
@@ -27,7 +28,7 @@ def guarded(command: Sequence[str], fed: bytes = b"", **options: Any) -> "subpro
         [*guardian, str(len(fed)), *command], stdin=subprocess.PIPE, bufsize=0, **apart(), **options
     )
     assert process.stdin
-    with suppress(BrokenPipeError):
+    with suppress(OSError):  # on Windows, a closed pipe is an invalid argument
         while fed:
             fed = fed[process.stdin.write(fed) :]
     return process
@@ -46,7 +47,7 @@ def run_guarded(
         listener = threading.Thread(target=said.extend, args=[blocks], daemon=True)
         listener.start()
         try:
-            status = process.wait(seconds if seconds < math.inf else None)
+            status = interruptibly(process.wait, seconds, subprocess.TimeoutExpired)
         except subprocess.TimeoutExpired:
             status = None
         finally:
@@ -54,6 +55,21 @@ def run_guarded(
             process.wait()
             listener.join(1)
     return status, b"".join(said).decode(errors="replace")
+
+
+def output_of(*command: str, errors: bool = False) -> str:
+    """What a system's tool prints at once. Empty where it is missing, or fails."""
+    try:
+        ended = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if errors else subprocess.DEVNULL,
+            timeout=5,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return "" if ended.returncode else ended.stdout.decode(errors="replace")
 
 
 def is_running(pid: int) -> bool:

@@ -2,8 +2,14 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+T = TypeVar("T")
+
+SLICE_SECONDS = 0.25
 
 _NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
 _STOPS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
@@ -17,6 +23,16 @@ def _handled_by(handler: object) -> list[int]:
 def treat_all_as_ctrl_c() -> None:
     for number in _handled_by(signal.SIG_DFL):  # one that is ignored, as under nohup, stays so
         signal.signal(number, signal.default_int_handler)
+
+
+def interruptibly(wait: Callable[[float], T], seconds: float, late: type[Exception]) -> T:
+    """`wait(seconds)`, in slices. Windows holds Ctrl-C back while a socket or a lock waits."""
+    ends = time.monotonic() + seconds
+    while seconds > SLICE_SECONDS:
+        with suppress(late):
+            return wait(SLICE_SECONDS)
+        seconds = ends - time.monotonic()
+    return wait(max(seconds, 0.001))  # with 0, a socket fails in another way
 
 
 @contextmanager

@@ -83,7 +83,7 @@ class _Reader:
         return requests
 
     def _from_path(self, given: str | Path) -> Iterator[Request]:
-        path = Path(given)
+        path = Path(os.path.expanduser(given))  # noqa: PTH111 - pathlib raises for ~nobody
         if str(given) == "-":
             file = PromptFile(sys.stdin.buffer, "Standard input")
             yield from self._from_content(file, "Standard input", "(standard input)", False)

@@ -65,7 +65,7 @@ def _rediscovered(devices: list[Device], installation: Installation) -> list[Dev
         word
         for library, makers in _MAKERS.items()
         if (library in libraries and selecting_variable(library, settings) in settings)
-        or SELECTING[library][0] in hiding_all
+        or selecting_variable(library, {}) in hiding_all
         for word in makers
     ]
     if SELECTING["vulkan"][0] in settings:

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 
-import psutil
-
 from tuner.commands.steps.server_setup import ALWAYS_KNOWN, ServerSetup
 from tuner.commands.steps.size_model import sizing_and_edges
 from tuner.core.values import Config
 from tuner.estimate.speed import cpu_token_seconds
+from tuner.hardware import performance_cores
+from tuner.hardware.memory import available_bytes
 from tuner.knobs.context import USUAL_BATCH, roomy_context
 from tuner.knobs.facts import Capabilities, Facts
 from tuner.measure.calibration import Calibration
@@ -85,13 +85,14 @@ def derive_space(
         layers=header.layers,
         cores=setup.machine.cores,
         threads=setup.machine.threads,
+        performance_cores=performance_cores.count(),
         quantizations=variants.common(),
         capabilities=_capabilities(setup, found),
         held_by_client=frozenset(setup.server.workload.client_options),
         server_changes=server_changes,
         clients=profile.clients,
         streams=setup.server.workload.conversations.streams,
-        free_bytes=psutil.virtual_memory().available,
+        free_bytes=available_bytes(),
         slot_bytes=max((memory.model_bytes or 0) - variants.model.weights.size, 0),
         smallest_context=_VISION_CONTEXT if _sees(setup, found) else 0,
         slow_gpu=cures.get("num_gpu") == 0 or _gpu_is_slow(found),
@@ -144,7 +145,7 @@ def _gpu_is_slow(found: Calibration) -> bool:
     loaded, model = found.loaded, found.loaded.model
     placed = int(loaded.effective.get("num_gpu") or 0)
     size = sum(model.header.sizes.values()) or model.weights.size
-    if not placed or size > psutil.virtual_memory().available:
+    if not placed or size > available_bytes():
         return False
     is_whole = placed >= model.header.layers and not loaded.memory.spilled_experts
     expected = cpu_token_seconds(size, model.header.number("block_count"))

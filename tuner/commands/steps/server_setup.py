@@ -33,7 +33,7 @@ from tuner.servers.gpus import StudyGpus
 from tuner.servers.private import PrivateServer
 from tuner.servers.protocol import Server
 from tuner.study.records import Record
-from tuner.system.cache import scratch_folder
+from tuner.system.cache import folder_for_links, scratch_folder
 from tuner.system.locks import PROCESSORS, alone_on
 from tuner.workload.workload import Workload
 
@@ -90,8 +90,10 @@ def private_ollama(
             raise NoPrivateServer(why, "Start it with `snap start ollama`, and run this again.")
         launcher = installation.launcher
         environment = installation.environment
+        # A container has only the cache mounted.
+        links = scratch if serve_command else folder_for_links(scratch, installation.store)
         with ServerProcess(
-            launcher, scratch / "models", scratch / "home", deadline, environment
+            launcher, links / "models", scratch / "home", deadline, environment
         ) as process:
             progress.stage("Starting a private Ollama")
             installation, devices = start_on_allocation(process, installation, share, progress)
