@@ -6,7 +6,7 @@ THIRD ?= commit
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check --quiet
 
-.PHONY: run test test-all test-fast test-real lint gpu-check
+.PHONY: run test test-all test-fast test-real test-windows lint gpu-check
 
 run: .venv/installed
 	$(if $(ARGS),,@echo "The demo starts from slow settings that people commonly paste: see examples/pasted.Modelfile.")
@@ -24,6 +24,9 @@ test-fast: .venv/installed-dev
 
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real
+
+test-windows: .venv/installed-dev
+	$(BIN)/python -m tests.wine $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -6,8 +6,11 @@
 Its figures are invented to be plausible. They show how the tuner behaves, not how a card does.
 """
 
+import io
 import json
 import sys
+import zipfile
+from importlib import resources
 from pathlib import Path
 
 from tests.standin.machines import MACHINES
@@ -32,11 +35,22 @@ def install(folder, machine, version=OLD, speed=20.0):
         )
     )
     arguments = json.dumps([machine, version, speed, str(folder / "gpus")])
-    program = folder / "ollama"
-    program.write_text(
-        f"#!{sys.executable} -IS\n"
+    script = (
         f"import sys\nsys.path.insert(0, {str(Path(__file__).parents[2])!r})\n"
         f"from tests.standin.program import main\nmain(*{arguments})\n"
     )
+    if sys.platform == "win32":
+        (program := folder / "ollama.exe").write_bytes(_windows_program(script))
+        return program
+    program = folder / "ollama"
+    program.write_text(f"#!{sys.executable} -IS\n{script}")
     program.chmod(0o755)
     return program
+
+
+def _windows_program(script):
+    """As pip makes one: distlib's launcher, the line that names Python, and the script zipped."""
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        archive.writestr("__main__.py", script)
+    launcher = (resources.files("distlib") / "t64.exe").read_bytes()
+    return launcher + f'#!"{sys.executable}" -IS\n'.encode() + zipped.getvalue()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -19,6 +20,12 @@ from tests.standin.runner import MIB
 NOISE = 0.002  # so little that the first look of confirmation sees a gain of a tenth
 
 
+def _require_running(pid):
+    if sys.platform == "win32":  # where signal 0 is Ctrl-C
+        raise ProcessLookupError
+    os.kill(pid, 0)
+
+
 class Cards:
     """A file for each process that uses the cards. The stand-in NVML reads them too."""
 
@@ -29,7 +36,7 @@ class Cards:
         total = 0
         for path in self.own.parent.glob("[0-9]*"):
             with suppress(OSError):
-                os.kill(int(path.name), 0)
+                _require_running(int(path.name))
                 rows = [line.split() for line in path.read_text().splitlines()]
                 total += sum(
                     int(row[1]) for row in rows if path != self.own and row[0] == str(index)
@@ -151,6 +158,8 @@ def main(machine, version, speed, folder):
 
     variables, faults = dict(os.environ), Faults(Path(folder).parent)
     faults.reach("start-up")
+    if variables.get("STANDIN_RUNNER"):  # a child that outlives a killed server, as Ollama's do
+        subprocess.Popen([sys.executable, "-ISc", "import time; time.sleep(600)"])
     host, port = variables["OLLAMA_HOST"].rsplit(":", 1)
     ThreadingHTTPServer.request_queue_size = 64
     server = ThreadingHTTPServer((host, int(port)), Handler)

@@ -13,6 +13,8 @@ FORMATS = (
     "modelfile",
     "env",
     "systemd",
+    "snap",
+    "homebrew",
     "compose",
     "launchd",
     "powershell",
@@ -61,6 +63,7 @@ def command(
       tune export --trial 12 -o Modelfile
       tune export --format systemd
     """
+    from tuner.commands.steps.recall_workload import own_requests
     from tuner.export.formats import export
     from tuner.report.console import ConsoleProgress
     from tuner.storage.database import Storage
@@ -68,7 +71,9 @@ def command(
     if output:
         require_free(output, force, Storage(storage).path)
     with Storage(storage).opened() as opened, writing():
-        text = export(opened.get(study), form, trial, output and output.parent, ConsoleProgress())
+        found, progress = opened.get(study), ConsoleProgress()
+        workload = own_requests(found, progress) if form == "python" else None
+        text = export(found, form, trial, output and output.parent, progress, workload)
         if output:
             write_bytes(output, text.encode())
     if not output:

@@ -1,13 +1,9 @@
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tuner.cli.shared import as_text_option, json_option, print_json, storage_option, study_argument
-
-if TYPE_CHECKING:
-    from tuner.commands.steps.inspect_server import Inspection
 
 
 @click.command("verify")
@@ -22,7 +18,7 @@ if TYPE_CHECKING:
     help="A prompt file that has moved. Default: the study's files, read again.",
 )
 @as_text_option
-@click.option("--host", metavar="URL", help="Check that this server runs the winner's settings.")
+@click.option("--host", metavar="URL", help="Load the winner there, and check its settings.")
 @click.option("--name", metavar="MODEL", help="The winner on that server. Default: look for it.")
 @click.option("--model", metavar="M", help="The untuned model, if it has moved.")
 @click.option("--ollama", metavar="PATH", help="The Ollama program for the private server.")
@@ -31,7 +27,7 @@ if TYPE_CHECKING:
 def command(
     study: str | None, storage: str, name: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Time the winner against your old settings again, now.
+    """Say whether your server runs the winner, and time it against your old settings again.
 
     Says what has changed since the study. Exits 1 unless the gain holds, and with --host also
     unless the server runs the winner.
@@ -40,7 +36,7 @@ def command(
     Example:
       tune verify --host localhost:11434
     """
-    from tuner.commands.verify import verify
+    from tuner.commands.verify import about_the_server, verify
     from tuner.report import screen
     from tuner.report.console import ConsoleProgress
     from tuner.storage.database import Storage
@@ -50,22 +46,9 @@ def command(
     if as_json:
         print_json(found.as_json())
     else:
-        lists = [("Changed since the study:", found.changed or ["Nothing."])]
-        server = found.server
-        lists += _about_the_server(server) if server else []
-        not_running = None
-        if server and server.faults:
-            not_running = f"{server.host} doesn't run the winner:", server.faults
+        runs_winner = bool(found.seen and found.seen.runs_winner)
+        server = screen.server_state(*about_the_server(found.seen), is_well=runs_winner)
         before = found.before if found.had_gain else None
-        screen.show(screen.verification(found.result, before, found.timed_on, lists, not_running))
+        gain = screen.verification(found.result, before, found.timed_on, found.changed, runs_winner)
+        screen.show([*server, *gain])
     sys.exit(0 if found.holds else 1)
-
-
-def _about_the_server(server: "Inspection") -> Iterator[tuple[str, list[str]]]:
-    if server.as_options and not server.faults:
-        how = "No model there has the tuned parameters: send them with each call, or `tune apply`."
-        yield f"{server.host} can run the winner as {server.model}.", [how]
-    elif not server.faults:
-        yield f"{server.host} has the winner as {server.model}.", []
-    if server.unverified:
-        yield "It doesn't show:", server.unverified

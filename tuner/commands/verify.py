@@ -9,7 +9,7 @@ from typing import Any
 
 from tuner.commands.options import Options, parse_options
 from tuner.commands.steps.choose_server import private, remote_server, setup_of
-from tuner.commands.steps.inspect_server import Inspection, as_served, inspect
+from tuner.commands.steps.inspect_server import Inspection, as_served, inspect, look_at_own_server
 from tuner.commands.steps.recall_workload import recall_workload
 from tuner.commands.steps.server_setup import ServerSetup
 from tuner.confirm import statistics
@@ -47,7 +47,8 @@ class Verification:
     now: Speedup | None  # of the study's winner, whatever the verdict
     timed_on: str
     changed: list[str]
-    server: Inspection | None
+    server: Inspection | None  # the one that was named, which must run the winner
+    seen: Inspection | None  # that one, or else the user's own
 
     @property
     def holds(self) -> bool:
@@ -57,7 +58,8 @@ class Verification:
         return gain_holds and not (self.server and self.server.faults)
 
     def as_json(self) -> dict[str, Any]:
-        return {k: v for k, v in asdict(self).items() if k != "result"} | self.result.as_json()
+        own = {k: v for k, v in asdict(self).items() if k not in ("result", "seen")}
+        return {"runs_winner": self.seen and self.seen.runs_winner} | own | self.result.as_json()
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ def verify(
         raise BadInput("--name is a model on your server. Give that server with --host.")
     source = str(options.model or record.source or DEMO_MODEL)
     server = None if host is None else inspect(handover, host, name, source, workload, progress)
+    seen = server or look_at_own_server(handover, progress)
+    progress.note(about_the_server(seen)[0])  # the timing is long
     # The baseline needs the old server settings, which a running server can't be given.
     if host and server and server.model and server.baseline_model and not handover.new_variables:
         arena = _on_host(handover, host, server, workload, progress)
@@ -101,7 +105,13 @@ def verify(
         decision, now = _time(handover, rivals, progress)
     had_gain, before = handover.trial != study.trials[0], decision_of(study).speedup
     result = result_of(study, decision)
-    return Verification(result, had_gain, before, now, rivals.where, changed, server)
+    return Verification(result, had_gain, before, now, rivals.where, changed, server, seen)
+
+
+def about_the_server(seen: Inspection | None) -> tuple[str, list[str]]:
+    if seen:
+        return seen.summary()
+    return "Your server doesn't answer, so whether it runs the winner is unknown.", []
 
 
 def _started_as(record: Record, options: Options) -> Options:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 
 from tuner.diagnose.case import Case
-from tuner.ollama.service_kind import Kind
+from tuner.ollama.service_kind import BREW_RESTART, UNITS, Kind, snap_settings
 from tuner.system.quoting import (
-    POWERSHELL_NULL_ARGUMENT,
+    launchctl_lines,
     posix_command,
     posix_word,
+    powershell_lines,
     powershell_string,
     systemd_environment,
+    windows_account_lines,
 )
 
 Changes = Mapping[str, str | None]  # None removes a variable
@@ -22,12 +24,13 @@ def set_variables(case: Case, changes: Changes) -> str:
     removed = " and ".join(gone)
     match case.kind:
         case Kind.SYSTEMD | Kind.SNAP:
-            unit = _UNITS[case.kind]
+            unit = UNITS[case.kind]
             lines = [systemd_environment(name, value) for name, value in new.items()]
             lines += [f"UnsetEnvironment={name}" for name in gone]
+            first = snap_settings(changes) if case.kind is Kind.SNAP else []
+            commands = " and ".join(f"`{c}`" for c in [*first, f"sudo systemctl edit {unit}"])
             return _steps(
-                f"Run `sudo systemctl edit {unit}`, add these lines, then run "
-                f"`sudo systemctl restart {unit}`:",
+                f"Run {commands}, add these lines, then run `sudo systemctl restart {unit}`:",
                 "[Service]",
                 *lines,
             )
@@ -42,23 +45,20 @@ def set_variables(case: Case, changes: Changes) -> str:
             edits = [f"take out {removed}"] * bool(gone) + ["add this"] * bool(new)
             how = f"In ~/.homebrew/services/ollama.env, {' and '.join(edits)}"
             lines = [f"{name}={value}" for name, value in new.items()]
-            return _steps(f"{how}, then run `{_BREW_RESTART}`{':' if new else '.'}", *lines)
+            return _steps(f"{how}, then run `{BREW_RESTART}`{':' if new else '.'}", *lines)
         case Kind.MAC_APP:
-            lines = [
-                posix_command(["launchctl", "setenv", name, value]) for name, value in new.items()
-            ]
-            lines += [posix_command(["launchctl", "unsetenv", name]) for name in gone]
+            lines = launchctl_lines(changes)
             return _steps(
                 "Run this (it lasts until a reboot), then quit and reopen the app"
                 f"{_app_setting(new)}:",
                 *lines,
             )
         case Kind.WINDOWS:
-            lines = [_set_for_account(name, value) for name, value in changes.items()]
+            lines = windows_account_lines(changes)
             how = "Quit Ollama in the tray, run this in PowerShell, and start it again"
             return _steps(f"{how}{_app_setting(new)}:", *lines)
         case Kind.SHELL if case.system == "win32":
-            lines = [_set_in_powershell(name, value) for name, value in changes.items()]
+            lines = powershell_lines(changes)
             return _steps(
                 "Stop the server, and start it again in PowerShell:", *lines, "ollama serve"
             )
@@ -114,16 +114,12 @@ def update(case: Case) -> str:
 
 
 def restart(case: Case) -> str:
-    if case.kind in _UNITS:
-        return _steps("Restart the service:", f"sudo systemctl restart {_UNITS[case.kind]}")
+    if case.kind in UNITS:
+        return _steps("Restart the service:", f"sudo systemctl restart {UNITS[case.kind]}")
     return {
         Kind.DOCKER: "Restart the container.",
-        Kind.HOMEBREW: _steps("Restart the service:", _BREW_RESTART),
+        Kind.HOMEBREW: _steps("Restart the service:", BREW_RESTART),
     }.get(case.kind, "Restart Ollama.")
-
-
-_UNITS = {Kind.SYSTEMD: "ollama", Kind.SNAP: "snap.ollama.listener"}
-_BREW_RESTART = "brew services restart ollama"
 
 
 def _steps(sentence: str, *commands: str) -> str:
@@ -133,13 +129,3 @@ def _steps(sentence: str, *commands: str) -> str:
 def _app_setting(new: Changes) -> str:
     outranked = "OLLAMA_CONTEXT_LENGTH" in new
     return " (the context length in the app's settings outranks it)" if outranked else ""
-
-
-def _set_for_account(name: str, value: str | None) -> str:
-    text = POWERSHELL_NULL_ARGUMENT if value is None else powershell_string(value)
-    return f"[Environment]::SetEnvironmentVariable({powershell_string(name)}, {text}, 'User')"
-
-
-def _set_in_powershell(name: str, value: str | None) -> str:
-    text = "$null" if value is None else powershell_string(value)
-    return f"$env:{name} = {text}"

@@ -132,7 +132,7 @@ def _described(text: str) -> Card:
     if max(gb, bandwidth, tflops) > 1e6:
         raise BadInput(f"The figures in {label[:60]!r} are too large. Write {_EXAMPLE}.")
     if not rows and gb and bandwidth and tflops:
-        make = next(iter(_makes(name)), "nvidia")
+        make = next(iter(makes_in(name)), "nvidia")
         hbm = "hbm" in name.lower()
         return Card(label, round(gb * GIB * USABLE), bandwidth, tflops, hbm, make=make)
     if not rows:
@@ -183,7 +183,7 @@ def _tokens(name: str) -> list[str]:
     return re.findall(r"[a-z0-9.]+", name)
 
 
-def _makes(name: str) -> set[str]:
+def makes_in(name: str) -> set[str]:
     return {_MAKES[word] for word in _tokens(name) if word in _MAKES}
 
 
@@ -205,7 +205,7 @@ def _by_chip() -> dict[frozenset[str], list[Specification]]:
 
 def _rows(name: str) -> list[Specification]:
     """The variants of a chip that best agree with the name, the most usual first."""
-    (chip, variant), makes = _words(name), _makes(name)
+    (chip, variant), makes = _words(name), makes_in(name)
     rows = [row for row in _by_chip().get(chip, []) if makes <= {row.make}]
 
     def agreement(row: Specification) -> int:

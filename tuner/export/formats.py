@@ -1,16 +1,23 @@
 """A study in each form that `tune export` offers."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from tuner.core.progress import Progress
-from tuner.export import compose, data, env, launchd, powershell, python, systemd
+from tuner.export import compose, data, env, homebrew, launchd, powershell, python, systemd
 from tuner.export.handover import Handover
 from tuner.export.modelfile import modelfile
+from tuner.ollama.address import Address
+from tuner.ollama.service_kind import Kind
 from tuner.study.study import Study
+from tuner.workload.workload import Workload
 
-_FOR_THE_SERVER = {
+_FOR_THE_SERVER: dict[str, Callable[[Handover, Progress], str]] = {
     "env": env.env_file,
     "systemd": systemd.drop_in,
+    "snap": partial(systemd.drop_in, kind=Kind.SNAP),
+    "homebrew": homebrew.env_lines,
     "compose": compose.compose_file,
     "launchd": launchd.agent,
     "powershell": powershell.script,
@@ -18,7 +25,12 @@ _FOR_THE_SERVER = {
 
 
 def export(
-    study: Study, form: str, trial: int | None, folder: Path | None, progress: Progress
+    study: Study,
+    form: str,
+    trial: int | None,
+    folder: Path | None,
+    progress: Progress,
+    workload: Workload | None = None,
 ) -> str:
     """`folder` is where the text will be saved, if that is known."""
     handover = Handover.of(study, trial)
@@ -26,7 +38,7 @@ def export(
         place = folder or Path(study.out or "tuned")
         return modelfile(handover, place, progress, relative=folder is not None)
     if form == "python":
-        return python.call(handover)
+        return python.call(handover, workload, handover.host or str(Address.of(None)))
     if form == "json":
         return data.json_object(handover)
     if form == "csv":

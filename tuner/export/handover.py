@@ -99,6 +99,11 @@ class Handover:
         return configs.server_variables(changed)
 
     @property
+    def replaced_variables(self) -> dict[str, str | None]:
+        """What the user had in the place of the new ones."""
+        return {name: self.study.record.settings.get(name) for name in self.new_variables}
+
+    @property
     def variables(self) -> dict[str, str]:
         """All that the server ran with, the user's own settings included."""
         return self.study.record.settings | self.new_variables

@@ -8,15 +8,16 @@ from tuner.core.progress import Progress
 from tuner.export.handover import EVERY_MODEL, Handover, comments
 
 _LABEL = "local.ollama-tuner"
-_PLACE = f"~/Library/LaunchAgents/{_LABEL}.plist"
+FOLDER = "~/Library/LaunchAgents"
+PLACE = f"{FOLDER}/{_LABEL}.plist"
 # The values are arguments, so the shell never reads them as commands.
 _SET_EACH = 'while [ $# -gt 0 ]; do launchctl setenv "$1" "$2"; shift 2; done'
 _HOW = (
     EVERY_MODEL,
-    f"Install: save this as {_PLACE}, run",
-    f"  launchctl bootstrap gui/$(id -u) {_PLACE}",
+    f"Install: save this as {PLACE}, run",
+    f"  launchctl bootstrap gui/$(id -u) {PLACE}",
     "  and quit and reopen Ollama. Reopen it after a login too, if it started before the agent.",
-    f"Undo: delete {_PLACE}, then log out and in.",
+    f"Undo: delete {PLACE}, then log out and in.",
     "The context length in the app's own settings outranks OLLAMA_CONTEXT_LENGTH.",
 )
 

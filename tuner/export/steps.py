@@ -1,24 +1,23 @@
 """What is left for the user to do, as sentences with commands that can be copied."""
 
-import os
-import sys
 from pathlib import Path
 
 from tuner.core.decision import Verdict
 from tuner.export import cautions
 from tuner.export.edits import edits
-from tuner.export.folder import MODELFILE, VARIABLES
+from tuner.export.folder import MODELFILE
 from tuner.export.handover import Handover
+from tuner.export.server_steps import Steps, server_steps
 from tuner.knobs import config as configs
+from tuner.ollama.installation import installed_as
+from tuner.ollama.service_kind import Kind
 from tuner.storage.database import Storage
 from tuner.study.result import result_of, show_speedup
 from tuner.study.verdict import decision_of
 from tuner.system.files import DEFAULT_STORAGE
-from tuner.system.quoting import terminal_command, terminal_word
+from tuner.system.quoting import terminal_command
 
-Steps = list[tuple[str, list[str]]]
-
-_SERVICE_FORMAT = {"darwin": "launchd", "win32": "powershell"}.get(sys.platform, "systemd")
+_CONFINED = Kind.DOCKER, Kind.SNAP  # their `ollama create` can't read all of the user's files
 
 
 def after_tuning(handover: Handover, storage: Storage) -> Steps:
@@ -36,8 +35,12 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
         return [(f"{written} written to {out}. There is nothing to install yet.", [])]
     if not handover.changes_anything:
         return [(f"There is nothing to change. Your settings are written to {out}.", [])]
+    kind = installed_as(handover.host)
     create = _command("ollama", "create", handover.model_name, "-f", str(out / MODELFILE))
-    server = _server(handover, storage, str(out / VARIABLES))
+    if kind in _CONFINED:
+        create = _tune(handover, storage, "apply", "--name", handover.model_name)
+    if server := _server(handover, storage, kind):
+        server.append(("Check that your server runs it:", [_tune(handover, storage, "verify")]))
     use = [("To use it:", [create])]
     if lines := edits(handover):
         changed = ("These lines of your Modelfile change:", lines)
@@ -56,7 +59,7 @@ def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
     return [
         ("Create the tuned model in your Ollama:", [apply]),
         *_client(handover),
-        *_server(handover, storage),
+        *_server(handover, storage, installed_as(handover.host) if storage else Kind.UNKNOWN),
         *_modelfile_alone(handover, storage),
         ("Check the gain again, as after an upgrade:", [_tune(handover, storage, "verify")]),
     ]
@@ -65,7 +68,8 @@ def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
 def after_apply(
     handover: Handover, storage: Storage, name: str, host: str, original: str | None
 ) -> Steps:
-    steps = _server(handover, storage) or [("No server setting has to change.", [])]
+    steps = _server(handover, storage, installed_as(host))
+    steps = steps or [("No server setting has to change.", [])]
     steps = [*_client(handover), *steps]
     if handover.is_winner and handover.changes_anything:
         moved = ("--model", original) if original else ()
@@ -81,21 +85,17 @@ def _client(handover: Handover) -> Steps:
     return [(sentence, []) for sentence in handover.client_needs]
 
 
-def _server(handover: Handover, storage: Storage | None, place: str = "these settings") -> Steps:
-    if not (variables := handover.new_variables):
+def _server(handover: Handover, storage: Storage | None, kind: Kind) -> Steps:
+    if not handover.new_variables:
         return []
-    settings = " ".join(f"{name}={terminal_word(value)}" for name, value in variables.items())
     trial = () if handover.is_winner else ("--trial", str(handover.trial.number))
-    export = _tune(handover, storage, "export", *trial, "--format", _SERVICE_FORMAT)
-    restart = f"Then restart your server with {place}. That affects every model"
+    steps = server_steps(
+        handover, kind, lambda form: _tune(handover, storage, "export", *trial, "--format", form)
+    )
     said = list(cautions.of_variables(handover.study, handover.trial))
     if storage and handover.is_winner:  # the names of their other models are the user's own
         said += cautions.of_other_models(decision_of(handover.study).other_models)
-    warnings: Steps = [(" ".join(said), [])] if said else []
-    if os.name == "nt":
-        return [(f"{restart}. This prints a script that sets {settings}:", [export]), *warnings]
-    service = "For a service, this prints the file and its steps (for Docker, use compose):"
-    return [(f"{restart}:", [f"{settings} ollama serve"]), (service, [export]), *warnings]
+    return [*steps, (" ".join(said), [])] if said else steps
 
 
 def _modelfile_alone(handover: Handover, storage: Storage | None) -> Steps:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,9 +16,11 @@ from tuner.core.units import parse_switch
 from tuner.ollama import conda
 from tuner.ollama.address import is_loopback, server_url
 from tuner.ollama.command_launcher import CommandLauncher
+from tuner.ollama.desktop_app import desktop_app
 from tuner.ollama.launcher import Launcher
 from tuner.ollama.local_launcher import LocalLauncher
-from tuner.ollama.service import Service, running_service, systemd_unit
+from tuner.ollama.service import Service, has_snap, running_service, systemd_unit
+from tuner.ollama.service_kind import Kind
 from tuner.ollama.variables import (
     DEVICE_VARIABLES,
     PRIVATE_MARK,
@@ -70,11 +73,14 @@ def find_installation(
     # A container's program and store are out of our reach.
     service = running_service(server_url().port, containers=False)
     if not service or PRIVATE_MARK in service.variables:
-        service = systemd_unit()
+        service = _installed_service()
     variables = service.variables if service else os.environ
     # A scheduler's allocation binds us whatever the service may use.
     imposed = {name: os.environ[name] for name in DEVICE_VARIABLES if name in os.environ}
-    store = os.environ.get("OLLAMA_MODELS") or variables.get("OLLAMA_MODELS")
+    stores = [os.environ.get("OLLAMA_MODELS"), variables.get("OLLAMA_MODELS")]
+    if service and service.kind is Kind.WINDOWS:
+        stores.reverse()  # the shell's is the account's, which the app's own setting outranks
+    store = stores[0] or stores[1]
     home = service.home if service else Path.home()
     launcher: Launcher
     if serve_command:
@@ -90,6 +96,28 @@ def find_installation(
         environment=inherited(variables),
         imposed=imposed,
     )
+
+
+def _installed_service() -> Service | None:
+    """What would run the server, where none is running."""
+    return systemd_unit() or desktop_app()
+
+
+def installed_as(host: str | None = None) -> Kind:
+    """How the server at an address, or else at OLLAMA_HOST, is started."""
+    try:
+        url = server_url(host)
+    except BadInput:
+        return Kind.UNKNOWN
+    if not is_loopback(url.host):
+        return Kind.UNKNOWN
+    if service := running_service(url.port):
+        return service.kind
+    if has_snap():
+        return Kind.SNAP
+    with suppress(OSError), socket.create_connection((url.host, url.port or 80), timeout=0.2):
+        return Kind.UNKNOWN  # a tunnel, or another account's
+    return service.kind if (service := _installed_service()) else Kind.SHELL
 
 
 def served_models(listing: Literal["ps", "tags"]) -> list[str]:

@@ -18,7 +18,7 @@ import psutil
 from tuner.core.errors import BadInput
 from tuner.ollama.address import server_url
 from tuner.ollama.log.history import History, read_history
-from tuner.ollama.service_kind import Kind
+from tuner.ollama.service_kind import UNITS, Kind
 from tuner.system.processes import output_of
 
 SERVICE_HOME = Path("/usr/share/ollama")
@@ -34,7 +34,7 @@ class Service:
     program: str = ""
     home: Path = SERVICE_HOME
     pid: int | None = None  # None where it isn't running, or runs in a virtual machine
-    name: str = ""  # of the unit or container
+    name: str = ""  # of the container
     declared: Mapping[str, str] = field(default_factory=dict, repr=False)  # in the unit, by now
     cpu_limit: float | None = None  # the container's
 
@@ -52,9 +52,9 @@ class Service:
         for path in self._log_files():
             with suppress(OSError):
                 return log_ends(path).decode(errors="replace")
-        if self.kind is Kind.SYSTEMD:
+        if self.kind in UNITS:
             plain = ("--no-pager", "--quiet", "--output", "cat", "--lines", str(LOG_LINES))
-            return output_of("journalctl", "--unit", self.name, *plain)
+            return output_of("journalctl", "--unit", UNITS[self.kind], *plain)
         return ""
 
     def history(self) -> History:
@@ -91,9 +91,14 @@ def running_service(port: int | None, *, containers: bool = True) -> Service | N
     return process or (_container(port) if containers else None)
 
 
+def has_snap() -> bool:
+    """Its server runs as root, with variables that no other account can see."""
+    return "path=" in output_of("systemctl", "show", UNITS[Kind.SNAP], "-p", "ExecStart")
+
+
 def systemd_unit() -> Service | None:
     wanted = "Environment,EnvironmentFiles,ExecStart,User,MainPID"
-    shown = output_of("systemctl", "show", "ollama", "-p", wanted)
+    shown = output_of("systemctl", "show", UNITS[Kind.SYSTEMD], "-p", wanted)
     lines = [line.partition("=")[::2] for line in shown.splitlines()]
     unit = dict(lines)
     if "path=" not in unit.get("ExecStart", ""):
@@ -111,7 +116,7 @@ def systemd_unit() -> Service | None:
     program = unit["ExecStart"].partition("path=")[2].partition(" ;")[0]
     pid = int(unit.get("MainPID") or 0) or None
     what = "the systemd service"
-    return Service(Kind.SYSTEMD, what, variables, program, home, pid, "ollama", variables)
+    return Service(Kind.SYSTEMD, what, variables, program, home, pid, declared=variables)
 
 
 def _port(service: Service) -> int | None:
@@ -131,21 +136,30 @@ def _process(port: int | None) -> Service | None:
             variables, program = process.environ(), process.exe()
             program = program if "ollama" in Path(program).name.lower() else ""  # a script's shell
             home = Path(variables.get("HOME") or Path.home())
-            kind = _kind(process.pid, program, variables)
+            kind = kind_of(process.pid, program, _parent_program(process), variables)
             service = Service(kind, "your running server", variables, program, home, process.pid)
             if _port(service) == port:
                 return service
     return None
 
 
-def _kind(pid: int, program: str, variables: Mapping[str, str]) -> Kind:
-    if sys.platform == "win32":
-        from_app = "app" in getattr(psutil.Process(pid).parent(), "name", str)().lower()
-        return Kind.WINDOWS if from_app else Kind.SHELL
-    if "homebrew" in variables.get("XPC_SERVICE_NAME", ""):
-        return Kind.HOMEBREW
-    if "Ollama.app" in program and "TERM" not in variables:
+def _parent_program(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        if parent := process.parent():
+            return parent.exe()
+    return ""
+
+
+def kind_of(pid: int, program: str, parent: str, variables: Mapping[str, str]) -> Kind:
+    if parent.lower().endswith("ollama app.exe"):
+        return Kind.WINDOWS
+    if "Ollama.app/Contents/MacOS/" in parent:
         return Kind.MAC_APP
+    if program.startswith("/snap/") and "TERM" not in variables:
+        return Kind.SNAP
+    is_unattended_brew = "/Cellar/" in program and "TERM" not in variables
+    if is_unattended_brew or "brew." in variables.get("XPC_SERVICE_NAME", ""):
+        return Kind.HOMEBREW
     return Kind.DOCKER if pid == 1 else Kind.SHELL  # the tuner runs inside the container
 
 

@@ -1,6 +1,9 @@
 """The ways in which people run their own Ollama."""
 
+from collections.abc import Mapping
 from enum import StrEnum
+
+from tuner.system.quoting import posix_command
 
 
 class Kind(StrEnum):
@@ -14,3 +17,18 @@ class Kind(StrEnum):
     HOMEBREW = "Homebrew"
     WINDOWS = "the Windows app"
     UNKNOWN = "unknown"
+
+
+UNITS = {Kind.SYSTEMD: "ollama", Kind.SNAP: "snap.ollama.listener"}
+BREW_RESTART = "brew services restart ollama"
+_SNAP_KEYS = (
+    *("cuda-visible-devices", "flash-attention", "context-length", "keep-alive", "load-timeout"),
+    *("kv-cache-type", "max-queue", "max-loaded-models", "num-parallel", "debug"),
+)
+
+
+def snap_settings(changes: Mapping[str, str | None]) -> list[str]:
+    """The snap's wrapper overwrites these variables with its own settings, so those change too."""
+    keys = {name.removeprefix("OLLAMA_").lower().replace("_", "-"): name for name in changes}
+    pairs = [f"{key}={changes[name] or ''}" for key, name in keys.items() if key in _SNAP_KEYS]
+    return [posix_command(["sudo", "snap", "set", "ollama", *pairs])] if pairs else []

@@ -62,14 +62,14 @@ def result_screen(
     return [*parts, "", Text(f"{footer} on {record.machine.describe()}.", "dim")]
 
 
+def server_state(sentence: str, points: list[str], *, is_well: bool) -> list[RenderableType]:
+    return ["", Text(sentence, "bold green" if is_well else "bold yellow"), *map(_indented, points)]
+
+
 def verification(
-    result: Result,
-    before: Speedup | None,
-    timed_on: str,
-    lists: Sequence[tuple[str, list[str]]],
-    not_running: tuple[str, list[str]] | None = None,
+    result: Result, before: Speedup | None, timed_on: str, changed: list[str], is_in_use: bool
 ) -> list[RenderableType]:
-    """`before` is the study's gain, if it had one. `not_running` is for a server that lacks it."""
+    """`before` is the study's gain, if it had one."""
     gain = show_speedup(result.speedup)
     title = {
         Verdict.FASTER: f"The gain holds: {gain}, over {result.rounds} paired rounds.",
@@ -81,14 +81,10 @@ def verification(
     earlier = f"The study measured {show_speedup(before)}." if before else ""
     sentences = " ".join(filter(None, [result.note, earlier, f"Timed on {timed_on}."]))
     parts: list[RenderableType] = ["", Text(title, _STYLES[result.verdict]), Text(sentences)]
-    if not_running:
-        heading, faults = not_running
-        elsewhere = Text(f"With the winner's settings, {title[0].lower()}{title[1:]}")
-        parts[1:2] = [Text(heading, "bold yellow"), *map(_indented, faults), "", elsewhere]
-    parts += ["", _times(result), *_turns(result)]
-    for heading, items in lists:
-        parts += ["", Text(heading, "bold"), *map(_indented, items)]
-    return parts
+    if result.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS) and not is_in_use:
+        parts[1] = Text(f"With the winner's settings, {title[0].lower()}{title[1:]}")
+    parts += ["", _times(result), *_turns(result), "", Text("Changed since the study:", "bold")]
+    return [*parts, *map(_indented, changed or ["Nothing."])]
 
 
 def steps(listed: Sequence[tuple[str, list[str]]]) -> Iterator[RenderableType]:

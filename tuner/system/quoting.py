@@ -1,11 +1,11 @@
-"""Text written so that a shell, PowerShell or systemd reads it back unchanged."""
+"""Text and variables written so that a shell, PowerShell or systemd reads them back unchanged."""
 
 import os
 import re
 import shlex
 import struct
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 # As the argument of a .NET method, $null would arrive as an empty string.
 POWERSHELL_NULL_ARGUMENT = "[NullString]::Value"
@@ -56,6 +56,26 @@ def powershell_ascii_string(text: str) -> str:
         return f"' + {characters} + '"
 
     return "'" + _NOT_PRINTABLE_ASCII.sub(by_number, text.replace("'", "''")) + "'"
+
+
+def powershell_lines(changes: Mapping[str, str | None]) -> list[str]:
+    """They set variables in one window. Here and below, None removes one."""
+    texts = {n: "$null" if v is None else powershell_string(v) for n, v in changes.items()}
+    return [f"$env:{name} = {text}" for name, text in texts.items()]
+
+
+def windows_account_lines(changes: Mapping[str, str | None]) -> list[str]:
+    lines = []
+    for name, value in changes.items():
+        text = POWERSHELL_NULL_ARGUMENT if value is None else powershell_string(value)
+        arguments = f"{powershell_string(name)}, {text}, 'User'"
+        lines.append(f"[Environment]::SetEnvironmentVariable({arguments})")
+    return lines
+
+
+def launchctl_lines(changes: Mapping[str, str | None]) -> list[str]:
+    words = (["unsetenv", n] if v is None else ["setenv", n, v] for n, v in changes.items())
+    return [posix_command(["launchctl", *rest]) for rest in words]
 
 
 def systemd_environment(name: str, value: str) -> str:

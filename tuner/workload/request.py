@@ -141,9 +141,13 @@ class Request:
         """This chat, with more messages at its end."""
         return replace(self, payload=self.payload | {list_key(self.route): [*self.items(), *items]})
 
+    @property
+    def last_text_path(self) -> tuple[str | int, ...] | None:
+        """The keys that lead to the last message's text, if it has any."""
+        return self._messages()[-1].text_path
+
     def with_last_text(self, text: str) -> "Request | None":
-        """None where the last message has no text to replace."""
-        path = self._messages()[-1].text_path
+        path = self.last_text_path
         return replace(self, payload=with_text(self.payload, path, text)) if path else None
 
     def as_plain_chat(self) -> "Request":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from tuner.commands.apply import users_library
 from tuner.commands.steps.choose_server import running_ollama
 from tuner.core.deadline import Deadline
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.values import Config
@@ -13,6 +13,8 @@ from tuner.export.handover import Handover
 from tuner.export.users_models import Library
 from tuner.knobs import Place, knob
 from tuner.knobs import config as configs
+from tuner.ollama.service import Service, running_service
+from tuner.ollama.variables import speed_settings
 from tuner.servers.protocol import Server
 from tuner.workload.workload import Workload
 
@@ -25,6 +27,40 @@ class Inspection:
     as_options: bool = False  # no model has the tuned parameters, so each call sends them
     faults: list[str] = field(default_factory=list)
     unverified: list[str] = field(default_factory=list)
+
+    @property
+    def runs_winner(self) -> bool | None:
+        """None where it can't be told."""
+        if self.faults or self.as_options:
+            return False
+        return None if self.unverified else True
+
+    def summary(self) -> tuple[str, list[str]]:
+        """A sentence, and the points that follow it."""
+        unseen = [f"It doesn't show {what}." for what in self.unverified]
+        if self.faults:
+            return f"{self.host} doesn't run the winner.", [*self.faults, *unseen]
+        if self.as_options:
+            how = "No model there has the tuned parameters: send them, or run `tune apply`."
+            return f"{self.host} can run the winner as {self.model}.", [how, *unseen]
+        as_far = ", as far as can be seen" if unseen else ""
+        return f"{self.host} has the winner as {self.model}{as_far}.", unseen
+
+
+def look_at_own_server(handover: Handover, progress: Progress) -> Inspection | None:
+    """It loads nothing there. None where no server answers."""
+    try:
+        with users_library(None, progress) as library:
+            address = library.address
+            found = Inspection(str(address))
+            _find_model(found, library, handover, None)
+    except TunerError:
+        return None
+    if service := running_service(address.url.port) if address.on_loopback else None:
+        _check_variables(found, service, handover)
+    else:
+        found.unverified.append("its variables")
+    return found
 
 
 def inspect(
@@ -41,7 +77,8 @@ def inspect(
         _find_model(found, library, handover, name)
     if found.model:
         with running_ollama(host, found.model, workload, progress, Deadline()) as setup:
-            _check_variables(found, setup.server, handover)
+            if setup.server.service:
+                _check_variables(found, setup.server.service, handover)
             _check_load(found, setup.server, handover)
     return found
 
@@ -79,12 +116,10 @@ def _find_model(found: Inspection, library: Library, handover: Handover, name: s
                 found.faults.append(f"{shown.name} has {shown.quantization} weights, not {wanted}")
 
 
-def _check_variables(found: Inspection, server: Server, handover: Handover) -> None:
-    if not (service := server.service):
-        return
+def _check_variables(found: Inspection, service: Service, handover: Handover) -> None:
     config = handover.trial.config
     knobs = {knob(name).variable: name for name in configs.at(Place.SERVER, config)}
-    for variable in sorted(handover.variables | server.settings):
+    for variable in sorted(handover.variables | speed_settings(service.variables)):
         has, wanted = service.variables.get(variable), handover.variables.get(variable)
         name = knobs.get(variable)
         # `true` and `1` are one setting.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.errors import BadInput
+from tuner.core.progress import Progress
 from tuner.study.records import Record
 from tuner.study.study import Study
 from tuner.workload.reading import load_workload
@@ -37,6 +38,19 @@ def recall_workload(
         f"This is not the study's prompt: that had {then} characters, and this has {now} and "
         f"another hash. {_AGAIN} For another prompt, tune again."
     )
+
+
+def own_requests(study: Study, progress: Progress) -> Workload | None:
+    """None for the bundled prompt, or where the user's can't be had again."""
+    try:
+        workload = recall_workload(study, None, ())
+    except BadInput:
+        progress.warn(
+            "This has a plain prompt in the place of yours, which was no file or has changed. "
+            "A study with --keep-text remembers its requests."
+        )
+        return None
+    return None if workload.bundled else workload
 
 
 def _stored_files(record: Record, prompt: str | None) -> list[str]:

@@ -1,0 +1,53 @@
+"""On a real Ollama: the program in TUNER_TEST_OLLAMA, or the server at TUNER_TEST_HOST."""
+
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from tests.systems.user import wait_until
+
+MODEL = "smol:f16"
+
+
+@pytest.fixture
+def host(user):
+    """A server that has the model. With a program, a study on a private server makes that."""
+    if given := os.environ.get("TUNER_TEST_HOST"):
+        yield given
+        return
+    program = os.environ.get("TUNER_TEST_OLLAMA") or shutil.which("ollama")
+    assert program, "install Ollama, or name its program in TUNER_TEST_OLLAMA"
+    user.variables["OLLAMA_MODELS"] = str(user.folder / "real models")
+    assert user.json("--ollama", program, "--trials", 2, "--answer-tokens", 8)["trials"]
+    assert not user.processes()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    variables = user.variables | {"OLLAMA_HOST": f"127.0.0.1:{address[1]}"}
+    with (user.folder / "server.log").open("wb") as log:
+        server = subprocess.Popen([program, "serve"], env=variables, stdout=log, stderr=log)
+    try:
+        wait_until(lambda: is_listening(address))
+        user.tune("apply", "--name", MODEL, "--trial", 0, "--host", variables["OLLAMA_HOST"])
+        yield variables["OLLAMA_HOST"]
+    finally:
+        server.kill()
+        server.wait()
+
+
+def is_listening(address):
+    with socket.socket() as probe:
+        return not probe.connect_ex(address)
+
+
+def test_a_study_on_a_running_server_is_applied_and_verified(user, host):
+    there = "--host", host.replace("127.0.0.1", "localhost")
+    call = "--model", MODEL, "--prompt-file", "prompt é.txt", "--answer-tokens", 8
+    (user.folder / "space.yaml").write_text("num_batch: [64]\n")
+    result = user.json(*call, *there, "--space", "space.yaml", "--trials", 2)
+    assert result["workload"]["prompt_tokens"] > 400
+    assert [trial["outcome"] for trial in result["trials"]] == ["measured"] * 2
+    user.tune("apply", "--name", "applied", "--trial", 1, *there)
+    assert user.json("diagnose", "--model", "applied", *there)["call"]
