@@ -6,15 +6,19 @@ THIRD ?= commit
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check --quiet
 
-.PHONY: run test test-all test-fast test-real test-windows lint gpu-check
+.PHONY: run test test-all test-fast test-real test-systems test-windows lint gpu-check
 
 run: .venv/installed
 	$(if $(ARGS),,@echo "The demo starts from slow settings that people commonly paste: see examples/pasted.Modelfile.")
 	$(BIN)/tune $(or $(ARGS),$(DEMO))
 
+ifeq ($(shell uname),Linux)
 test: .venv/installed-dev
 	$(BIN)/pytest -m 'not quiet' -n 3 $(THIRD:%=--third %)
 	$(BIN)/pytest -m quiet $(THIRD:%=--third %)
+else
+test: test-systems
+endif
 
 test-all: THIRD =
 test-all: test
@@ -24,6 +28,9 @@ test-fast: .venv/installed-dev
 
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real
+
+test-systems: .venv/installed-dev
+	$(BIN)/pytest tests/systems $(ARGS)
 
 test-windows: .venv/installed-dev
 	$(BIN)/python -m tests.wine $(ARGS)
@@ -37,8 +44,11 @@ lint: .venv/installed-dev
 gpu-check: .venv/installed
 	$(BIN)/python -m benchmarks.gpu.check $(ARGS)
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+$(BIN)/pip:
+	$(PYTHON) -m venv --without-pip .venv
+	$(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1 || $(BIN)/python tests/support/debian.py
+
+.venv/installed: pyproject.toml | $(BIN)/pip
 	$(INSTALL) --editable '.[demo]'
 	touch $@
 

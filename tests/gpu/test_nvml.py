@@ -72,3 +72,10 @@ def test_readings_by_phase_with_none_for_what_a_card_lacks(gpus):
     assert (card["other_processes"], card["other_memory_bytes"], others) == (1, 2000 << 20, 0.15)
     assert (mig["peak_memory_bytes"], mig["mean_utilisation"]) == (10 << 20, None)
     assert {v for k, v in unified.items() if k not in ("uuid", "phases")} == {None}
+
+
+def test_wsls_garbage_is_no_reading(gpus):
+    (gpus / "cards").write_bytes(b"GPU-aaaa1111 24000 500 0 \xf8\x95\xa0\x81\n")
+    (gpus / str(os.getpid())).write_text("0 2000 1500 0 0")
+    code = "(card,) = gpu.visible_gpus()\nanswer = card.name, gpu.read(card).utilisation"
+    assert run(code) == ["NVIDIA GPU", None]

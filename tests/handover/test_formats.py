@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 
 from tests.handover.invented import AWKWARD, MACHINE, invent
+from tests.support.programs import systemd_analyze
 from tuner.cli.export import FORMATS
 from tuner.core.outcome import Outcome, Status
 from tuner.hardware.gpu import Gpu
+from tuner.workload.reading import load_workload
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +77,7 @@ def test_a_shell_reads_env_as_text_and_what_is_left_out_is_named(tune, awkward_s
 def test_systemd_reads_the_drop_in(tune, awkward_study):
     Path("ollama.service").write_text("[Service]\nExecStart=/bin/true\nEnvironment=KEPT=1\n")
     tune("export", "--format", "systemd", "-o", "ollama.service.d/tuned.conf")
-    verify = ("systemd-analyze", "verify", "./ollama.service")
+    verify = (systemd_analyze(), "verify", "./ollama.service")
     assert "tuned.conf" not in output(*verify).stderr
     dump = output(*verify, env=os.environ | {"SYSTEMD_LOG_LEVEL": "debug"}).stdout
     lines = [line.strip() for line in dump.splitlines()]
@@ -122,11 +124,43 @@ def test_powershell_sets_the_variables_and_puts_them_back(tune, awkward_study, c
 def test_the_python_call_runs_with_the_winners_options(tune, server):
     odd = {"num_predict": 4, "stop": [AWKWARD + "\n"]}
     invent({"num_ctx": 768}, model=f"coding: rot13\n{AWKWARD}", client_options=odd)
-    tune("export", "--format", "python", "-o", "call.py")
+    assert "a plain prompt" in tune("export", "--format", "python", "-o", "call.py").stderr
     ended = output(sys.executable, "call.py", env=os.environ | {"OLLAMA_HOST": server.host})
     assert ended.stdout.strip()
     assert [m["context_length"] for m in server.http.get("/api/ps").json()["models"]] == [768]
     server.run("stop", "smol:f16")
+
+
+SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+CHAT = [{"role": "system", "content": AWKWARD}, {"role": "user", "content": "Is it so?"}]
+
+
+def study_of(body):
+    Path("requests.jsonl").write_text(json.dumps(body))
+    sources = load_workload(None, ["requests.jsonl"], {}, None, None).sources()
+    invent({"num_batch": 64}, prompts=sources)
+
+
+def test_the_python_call_is_the_users_own_chat_with_its_schema_and_options(tune, server):
+    study_of({"messages": CHAT, "format": SCHEMA, "options": {"temperature": 0, "top_k": 7}})
+    tune("export", "--format", "python", "-o", "call.py")
+    script = "import json, runpy; print(json.dumps(runpy.run_path('call.py')['request']))"
+    variables = os.environ | {"OLLAMA_HOST": server.host}
+    *answer, sent = output(sys.executable, "-c", script, "Why?", env=variables).stdout.splitlines()
+    assert json.loads("".join(answer)).keys() == {"ok"}
+    assert json.loads(sent)["messages"] == [CHAT[0], {"role": "user", "content": "Why?"}]
+    assert json.loads(sent)["options"] == {"temperature": 0, "top_k": 7, "num_batch": 64}
+    server.run("stop", "smol:f16")
+
+
+def test_the_python_call_keeps_a_route_that_takes_no_options(tune, server, monkeypatch):
+    study_of({"messages": CHAT, "max_tokens": 3})
+    server.create("smol-f16-tuned", "FROM smol:f16")
+    monkeypatch.setenv("OLLAMA_HOST", server.host)
+    tune("export", "--format", "python", "-o", "call.py")
+    reply = json.loads(output(sys.executable, "call.py").stdout)
+    assert (reply["object"], reply["model"]) == ("chat.completion", "smol-f16-tuned")
+    server.run("stop", "smol-f16-tuned")
 
 
 def test_json_holds_every_value_exactly(tune, awkward_study):

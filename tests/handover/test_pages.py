@@ -1,7 +1,6 @@
 """The report and the dashboard, in real Chromium."""
 
 import re
-import shutil
 import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.handover.invented import AWKWARD, MACHINE, TAGGED, invent, outcome, sample
-from tests.support import real
+from tests.support import programs, real
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import GpuUse, Outcome, Status
 from tuner.hardware.gpu import Gpu
@@ -34,8 +33,7 @@ MARKUP = f"</pre></title></svg><img src=x onerror=console.error(1)>{{{{7*7}}}} $
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "these tests need Chromium on PATH"
+    program = programs.chromium()
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 
@@ -87,7 +85,7 @@ def test_the_verdict_and_the_commands_come_first(report):
     first, second, *rest = report().locator("section").all_inner_texts()
     assert "1.50× as fast" in first and "1.40–1.60×" in first
     assert "tune apply invented --name smol-f16-tuned" in second
-    assert "OLLAMA_FLASH_ATTENTION=0 ollama serve" in second
+    assert "OLLAMA_FLASH_ATTENTION=0" in second and "--format FORMAT" in second
     assert "50%\n1.20× (1.10–1.30)" in rest[1]
     assert "out-of-memory\ncan't load …/a.gguf" in rest[-1]
 

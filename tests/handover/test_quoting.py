@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.programs import systemd_analyze
 from tuner.system import quoting
 
 TEXTS = [
@@ -57,7 +58,7 @@ def test_systemd_reads_each_value_back():
     lines = [quoting.systemd_environment(f"V{n}", text) for n, text in enumerate(TEXTS)]
     unit = "\n".join(["[Service]", "ExecStart=/bin/true", *lines])
     Path("quoted.service").write_text(unit, encoding="utf-8")
-    verify = ["systemd-analyze", "verify", "./quoted.service"]
+    verify = [systemd_analyze(), "verify", "./quoted.service"]
     dump = output(verify, env=os.environ | {"SYSTEMD_LOG_LEVEL": "debug"})
     for n, text in enumerate(TEXTS):
         assert f"Environment: V{n}={text}\n" in dump

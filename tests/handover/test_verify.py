@@ -10,7 +10,7 @@ import pytest
 from tests.handover.invented import invent, outcome
 from tests.support import real
 from tuner.commands import verify
-from tuner.commands.steps.inspect_server import inspect
+from tuner.commands.steps.inspect_server import inspect, look_at_own_server
 from tuner.commands.steps.recall_workload import recall_workload
 from tuner.confirm.rounds import Rounds
 from tuner.core.errors import BadInput
@@ -83,7 +83,7 @@ def test_a_server_without_the_winners_variables_fails_though_the_gain_holds(tune
     found = json.loads(tune("verify", "--host", server.host, "--json", status=1).stdout)
     assert found["verdict"] == "faster"
     assert found["timed_on"] == f"a private Ollama {real.release()}"
-    assert found["server"]["as_options"]
+    assert found["server"]["as_options"] and found["runs_winner"] is False
     assert found["server"]["faults"] == [
         "OLLAMA_FLASH_ATTENTION is not set in your running server, and was timed at 0",
         "mine:latest runs with flash_attention on, and was timed with off",
@@ -105,6 +105,24 @@ def test_a_server_with_the_winners_variables_passes_and_a_wrong_model_does_not(
     assert (right.model, right.faults, right.unverified) == ("right:latest", [], [])
     assert "smol:q8_0 has q8_0 weights, not f16" in wrong.faults
     assert "smol:q8_0 runs with num_batch 512, and was timed with 72" in wrong.faults
+
+
+def test_without_a_host_the_users_own_server_is_looked_at_and_left_alone(
+    tune, study, server, monkeypatch
+):
+    def seen(changes):
+        Path("studies.db").unlink(missing_ok=True)
+        return look_at_own_server(Handover.of(study(512, changes)), Progress())
+
+    assert seen({"num_batch": 88}) is None
+    monkeypatch.setenv("OLLAMA_HOST", server.host)
+    server.server.client.unload()
+    assert seen({"num_batch": 88}).runs_winner is False
+    tune("apply", "--name", "looked-at")
+    assert seen({"num_batch": 88}).runs_winner is True
+    sentence, (fault,) = seen({"num_batch": 88, "flash_attention": False}).summary()
+    assert "doesn't run the winner" in sentence and "OLLAMA_FLASH_ATTENTION is not set" in fault
+    assert server.server.client.loaded() == []
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from tests import standin
 TUNE = shutil.which("tune", path=sysconfig.get_path("scripts"))
 AWKWARD = "Zoë's 模型 (1) & 100%"
 PROMPT = "Explain the following code:\n\n" + "def twice(n):\n    return 2 * n\n\n" * 40
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 180
 _MARK = "TUNER_TEST_USER"
 
 

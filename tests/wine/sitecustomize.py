@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from psutil import NoSuchProcess, _pswindows
+from psutil import _psutil_windows
 
 kernel = ctypes.WinDLL("kernel32")
 kernel.OpenProcess.restype = ctypes.c_void_p
@@ -22,15 +22,15 @@ def link(source, target, **options):
     hard_link(source, target, **options)
 
 
-def exe(process):
+def exe(pid):
     """Wine lacks the call by which psutil asks for a process's program."""
-    handle = ctypes.c_void_p(kernel.OpenProcess(0x1000, False, process.pid))
+    handle = ctypes.c_void_p(kernel.OpenProcess(0x1000, False, pid))
     name, size = ctypes.create_unicode_buffer(2**15), ctypes.c_ulong(2**15)
     is_found = kernel.QueryFullProcessImageNameW(handle, 0, name, ctypes.byref(size))
     kernel.CloseHandle(handle)
     if not is_found:
-        raise NoSuchProcess(process.pid)
+        raise ProcessLookupError
     return name.value
 
 
-os.symlink, os.link, _pswindows.Process.exe = symlink, link, exe
+os.symlink, os.link, _psutil_windows.proc_exe = symlink, link, exe

@@ -25,6 +25,7 @@ from tuner.ollama.watchdog import STILL_SECONDS, Watchdog
 from tuner.system.processes import guarded, is_running
 
 START_SECONDS = 120  # finding several GPUs can take a minute
+_SILENT_SECONDS = 5
 LOG_START_BYTES = 2_000_000
 _PORT_TAKEN = "(?i)address already in use|port is already allocated|one usage of each socket"
 
@@ -191,16 +192,16 @@ class ServerProcess:
         self.client = Client(f"http://{address}", self.deadline)
 
     def _wait_until_ready(self) -> bool:
-        deadline = time.monotonic() + START_SECONDS
-        while self.runs_with(self._settings) and time.monotonic() < deadline:
+        started = time.monotonic()
+        while self.runs_with(self._settings) and time.monotonic() < started + START_SECONDS:
             with suppress(OllamaError):
-                if self._has_port():
+                if self._has_port(has_had_time=time.monotonic() > started + _SILENT_SECONDS):
                     self.version = self.client.version()
                     return True
             time.sleep(self.deadline.cap(0.02))
         return False
 
-    def _has_port(self) -> bool:
+    def _has_port(self, *, has_had_time: bool) -> bool:
         """Another program may have taken it first, and must get none of our requests."""
         if not self.launcher.runs_as_child:
             return True  # there is no telling, so the launcher checks the server that answers
@@ -208,6 +209,8 @@ class ServerProcess:
         listening = read_history(self._log_start()).events.last(Listening)
         if listening and listening.address == address:
             return True
+        if not (self.log_position() or has_had_time):
+            return False  # on Windows, a process's ports are picked from a list of all
         for process in self._family():
             try:
                 open_ports = (c for c in process.net_connections("tcp4") if not c.raddr)
