@@ -1,27 +1,27 @@
 """Runs a command in a Windows console that this script was given, as a person would.
 
-Each line of standard input is a Ctrl-C. At the end it prints the exit status and the screen.
+Each byte of standard input is a Ctrl-C. At the end it prints the exit status and the screen.
 """
 
 import ctypes
 import json
 import msvcrt
+import os
 import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 kernel = ctypes.windll.kernel32
 
 
 def press_ctrl_c():
-    for _ in sys.stdin:
+    while os.read(0, 1):
         kernel.GenerateConsoleCtrlEvent(signal.CTRL_C_EVENT, 0)
 
 
 def text_of(screen):
-    handle = ctypes.c_void_p(msvcrt.get_osfhandle(screen.fileno()))
+    handle = ctypes.c_void_p(msvcrt.get_osfhandle(screen))
     shape = (ctypes.c_short * 11)()
     kernel.GetConsoleScreenBufferInfo(handle, shape)
     width, _, _, last_row = shape[:4]
@@ -33,7 +33,7 @@ def text_of(screen):
 
 kernel.SetConsoleCtrlHandler(None, False)  # a child inherits that Ctrl-C is ignored
 signal.signal(signal.SIGINT, lambda *_: None)
-with Path("CONOUT$").open("r+b", 0) as screen, Path("CONIN$").open("r+b", 0) as keys:
-    command = subprocess.Popen(sys.argv[1:], stdin=keys, stdout=screen, stderr=screen)
-    threading.Thread(target=press_ctrl_c, daemon=True).start()
-    print(json.dumps({"status": command.wait(), "screen": text_of(screen)}))
+screen, keys = os.open("CONOUT$", os.O_RDWR), os.open("CONIN$", os.O_RDWR)
+command = subprocess.Popen(sys.argv[1:], stdin=keys, stdout=screen, stderr=screen)
+threading.Thread(target=press_ctrl_c, daemon=True).start()
+print(json.dumps({"status": command.wait(), "screen": text_of(screen)}))

@@ -8,10 +8,12 @@ import re
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 
-from tests.systems.user import PROMPT, files_in
+from tests import standin
+from tests.systems.user import PROMPT, files_in, free_port, is_listening, wait_until
 
 VARIABLE = "OLLAMA_NUM_PARALLEL"
 
@@ -64,6 +66,23 @@ def test_the_report_is_one_page(tuned):
     tuned.tune("report", "-o", "Bericht ü.html")
     page = (tuned.folder / "Bericht ü.html").read_text(encoding="utf-8")
     assert "<svg" in page and f"{tuned.result['speedup']['ratio']:.2f}×" in page
+
+
+def test_the_dashboard_lists_the_study(tuned):
+    with tuned.start("dashboard", "--port", port := free_port()) as dashboard:
+        try:
+            wait_until(lambda: is_listening(f"127.0.0.1:{port}"))
+            listed = httpx.get(f"http://127.0.0.1:{port}/api/studies", trust_env=False, timeout=60)
+        finally:
+            dashboard.kill()
+    assert tuned.result["study"] in listed.text
+
+
+def test_two_workers_share_a_study_and_both_end(user):
+    user.program = standin.install(user.standin, "4xh100", standin.NEW, speed=100)
+    printed, said = user.tune(*user.study("--workers", 2, "--trials", 4, "--objective", "memory"))
+    assert "Study" in printed and "Worker 2 has ended" not in said
+    wait_until(lambda: not user.processes(), seconds=20)
 
 
 def test_diagnose_finds_the_cause(tuned):

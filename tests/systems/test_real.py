@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import socket
 import subprocess
 
 import pytest
 
-from tests.systems.user import wait_until
+from tests.systems.user import free_port, is_listening, wait_until
 
 MODEL = "smol:f16"
 
@@ -23,23 +22,17 @@ def host(user):
     user.variables["OLLAMA_MODELS"] = str(user.folder / "real models")
     assert user.json("--ollama", program, "--trials", 2, "--answer-tokens", 8)["trials"]
     assert not user.processes()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
-    variables = user.variables | {"OLLAMA_HOST": f"127.0.0.1:{address[1]}"}
+    address = f"127.0.0.1:{free_port()}"
+    variables = user.variables | {"OLLAMA_HOST": address}
     with (user.folder / "server.log").open("wb") as log:
         server = subprocess.Popen([program, "serve"], env=variables, stdout=log, stderr=log)
     try:
         wait_until(lambda: is_listening(address))
-        user.tune("apply", "--name", MODEL, "--trial", 0, "--host", variables["OLLAMA_HOST"])
-        yield variables["OLLAMA_HOST"]
+        user.tune("apply", "--name", MODEL, "--trial", 0, "--host", address)
+        yield address
     finally:
         server.kill()
         server.wait()
-
-
-def is_listening(address):
-    with socket.socket() as probe:
-        return not probe.connect_ex(address)
 
 
 def test_a_study_on_a_running_server_is_applied_and_verified(user, host):

@@ -10,11 +10,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests import standin
 from tests.standin import faults
-from tests.systems.user import ended, files_in, read_until, wait_until
+from tests.systems.user import ended, files_in, free_port, is_listening, read_until, wait_until
 
 
 def at_a_console(user, *arguments):
@@ -24,17 +25,33 @@ def at_a_console(user, *arguments):
     return user.start(*arguments, through=script, **options)
 
 
+def after_ctrl_c(console):
+    console.stdin.write(b".")
+    console.stdin.flush()
+    console.wait(30)  # a first call's own deadline is an hour away
+    return json.loads(ended(console)[0])
+
+
 @pytest.mark.parametrize("load", [(), ("--concurrency", 2)])
 def test_ctrl_c_ends_a_wait_for_the_server(user, load):
     faults.lay(user.standin, "answer", "runner-hangs")
     console = at_a_console(user, *user.study(*load))
     wait_until(lambda: faults.has_struck(user.standin))
-    console.stdin.write(b"\n")
-    console.stdin.flush()
-    console.wait(30)  # the call's own deadline is an hour away
-    shown = json.loads(ended(console)[0])
+    shown = after_ctrl_c(console)
     assert shown["status"] == 130 and "Interrupted" in shown["screen"]
     wait_until(lambda: not user.processes(), seconds=20)
+
+
+def test_ctrl_c_ends_a_recording_and_keeps_it(user):
+    port, upstream = free_port(), f"127.0.0.1:{free_port()}"
+    subprocess.Popen([user.program, "serve"], env=user.variables | {"OLLAMA_HOST": upstream})
+    wait_until(lambda: is_listening(upstream))
+    console = at_a_console(user, "record", "-o", "é.jsonl", "--port", port, "--host", upstream)
+    wait_until(lambda: is_listening(f"127.0.0.1:{port}"))
+    body = {"model": "llama3.1:8b", "prompt": "Zoë", "options": {"num_predict": 4}}
+    httpx.post(f"http://127.0.0.1:{port}/api/generate", json=body, trust_env=False)
+    assert after_ctrl_c(console)["status"] == 0
+    assert "Zoë" in str(json.loads((user.folder / "é.jsonl").read_bytes()))
 
 
 def test_the_console_shows_every_letter_and_no_escape_code(user):

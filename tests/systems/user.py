@@ -4,6 +4,7 @@ import json
 import locale
 import os
 import shutil
+import socket
 import subprocess
 import sysconfig
 import time
@@ -91,6 +92,17 @@ def read_until(process, words):
         if words.encode() in line:
             return
     raise AssertionError(f"it ended before it said {words!r}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def is_listening(host):
+    name, port = host.split(":")
+    with socket.socket() as probe:
+        return not probe.connect_ex((name, int(port)))
 
 
 def files_in(folder):

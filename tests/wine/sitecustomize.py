@@ -3,6 +3,7 @@
 import ctypes
 import os
 
+from colorama import ansitowin32
 from psutil import _psutil_windows
 
 kernel = ctypes.WinDLL("kernel32")
@@ -33,4 +34,6 @@ def exe(pid):
     return name.value
 
 
+# Wine's console agrees to take escape codes, and then prints them. Windows' older one refuses.
+ansitowin32.enable_vt_processing = lambda descriptor: False
 os.symlink, os.link, _psutil_windows.proc_exe = symlink, link, exe

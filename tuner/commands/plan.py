@@ -168,7 +168,7 @@ def _own_cards(program: str | None) -> list[Card]:
     seen = [] if program else gpu.visible_gpus(settings.get("CUDA_VISIBLE_DEVICES"))
     sizes = [(card.name, card.memory_bytes or 0) for card in seen]
     places = [program] if program else ["ollama", *APP_PROGRAMS]
-    found = next(filter(None, (shutil.which(Path(p).expanduser()) for p in places)), None)
+    found = next(filter(None, (shutil.which(str(Path(p).expanduser())) for p in places)), None)
     if program and not found:
         raise BadInput(f"{program} is not a program. Give --ollama the path of `ollama`.")
     if found and not (sizes and all(size for _, size in sizes)):
