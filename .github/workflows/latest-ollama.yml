@@ -1,4 +1,5 @@
 # Ollama releases every few days. This runs the real-Ollama tests on its latest release.
+# None of these jobs has run yet.
 name: Latest Ollama
 
 on:
@@ -28,3 +29,35 @@ jobs:
           "$RUNNER_TEMP/ollama/bin/ollama" --version
       - name: Test
         run: TUNER_TEST_OLLAMA="$RUNNER_TEMP/ollama/bin/ollama" make test-real
+
+  systems:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: windows-latest, archive: ollama-windows-amd64.zip, unpack: unzip -q, program: ollama.exe }
+          - { os: macos-latest, archive: ollama-darwin.tgz, unpack: tar -xzf, program: ollama }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Unpack the latest release
+        env:
+          GH_TOKEN: ${{ github.token }}
+        working-directory: ${{ runner.temp }}
+        run: |
+          gh release download --repo ollama/ollama --pattern ${{ matrix.archive }}
+          ${{ matrix.unpack }} ${{ matrix.archive }}
+      - name: Install
+        run: python -m pip install ".[demo]" pytest distlib
+      - name: Test
+        env:
+          TUNER_TEST_OLLAMA: ${{ runner.temp }}/${{ matrix.program }}
+          TUNER_TEST_DRIVE: ${{ runner.temp }}
+        run: python -m pytest tests/systems

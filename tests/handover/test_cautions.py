@@ -28,5 +28,5 @@ def test_a_variable_that_was_in_a_crash_is_not_advised_in_silence(kind, is_said)
 def test_a_winner_that_does_not_think_tells_the_client_to_say_so():
     invent({"think": False})
     assert 'Send "think": false with each request' in printed("show")
-    assert "think=False" in printed("export", "--format", "python")
+    assert "'think': False" in printed("export", "--format", "python")
     assert "PARAMETER" not in printed("export")

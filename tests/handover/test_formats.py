@@ -38,7 +38,7 @@ def awkward_study():
         name=AWKWARD,
         model=f"coding: rot13 {AWKWARD}\nExecStartPre=/bin/touch ran\r\nFROM other",
         settings={"OLLAMA_NUM_PARALLEL": "2", "LLAMA_ARG_LINES": "a\nINJECTED=1"},
-        machine=replace(MACHINE, gpus=[Gpu("GPU-1", "Some GPU", 2**33)]),
+        machine=replace(MACHINE, gpus=[Gpu("GPU-1", "Some GPU", 2**33)], driver="580"),
         others=[({"num_batch": 32}, Outcome(Status.CRASHED, '=HYPERLINK("x"),\n"y"'))],
     )
     yield

@@ -50,7 +50,8 @@ def _makes(handover: Handover) -> tuple[set[str], list[str]]:
     names = [card.name for card in machine.gpus] or [share.name for share in memory.shares]
     if not names:
         return ({"nvidia"}, [_UNKNOWN_MAKE]) if memory.gpu_bytes else (set(), [])
-    makes = {make for name in names for make in makes_in(name) or {"other"}}
+    unnamed = "nvidia" if machine.driver else "other"  # as of a Quadro; only NVML gives a driver
+    makes = {make for name in names for make in makes_in(name) or {unnamed}}
     if "apple" in makes:
         return set(), [_NO_GPU_ON_A_MAC]
     return {make if make in _DEVICES else "other" for make in makes}, []
