@@ -79,17 +79,22 @@ def verify(
     handover = Handover.of(study)
     record = study.record
     options = parse_options(**given)
-    workload = recall_workload(
-        study, options.prompt, options.prompt_files, as_text=options.prompt_as_text
-    )
     if host is None and not options.ollama and not options.serve_command:
         host = handover.host
     if name and host is None:
         raise BadInput("--name is a model on your server. Give that server with --host.")
     source = str(options.model or record.source or DEMO_MODEL)
-    server = None if host is None else inspect(handover, host, name, source, workload, progress)
-    seen = server or look_at_own_server(handover, progress)
-    progress.note(about_the_server(seen)[0])  # the timing is long
+    # Said at once, as the timing is long, and needs a prompt that may have to be asked for.
+    if host is None:
+        seen = look_at_own_server(handover, progress)
+        progress.note(about_the_server(seen)[0])
+    workload = recall_workload(
+        study, options.prompt, options.prompt_files, as_text=options.prompt_as_text
+    )
+    server = None
+    if host is not None:
+        seen = server = inspect(handover, host, name, source, workload, progress)
+        progress.note(about_the_server(seen)[0])
     # The baseline needs the old server settings, which a running server can't be given.
     if host and server and server.model and server.baseline_model and not handover.new_variables:
         arena = _on_host(handover, host, server, workload, progress)

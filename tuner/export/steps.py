@@ -40,7 +40,7 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
     if kind in _CONFINED:
         create = _tune(handover, storage, "apply", "--name", handover.model_name)
     if server := _server(handover, storage, kind):
-        server.append(("Check that your server runs it:", [_tune(handover, storage, "verify")]))
+        server.append(_verify(handover, storage, "Check that your server runs it"))
     use = [("To use it:", [create])]
     if lines := edits(handover):
         changed = ("These lines of your Modelfile change:", lines)
@@ -61,7 +61,7 @@ def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
         *_client(handover),
         *_server(handover, storage, installed_as(handover.host) if storage else Kind.UNKNOWN),
         *_modelfile_alone(handover, storage),
-        ("Check the gain again, as after an upgrade:", [_tune(handover, storage, "verify")]),
+        _verify(handover, storage, "Check the gain again, as after an upgrade"),
     ]
 
 
@@ -73,12 +73,21 @@ def after_apply(
     steps = [*_client(handover), *steps]
     if handover.is_winner and handover.changes_anything:
         moved = ("--model", original) if original else ()
-        verify = _tune(handover, storage, "verify", "--host", host, "--name", name, *moved)
-        steps.append(("Check that your server runs it as it was timed:", [verify]))
+        check = "Check that your server runs it as it was timed"
+        steps.append(_verify(handover, storage, check, "--host", host, "--name", name, *moved))
     if original:
         undo = _command("ollama", "cp", original, name)
         return [*steps, (f"The model that was tuned is kept as {original}. To undo:", [undo])]
     return [*steps, (f"Call it as {name}. To remove it:", [_command("ollama", "rm", name)])]
+
+
+def _verify(
+    handover: Handover, storage: Storage | None, sentence: str, *options: str
+) -> tuple[str, list[str]]:
+    study = handover.study
+    was_typed = any(prompt.source == "(argument)" for prompt in study.record.prompts)
+    again = ", adding your --prompt" if was_typed and not study.texts else ""
+    return f"{sentence}{again}:", [_tune(handover, storage, "verify", *options)]
 
 
 def _client(handover: Handover) -> Steps:
