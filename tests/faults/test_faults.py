@@ -206,7 +206,7 @@ def deny(*kinds):
 
 def test_hard_links_stand_in_for_symbolic_ones(scene):
     refused = scene.run(prepare=partial(deny, "symlink_to", "hardlink_to")).ended(1)
-    assert "Set TUNER_CACHE to a folder on the same drive" in refused.said
+    assert "set TUNER_CACHE to a folder on the same drive" in refused.said
     scene.require_unharmed(scene.run(prepare=partial(deny, "symlink_to")).ended())
 
 

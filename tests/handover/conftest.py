@@ -1,3 +1,6 @@
+import os
+import subprocess
+
 import filelock
 import pytest
 from click.testing import CliRunner
@@ -48,6 +51,26 @@ def conda_prefix():
         return real.DOWNLOADS / package
 
     return fetch
+
+
+@pytest.fixture
+def powershell(conda_prefix):
+    """Runs a command, and gives what it prints."""
+    settings = {
+        "POWERSHELL_TELEMETRY_OPTOUT": "1",
+        "POWERSHELL_UPDATECHECK": "Off",
+        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
+    }
+    # In a chroot it doesn't find its modules by itself.
+    module = "Microsoft.PowerShell.Utility"
+    first = f"Import-Module $PSHOME/Modules/{module}/{module}.psd1"
+    program = conda_prefix("powershell") / "bin" / "pwsh"
+
+    def run(command):
+        words = [program, "-NoProfile", "-Command", f"{first}; {command}"]
+        return subprocess.check_output(words, env=os.environ | settings, text=True)
+
+    return run
 
 
 @pytest.fixture(scope="package")

@@ -77,7 +77,7 @@ def test_a_shell_reads_env_as_text_and_what_is_left_out_is_named(tune, awkward_s
 def test_systemd_reads_the_drop_in(tune, awkward_study):
     Path("ollama.service").write_text("[Service]\nExecStart=/bin/true\nEnvironment=KEPT=1\n")
     tune("export", "--format", "systemd", "-o", "ollama.service.d/tuned.conf")
-    verify = (systemd_analyze(), "verify", "./ollama.service")
+    verify = (*systemd_analyze(), "verify", "./ollama.service")
     assert "tuned.conf" not in output(*verify).stderr
     dump = output(*verify, env=os.environ | {"SYSTEMD_LOG_LEVEL": "debug"}).stdout
     lines = [line.strip() for line in dump.splitlines()]
@@ -107,17 +107,12 @@ def test_the_launchd_agent_passes_each_value_to_launchctl(tune, awkward_study, t
     assert agent["RunAtLoad"] is True
 
 
-def test_powershell_sets_the_variables_and_puts_them_back(tune, awkward_study, conda_prefix):
+def test_powershell_sets_the_variables_and_puts_them_back(tune, awkward_study, powershell):
     tune("export", "--format", "powershell", "-o", "tuned.ps1")
     assert Path("tuned.ps1").read_bytes().isascii()
     show = "[Environment]::GetEnvironmentVariables() | ConvertTo-Json -Compress"
-    quiet = {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
-    ended = output(
-        conda_prefix("powershell") / "bin" / "pwsh",
-        *("-NoProfile", "-Command", f"./tuned.ps1; {show}; ./tuned.ps1 -Undo; {show}"),
-        env=os.environ | quiet | {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"},
-    )
-    tuned, undone = (ours(json.loads(line)) for line in ended.stdout.splitlines())
+    shown = powershell(f"./tuned.ps1; {show}; ./tuned.ps1 -Undo; {show}")
+    tuned, undone = (ours(json.loads(line)) for line in shown.splitlines())
     assert (tuned, undone) == (VARIABLES, {"OLLAMA_NUM_PARALLEL": "2"})
 
 

@@ -1,5 +1,6 @@
 """The steps for each way to run Ollama. A real shell runs them, with stand-ins for the tools."""
 
+import os
 import plistlib
 import re
 import socket
@@ -10,11 +11,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
 from tests.diagnose.tools import Tools
 from tests.handover.invented import MACHINE, invent, outcome
+from tuner.commands.steps.inspect_server import Inspection, _check_variables
 from tuner.core.outcome import Memory
 from tuner.core.progress import Progress
 from tuner.diagnose.case import Case
@@ -26,7 +29,7 @@ from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import unknown_machine
 from tuner.ollama import desktop_app
 from tuner.ollama.installation import find_installation, installed_as
-from tuner.ollama.service import kind_of
+from tuner.ollama.service import kind_of, systemd_unit
 from tuner.ollama.service_kind import Kind
 from tuner.storage.database import Storage
 from tuner.study.identity import Identity
@@ -97,9 +100,13 @@ def test_the_services_drop_in_is_installed_and_removed(follow):
 
 
 def test_the_snaps_own_settings_change_too(follow):
-    assert follow(Kind.SNAP, 0)[0] == "snap set ollama flash-attention=0 num-parallel=1"
+    noted, changed, *_ = follow(Kind.SNAP, 0)
+    assert (noted, changed) == (
+        "snap get ollama",
+        "snap set ollama flash-attention=0 num-parallel=1",
+    )
     assert Path("etc/systemd/system/snap.ollama.listener.service.d/tuned.conf").exists()
-    assert follow(Kind.SNAP, 1)[0] == "snap set ollama flash-attention= num-parallel=4"
+    assert follow(Kind.SNAP, 1)[-1] == "systemctl restart snap.ollama.listener"
     fix = set_variables(Case(kind=Kind.SNAP), {"OLLAMA_KV_CACHE_TYPE": None, "LLAMA_ARG_FIT": "0"})
     assert "`sudo snap set ollama kv-cache-type=`" in fix and "LLAMA_ARG_FIT=0" in fix
 
@@ -151,6 +158,21 @@ def test_a_server_that_cannot_be_seen_is_known_by_what_is_installed(tools):
         assert installed_as(f"127.0.0.1:{tunnel.getsockname()[1]}") is Kind.UNKNOWN
 
 
+def test_a_service_that_was_not_restarted_is_not_said_to_run_the_winner(handover, tools):
+    variables = "Environment=OLLAMA_NUM_PARALLEL=1 OLLAMA_FLASH_ATTENTION=0"
+    drop_in, started = Path("tuned.conf").absolute(), psutil.Process().create_time()
+    shown = f"{UNIT}MainPID={os.getpid()}\n{variables}\nDropInPaths={drop_in}"
+    tools.answer("systemctl", show=shown)
+    drop_in.touch()
+    for edited, runs_winner in ((started - 5, True), (started + 5, None)):
+        os.utime(drop_in, (edited, edited))
+        _check_variables(found := Inspection("here", "fast"), systemd_unit(), handover)
+        assert found.runs_winner is runs_winner
+    assert "after its last restart" in found.summary()[1][0]
+    _check_variables(unseen := Inspection("there", "fast"), None, handover)
+    assert unseen.runs_winner is None
+
+
 @pytest.mark.parametrize("is_open", [False, True])
 def test_the_mac_apps_own_settings_outrank_launchds(tools, monkeypatch, tmp_path, is_open):
     database = tmp_path / "Library/Application Support/Ollama/db.sqlite"
@@ -193,8 +215,15 @@ def test_compose_fits_the_make_of_gpu(tune, card, tag, devices, asks_for_nvidia)
     service, ended = composed(tune)
     assert (service["image"], service.get("devices")) == (f"ollama/ollama:{tag}", devices)
     assert ("deploy" in service) is asks_for_nvidia
-    assert ("Docker on a Mac has no GPU" in ended.stderr) is card.startswith("Apple")
+    assert ("can't use this GPU" in ended.stderr) is card.startswith("Apple")
     assert "tune apply --name smol-f16-tuned --host 127.0.0.1:11434 -- invented" in ended.stdout
+
+
+def test_compose_asks_docker_desktop_for_no_amd_card(tune):
+    machine = replace(MACHINE, system="Windows AMD64", gpus=[Gpu("0", "AMD Radeon RX 7600", 2**33)])
+    invent({"flash_attention": False}, machine=machine)
+    service, ended = composed(tune)
+    assert "devices" not in service and "can't use this GPU" in ended.stderr
 
 
 def test_compose_after_a_remote_study_asks_for_a_gpu_and_pulls_the_model(tune):

@@ -34,7 +34,7 @@ def test_a_shell_reads_each_word_back():
         assert json.loads(output(line, shell=True)) == [*TEXTS, ""]
 
 
-def test_powershell_reads_each_form_back(conda_prefix):
+def test_powershell_reads_each_form_back(powershell):
     forms = [
         " ".join(map(quoting.powershell_word, TEXTS)),
         " ".join(map(quoting.powershell_string, TEXTS)),
@@ -43,13 +43,7 @@ def test_powershell_reads_each_form_back(conda_prefix):
     assert forms[-1].isascii()
     lines = ["function Show { ConvertTo-Json -Compress $args }", *(f"Show {f}" for f in forms)]
     Path("show.ps1").write_text("\n".join(lines), encoding="utf-8")
-    settings = {
-        "POWERSHELL_TELEMETRY_OPTOUT": "1",
-        "POWERSHELL_UPDATECHECK": "Off",
-        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
-    }
-    program = conda_prefix("powershell") / "bin" / "pwsh"
-    shown = output([program, "-NoProfile", "./show.ps1"], env=os.environ | settings)
+    shown = powershell("./show.ps1")
     assert [json.loads(line) for line in shown.splitlines()] == [TEXTS] * len(forms)
 
 
@@ -58,7 +52,7 @@ def test_systemd_reads_each_value_back():
     lines = [quoting.systemd_environment(f"V{n}", text) for n, text in enumerate(TEXTS)]
     unit = "\n".join(["[Service]", "ExecStart=/bin/true", *lines])
     Path("quoted.service").write_text(unit, encoding="utf-8")
-    verify = [systemd_analyze(), "verify", "./quoted.service"]
+    verify = [*systemd_analyze(), "verify", "./quoted.service"]
     dump = output(verify, env=os.environ | {"SYSTEMD_LOG_LEVEL": "debug"})
     for n, text in enumerate(TEXTS):
         assert f"Environment: V{n}={text}\n" in dump

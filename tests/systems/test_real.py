@@ -1,12 +1,13 @@
-"""On a real Ollama: the program in TUNER_TEST_OLLAMA, or the server at TUNER_TEST_HOST."""
+"""On a real Ollama: the server at TUNER_TEST_HOST, or TUNER_TEST_OLLAMA, or the one here."""
 
 import os
-import shutil
 import subprocess
 
 import pytest
 
 from tests.systems.user import free_port, is_listening, wait_until
+from tuner.core.progress import Progress
+from tuner.ollama.installation import find_installation
 
 MODEL = "smol:f16"
 
@@ -17,8 +18,7 @@ def host(user):
     if given := os.environ.get("TUNER_TEST_HOST"):
         yield given
         return
-    program = os.environ.get("TUNER_TEST_OLLAMA") or shutil.which("ollama")
-    assert program, "install Ollama, or name its program in TUNER_TEST_OLLAMA"
+    program = os.environ.get("TUNER_TEST_OLLAMA") or find_installation(None, Progress()).program
     user.variables["OLLAMA_MODELS"] = str(user.folder / "real models")
     assert user.json("--ollama", program, "--trials", 2, "--answer-tokens", 8)["trials"]
     assert not user.processes()

@@ -1,9 +1,10 @@
 """The commands that change a setting, for the way that a server is installed."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from tuner.diagnose.case import Case
-from tuner.ollama.service_kind import BREW_RESTART, UNITS, Kind, snap_settings
+from tuner.ollama.service_kind import BREW_RESTART, UNITS, Kind, snap_settings, tuned_drop_in
 from tuner.system.quoting import (
     launchctl_lines,
     posix_command,
@@ -28,9 +29,12 @@ def set_variables(case: Case, changes: Changes) -> str:
             lines = [systemd_environment(name, value) for name, value in new.items()]
             lines += [f"UnsetEnvironment={name}" for name in gone]
             first = snap_settings(changes) if case.kind is Kind.SNAP else []
-            commands = " and ".join(f"`{c}`" for c in [*first, f"sudo systemctl edit {unit}"])
+            edit, then = f"sudo systemctl edit {unit}", f"sudo systemctl restart {unit}"
+            if Path(tuned := tuned_drop_in(case.kind)).exists():
+                edit, then = f"sudoedit {tuned}", f"sudo systemctl daemon-reload && {then}"
+            commands = " and ".join(f"`{command}`" for command in [*first, edit])
             return _steps(
-                f"Run {commands}, add these lines, then run `sudo systemctl restart {unit}`:",
+                f"Run {commands}, add these lines, then run `{then}`:",
                 "[Service]",
                 *lines,
             )

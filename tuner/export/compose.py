@@ -23,7 +23,7 @@ _UNKNOWN_MAKE = (
     "The server used a GPU whose make it doesn't show, and this asks for NVIDIA's. For AMD's, add "
     "-rocm to the image, and put `devices: [/dev/kfd, /dev/dri]` in the place of `deploy`."
 )
-_NO_GPU_ON_A_MAC = "Docker on a Mac has no GPU, so a container will be far slower than was timed."
+_NO_GPU = "Docker Desktop can't use this GPU, so a container will be far slower than was timed."
 
 
 def compose_file(handover: Handover, progress: Progress) -> str:
@@ -52,8 +52,10 @@ def _makes(handover: Handover) -> tuple[set[str], list[str]]:
         return ({"nvidia"}, [_UNKNOWN_MAKE]) if memory.gpu_bytes else (set(), [])
     unnamed = "nvidia" if machine.driver else "other"  # as of a Quadro; only NVML gives a driver
     makes = {make for name in names for make in makes_in(name) or {unnamed}}
-    if "apple" in makes:
-        return set(), [_NO_GPU_ON_A_MAC]
+    if machine.system.startswith("Windows") and "nvidia" in makes:
+        return {"nvidia"}, []
+    if "apple" in makes or machine.system.startswith(("Windows", "Darwin")):
+        return set(), [_NO_GPU]
     return {make if make in _DEVICES else "other" for make in makes}, []
 
 

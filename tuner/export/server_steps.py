@@ -11,6 +11,7 @@ from tuner.system import quoting
 Steps = list[tuple[str, list[str]]]
 Export = Callable[[str], str]  # the command that prints the trial in a format
 
+_AND_OWN = "this, and any other variables that you gave it"
 _FORMATS = "systemd, snap, launchd, homebrew, powershell, compose or env"
 
 
@@ -21,13 +22,16 @@ def server_steps(handover: Handover, kind: Kind, export: Export) -> Steps:
         case Kind.SYSTEMD | Kind.SNAP:
             source = export("snap" if kind is Kind.SNAP else "systemd")
             install, undo = systemd.commands(handover, kind, source)
-            return [(f"{then} For {kind}:", install), ("To undo that:", undo)]
+            return [
+                (f"{then} For {kind}:", install),
+                (f"{systemd.about_undo(handover, kind)}:", undo),
+            ]
         case Kind.MAC_APP:
             at_login = [f"mkdir -p {launchd.FOLDER}", f"{export('launchd')} > {launchd.PLACE}"]
             undo = [f"rm {launchd.PLACE}", *quoting.launchctl_lines(old)]
             return [
                 (f"{then} Run this, and reopen the app:", quoting.launchctl_lines(new) + at_login),
-                ("To undo that, run this, and reopen the app:", undo),
+                ("To undo that and any earlier study's agent, run this, and reopen the app:", undo),
             ]
         case Kind.HOMEBREW:
             folder = homebrew.services_folder()
@@ -54,13 +58,13 @@ def server_steps(handover: Handover, kind: Kind, export: Export) -> Steps:
         case Kind.SHELL if sys.platform == "win32":
             start = [*quoting.powershell_lines(handover.variables), "ollama serve"]
             return [
-                (f"{then} Stop it, and start it in PowerShell with:", start),
+                (f"{then} Stop it, and start it in PowerShell with {_AND_OWN}:", start),
                 ("To undo that, start it as before, in a new window.", []),
             ]
         case Kind.SHELL:
             command = f"{_assignments(handover.variables)} ollama serve"
             return [
-                (f"{then} Stop it, and start it with:", [command]),
+                (f"{then} Stop it, and start it with {_AND_OWN}:", [command]),
                 ("To undo that, start it as before.", []),
             ]
     how = f"This prints how to install and undo that, where FORMAT is {_FORMATS}"

@@ -7,9 +7,7 @@ command's text.
 import hashlib
 import os
 import re
-import shlex
 import socket
-import subprocess
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -28,6 +26,8 @@ from tuner.ollama.store import Store
 from tuner.ollama.variables import speed_settings
 from tuner.system.cache import cache_dir
 from tuner.system.files import replacing, require_writable
+from tuner.system.processes import UNREADABLE
+from tuner.system.quoting import subprocess_word
 
 PLACEHOLDERS = ("port", "env_file", "cache")
 LINGER_SECONDS = 20  # for a container to close its port once its command has ended
@@ -83,7 +83,7 @@ class CommandLauncher:
             "env_file": str(env_file),
             "cache": str(cache_dir()),
         }
-        line = _PLACEHOLDER.sub(lambda match: _quoted(values[match[1]]), command)
+        line = _PLACEHOLDER.sub(lambda match: subprocess_word(values[match[1]]), command)
         return Invocation([line], {**_shell_environment(), **variables})
 
     def check_started(self, client: Client, store: Path) -> None:
@@ -125,9 +125,9 @@ class CommandLauncher:
     def detached_processes(self, store: Path) -> list[psutil.Process]:
         """A container's runner names a blob in our store, and its parent is the server."""
         found = []
-        for process in psutil.process_iter(["cmdline"]):
-            if str(store / "blobs") in " ".join(process.info["cmdline"] or []):
-                with suppress(psutil.Error):
+        for process in psutil.process_iter():
+            with suppress(*UNREADABLE):
+                if str(store / "blobs") in " ".join(process.cmdline()):
                     found += [psutil.Process(process.ppid()), process]
         return found
 
@@ -144,7 +144,3 @@ def _shell_environment() -> dict[str, str]:
 
 def _port_of(address: str) -> str:
     return address.rpartition(":")[2]
-
-
-def _quoted(text: str) -> str:
-    return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)

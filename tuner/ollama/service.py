@@ -19,7 +19,7 @@ from tuner.core.errors import BadInput
 from tuner.ollama.address import server_url
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.service_kind import UNITS, Kind
-from tuner.system.processes import output_of
+from tuner.system.processes import UNREADABLE, output_of
 
 SERVICE_HOME = Path("/usr/share/ollama")
 LOG_LINES, LOG_BYTES = 50_000, 16_000_000
@@ -37,6 +37,7 @@ class Service:
     name: str = ""  # of the container
     declared: Mapping[str, str] = field(default_factory=dict, repr=False)  # in the unit, by now
     cpu_limit: float | None = None  # the container's
+    doubt: str = ""  # what can't be seen, where the variables are only those of its unit
 
     def processes(self) -> list[psutil.Process]:
         """The server, then its runners."""
@@ -87,7 +88,7 @@ def running_service(port: int | None, *, containers: bool = True) -> Service | N
     process, unit = _process(port), systemd_unit()
     if unit and unit.pid and (unit.pid == process.pid if process else _port(unit) == port):
         # The process knows what it was started with; the unit may have been edited since.
-        return replace(unit, variables=process.variables) if process else unit
+        return replace(unit, variables=process.variables, doubt="") if process else unit
     return process or (_container(port) if containers else None)
 
 
@@ -97,26 +98,41 @@ def has_snap() -> bool:
 
 
 def systemd_unit() -> Service | None:
-    wanted = "Environment,EnvironmentFiles,ExecStart,User,MainPID"
+    wanted = "Environment,EnvironmentFiles,ExecStart,User,MainPID,FragmentPath,DropInPaths"
     shown = output_of("systemctl", "show", UNITS[Kind.SYSTEMD], "-p", wanted)
     lines = [line.partition("=")[::2] for line in shown.splitlines()]
     unit = dict(lines)
     if "path=" not in unit.get("ExecStart", ""):
         return None
     assignments = shlex.split(unit.get("Environment", ""))
-    for name, value in lines:
-        if name == "EnvironmentFiles":
-            with suppress(OSError, ValueError):
-                text = Path(value.partition(" (ignore_errors")[0]).read_text()
-                assignments += shlex.split(text, comments=True)
+    files = [Path(v.partition(" (ignore_errors")[0]) for n, v in lines if n == "EnvironmentFiles"]
+    doubt = ""
+    for file in files:
+        try:
+            assignments += shlex.split(file.read_text(), comments=True)
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError):
+            doubt = f"the variables in {file}"
     variables = dict(assignment.partition("=")[::2] for assignment in assignments)
     home = SERVICE_HOME
     with suppress(RuntimeError):
         home = Path(variables.get("HOME") or f"~{unit.get('User') or 'root'}").expanduser()
     program = unit["ExecStart"].partition("path=")[2].partition(" ;")[0]
     pid = int(unit.get("MainPID") or 0) or None
+    files += map(Path, f"{unit.get('FragmentPath', '')} {unit.get('DropInPaths', '')}".split())
+    if pid and any(_is_newer(file, pid) for file in files):
+        doubt = "that its settings are in use, as they changed after its last restart"
     what = "the systemd service"
-    return Service(Kind.SYSTEMD, what, variables, program, home, pid, declared=variables)
+    return Service(
+        Kind.SYSTEMD, what, variables, program, home, pid, declared=variables, doubt=doubt
+    )
+
+
+def _is_newer(file: Path, pid: int) -> bool:
+    with suppress(psutil.Error, OSError):
+        return file.stat().st_mtime > psutil.Process(pid).create_time() + 1  # that is in seconds
+    return False
 
 
 def _port(service: Service) -> int | None:
@@ -127,13 +143,15 @@ def _port(service: Service) -> int | None:
 
 
 def _process(port: int | None) -> Service | None:
-    for process in psutil.process_iter(["name"]):
-        if not (process.info["name"] or "").lower().startswith("ollama"):
-            continue
-        with suppress(psutil.Error, OSError):
+    for process in psutil.process_iter():
+        with suppress(*UNREADABLE):
+            if not process.name().lower().startswith("ollama"):
+                continue
             if process.cmdline()[-1:] not in (["serve"], ["start"]) or _in_container(process):
                 continue
             variables, program = process.environ(), process.exe()
+            if not variables:
+                continue  # macOS hides those of some programs
             program = program if "ollama" in Path(program).name.lower() else ""  # a script's shell
             home = Path(variables.get("HOME") or Path.home())
             kind = kind_of(process.pid, program, _parent_program(process), variables)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from pathlib import PurePosixPath
 
 from tuner.system.quoting import posix_command
 
@@ -25,6 +26,11 @@ _SNAP_KEYS = (
     *("cuda-visible-devices", "flash-attention", "context-length", "keep-alive", "load-timeout"),
     *("kv-cache-type", "max-queue", "max-loaded-models", "num-parallel", "debug"),
 )
+
+
+def tuned_drop_in(kind: Kind) -> PurePosixPath:
+    """Drop-ins apply in the order of their names, so it outranks `systemctl edit`'s."""
+    return PurePosixPath(f"/etc/systemd/system/{UNITS[kind]}.service.d/tuned.conf")
 
 
 def snap_settings(changes: Mapping[str, str | None]) -> list[str]:

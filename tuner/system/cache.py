@@ -21,7 +21,9 @@ _ANNEX = "annex"  # in a scratch folder, names its part on another drive
 
 def cache_dir() -> Path:
     chosen = os.environ.get("TUNER_CACHE")
-    return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("ollama-tuner")
+    folder = Path(chosen).absolute() if chosen else platformdirs.user_cache_path("ollama-tuner")
+    # The Microsoft Store's Python really writes elsewhere, and Ollama must be given that place.
+    return folder.resolve() if os.name == "nt" else folder
 
 
 @contextmanager

@@ -13,6 +13,8 @@ import psutil
 
 from tuner.system.signals import interruptibly
 
+UNREADABLE = psutil.Error, OSError, SystemError  # of a process; psutil raises the last on macOS
+
 
 def apart() -> dict[str, Any]:
     """Popen's keywords for a child that gets no Ctrl-C of its own, so that we end it in order."""

@@ -56,10 +56,8 @@ def look_at_own_server(handover: Handover, progress: Progress) -> Inspection | N
             _find_model(found, library, handover, None)
     except TunerError:
         return None
-    if service := running_service(address.url.port) if address.on_loopback else None:
-        _check_variables(found, service, handover)
-    else:
-        found.unverified.append("its variables")
+    service = running_service(address.url.port) if address.on_loopback else None
+    _check_variables(found, service, handover)
     return found
 
 
@@ -77,8 +75,7 @@ def inspect(
         _find_model(found, library, handover, name)
     if found.model:
         with running_ollama(host, found.model, workload, progress, Deadline()) as setup:
-            if setup.server.service:
-                _check_variables(found, setup.server.service, handover)
+            _check_variables(found, setup.server.service, handover)
             _check_load(found, setup.server, handover)
     return found
 
@@ -116,7 +113,12 @@ def _find_model(found: Inspection, library: Library, handover: Handover, name: s
                 found.faults.append(f"{shown.name} has {shown.quantization} weights, not {wanted}")
 
 
-def _check_variables(found: Inspection, service: Service, handover: Handover) -> None:
+def _check_variables(found: Inspection, service: Service | None, handover: Handover) -> None:
+    if not service:
+        if handover.variables or not handover.host:  # or the study didn't see them either
+            found.unverified.append("its variables")
+        return
+    found.unverified += filter(None, [service.doubt])
     config = handover.trial.config
     knobs = {knob(name).variable: name for name in configs.at(Place.SERVER, config)}
     for variable in sorted(handover.variables | speed_settings(service.variables)):
