@@ -61,13 +61,10 @@ def powershell(conda_prefix):
         "POWERSHELL_UPDATECHECK": "Off",
         "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
     }
-    # In a chroot it doesn't find its modules by itself.
-    module = "Microsoft.PowerShell.Utility"
-    first = f"Import-Module $PSHOME/Modules/{module}/{module}.psd1"
     program = conda_prefix("powershell") / "bin" / "pwsh"
 
     def run(command):
-        words = [program, "-NoProfile", "-Command", f"{first}; {command}"]
+        words = [program, "-NoProfile", "-Command", command]
         return subprocess.check_output(words, env=os.environ | settings, text=True)
 
     return run
