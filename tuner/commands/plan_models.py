@@ -137,7 +137,7 @@ def _from_config(label: str, path: Path) -> Subject:
         raise BadInput(f"{path.parent} has no config.json. {fix}")
     try:
         config = json.loads(read_text(path, "model's config"))
-        if not isinstance(config, dict) or "model_type" not in config:
+        if not isinstance(config, dict) or not config.get("model_type"):
             raise ValueError("it has no model_type")
         return Subject(label, str(config["model_type"]), configs.from_config(config))
     except (ValueError, RecursionError) as error:

@@ -89,7 +89,7 @@ def from_config(whole: Mapping[str, Any]) -> Shape | None:
     """None for a model that writes no answers. Raises ValueError, naming a key that is wrong."""
     outer = _Config(whole)
     values = {**whole, **outer.part("text_config", "llm_config", "language_config").values}
-    kind = str(values.get("model_type")).removesuffix("_text")
+    kind = str(values.get("model_type")).strip().lower().removesuffix("_text")
     architecture = _ARCHITECTURES.get(kind, kind.replace("_", ""))
     if any(word in architecture for word in _NO_ANSWERS):
         return None

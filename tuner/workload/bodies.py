@@ -57,6 +57,8 @@ def request_from(
     if route is Route.CHAT and "system" in payload and not as_sent:
         system = {"role": "system", "content": payload.pop("system")}
         payload["messages"] = [system, *payload["messages"]]
+    for name in () if route.is_native else (route.answer_limit_key, "temperature", "top_p"):
+        _require(payload, name, (int, float, type(None)), "a number, without quotes")
     _require(payload, "suffix", str, "text. Put it in quotes")
     _require(payload, "tools", list, "a list. Put it in brackets")
     model = body.get("model")

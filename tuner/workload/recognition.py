@@ -67,8 +67,7 @@ def _of_value(value: Any, *, outermost: bool = True) -> Looks:
 
 
 def _of_body(body: dict[str, Any]) -> Looks:
-    turns = objects(sharegpt.turns_in(body))
-    if turns and sharegpt.has_speaker(turns[0]):
+    if any(map(sharegpt.has_speaker, objects(sharegpt.turns_in(body)))):
         return Looks.REQUESTS
     known = len(body.keys() & BODY_KEYS)
     for name, item in body.items():

@@ -30,7 +30,7 @@ def turns_in(value: dict[str, Any]) -> list[Any] | None:
 
 def has_speaker(turn: dict[str, Any]) -> bool:
     named = spelled(turn, _TURN_KEYS)
-    return "role" in named or str(named.get("from")).lower() in _ROLES
+    return "role" in named or str(named.get("from")).strip().lower() in _ROLES
 
 
 def requests_in(value: dict[str, Any], source: str) -> Iterator[Request]:

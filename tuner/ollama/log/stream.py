@@ -53,7 +53,7 @@ def read_saved(file: BinaryIO) -> SavedLog:
 def _blocks(file: BinaryIO) -> Iterator[str]:
     """Ollama's words are ASCII, so without its zeros UTF-16 reads as well as UTF-8."""
     while block := file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES):
-        yield block.replace(b"\0", b"").decode(errors="replace")
+        yield re.sub(rb"\r\n?", b"\n", block.replace(b"\0", b"")).decode(errors="replace")
 
 
 def _restart(log: SavedLog) -> None:
