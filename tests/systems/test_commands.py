@@ -82,7 +82,7 @@ def test_two_workers_share_a_study_and_both_end(user):
     user.program = standin.install(user.standin, "4xh100", standin.NEW, speed=100)
     printed, said = user.tune(*user.study("--workers", 2, "--trials", 4, "--objective", "memory"))
     assert "Study" in printed and "Worker 2 has ended" not in said
-    wait_until(lambda: not user.processes(), seconds=20)
+    user.require_none_left()
 
 
 def test_diagnose_finds_the_cause(tuned):

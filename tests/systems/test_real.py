@@ -43,4 +43,4 @@ def test_a_study_on_a_running_server_is_applied_and_verified(user, host):
     assert result["workload"]["prompt_tokens"] > 400
     assert [trial["outcome"] for trial in result["trials"]] == ["measured"] * 2
     user.tune("apply", "--name", "applied", "--trial", 1, *there)
-    assert user.json("diagnose", "--model", "applied", *there)["call"]
+    assert user.json("diagnose", "--model", "applied", *there)["tokens"]["prompt"] > 100

@@ -23,7 +23,7 @@ def test_no_process_outlives_a_kill_and_the_study_resumes(user):
         # As Task Manager would, either the launcher or the process behind it.
         (started if kill % 2 else user.python_of(started)).kill()
         started.communicate()
-        wait_until(lambda: not user.processes(), seconds=20)
+        user.require_none_left()
     printed, said = user.tune(*user.study("--trials", 2))
     assert "Resuming" in said and "Study" in printed
     kept = user.json("show")["trials"]

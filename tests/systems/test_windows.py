@@ -39,7 +39,7 @@ def test_ctrl_c_ends_a_wait_for_the_server(user, load):
     wait_until(lambda: faults.has_struck(user.standin))
     shown = after_ctrl_c(console)
     assert shown["status"] == 130 and "Interrupted" in shown["screen"]
-    wait_until(lambda: not user.processes(), seconds=20)
+    user.require_none_left()
 
 
 def test_ctrl_c_ends_a_recording_and_keeps_it(user):
@@ -70,7 +70,7 @@ def test_models_on_another_drive_are_used_where_they_are(user):
         killed = user.start(*user.study("--trials", 500))
         read_until(killed, "Timing your current settings")
         killed.kill()
-        wait_until(lambda: not user.processes())
+        user.require_none_left()
         assert user.json(*user.study("--trials", 2))["trials"]
         assert files_in(drive) == before and list(drive.iterdir()) == [store]
 

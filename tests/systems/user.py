@@ -67,6 +67,12 @@ class User:
                     found.append(process)
         return found
 
+    def require_none_left(self):
+        with suppress(AssertionError):
+            wait_until(lambda: not self.processes(), seconds=20)
+        left = [(p.pid, p.ppid(), p.status(), p.cmdline()) for p in self.processes()]
+        assert not left, "\n".join(map(ascii, left))
+
     def python_of(self, started):
         """On Windows, `tune.exe` only launches the process that does the work."""
         family = [psutil.Process(started.pid), *psutil.Process(started.pid).children(True)]

@@ -24,6 +24,7 @@ from tuner.cli import (
     verify,
 )
 from tuner.core.errors import TunerError
+from tuner.system.guardian import end_children_with_us
 from tuner.system.signals import treat_all_as_ctrl_c
 
 INTERRUPTED = 130
@@ -88,6 +89,7 @@ def main() -> None:
       tune --model llama3.1:8b --prompt-file call.txt --trials 50
     """
     treat_all_as_ctrl_c()
+    end_children_with_us()  # a kill while Windows starts a guardian would leave it suspended
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe lacks most characters
 

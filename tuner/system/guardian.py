@@ -24,7 +24,7 @@ def main(fed: int, command: list[str]) -> int:
     shell, text = len(command) == 1, b""
     while len(text) < fed and (block := os.read(0, fed - len(text))):
         text += block
-    _end_children_with_us()
+    end_children_with_us()
     # All that the shell starts inherits one end, so the other shows when the last has ended.
     all_ended, held = os.pipe()
     child = subprocess.Popen(
@@ -68,7 +68,7 @@ def _end_with_guardian() -> None:
     ctypes.CDLL(None).prctl(1, signal.SIGTERM)  # PR_SET_PDEATHSIG
 
 
-def _end_children_with_us() -> None:
+def end_children_with_us() -> None:
     """Windows has no process groups to kill, but ends a job when its last handle closes."""
     if sys.platform == "win32":
         import ctypes
