@@ -3,13 +3,13 @@
 import random
 import time
 
-from tests.systems.user import ended, files_in, read_until, wait_until
+from tests.systems.user import command_of, ended, files_in, read_until, wait_until
 
 KILLS = 20
 
 
 def has_runner(user):
-    return any("time.sleep" in " ".join(process.cmdline()) for process in user.processes())
+    return any("time.sleep" in command_of(process) for process in user.processes())
 
 
 def test_no_process_outlives_a_kill_and_the_study_resumes(user):

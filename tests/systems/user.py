@@ -70,13 +70,18 @@ class User:
     def require_none_left(self):
         with suppress(AssertionError):
             wait_until(lambda: not self.processes(), seconds=20)
-        left = [(p.pid, p.ppid(), p.status(), p.cmdline()) for p in self.processes()]
-        assert not left, "\n".join(map(ascii, left))
+        assert list(map(command_of, self.processes())) == []
 
     def python_of(self, started):
         """On Windows, `tune.exe` only launches the process that does the work."""
         family = [psutil.Process(started.pid), *psutil.Process(started.pid).children(True)]
-        return [process for process in family if "--model" in process.cmdline()][-1]
+        return [process for process in family if "--model" in command_of(process)][-1]
+
+
+def command_of(process):
+    with suppress(psutil.Error, OSError):  # it may be ending
+        return " ".join(process.cmdline())
+    return ""
 
 
 def ended(process, status=0):
