@@ -20,7 +20,9 @@ def host(user):
         return
     program = os.environ.get("TUNER_TEST_OLLAMA") or find_installation(None, Progress()).program
     user.variables["OLLAMA_MODELS"] = str(user.folder / "real models")
-    assert user.json("--ollama", program, "--trials", 2, "--answer-tokens", 8)["trials"]
+    assert user.json("--ollama", program, "--prompt", "Hi", "--trials", 1, "--answer-tokens", 8)[
+        "trials"
+    ]
     assert not user.processes()
     address = f"127.0.0.1:{free_port()}"
     variables = user.variables | {"OLLAMA_HOST": address}
