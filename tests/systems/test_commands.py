@@ -13,7 +13,8 @@ import pytest
 import yaml
 
 from tests import standin
-from tests.systems.user import PROMPT, files_in, free_port, is_listening, wait_until
+from tests.systems.user import PROMPT, files_in, is_listening, wait_until
+from tuner.ollama.process import free_port
 
 VARIABLE = "OLLAMA_NUM_PARALLEL"
 
@@ -29,6 +30,11 @@ def test_the_steps_are_for_this_systems_shell(tuned):
     shown = tuned.tune("show")[0]
     line = f"$env:{VARIABLE} = '1'" if sys.platform == "win32" else f"{VARIABLE}=1 ollama serve"
     assert line in shown and "systemctl" not in shown and "To undo" in shown
+
+
+def test_cleaning_keeps_the_study_in_the_list(tuned):
+    tuned.tune("clean")
+    assert tuned.result["study"] in tuned.tune("list")[0]
 
 
 def test_verify_finds_the_gain_again(tuned):

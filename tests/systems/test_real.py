@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.systems.user import free_port, is_listening, wait_until
+from tests.systems.user import is_listening, wait_until
 from tuner.core.progress import Progress
 from tuner.ollama.installation import find_installation
+from tuner.ollama.process import free_port
 
 MODEL = "smol:f16"
 

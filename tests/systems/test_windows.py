@@ -15,7 +15,8 @@ import pytest
 
 from tests import standin
 from tests.standin import faults
-from tests.systems.user import ended, files_in, free_port, is_listening, read_until, wait_until
+from tests.systems.user import ended, files_in, is_listening, read_until, wait_until
+from tuner.ollama.process import free_port
 
 
 def at_a_console(user, *arguments):

@@ -105,11 +105,6 @@ def read_until(process, words):
     raise AssertionError(f"it ended before it said {words!r}")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
 def is_listening(host):
     name, port = host.split(":")
     with socket.socket() as probe:
