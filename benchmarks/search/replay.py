@@ -144,7 +144,7 @@ class Tuner(Tuning):
         if not has_budget:
             deadline = Allowance(repository.study, 0, lambda: replay.now)
         super().__init__(self.coordinator, replay, guard, priors, deadline, progress)
-        self.begin(Limits())
+        self.begin(Limits(min_context=record.profile.context_floor))
 
     def conclude(self, seed: int = 0) -> Decision:
         self.repository.save_decision(self.decide(seed))

@@ -52,7 +52,7 @@ def apply_and_tell(
     from tuner.storage.database import Storage
 
     with Storage(storage).opened() as opened, ConsoleProgress() as progress:
-        handover = Handover.of(opened.get(study), trial)
+        handover = Handover.asked_for(opened.get(study), trial, progress)
         applied = apply(handover, name, host, force, progress)
     if as_json:
         print_json(asdict(applied))

@@ -1,6 +1,6 @@
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -8,6 +8,9 @@ from tuner.cli.apply import apply_and_tell
 from tuner.cli.shared import as_text_option, count, json_option, storage_option
 from tuner.cli.show import print_result
 from tuner.core.errors import BadInput, TunerError
+
+if TYPE_CHECKING:
+    from tuner.study.result import Result
 
 
 @click.command("run")
@@ -31,7 +34,7 @@ from tuner.core.errors import BadInput, TunerError
     "--answer-tokens",
     type=count,
     metavar="N",
-    help="Answer length to tune for. Default: as measured, up to 512.",
+    help="Answer length to tune for. Default: as measured, up to 512, or 4096 with thoughts.",
 )
 @click.option(
     "--client-option",
@@ -51,7 +54,7 @@ from tuner.core.errors import BadInput, TunerError
     type=count,
     default=0,
     metavar="N",
-    help="Longest prompt plus answer that the winner must hold.",
+    help="Longest prompt plus answer that the winner must hold. Default: your whole context.",
 )
 @click.option(
     "--objective",
@@ -144,17 +147,26 @@ def command(
     Example:
       tune --model llama3.1:8b --prompt "Explain:" --prompt-file big.py
     """
+    from tuner.report import words
+
+    options["client_options"] = _by_name(client_options)
+    options["think"] = None if think is None else think == "on"
+    options["server_changes"] = not no_server_changes
+    result = _run_and_print(options, as_json)
+    if not as_json and (accepted := _ask_about_offers(result)):
+        result = _run_and_print(options | accepted, as_json)
+    if result.faults and words.is_undecided(result):
+        sys.exit(TunerError.exit_status)
+    if result.verdict.has_winner and result.out and not as_json:
+        _offer_to_apply(options["storage"], result.study)
+
+
+def _run_and_print(options: dict[str, Any], as_json: bool) -> "Result":
     from tuner.commands.options import parse_options
     from tuner.commands.tune import Interrupted, run
-    from tuner.report import words
     from tuner.report.console import ConsoleProgress
 
-    checked = parse_options(
-        client_options=_by_name(client_options),
-        think=None if think is None else think == "on",
-        server_changes=not no_server_changes,
-        **options,
-    )
+    checked = parse_options(**options)
     try:
         with ConsoleProgress() as progress:
             result = run(checked, progress)
@@ -163,10 +175,24 @@ def command(
             print_result(options["storage"], interruption.result.study, as_json)
         raise
     print_result(options["storage"], result.study, as_json)
-    if result.faults and words.is_undecided(result):
-        sys.exit(TunerError.exit_status)
-    if result.verdict in ("faster", "within-limits") and result.out and not as_json:
-        _offer_to_apply(options["storage"], result.study)
+    return result
+
+
+def _ask_about_offers(result: "Result") -> dict[str, Any]:
+    """Gives the option that accepts the offer to which the user says yes."""
+    from tuner.report.console import ConsoleProgress
+    from tuner.report.offers import question
+
+    with ConsoleProgress() as progress:
+        for offer in result.offers if sys.stdout.isatty() else ():
+            if progress.ask(question(result, offer)):
+                option, value = offer.accepted_by.split()
+                return (
+                    {"min_context": int(value)}
+                    if option == "--min-context"
+                    else {"max_drift": value}
+                )
+    return {}
 
 
 def _offer_to_apply(place: str, study: str) -> None:

@@ -115,7 +115,12 @@ def parse_options(
         prompt_files=tuple(files),
         client_options=_client_options(client_options or {}),
         objective=_objective(objective),
-        limits=Limits(_max_drift(max_drift), _hash(plain.get("check")), _requirements(require)),
+        limits=Limits(
+            _max_drift(max_drift),
+            _hash(plain.get("check")),
+            _requirements(require),
+            plain.get("min_context", 0),
+        ),
         spec=slots | load_spec(space),
         spec_in_identity=slots | load_spec(space, PRESETS_IN_IDENTITY),
         timeout=_seconds(timeout),

@@ -3,18 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 from tuner.confirm import statistics
 from tuner.confirm.drop_changes import ChangeEvidence
-from tuner.confirm.planning import NEEDED_ROUNDS, needed_rounds, stopping_rule, time_needed
+from tuner.confirm.planning import (
+    NEEDED_ROUNDS,
+    needed_rounds,
+    stopping_rule,
+    time_for_an_offer,
+    time_needed,
+)
 from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
 from tuner.confirm.slow_baseline import Race, bound_for
+from tuner.confirm.stopping import StoppingRule
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.errors import TunerError
-from tuner.core.outcome import Measure, Sample, Status, Trial
+from tuner.core.outcome import Measure, Outcome, Sample, Status, Trial, context_of
 from tuner.core.progress import Progress
 from tuner.core.requirement import violations
 from tuner.core.units import show_seconds
@@ -26,7 +34,8 @@ from tuner.knobs.table import IMPLIED
 from tuner.quality.guard import Guard
 from tuner.storage.repository import Repository
 from tuner.study.costs import Costs
-from tuner.study.eligibility import rule_on_config
+from tuner.study.eligibility import rule_on_config, rule_on_context
+from tuner.study.evidence import Limits
 
 Expect = Callable[[Config, Config], tuple[float, float]]
 
@@ -42,6 +51,12 @@ _BUSY = (
 )
 
 
+@dataclass(frozen=True)
+class Terms:
+    limits: Limits  # with the price accepted
+    priced: Config  # the changes that have the price, and so stay
+
+
 class Confirmation:
     def __init__(
         self,
@@ -51,17 +66,22 @@ class Confirmation:
         deadline: Deadline,
         progress: Progress,
         seed: int = 0,
+        terms: Terms | None = None,
     ) -> None:
+        """With `terms` it confirms an offer, and otherwise a winner."""
         self._repository = repository
         self._study = study = repository.study
         self._guard = guard
         self._deadline = deadline
         self._progress = progress
-        self._rounds = Rounds(measure, seed)
+        self._measure, self._terms = measure, terms
+        self._limits = terms.limits if terms else study.evidence.limits
+        self._rounds = Rounds(self._measure_whole_context, seed)
         self._baseline = study.space.baseline
         self._objective = study.objective
         self._requirements = study.evidence.limits.requirements
-        self._rule = stopping_rule(study)
+        self._rule = StoppingRule(statistics.ENOUGH_ROUNDS) if terms else stopping_rule(study)
+        self._kept_seconds = 0 if terms else time_for_an_offer(study)
         self._needed_rounds = needed_rounds(study)
 
     def decide(self, ranked: Sequence[Config], expect: Expect) -> Decision:
@@ -79,7 +99,7 @@ class Confirmation:
                 if winner == self._baseline:
                     note = "None of the best trial's changes held up when timed again."
                     break
-                if self._may_win(winner):
+                if self._guard.clears(winner, self._limits):
                     return replace(self._confirm(winner, candidates, expect), worth=worth)
                 candidates.remove(chosen)
             except RivalFailed as failure:
@@ -94,15 +114,25 @@ class Confirmation:
             return Decision(Verdict.UNCONFIRMED, self._study.trials[0].number, Speedup(1), _BUSY)
         return self._no_gain(note, [])
 
+    def _measure_whole_context(self, config: Config, **limits: Any) -> Outcome:
+        """Each load counts, because Ollama lowers a context that it chose if memory runs out."""
+        outcome = self._measure(config, **limits)
+        least = self._study.least_context(self._limits)
+        ruling = rule_on_context(context_of(config, outcome.effective), least)
+        if outcome.sample and ruling.is_refusal and config != self._baseline:
+            return replace(outcome, status=ruling.status, reason=ruling.reason, sample=None)
+        return outcome
+
     def _finalists(self, candidates: list[Config], expect: Expect) -> list[Config]:
         finalists: list[Config] = []
+        candidates = [config for config in candidates if not self._is_refused(config)]
         for config in candidates[: FINALISTS * ATTEMPTS]:  # each may cost a whole answer
             if len(finalists) == FINALISTS or (finalists and not self._has_time_for(2)):
                 break
             lag, error = expect(config, finalists[0]) if finalists else (0, 0)
             if lag > HOPELESS_ERRORS * error:
                 continue
-            if self._guard.examine(config) and self._guard.passes_check(config):
+            if self._guard.examine(config, self._limits) and self._guard.passes_check(config):
                 finalists.append(config)
         return finalists
 
@@ -128,6 +158,9 @@ class Confirmation:
         order = sorted(changed, key=lambda n: (n in IMPLIED, not knob(n).changes_answers, n))
         for number, name in enumerate(order):
             without = config | {name: self._baseline[name]}
+            if self._terms and name in self._terms.priced:
+                worth[name] = Speedup(math.exp(expect(without, config)[0]))
+                continue
             if not space.can_run(without) or self._is_refused(without):
                 worth[name] = None
                 continue
@@ -167,15 +200,12 @@ class Confirmation:
         return not samples or bool(violations(self._requirements, samples))
 
     def _is_refused(self, config: Config) -> bool:
-        return rule_on_config(config, self._study.evidence).is_refusal
-
-    def _may_win(self, config: Config) -> bool:
-        return self._guard.examine(config, exactly=True) and self._guard.passes_check(config)
+        return rule_on_config(config, self._study.evidence, self._limits).is_refusal
 
     def _confirm(self, winner: Config, candidates: list[Config], expect: Expect) -> Decision:
         if bound := bound_for(Costs.of(self._study), self._deadline.left):
             return self._confirm_a_least_gain(winner, bound)
-        alone = self._modelfile_only(winner, candidates, expect)
+        alone = None if self._terms else self._modelfile_only(winner, candidates, expect)
         rounds: list[tuple[Sample, Sample]] = []
         gains: list[float] = []
         alone_samples: list[Sample] = []
@@ -243,7 +273,7 @@ class Confirmation:
         with suppress(RivalFailed):
             if finalists := self._finalists(list(distinct.values()), expect):
                 best = self._select(finalists)
-                return best if self._may_win(best) else None
+                return best if self._guard.clears(best) else None
         return None
 
     def _verdict(
@@ -298,10 +328,11 @@ class Confirmation:
 
     def _begin_round(self, done: int, seconds: float) -> bool:
         """False once the time is up, but for what comparing the answers takes."""
-        if done >= self._needed_rounds and self._deadline.left < 2 * seconds:
+        if done >= self._needed_rounds and self._deadline.left < 2 * seconds + self._kept_seconds:
             return False
         look = statistics.next_look(done)
-        text = "Confirming against your settings" + (", as the gain isn't clear yet" * (look > 5))
+        text = "Timing an offer" if self._terms else "Confirming"
+        text += " against your settings" + (", as the gain isn't clear yet" * (look > 5))
         self._progress.stage(text, done, look, (look - done) * seconds)
         return True
 

@@ -3,7 +3,9 @@
 from tuner.confirm import statistics
 from tuner.confirm.slow_baseline import bounded_seconds
 from tuner.confirm.stopping import StoppingRule
+from tuner.core.outcome import Status
 from tuner.study.costs import Costs
+from tuner.study.offers import WORTH_A_PRICE
 from tuner.study.study import Study
 from tuner.workload.workload import BUNDLED
 
@@ -30,7 +32,18 @@ def time_needed(study: Study) -> tuple[float, float]:
     usual = least + 3 * costs.whole_sample + 20 * costs.trial
     if costs.is_baseline_far_slower:
         least = min(least, bounded_seconds(costs) + DRIFT_TRIALS * costs.trial)
-    return least, usual
+    offer = time_for_an_offer(study)
+    return least + offer, usual + offer
+
+
+def time_for_an_offer(study: Study) -> float:
+    """A smaller context can gain far more than the winner, so its rounds get time too."""
+    best = study.cost(study.admitted()[0])
+    smaller = study.refused_as(Status.SMALLER_CONTEXT)
+    if all(WORTH_A_PRICE * study.cost(trial) > best for trial in smaller):
+        return 0
+    costs = Costs.of(study)
+    return NEEDED_ROUNDS * costs.round + DRIFT_TRIALS * costs.trial
 
 
 def time_to_keep(study: Study, seconds: float) -> float:

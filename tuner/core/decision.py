@@ -15,6 +15,17 @@ class Verdict(StrEnum):
     WITHIN_LIMITS = "within-limits"  # the winner keeps them all, and isn't shown to be faster
     UNMET = "unmet"  # nothing keeps them all
 
+    @property
+    def has_winner(self) -> bool:
+        return self in (Verdict.FASTER, Verdict.WITHIN_LIMITS)
+
+
+class Price(StrEnum):
+    """What a faster configuration gives up, so that it is only offered."""
+
+    CONTEXT = "context"
+    DRIFT = "drift"
+
 
 @dataclass(frozen=True)
 class Speedup:
@@ -55,3 +66,12 @@ class Decision:
     gain_left: float | None = None
     answers: Comparison | None = None
     other_models: list[OtherModel] = field(default_factory=list)
+    # A price is missing until it was looked into, and has None where it buys nothing.
+    offers: dict[str, "Offer | None"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Offer:
+    limit: float  # the value of the option that accepts the price
+    decision: Decision  # which holds once the price is accepted
+    longest_call: int = 0  # in tokens, with its whole answer

@@ -12,6 +12,11 @@ from tuner.core.values import Config
 
 TOKENS_PER_MARK = 8
 MIN_ANSWER_TOKENS = 8  # a pace taken over fewer is mostly jitter
+# At this drift, the reference's choice keeps about a third of its probability on average.
+NONSENSE_DRIFT = 1.0
+# An idle desktop takes less of the machine than the first, and one that is in use less than the
+# second. Beyond that a job is running, and what is fastest beside it may not be so afterwards.
+QUIET_LOAD, MAX_STEADY_LOAD = 0.12, 0.3
 
 
 class Status(StrEnum):
@@ -21,6 +26,9 @@ class Status(StrEnum):
     UNGUARDED = "unguarded"
     FAILED_CHECK = "failed-check"
     OVER_LIMIT = "over-limit"
+    NONSENSE = "nonsense"
+    HARMS_OTHERS = "harms-others"
+    SMALLER_CONTEXT = "smaller-context"
     # Not timed in full.
     TRUNCATED = "truncated"
     CACHED = "cached"
@@ -113,7 +121,7 @@ class Sample:
     answer_tokens: int
     other_cpu_load: float = 0.0
     other_gpu_load: float | None = None
-    interference: float = 0.0  # the load that matters, given where the model runs
+    interference: float = 0.0  # the load that isn't steady, and matters where the model runs
     gpus: list[GpuUse] = field(default_factory=list)
     fill: Fill | None = None
     clients: int = 1
@@ -173,8 +181,7 @@ class Sample:
 
     @property
     def noisy(self) -> bool:
-        # An idle desktop stays under this; one busy program on a small machine doesn't.
-        return self.interference > 0.12
+        return self.interference > QUIET_LOAD
 
     def qualified(self, figure: str) -> str:
         """One of its figures, marked where it wasn't measured as such."""
@@ -260,6 +267,10 @@ class Drift:
     def mean_kl(self) -> float:
         return fmean(self.divergences)
 
+    @property
+    def is_nonsense(self) -> bool:
+        return not self.mean_kl < NONSENSE_DRIFT  # This also holds for a NaN.
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -272,6 +283,16 @@ class Trial:
     @property
     def seconds(self) -> float:
         return self.outcome.seconds or math.inf
+
+    @property
+    def context(self) -> int | None:
+        return context_of(self.config, self.outcome.effective)
+
+
+def context_of(config: Config, effective: Config) -> int | None:
+    """Ollama can choose a smaller context by itself, as it does when it sees fewer GPUs."""
+    size = effective.get("num_ctx", config.get("num_ctx"))
+    return int(size) if size else None
 
 
 class Depth(Enum):

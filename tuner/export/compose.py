@@ -75,7 +75,7 @@ def _draft_mount(variables: dict[str, str]) -> list[dict[str, Any]]:
 
 
 def _how(handover: Handover) -> list[str]:
-    trial = [] if handover.is_winner else ["--trial", str(handover.trial.number)]
+    trial = handover.trial_option
     apply = ["tune", "apply", "--name", handover.model_name, "--host", _ADDRESS, *trial]
     getting_in = [[*apply, "--", handover.study.name]]
     if handover.host and (tag := handover.model_source.tag):  # its weights aren't here to send

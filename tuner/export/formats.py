@@ -33,7 +33,12 @@ def export(
     workload: Workload | None = None,
 ) -> str:
     """`folder` is where the text will be saved, if that is known."""
-    handover = Handover.of(study, trial)
+    if form == "csv":
+        progress.note(data.CSV_HOW)
+        return data.csv_table(
+            study, study.trials if trial is None else [Handover.of(study, trial).trial]
+        )
+    handover = Handover.asked_for(study, trial, progress)
     if form == "modelfile":
         place = folder or Path(study.out or "tuned")
         return modelfile(handover, place, progress, relative=folder is not None)
@@ -41,9 +46,6 @@ def export(
         return python.call(handover, workload, handover.host or str(Address.of(None)))
     if form == "json":
         return data.json_object(handover)
-    if form == "csv":
-        progress.note(data.CSV_HOW)
-        return data.csv_table(study, study.trials if trial is None else [handover.trial])
     if not handover.new_variables:
         progress.note("This trial changes no server setting. Its Modelfile is all that it needs.")
     elif handover.parameters or not handover.has_own_weights:

@@ -6,15 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from tuner.core.decision import Verdict
+from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.outcome import Trial
+from tuner.core.outcome import Status, Trial
 from tuner.core.progress import Progress
 from tuner.core.values import Value
 from tuner.export import cautions
 from tuner.knobs import config as configs
 from tuner.knobs.gpu_lists import GPU_KNOBS, listed_gpus
 from tuner.storage.naming import slug
+from tuner.study.offers import lost_context
 from tuner.study.records import ModelSource, WeightsFile
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
@@ -42,6 +43,48 @@ class Handover:
                 f"{trial.outcome.reason}). `tune show --trials` lists those that were."
             )
         return cls(study, trial, model_source)
+
+    @classmethod
+    def asked_for(cls, study: Study, number: int | None, progress: Progress) -> "Handover":
+        """What `export` and `apply` give: a free and proven gain, unless a trial is named."""
+        handover = cls.of(study, number)
+        if handover.price and number is None:
+            number = handover.trial.number
+            raise BadInput(
+                f"{study.name} has no winner to hand over, and its best is trial {number}. "
+                f"{handover.price}\nRun the study's command again, or add --trial {number} to "
+                "take it as it is."
+            )
+        if handover.price:
+            progress.warn(f"Trial {number} has a price. {handover.price}")
+        return handover
+
+    @classmethod
+    def safe(cls, study: Study) -> "Handover":
+        """The winner, or the user's own settings while the best is unproven or has a price."""
+        winner = cls.of(study)
+        return winner.baseline if winner.price else winner
+
+    @property
+    def price(self) -> str:
+        """What the trial gives up or hasn't shown, in sentences. It is empty for a free gain."""
+        study, trial = self.study, self.trial
+        if trial is study.trials[0]:
+            return ""
+        decision, ruling = decision_of(study), study.ruling(trial)
+        sentences = [lost_context(study, trial)]
+        if ruling.is_refusal and ruling.status is not Status.SMALLER_CONTEXT:
+            sentences.append(f"It was refused: {ruling.reason}.")
+        if not self._confirmed_gain(decision):
+            sentences.append("Its gain is unconfirmed.")
+            if configs.key(trial.config) not in study.evidence.drifts | study.evidence.sanity:
+                sentences.append("Its answers were not examined.")
+        return " ".join(filter(None, sentences))
+
+    def _confirmed_gain(self, decision: Decision) -> Speedup | None:
+        offered = (offer.decision for offer in decision.offers.values() if offer)
+        gains = {d.winner: d.speedup for d in (decision, *offered) if d.verdict.has_winner}
+        return (gains | dict(filter(None, [decision.modelfile_only]))).get(self.trial.number)
 
     @property
     def parameters(self) -> dict[str, Value]:
@@ -77,6 +120,11 @@ class Handover:
     @property
     def is_winner(self) -> bool:
         return self.trial.number == decision_of(self.study).winner
+
+    @property
+    def trial_option(self) -> tuple[str, ...]:
+        """The words with which `export` and `apply` give this trial."""
+        return () if self.is_winner and not self.price else ("--trial", str(self.trial.number))
 
     @property
     def changes_anything(self) -> bool:
@@ -119,14 +167,13 @@ class Handover:
 
     @property
     def claim(self) -> str:
-        """What was measured for this trial, in a sentence."""
+        """What was measured for this trial, and any price that it has."""
+        return f"{self._gain} {self.price}".rstrip()
+
+    @property
+    def _gain(self) -> str:
         decision = decision_of(self.study)
-        if not self.is_winner:
-            reason = self.study.ruling(self.trial).reason
-            refused = f" It was refused: {reason}." if reason else ""
-            return f"Trial {self.trial.number}, which is not the winner.{refused}"
-        speedup = decision.speedup
-        if decision.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS):
+        if speedup := self._confirmed_gain(decision):
             gain = f"{speedup.ratio:.2f} times {self.study.objective.gain_words}"
             if speedup.high is None:
                 gain, interval = f"at least {gain}", f"95% interval from {speedup.low:.2f}"
@@ -135,15 +182,19 @@ class Handover:
             clients = self.study.record.profile.clients
             load = f", with {clients} clients" if clients > 1 else ""
             return f"Measured {gain} as before{load} ({interval})."
+        if self.trial is not self.study.trials[0]:
+            if self.is_winner:
+                return "The best found so far."
+            return f"Trial {self.trial.number}, which is not the winner."
+        if decision.verdict.has_winner:
+            return "Your own settings."
         if decision.verdict is Verdict.UNMET:
             return "Your own settings: nothing that was tried keeps your limits."
         if decision.verdict is Verdict.NO_GAIN:
             if self.changes_anything:
                 return "Your own settings, with a context that holds the workload."
             return "Your own settings: nothing was measurably faster."
-        if self.trial is self.study.trials[0]:
-            return "Your own settings: the study has no result yet."
-        return "The best found so far. Its gain is unconfirmed."
+        return "Your own settings: the study has no result yet."
 
     @property
     def header(self) -> list[str]:

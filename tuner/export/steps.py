@@ -26,13 +26,16 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
     if not handover.study.out or not (out / MODELFILE).is_file():
         return without_files(handover, storage)
     out = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
-    if (nearest := result_of(handover.study).nearest) is not None:
+    result = result_of(handover.study)
+    if (nearest := result.nearest) is not None:
         export = _tune(handover, storage, "export", "--trial", str(nearest))
         return [(f"Your own settings are written to {out}. For the nearest trial:", [export])]
     if decision_of(handover.study).verdict is Verdict.UNCONFIRMED:
-        is_own = handover.trial is handover.study.trials[0]
-        written = "Your own settings are" if is_own else "The unconfirmed settings are"
-        return [(f"{written} written to {out}. There is nothing to install yet.", [])]
+        return [(f"Your own settings are written to {out}. There is nothing to install yet.", [])]
+    if handover.price:
+        return without_files(handover, storage)
+    if not handover.changes_anything and result.offers:
+        return [(f"Your own settings are written to {out}.", [])]
     if not handover.changes_anything:
         return [(f"There is nothing to change. Your settings are written to {out}.", [])]
     kind = installed_as(handover.host)
@@ -55,9 +58,9 @@ def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
     """Without `storage` these hold no path of the user's, and can be passed on."""
     if not handover.changes_anything or decision_of(handover.study).verdict is Verdict.UNCONFIRMED:
         return []
-    apply = _tune(handover, storage, "apply", "--name", handover.model_name)
+    apply = _tune(handover, storage, "apply", *handover.trial_option, "--name", handover.model_name)
     return [
-        ("Create the tuned model in your Ollama:", [apply]),
+        (f"{handover.price} Create the tuned model in your Ollama:".lstrip(), [apply]),
         *_client(handover),
         *_server(handover, storage, installed_as(handover.host) if storage else Kind.UNKNOWN),
         *_modelfile_alone(handover, storage),
@@ -97,7 +100,7 @@ def _client(handover: Handover) -> Steps:
 def _server(handover: Handover, storage: Storage | None, kind: Kind) -> Steps:
     if not handover.new_variables:
         return []
-    trial = () if handover.is_winner else ("--trial", str(handover.trial.number))
+    trial = handover.trial_option
     steps = server_steps(
         handover, kind, lambda form: _tune(handover, storage, "export", *trial, "--format", form)
     )

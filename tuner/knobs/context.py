@@ -9,11 +9,11 @@ from tuner.knobs.facts import Facts
 
 USUAL_BATCH = 512
 SMALL_BATCH = 32  # below this, llama.cpp treats a batch much as it does single tokens
+ROOM = 1.5  # A smaller context holds calls this many times as long as the sample.
 
 
 def roomy_context(needed: int, trained: int) -> int:
-    """A context with room for prompts half as long again as the sample."""
-    return min(math.ceil(needed * 1.5 / 1024) * 1024, trained)
+    return min(math.ceil(needed * ROOM / 1024) * 1024, trained)
 
 
 def _contexts(facts: Facts) -> list[int]:

@@ -67,9 +67,16 @@ DRAFT_NUM_PREDICT = Knob(
 )
 
 
-def _nothing_to_copy(facts: Facts) -> str:
-    if facts.repeated_share >= MIN_REPEATED_SHARE:
+def _overrules_other_drafts(facts: Facts) -> str:
+    """From Ollama 0.40.7 the runner infers a DRAFT file's kind, but only while this is unset."""
+    if not facts.models_with_drafts:
         return ""
+    return f"{_TYPES} would turn off the DRAFT file of your {facts.models_with_drafts[0]}"
+
+
+def _why_no_ngrams(facts: Facts) -> str:
+    if facts.repeated_share >= MIN_REPEATED_SHARE:
+        return _overrules_other_drafts(facts)
     return "the answer repeats too little of the prompt or of itself"
 
 
@@ -85,7 +92,7 @@ SPECULATION = Knob(
     excludes=_overflows_the_batch,
     drafts=True,
     remembers_answers=True,
-    idle=_nothing_to_copy,
+    idle=_why_no_ngrams,
     takes_memory=False,
     prior=Prior(0.01, 0.15),
     harm=Harm(
@@ -116,9 +123,11 @@ def _clashes_with_ngrams(proposal: Proposal) -> bool:
     return _drafts_anew(proposal) and has_both and bool(proposal.config.get("draft_model"))
 
 
-def _only_large_drafts(facts: Facts) -> str:
-    if facts.small_drafts or not facts.draft_files:
+def _why_no_draft_model(facts: Facts) -> str:
+    if not facts.draft_files:
         return ""
+    if facts.small_drafts:
+        return _overrules_other_drafts(facts)
     return f"even {next(iter(facts.draft_files))} is too large to draft for it with a gain"
 
 
@@ -135,7 +144,7 @@ DRAFT_MODEL = Knob(
     from_text=file_or_name,
     check=_draft_file,
     excludes=_clashes_with_ngrams,
-    idle=_only_large_drafts,
+    idle=_why_no_draft_model,
     drafts=True,
     prior=Prior(0.1, 0.25),
     harm=Harm("loads that file beside every model, and none loads once it is deleted"),

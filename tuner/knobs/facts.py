@@ -77,6 +77,7 @@ class Facts:
     # Stored models with the same vocabulary: each one's file, by name, and the names of the small.
     draft_files: Mapping[str, str] = field(default_factory=dict)
     small_drafts: tuple[str, ...] = ()
+    models_with_drafts: tuple[str, ...] = ()  # the other stored ones that have a DRAFT file
     runners: tuple[str, ...] = ()  # other than the one that Ollama chooses
     gpu_ids: tuple[str, ...] = ()
     sizing: Sizing | None = None

@@ -20,6 +20,7 @@ from tuner.servers.read_back import Loaded
 from tuner.workload.repetition import repeated_share
 from tuner.workload.request import Request
 from tuner.workload.selection import FEW
+from tuner.workload.workload import ANSWER_CAP, THINKING_ANSWER_CAP
 
 FIRST_CALL_SECONDS = 6 * 3600  # nothing is known yet about how long a call takes
 COUNTING_CONTEXT = 128
@@ -107,8 +108,7 @@ def _calibrate(
     elif max(needed, min_context) > (loaded.context or trained):
         config = _with_context(server, config, max(needed, min_context), trained)
     with server.load(config, fresh=False) as loaded:
-        # A made-up prompt says nothing about how much context the user needs.
-        floor = max(needed, min_context, (loaded.context or 0) if workload.bundled else 0)
+        floor = max(needed, min_context)
     seconds = max(
         timing.first_token_seconds + timing.seconds_per_token * (length - 1)
         for timing, length in zip(timings, answers, strict=True)
@@ -172,18 +172,33 @@ def _holding_all_turns(server: Server, own: Config, own_context: int, trained: i
     return own
 
 
+def own_answer_limit(server: Server, request: Request) -> int:
+    """The most tokens that the user allows an answer. It is below 1 where they set no limit."""
+    options = server.variants.model.parameters | server.workload.client_options
+    return request.answer_limit or int(options.get("num_predict", 0))
+
+
 def _plain_call(server: Server, loaded: Loaded, request: Request) -> Reply | None:
     """None when the context doesn't hold the prompt."""
-    options = server.variants.model.parameters | server.workload.client_options
-    limit = request.answer_limit or int(options.get("num_predict", 0))
-    cap = min(
-        server.workload.answer_tokens or server.workload.answer_cap, server.workload.answer_cap
-    )
-    if server.workload.answer_tokens:
+    workload, limit = server.workload, own_answer_limit(server, request)
+    cap = min(workload.answer_tokens or workload.answer_cap, workload.answer_cap)
+    if workload.answer_tokens:
         cap = min(cap, GLIMPSE_TOKENS if loaded.capabilities.llama_server else MIN_ANSWER_TOKENS)
-    body = server.request(loaded, request, num_predict=min(limit, cap) if limit > 0 else cap)
+
+    def call(tokens: int) -> Reply:
+        body = server.request(
+            loaded, request, num_predict=min(limit, tokens) if limit > 0 else tokens
+        )
+        return server.client.generate(body, FIRST_CALL_SECONDS)
+
     try:
-        reply = server.client.generate(body, FIRST_CALL_SECONDS)
+        reply = call(cap)
+        if reply.thinking_tokens and reply.timing.answer_tokens >= cap == ANSWER_CAP:
+            # Thoughts take thousands of tokens. This call finds its prompt in the cache.
+            whole, first = call(THINKING_ANSWER_CAP), reply.timing.first_token_seconds
+            reply = replace(
+                whole, timing=whole.timing.delayed(first - whole.timing.first_token_seconds)
+            )
         timing = reply.timing
         if reply.asked_twice:  # one token is thinking, so it takes one request and counts exactly
             once = server.client.ask(server.request(loaded, request, num_predict=1))

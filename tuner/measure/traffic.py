@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from tuner.core.outcome import MIN_ANSWER_TOKENS, Timing
 from tuner.core.profile import WorkloadProfile
 from tuner.core.sizing import LLAMA_SERVER
+from tuner.knobs.context import USUAL_BATCH
 from tuner.measure.playing import Patience, Playing
 from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import Busy
 from tuner.servers.protocol import Server
+from tuner.servers.raw import raw_request
 from tuner.servers.read_back import Loaded
 from tuner.system.signals import interruptibly
 from tuner.workload.player import Player
@@ -60,6 +62,22 @@ class Traffic:
 
     def start_sample(self) -> None:
         self.phases = {phase: [] for phase in self.phases}
+
+    def use_kernels(self, loaded: Loaded, seconds: float) -> None:
+        """A GPU's driver compiles each kernel as it is first needed, and a batch has its own.
+
+        So an untimed prompt has a whole batch, and a last one as long as that of the timed prompt.
+        """
+        prompt = max(self._profile.prompt_tokens)
+        batch = int(loaded.effective.get("num_batch") or USUAL_BATCH)
+        filler = " the" * (min(prompt, batch + prompt % batch) - 1)  # The first token is added.
+        if self._profile.embeds:
+            body = self._server.request(loaded, self._server.workload.longest)
+            self._server.client.generate(body, seconds)
+        else:
+            self._server.client.ask(
+                raw_request(self._server, loaded, filler, num_predict=2), seconds
+            )
 
     def warm_up(self, loaded: Loaded, seconds: float) -> Timing:
         self._replies = []

@@ -14,6 +14,7 @@ from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.knobs import KNOBS, setting
 from tuner.knobs import config as configs
 from tuner.measure.headroom import Headroom
+from tuner.measure.steady_load import SteadyLoad
 from tuner.measure.traffic import Traffic, WeightedRun
 from tuner.ollama.log.events import Drafted
 from tuner.servers.protocol import Server
@@ -60,7 +61,11 @@ class TrialRunner:
         baseline: Config,
         gpus: Sequence[Gpu],
         min_requests: int = 1,
+        earlier: Sequence[Sample] = (),
     ) -> None:
+        """`earlier` samples on this machine show what other programs usually take."""
+        self._cpu_load = SteadyLoad(sample.other_cpu_load for sample in earlier)
+        self._gpu_load = SteadyLoad(sample.other_gpu_load for sample in earlier)
         self.server, self.profile, self.baseline, self.gpus = server, profile, baseline, gpus
         self.traffic = Traffic(server, profile, min_requests)
         self._longest_warm_up = self._load_allowance = 0.0
@@ -151,6 +156,8 @@ class TrialRunner:
                         timings += self._time_workload(plan, loaded, part)
                 attempt.outcome = replace(attempt.outcome, probe=probe)
                 monitors.append(attempt.monitor)
+                self._cpu_load.note(attempt.monitor.other_cpu_load)
+                self._gpu_load.note(attempt.monitor.other_gpu_load)
                 drafts += [] if since is None else self.server.history(since).events.of(Drafted)
             self._require_paces(timings, plan.tokens)
             attempt.monitor = max(monitors, key=lambda w: (w.slept, self._interference(w, loaded)))
@@ -254,6 +261,8 @@ class TrialRunner:
     def _warm_up(self, loaded: Loaded, deadline: float) -> None:
         # Long system text is read here, and can take longer than the timed call itself.
         allowed = 3 * self._longest_warm_up or self._deadline(loaded.config)
+        if loaded.memory.gpu_bytes:
+            self.traffic.use_kernels(loaded, self._deadline(loaded.config) + COMPILE_SECONDS)
         seconds = self.traffic.warm_up(loaded, max(deadline, allowed)).total_seconds
         if loaded.config == self.baseline:
             self._longest_warm_up = max(self._longest_warm_up, seconds)
@@ -314,8 +323,9 @@ class TrialRunner:
         cpu_experts = memory.spilled_experts or loaded.effective.get("cpu_moe_layers")
         on_gpu = loaded.listed_as_on_gpu and not cpu_experts
         # A model that is wholly on a GPU needs little of the CPU, and minds its load far less.
-        cpu_matters = monitor.other_cpu_load / (3 if on_gpu else 1)
-        return max(cpu_matters, monitor.other_gpu_load or 0, float(monitor.shared))
+        cpu_matters = self._cpu_load.beyond(monitor.other_cpu_load) / (3 if on_gpu else 1)
+        gpu_matters = self._gpu_load.beyond(monitor.other_gpu_load)
+        return max(cpu_matters, gpu_matters, float(monitor.shared))
 
     def _sample(
         self, timings: list[Timing], monitor: ResourceMonitor, loaded: Loaded, loading: list[GpuUse]

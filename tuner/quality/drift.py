@@ -6,62 +6,36 @@ the same text: the rendered prompt, plus ever more of the reference's greedy ans
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from statistics import fmean
 
 from tuner.core.outcome import Drift, Status, TrialFailed
 from tuner.core.profile import NONCE_TOKENS, WorkloadProfile
+from tuner.core.route import Route
 from tuner.core.values import Config
 from tuner.knobs.config import key
 from tuner.ollama.errors import BrokeOff
+from tuner.quality.divergence import Distribution, compare
 from tuner.servers.protocol import Server
+from tuner.servers.raw import GREEDY, raw_request
 from tuner.servers.read_back import Loaded
 from tuner.workload.messages import IMAGE
-from tuner.workload.request import Request
-
-Distribution = dict[bytes, float]
+from tuner.workload.request import Request, texts_of
 
 MAX_POSITIONS = 256
 MAX_PROMPTS = 4
-_SMALLEST_REMAINDER = 1e-6  # below this, what the top 20 leave over is rounding error
-# Penalties and stop strings would alter or hide the very token that is asked for.
-_PLAIN: dict[str, object] = {
-    "temperature": 0,
-    "repeat_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-}
-
-
-def divergence(reference: Distribution, candidate: Distribution) -> float:
-    """KL divergence, with the tokens that aren't in both lists pooled into one."""
-    if not candidate:
-        # Ollama shows nothing when the answer ends. Some other token then came first, so the
-        # reference's favourite had one half at most.
-        token, share = max(reference.items(), key=lambda item: item[1])
-        return divergence(reference, {token: 0.5}) if share > 0.5 else 0.0
-    pairs = [(reference[token], candidate[token]) for token in reference.keys() & candidate.keys()]
-    p_rest, q_rest = (1 - sum(pair[side] for pair in pairs) for side in (0, 1))
-    pairs.append((max(p_rest, _SMALLEST_REMAINDER), max(q_rest, _SMALLEST_REMAINDER)))
-    return max(sum(p * math.log(p / q) for p, q in pairs if p > 0 and q > 0), 0.0)
-
-
-def compare(
-    references: Sequence[Distribution], candidates: Sequence[Distribution], exhausted: bool
-) -> Drift:
-    pairs = [(p, q) for p, q in zip(references, candidates, strict=False) if p]
-    if len(pairs) < 2:
-        raise TrialFailed(Status.UNGUARDED, "the server gave no log-probabilities")
-    same = [bool(q) and max(p, key=p.__getitem__) == max(q, key=q.__getitem__) for p, q in pairs]
-    return Drift([round(divergence(p, q), 6) for p, q in pairs], fmean(same), exhausted)
+# A text may be cut before a space, or between two characters of a script that has no spaces.
+_BETWEEN_WORDS = re.compile(r"(?<=\S)(?=\s)|(?<=[\u2e80-\ud7af])(?=[\u2e80-\ud7af])")
+# A greedy answer can fall into a loop, which any model predicts and which so shows no drift.
+_NO_LOOPS: dict[str, object] = {"repeat_penalty": 1.1}
 
 
 @dataclass
 class _Text:
     whole: str
     ended: bool = False
+    cuts: tuple[int, ...] = ()  # These are known beforehand where `whole` holds all of the answer.
 
     def grow(self, pieces: list[str]) -> list[int]:
         """Append pieces of the answer, and give the place before each."""
@@ -82,6 +56,7 @@ class DriftMeter:
         trained = server.variants.model.header.number("context_length") or 2**20
         self._context = min(max(profile.prompt_tokens) + MAX_POSITIONS + NONCE_TOKENS, trained)
         self._room = self._context - max(profile.prompt_tokens) - NONCE_TOKENS // 2
+        self._thinks = profile.thinking_tokens > 0
         self._texts: list[_Text] = []
         self._places: list[tuple[int, int]] = []
         self._expected: list[Distribution] = []
@@ -94,7 +69,7 @@ class DriftMeter:
         with self._running(self.reference) as loaded:
             if not self._texts:
                 requests = sorted(self.server.workload.requests, key=lambda r: -r.size)
-                self._texts = [self._render(loaded, r) for r in requests[:MAX_PROMPTS]]
+                self._texts = [self._text_of(loaded, r) for r in requests[:MAX_PROMPTS]]
             # On copies, so that an attempt that fails leaves nothing half done.
             texts = [replace(text) for text in self._texts]
             wanted = math.ceil(positions / len(texts))
@@ -102,7 +77,10 @@ class DriftMeter:
             for index, text in enumerate(texts):
                 have = sum(owner == index for owner, _ in self._places)
                 added += [(index, cut) for cut in self._extend(loaded, text, have, wanted)]
-            self._expected += self._ask(loaded, texts, added)
+            expected = self._expected + self._ask(loaded, texts, added)
+            if sum(map(bool, expected[:positions])) < 2:
+                raise TrialFailed(Status.UNGUARDED, "the server gave no log-probabilities")
+            self._expected = expected
             self._places += added
             self._texts = texts
 
@@ -129,22 +107,49 @@ class DriftMeter:
         with self.server.load(config | {"num_ctx": self._context}) as loaded:
             yield loaded
 
-    def _render(self, loaded: Loaded, request: Request) -> _Text:
+    def _text_of(self, loaded: Loaded, request: Request) -> _Text:
         if not request.route.is_native or IMAGE in request.text:
             request = request.as_plain_chat()
+        thought = self._with_thoughts(loaded, request) if self._thinks else None
+        return thought or _Text(self._render(loaded, request))
+
+    def _with_thoughts(self, loaded: Loaded, request: Request) -> _Text | None:
+        """A raw answer loses the control tokens around thoughts, and the template puts them in."""
+        if not request.is_chat:
+            request = Request(texts_of(Route.CHAT, request.turns), request.source, Route.CHAT)
+        tokens = max(self._room - NONCE_TOKENS, 1)  # The control tokens need room too.
+        body = self.server.request(loaded, request, **GREEDY | _NO_LOOPS, num_predict=tokens)
+        try:
+            reply = self.server.client.generate(body, self._seconds)
+        except BrokeOff:
+            return None
+        parts = {"thinking": reply.thoughts.strip(), "content": "".join(reply.pieces).strip()}
+        messages = [*request.payload["messages"], {"role": "assistant", **parts}]
+        answered = Request(request.payload | {"messages": messages}, request.source, Route.CHAT)
+        whole, cuts = self._render(loaded, answered), list[int]()
+        for part in parts.values():
+            if part and (start := whole.rfind(part)) >= 0:
+                cuts += [start + gap.start() for gap in _BETWEEN_WORDS.finditer(part)]
+        # Some templates leave thoughts out, and then a raw answer is the better text.
+        is_shown = parts["thinking"] and parts["thinking"] in whole
+        return _Text(whole, cuts=tuple(cuts)) if is_shown and len(cuts) > 1 else None
+
+    def _render(self, loaded: Loaded, request: Request) -> str:
         body = self.server.request(loaded, request, num_predict=1) | {"_debug_render_only": True}
         rendered = self.server.client.ask(body).get("_debug_info", {}).get("rendered_template")
         if not rendered:
             raise TrialFailed(Status.UNGUARDED, "the server doesn't show the rendered prompt")
-        return _Text(rendered)
+        return str(rendered)
 
     def _extend(self, loaded: Loaded, text: _Text, have: int, wanted: int) -> list[int]:
         more = min(wanted, self._room) - have
         if text.ended or wanted <= have:
             return []
-        words = [match.start() for match in re.finditer(r"(?<=\S)\s", text.whole)]
-        # A greedy answer can fall into a loop, which any model predicts and so shows no drift.
-        body = self._raw(loaded, text.whole, num_predict=max(more, 1), repeat_penalty=1.1)
+        if text.cuts:
+            text.ended = wanted >= len(text.cuts)
+            return list(text.cuts[have:wanted])
+        words = [gap.start() for gap in _BETWEEN_WORDS.finditer(text.whole)]
+        body = raw_request(self.server, loaded, text.whole, num_predict=max(more, 1), **_NO_LOOPS)
         try:
             reply = self.server.client.generate(body, self._seconds)
             pieces = reply.pieces
@@ -157,21 +162,17 @@ class DriftMeter:
             cuts += words[::-1][: wanted - len(cuts)]
         return cuts
 
-    def _raw(self, loaded: Loaded, text: str, **options: object) -> dict[str, object]:
-        # The rendered text already says whether to think; `think` here would only split it off.
-        return self.server.request(loaded, text, **_PLAIN | options) | {"raw": True, "think": False}
-
     def _ask(
         self, loaded: Loaded, texts: list[_Text], places: list[tuple[int, int]]
     ) -> list[Distribution]:
         found = {}
         for text, cut in sorted(places):  # rising, so that the prefix cache makes each one cheap
-            body = self._raw(loaded, texts[text].whole[:cut], num_predict=1, stop=[])
+            body = raw_request(self.server, loaded, texts[text].whole[:cut], num_predict=1, stop=[])
             body |= {"logprobs": True, "top_logprobs": 20}
             first = (self.server.client.ask(body, self._seconds).get("logprobs") or [{}])[0]
             shares: Distribution = {}
             for entry in first.get("top_logprobs", []):
                 token = bytes(entry.get("bytes") or entry["token"].encode())
-                shares[token] = shares.get(token, 0) + math.exp(entry["logprob"])
+                shares[token] = shares.get(token, 0) + math.exp(entry.get("logprob", 0))
             found[text, cut] = shares
         return [found[place] for place in places]

@@ -1,6 +1,7 @@
-"""Gathers the evidence on which a configuration may win: its drift, and the user's own check."""
+"""Gathers the evidence on which a configuration may win: its drift, and the winner's tests."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -10,17 +11,30 @@ from tuner.core.values import Config
 from tuner.knobs.config import answer_changing, describe, key
 from tuner.measure.retries import with_retry
 from tuner.study.eligibility import rule_on_config
-from tuner.study.evidence import Evidence
+from tuner.study.evidence import Evidence, Limits
 
 MIN_POSITIONS = 32
 # A few positions carry most of the divergence, so a mean errs low more often than high.
 ERRORS_TO_ADMIT, ERRORS_TO_REFUSE = 3, 2
+# The usual quantizations drift less than this. Weights that are further from the user's own may be
+# the damaged ones, and as a reference they would excuse themselves and any other damage.
+PLAUSIBLE_DRIFT = 0.1
 
 
 class Meter(Protocol):
     def prepare(self, positions: int) -> None: ...
 
     def measure(self, config: Config, positions: int) -> Drift: ...
+
+
+Test = Callable[[Config], str]  # It gives the reason for a failure, or nothing.
+
+
+@dataclass(frozen=True)
+class Tests:
+    sanity: Test | None = None
+    check: Test | None = None  # the user's own
+    other_models: Test | None = None
 
 
 class Guard:
@@ -31,22 +45,38 @@ class Guard:
         references: Sequence[Config],
         meter_for: Callable[[Config], Meter],
         progress: Progress,
-        check: Callable[[Config], str] | None = None,
+        tests: Tests | None = None,
     ) -> None:
-        """`references` come most precise first. `check` gives the reason for a failure."""
+        """`references` come most precise first."""
         self.evidence, self._changed, self._progress = evidence, changed, progress
-        self._references, self._meter_for, self._check = references, meter_for, check
+        self._references, self._meter_for, self._tests = references, meter_for, tests or Tests()
         self._meter: Meter | None = None
 
-    def examine(self, config: Config, *, exactly: bool = False) -> bool:
+    def examine(
+        self, config: Config, limits: Limits | None = None, *, exactly: bool = False
+    ) -> bool:
         """Whether it may win. Unless `exactly`, one with the same lossy changes speaks for it."""
         evidence = self.evidence
-        if evidence.limits.max_drift is not None and (exactly or evidence.lossy(config)):
+        limit = (limits or evidence.limits).max_drift
+        if limit is not None and (exactly or evidence.lossy(config)):
             subject = config if exactly else evidence.witness(config) or config
-            while (positions := self._positions_wanted(subject)) and not self._given_up(subject):
-                self._measure(subject, positions)
+            while not self._given_up(subject) and (count := self._positions_wanted(subject, limit)):
+                self._measure(subject, count)
                 self._changed()
-        return rule_on_config(config, evidence).may_win
+        return rule_on_config(config, evidence, limits).may_win
+
+    def clears(self, config: Config, limits: Limits | None = None) -> bool:
+        """Whether it passes all that a winner must, each on a load of its own settings."""
+        tests, harmful = self._tests, self.evidence.harmful(config)
+        return (
+            self.examine(config, limits, exactly=True)
+            and self._passes(config, tests.sanity, self.evidence.sanity)
+            and self.passes_check(config)
+            and (
+                not harmful
+                or self._passes(config, tests.other_models, self.evidence.harms, harmful)
+            )
+        )
 
     def examine_baseline(self) -> None:
         """Only a more precise reference can show what the user's own settings cost."""
@@ -55,30 +85,35 @@ class Guard:
             self.examine(baseline, exactly=True)
 
     def passes_check(self, config: Config) -> bool:
-        if self._check and key(config) not in self.evidence.checks:
-            self._progress.stage("Running your check")
-            try:
-                self.evidence.checks[key(config)] = with_retry(partial(self._check, config))
-            except TrialFailed as failure:
-                self.record_failure(config, failure)
-                return False
-            self._changed()
-        return not self.evidence.checks.get(key(config))
+        return self._passes(config, self._tests.check, self.evidence.checks)
 
     def record_failure(self, config: Config, failure: TrialFailed) -> None:
         self.evidence.failures[key(config)] = failure.status, f"when run again, {failure}"
         self._changed()
 
+    def _passes(
+        self, config: Config, test: Test | None, known: dict[str, str], part: Config | None = None
+    ) -> bool:
+        """The outcome is known by `part` of the configuration, where only that decides it."""
+        name = key(part or config)
+        if test and name not in known:
+            try:
+                known[name] = with_retry(partial(test, config))
+            except TrialFailed as failure:
+                self.record_failure(config, failure)
+                return False
+            self._changed()
+        return not known.get(name)
+
     def _given_up(self, config: Config) -> bool:
         return bool(self.evidence.drift_unavailable) or key(config) in self.evidence.unmeasurable
 
-    def _positions_wanted(self, config: Config) -> int:
-        drift, limit = self.evidence.drifts.get(key(config)), self.evidence.limits.max_drift
-        if drift is None or limit is None:
+    def _positions_wanted(self, config: Config, limit: float) -> int:
+        if not (drift := self.evidence.drifts.get(key(config))):
             return MIN_POSITIONS
         beyond, error = self.evidence.excess(drift)
         near = beyond - ERRORS_TO_REFUSE * error < limit < beyond + ERRORS_TO_ADMIT * error
-        if not near or drift.exhausted or config == self.evidence.baseline:
+        if not near or drift.exhausted or drift.is_nonsense or config == self.evidence.baseline:
             return 0
         return 2 * max(len(drift.divergences), MIN_POSITIONS)
 
@@ -128,6 +163,11 @@ class Guard:
     def _prepared_meter(self, reference: Config) -> Meter:
         meter = self._meter_for(reference)
         meter.prepare(MIN_POSITIONS)
+        baseline = self.evidence.baseline
+        own = baseline | answer_changing(reference) | {"quantization": baseline["quantization"]}
+        is_other = reference["quantization"] != own["quantization"]
+        if is_other and not meter.measure(own, MIN_POSITIONS).mean_kl < PLAUSIBLE_DRIFT:
+            raise TrialFailed(Status.DRIFTED, "those weights are too far from your own")
         return meter
 
 

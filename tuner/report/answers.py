@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from tuner.core.comparison import Comparison, Difference
-from tuner.core.decision import Verdict
 from tuner.knobs import config as configs
 from tuner.study.evidence import DEFAULT_MAX_DRIFT
 from tuner.study.result import Result
@@ -27,8 +26,7 @@ def own_damage(study: Study, result: Result) -> str:
 
 def summary(study: Study, result: Result) -> str:
     if not (comparison := result.answers):
-        has_winner = result.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS)
-        is_due = has_winner and not study.record.profile.embeds
+        is_due = result.verdict.has_winner and not study.record.profile.embeds
         return "The answers were not compared word for word." if is_due else ""
     count = comparison.requests
     same = count - len(comparison.differences)

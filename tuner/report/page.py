@@ -15,7 +15,7 @@ from tuner.core.units import show_bytes, show_seconds
 from tuner.core.values import Config
 from tuner.knobs import config as configs
 from tuner.knobs import knob
-from tuner.report import answers, words
+from tuner.report import answers, offers, words
 from tuner.report.charts import Charts
 from tuner.report.turns import turn_rows
 from tuner.study.result import Result, result_of, show_speedup
@@ -49,6 +49,7 @@ def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
         result=result,
         steps=steps,
         words=words,
+        offers=offers,
         said_of_answers=answers,
         changes=list(words.change_rows(study, result)),
         charts=Charts(study, result),

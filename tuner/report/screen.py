@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tuner.core.decision import Speedup, Verdict
 from tuner.core.units import show_seconds
-from tuner.report import answers, words
+from tuner.report import answers, offers, words
 from tuner.report.console import console
 from tuner.report.turns import turn_rows
 from tuner.study.result import Result, show_speedup
@@ -38,7 +38,14 @@ def result_screen(
     parts: list[RenderableType] = [""]
     for first in filter(None, [record.context_raised, answers.own_damage(study, result)]):
         parts += [Text(first, "yellow"), ""]
-    parts += [*_verdict(study, result), "", _times(result), *_turns(result)]
+    parts += _verdict(study, result)
+    for offer in result.offers:
+        parts += [
+            "",
+            Text(f"{offers.title(result, offer)}.", "bold cyan"),
+            Text(offers.terms(result, offer)),
+        ]
+    parts += ["", _times(result), *_turns(result)]
     if result.changes:
         parts += ["", _changes(study, result)]
     if result.diagnosed:
@@ -49,9 +56,9 @@ def result_screen(
     parts += ["", Text(" ".join(words.assurances(study, result)))]
     parts += map(Text, filter(None, [words.ruled_out(result)]))
     parts += [Text(caveat, "yellow") for caveat in record.caveats]
-    if result.refused:
+    if refused := offers.refused_and_not_offered(result):
         parts += ["", Text("Faster in the search, but refused", "bold")]
-        parts += [_indented(words.refusal(entry)) for entry in result.refused]
+        parts += [_indented(words.refusal(entry)) for entry in refused]
     if len(result.front) > 1:
         parts += ["", *_front(study, result)]
     if next_steps:

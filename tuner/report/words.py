@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 
 from tuner.core.decision import Speedup, Verdict
 from tuner.core.metrics import OBJECTIVES, Figures
-from tuner.core.outcome import Trial
+from tuner.core.outcome import QUIET_LOAD, Status, Trial
 from tuner.core.units import show_bytes, show_seconds
 from tuner.knobs import ENV_PREFIX, Place, knob
 from tuner.knobs import config as configs
@@ -15,12 +16,14 @@ from tuner.report.gpus import ends_a_spill, gpu_sentences
 from tuner.report.levers import drafting_sentences, thinking_sentences
 from tuner.study.result import Refused, Result, show_speedup
 from tuner.study.study import Study
+from tuner.study.verdict import decision_of
 
 WORTH_SEARCHING = 0.1
 TRADE_OFFS = (
     "Each is one sample, so it can look better than the winner, which was chosen on repeated "
     "timings and keeps no change that showed no gain."
 )
+_TRADED = {Status.OVER_LIMIT: " (over a limit)", Status.SMALLER_CONTEXT: " (holds less)"}
 _WHERE = {
     Place.REQUEST: "Modelfile",
     Place.MODEL: "Modelfile",
@@ -46,7 +49,10 @@ def is_undecided(result: Result) -> bool:
 
 def headline(result: Result) -> str:
     if is_undecided(result):
-        return f"No result yet: nothing has beaten your settings for {result.model} so far"
+        beaten = "only an offer has" if result.offers else "nothing has"
+        return f"No result yet: {beaten} beaten your settings for {result.model} so far"
+    if result.offers and result.verdict is Verdict.NO_GAIN:
+        return f"No free gain: only an offer beats your settings for {result.model}"
     metric = OBJECTIVES[result.objective]
     gain = f"{show_speedup(result.speedup)} {metric.gain_words}"
     clients = result.workload.concurrency
@@ -90,7 +96,7 @@ def trial_rows(
     headings, cells = figure_rows(figures)
     notes = [
         (changes_of(study, trial) or "your settings")
-        + (" (over a limit)" if study.ruling(trial).is_refusal else "")
+        + _TRADED.get(study.ruling(trial).status, "")
         + (" (the winner)" if trial.number == winner != 0 else "")
         for trial in trials
     ]
@@ -119,6 +125,7 @@ def ruled_out(result: Result) -> str:
         return ""
     percent = math.ceil(round(100 * result.gain_left, 6))
     sentence = f"Going by the trials, no other setting is likely to gain more than {percent}%"
+    sentence += " for free" * bool(result.offers)
     if result.gain_left < WORTH_SEARCHING:
         return f"{sentence}."
     return f"{sentence}. To search further, run it again with --trials {len(result.trials) + 20}."
@@ -193,7 +200,8 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
             f"(limit {evidence.limits.max_drift:g}{' beyond yours' if own else ''}), same top "
             f"token {drift.same_top_token:.0%}."
         )
-    if evidence.limits.check and result.changes and result.verdict is Verdict.FASTER:
+    was_checked = configs.key(study.trial(winner.trial).config) in evidence.checks
+    if was_checked and result.changes and result.verdict is Verdict.FASTER:
         yield "It passed your check."
     for limit, stands in zip(evidence.limits.requirements, result.requirements, strict=True):
         over = f" over {winner.metrics.requests} requests" if limit.metric.timed else ""
@@ -204,11 +212,22 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
         before = result.baseline.context
         lowered = f", down from {before}" if before and before > winner.context else ""
         each = " a slot" if result.workload.concurrency > 1 else ""
-        room = winner.context - result.workload.answer_tokens
-        yield f"The context is {winner.context} tokens{each}{lowered}: prompts of up to {room} fit."
+        yield f"The context is {winner.context} tokens{each}{lowered}, for a prompt and its answer."
+    yield from _steady_load(study)
     yield from gpu_sentences(study, result)
     yield from drafting_sentences(study, result)
     yield from thinking_sentences(study, result)
     if winner.unverified:
         names = ", ".join(name.removeprefix(ENV_PREFIX) for name in winner.unverified)
         yield f"Ollama's log doesn't show whether {names} took effect."
+
+
+def _steady_load(study: Study) -> Iterator[str]:
+    samples = [sample for pair in decision_of(study).rounds for sample in pair]
+    loads = {
+        "processors": [sample.other_cpu_load for sample in samples],
+        "GPU": [sample.other_gpu_load or 0 for sample in samples],
+    }
+    for device, shares in loads.items():
+        if shares and (usual := median(shares)) > QUIET_LOAD:
+            yield f"All was timed beside other programs, which took {usual:.0%} of the {device}."

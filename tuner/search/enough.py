@@ -7,6 +7,7 @@ import numpy as np
 
 from tuner.core.values import Config
 from tuner.knobs import config as configs
+from tuner.search.offers import costs_to_beat
 from tuner.search.priors import Priors
 from tuner.search.surrogate import surrogate_for
 from tuner.study.costs import Costs
@@ -38,7 +39,7 @@ def gain_left(
         return priors.chance_to_keep_answers(study.evidence.lossy(config)) > _LIKELY_REFUSED
 
     rivals = list(filter(may_keep_answers, _as_cured_as(study, best, others)))
-    return max(_hopes(study, priors, best, rivals, luck), default=0)
+    return max(_hopes(study, priors, best, rivals, luck, or_offer=True), default=0)
 
 
 def worth_trying(study: Study, priors: Priors, untried: list[Config]) -> list[Config]:
@@ -74,8 +75,16 @@ def spent_knobs(study: Study, priors: Priors, best: Config) -> set[str]:
 
 
 def _hopes(
-    study: Study, priors: Priors, best: Config, others: Sequence[Config], luck: float
+    study: Study,
+    priors: Priors,
+    best: Config,
+    others: Sequence[Config],
+    luck: float,
+    *,
+    or_offer: bool = False,
 ) -> list[float]:
     predicted = surrogate_for(study, priors).predict([best, *others], against=best)
-    leads = np.log(predicted.cost[0] / predicted.cost[1:]) + luck * predicted.spread[1:]
+    own = predicted.cost[0]
+    to_beat = costs_to_beat(study, priors, own, others) if or_offer else own
+    leads = np.log(to_beat / predicted.cost[1:]) + luck * predicted.spread[1:]
     return [math.expm1(lead) for lead in leads]

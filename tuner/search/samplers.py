@@ -18,6 +18,7 @@ from tuner.knobs import Cost, knob
 from tuner.knobs import config as configs
 from tuner.search.candidate_pool import CandidatePool
 from tuner.search.enough import worth_trying
+from tuner.search.offers import costs_to_beat
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Array, surrogate_for
 from tuner.storage.optuna_adapter import distributions
@@ -115,7 +116,8 @@ class GuidedSampler(PoolSampler):
             surrogate = surrogate_for(study, self.priors)
             costs = surrogate.costs(admitted)
             predicted = surrogate.predict(candidates, admitted[costs.argmin()].config)
-            promise = _expected_improvement(np.log(costs.min() / predicted.cost), predicted.spread)
+            to_beat = costs_to_beat(study, self.priors, costs.min(), candidates)
+            promise = _expected_improvement(np.log(to_beat / predicted.cost), predicted.spread)
         for requirement in study.evidence.limits.requirements:
             predicted = surrogate_for(study, self.priors, requirement.metric).predict(candidates)
             room = -np.log(predicted.cost * requirement.constraint_ratio(1))

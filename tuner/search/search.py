@@ -15,7 +15,7 @@ from tuner.knobs import config as configs
 from tuner.measure.calibration import baseline_failed
 from tuner.measure.retries import outcome_with_retry
 from tuner.quality.guard import Guard
-from tuner.search import enough, probes
+from tuner.search import enough, offers, probes
 from tuner.search.candidate_pool import CandidatePool
 from tuner.search.priors import Priors
 from tuner.search.samplers import SAMPLERS
@@ -126,6 +126,11 @@ class Search:
                 self._repository.add_trial(trial.config, outcome)
                 self.tell_of_new_trials()
 
+    def try_once(self, config: Config) -> None:
+        """Outside the budget."""
+        self._repository.add_trial(config, self._try(config, self._patience()))
+        self.tell_of_new_trials()
+
     def tell_of_new_trials(self) -> None:
         for trial in self.study.trials:
             if trial.number not in self._told:
@@ -156,7 +161,11 @@ class Search:
     def gain_left(self, winner: Config) -> float:
         pool = CandidatePool(self.study, 0)
         pool.update()
-        others = [*pool.possible, *(trial.config for trial in self.study.admitted())]
+        smaller = offers.holds_less(self.study, pool.possible)
+        others = [
+            config for config, is_less in zip(pool.possible, smaller, strict=True) if not is_less
+        ]
+        others += [trial.config for trial in self.study.admitted()]
         return enough.gain_left(self.study, self.priors, winner, others, enough.RULED_OUT)
 
     def _why_stop(self, pool: CandidatePool) -> str:
@@ -275,5 +284,7 @@ class Search:
             if predicted[index] >= best and study.cost(trial) >= study.cost(leader):
                 continue
             ours = everyones or trial.machine_id == study.machine_id
-            if self.guard.examine(trial.config) if ours else study.ruling(trial).may_win:
+            if ours:
+                self.guard.examine(trial.config)
+            if study.ruling(trial).may_win:
                 best, leader = min(best, predicted[index]), study.admitted()[0]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.core.outcome import GpuShare, Memory
+from tuner.core.outcome import GpuShare, Memory, context_of
 from tuner.core.sizing import LLAMA_SERVER
 from tuner.core.values import Config
 from tuner.knobs import KNOBS, Place, knob, setting
@@ -39,8 +39,7 @@ class Loaded:
 
     @property
     def context(self) -> int | None:
-        size = self.effective.get("num_ctx", self.config.get("num_ctx"))
-        return int(size) if size else None
+        return context_of(self.config, self.effective)
 
 
 def effective_settings(

@@ -10,6 +10,7 @@ from tuner.storage.heartbeats import Heartbeats
 from tuner.storage.repository import Repository
 from tuner.storage.schema import Attribute
 from tuner.study.evidence import Limits
+from tuner.study.offers import accepted_offer
 
 
 class Coordinator:
@@ -19,9 +20,12 @@ class Coordinator:
         self.heartbeats = Heartbeats(repository.adapter)
         self._adapter = repository.adapter
 
-    def join(self, limits: Limits, drift_unavailable: str) -> None:
-        """Take up the study under these limits, or join those who work on it."""
-        self.repository.exclusively(lambda: self._join(limits, drift_unavailable))
+    def join(self, limits: Limits, drift_unavailable: str) -> bool:
+        """Take up the study under these limits, or join those who work on it.
+
+        Returns whether the limits accept an offer, which is then the winner.
+        """
+        return self.repository.exclusively(lambda: self._join(limits, drift_unavailable))
 
     def catch_up(self) -> None:
         """Read what the others have done, and free the trials that no one is timing any more."""
@@ -56,8 +60,8 @@ class Coordinator:
     def conclude(self, conclusions: int) -> None:
         self.repository.exclusively(lambda: self._adapter.set(Attribute.CONCLUSIONS, conclusions))
 
-    def _join(self, limits: Limits, drift_unavailable: str) -> None:
-        evidence = self.study.evidence
+    def _join(self, limits: Limits, drift_unavailable: str) -> bool:
+        evidence, accepted = self.study.evidence, accepted_offer(self.study, limits)
         together = bool(self.heartbeats.others())
         if limits != evidence.limits:
             if together:
@@ -73,6 +77,9 @@ class Coordinator:
         self.heartbeats.beat()
         self._catch_up()
         self.repository.save_evidence()
+        if accepted:
+            self.repository.save_decision(accepted)
+        return bool(accepted)
 
     def _catch_up(self) -> None:
         self.heartbeats.forget_the_dead()

@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.study.evidence import Evidence
 
-_BY_CONFIGURATION = ("drifts", "unmeasurable", "checks", "failures")
+_BY_CONFIGURATION = ("drifts", "unmeasurable", "checks", "failures", "sanity", "harms")
 
 
 def merged(theirs: Evidence, before: Evidence, ours: Evidence) -> Evidence:

@@ -213,7 +213,9 @@ class Repository:
         group, _, member = name.partition(":")
         match group:
             case Attribute.EVIDENCE:
-                self._take_up(upgraded_evidence(load(Evidence, stored)))
+                self._take_up(
+                    upgraded_evidence(load(Evidence, stored), study.record.profile.embeds)
+                )
             case Attribute.DECISION:
                 study.last_decision = load(Decision, stored) if stored else None
             case Attribute.REPEAT:

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar, cast
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from tuner.core.comparison import Comparison, Difference
-from tuner.core.decision import Decision, OtherModel, Speedup
+from tuner.core.decision import Decision, Offer, OtherModel, Speedup
 from tuner.core.outcome import Drift, Fill, GpuShare, GpuUse, Memory, Outcome, Sample, Timing, Trial
 from tuner.core.profile import WorkloadProfile
 from tuner.core.requirement import Requirement
@@ -183,16 +183,18 @@ KEYS: dict[type, dict[str, str]] = {
     Fill: _keys("tokens spare_bytes"),
     # The evidence.
     Evidence: _keys(
-        "baseline limits reference drifts unmeasurable checks failures", drift_unavailable="blind"
+        "baseline limits reference drifts unmeasurable checks failures sanity harms drift_formula",
+        drift_unavailable="blind",
     ),
-    Limits: _keys("max_drift check requirements"),
+    Limits: _keys("max_drift check requirements min_context"),
     Requirement: _keys("name bound"),
     Drift: _keys("divergences same_top_token exhausted"),
     # The decision.
     Decision: _keys(
         "verdict winner speedup note rounds worth modelfile_only searched raced gain_left answers "
-        "other_models"
+        "other_models offers"
     ),
+    Offer: _keys("limit decision longest_call"),
     OtherModel: _keys("name exposed_to was_tried failure"),
     Comparison: _keys("requests differences token_limit cures"),
     Difference: _keys("request same_characters changed_fields fields before after"),
@@ -217,7 +219,9 @@ _ONLY_WHEN_SET = {
     (Outcome, "probe"),
     *((Sample, key) for key in ("probed", "cut_off", "drafted_tokens", "accepted_tokens")),
     (Memory, "spilled_experts"),
-    *((Decision, key) for key in ("raced", "gain_left", "answers", "other_models")),
+    *((Decision, key) for key in ("raced", "gain_left", "answers", "other_models", "offers")),
+    *((Evidence, key) for key in ("sanity", "harms", "drift_formula")),
+    (Limits, "min_context"),
     *((WorkloadProfile, key) for key in ("embeds", "thinking_tokens")),
     *((Timing, key) for key in ("number", "turn", "read_tokens")),
     (_StoredRequest, "route"),

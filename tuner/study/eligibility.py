@@ -1,11 +1,11 @@
 """May this trial win? Only these functions say, from the trial, the evidence and its limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.core.outcome import Status, Trial
 from tuner.core.values import Config
 from tuner.knobs.config import key
-from tuner.study.evidence import Evidence
+from tuner.study.evidence import Evidence, Limits
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,32 @@ class Ruling:
         return not self.is_refusal and not self.pending
 
 
-def rule_on_config(config: Config, evidence: Evidence) -> Ruling:
-    """Whatever its time."""
+def rule_on_config(config: Config, evidence: Evidence, limits: Limits | None = None) -> Ruling:
+    """Whatever its time and its context. By default the limits are the study's."""
     if config == evidence.baseline:
         return Ruling()
     if failure := evidence.failures.get(key(config)):
         return Ruling(*failure)
-    if reason := evidence.checks.get(key(config)):
-        return Ruling(Status.FAILED_CHECK, reason)
-    return _rule_on_drift(config, evidence)
+    objections = {
+        Status.NONSENSE: evidence.sanity.get(key(config)),
+        Status.FAILED_CHECK: evidence.checks.get(key(config)),
+        Status.HARMS_OTHERS: evidence.harm(config),
+    }
+    for status, reason in objections.items():
+        if reason:
+            return Ruling(status, reason)
+    return _rule_on_drift(config, evidence, (limits or evidence.limits).max_drift)
 
 
-def rule_on_trial(trial: Trial, evidence: Evidence, pace: float = 1.0) -> Ruling:
+def rule_on_context(context: int | None, least: int) -> Ruling:
+    if context and context < least:
+        return Ruling(Status.SMALLER_CONTEXT, f"its context holds {context} tokens, not {least}")
+    return Ruling()
+
+
+def rule_on_trial(
+    trial: Trial, evidence: Evidence, least_context: int, pace: float = 1.0
+) -> Ruling:
     """`pace` is how many times slower the trial's machine is than the study's first."""
     if not (sample := trial.outcome.sample):
         return Ruling(trial.outcome.status, trial.outcome.reason)
@@ -49,15 +63,18 @@ def rule_on_trial(trial: Trial, evidence: Evidence, pace: float = 1.0) -> Ruling
             violations.append(requirement.violation(cost))
     if violations:
         return Ruling(Status.OVER_LIMIT, "; ".join(violations), ruling.pending)
-    return ruling
+    return replace(rule_on_context(trial.context, least_context), pending=ruling.pending)
 
 
-def _rule_on_drift(config: Config, evidence: Evidence) -> Ruling:
-    limit = evidence.limits.max_drift
+def _rule_on_drift(config: Config, evidence: Evidence, limit: float | None) -> Ruling:
     if limit is None:
         return Ruling()
+    if reason := evidence.unmeasurable.get(key(config)):
+        return Ruling(Status.UNGUARDED, f"its drift can't be measured: {reason}")
     if drift := evidence.drift(config):
         beyond, _ = evidence.excess(drift)
+        if drift.is_nonsense:
+            return Ruling(Status.NONSENSE, f"it writes nonsense: its drift is {drift.mean_kl:.3g}")
         if beyond <= limit:
             return Ruling()
         return Ruling(Status.DRIFTED, f"drift {beyond:.3g} beyond the baseline's is over {limit:g}")

@@ -7,14 +7,16 @@ from statistics import geometric_mean
 from typing import Any
 
 from tuner.core.comparison import Comparison
-from tuner.core.decision import Decision, OtherModel, Speedup, Verdict
+from tuner.core.decision import Decision, Offer, OtherModel, Price, Speedup, Verdict
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Sample, Status, Trial, accepted_share
 from tuner.core.requirement import violations
 from tuner.core.values import Value
 from tuner.knobs import config as configs
+from tuner.study.eligibility import rule_on_context
+from tuner.study.offers import accepting_option, standing_offers
 from tuner.study.records import Fault
-from tuner.study.study import Study
+from tuner.study.study import WITH_SAME_ANSWERS, Study
 from tuner.study.turns import TurnFigures, turns_of
 from tuner.study.verdict import decision_of, faults
 
@@ -64,6 +66,23 @@ class Refused:
     same_top_token: float | None
     admitted_by: str  # an option, or nothing
     added_drift: float | None = None  # beyond the baseline's own
+
+
+@dataclass(frozen=True)
+class Offered:
+    """Better than the winner in paired rounds, at a price that the user has not accepted."""
+
+    trial: int
+    ratio: float  # against the user's own settings
+    price: Price
+    accepted_by: str
+    speedup: Speedup
+    rounds: int
+    changes: str
+    context: int | None
+    longest_call: int | None  # the tokens of the longest prompt with its whole answer
+    drift: float | None
+    same_top_token: float | None
 
 
 @dataclass(frozen=True)
@@ -125,6 +144,7 @@ class Result:
     answers: Comparison | None = None
     gain_left: float | None = None  # estimated: nothing else is likely to add more than this share
     other_models: list[OtherModel] = field(default_factory=list)
+    offers: list[Offered] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": self.out and str(self.out)}
@@ -180,6 +200,26 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         answers=decision.answers,
         gain_left=None if decision.verdict is Verdict.UNCONFIRMED else decision.gain_left,
         other_models=decision.other_models,
+        offers=[_offered(study, *each) for each in standing_offers(study, decision).items()],
+    )
+
+
+def _offered(study: Study, price: Price, offer: Offer) -> Offered:
+    decision = offer.decision
+    trial = study.trial(decision.winner)
+    drift = study.evidence.drift(trial.config)
+    return Offered(
+        trial=trial.number,
+        ratio=decision.speedup.ratio,
+        price=price,
+        accepted_by=accepting_option(price, offer.limit),
+        speedup=decision.speedup,
+        rounds=len(decision.rounds or decision.raced),
+        changes=configs.describe(configs.changes(trial.config, study.space.baseline)),
+        context=trial.context,
+        longest_call=offer.longest_call or None,
+        drift=drift.mean_kl if drift else None,
+        same_top_token=drift.same_top_token if drift and not study.record.profile.embeds else None,
     )
 
 
@@ -196,7 +236,6 @@ def _drift(study: Study, trial: Trial) -> float | None:
 def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
     seconds = geometric_mean(sample.seconds for sample in samples)
     in_prompt = sum(s.prompt_seconds for s in samples) / sum(s.seconds for s in samples)
-    context = trial.outcome.effective.get("num_ctx", trial.config["num_ctx"])
     return Timed(
         trial.number,
         configs.nested(trial.config),
@@ -204,7 +243,7 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
         seconds * in_prompt,
         seconds * (1 - in_prompt),
         _drift(study, trial),
-        int(context) if context else None,
+        trial.context,
         trial.outcome.unverified,
         Figures.of(samples),
         turns_of(samples),
@@ -255,15 +294,15 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
         ruling = study.ruling(trial)
         status = ruling.status
         is_ahead = own / study.cost(trial) > winning_ratio
-        if status in (Status.MEASURED, Status.OVER_LIMIT) or not is_ahead:
+        if status in WITH_SAME_ANSWERS or not is_ahead:
             continue
         drift, option = evidence.drift(trial.config), ""
         if status is Status.DRIFTED and drift:
-            beyond, error = evidence.excess(drift)
-            # With a margin, as the winner's own drift is measured anew.
-            option = f"--max-drift {_rounded_up(beyond + 3 * error):g}"
+            option = accepting_option(Price.DRIFT, evidence.admitting_drift(drift))
         elif status is Status.UNGUARDED and evidence.why_unmeasurable(trial.config):
             option = "--max-drift off"
+        if option and rule_on_context(trial.context, study.least_context()).is_refusal:
+            option += f" {accepting_option(Price.CONTEXT, trial.context or 0)}"
         all_changes = configs.changes(trial.config, evidence.baseline)
         changes = configs.describe((option and evidence.lossy(trial.config)) or all_changes)
         found.setdefault(
@@ -280,11 +319,6 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
             ),
         )
     return list(found.values())
-
-
-def _rounded_up(number: float) -> float:
-    step = 10.0 ** (math.floor(math.log10(number)) - 1)
-    return math.ceil(number / step) * step
 
 
 def _row(study: Study, trial: Trial) -> TrialRow:

@@ -12,10 +12,12 @@ from tuner.core.outcome import PASSING, Sample, Status, Trial
 from tuner.core.values import Config
 from tuner.knobs.config import key
 from tuner.study.eligibility import Ruling, rule_on_trial
-from tuner.study.evidence import Evidence
+from tuner.study.evidence import Evidence, Limits
 from tuner.study.records import ModelSource, Record, Repeat, Texts
 
 TIE = 1.03  # figures this close don't earn a second point on the front
+WITH_SAME_ANSWERS = (Status.MEASURED, Status.OVER_LIMIT, Status.SMALLER_CONTEXT)
+_NAMING_CONTEXTS = ("num_ctx", "env.OLLAMA_CONTEXT_LENGTH")
 
 
 @dataclass
@@ -59,6 +61,16 @@ class Study:
         """Then a slow call can't be a winner's."""
         alone = self.record.profile.clients == 1 and not self.evidence.limits.requirements
         return alone and self.objective in (LATENCY, THROUGHPUT)
+
+    def least_context(self, limits: Limits | None = None) -> int:
+        """What a winner must hold: all that the user has, unless they named a length."""
+        identity, own = self.record.identity, self.trials[0].context or 0
+        asked = [identity.space.get(name) for name in _NAMING_CONTEXTS]
+        sizes = [str(size) for listed in asked if isinstance(listed, list) for size in listed]
+        named = min([own, *(int(size) for size in sizes if size.isdecimal())])
+        return min(
+            (limits or self.evidence.limits).min_context or identity.min_context or named, own
+        )
 
     def trial(self, number: int) -> Trial:
         return next(trial for trial in self.trials if trial.number == number)
@@ -109,6 +121,9 @@ class Study:
             derived.admitted = len(self.trials), sorted(found, key=self.cost) or self.trials[:1]
         return derived.admitted[1]
 
+    def refused_as(self, status: Status) -> list[Trial]:
+        return [trial for trial in self.trials if self._ruling(trial).status is status]
+
     def unexamined_leaders(self) -> list[Trial]:
         """The trials that would lead, if their drift were measured and small."""
         rulings = ((trial, self.ruling(trial)) for trial in self.trials)
@@ -123,12 +138,12 @@ class Study:
         return [trial for trial in struck if key(trial.config) not in settled]
 
     def with_same_answers(self, *, or_unexamined: bool = False) -> list[Trial]:
-        """The timed trials that only a requirement could keep from winning."""
+        """The timed trials that only a requirement or their context could keep from winning."""
         found = []
         for trial in self.trials:
             ruling = self._ruling(trial)
             examined = or_unexamined or not ruling.pending
-            if ruling.status in (Status.MEASURED, Status.OVER_LIMIT) and examined:
+            if ruling.status in WITH_SAME_ANSWERS and examined:
                 found.append(trial)
         return found
 
@@ -150,7 +165,8 @@ class Study:
     def _ruling(self, trial: Trial) -> Ruling:
         rulings = self._derived().rulings
         if trial.number not in rulings:
-            rulings[trial.number] = rule_on_trial(trial, self.evidence, self.pace(trial.machine_id))
+            least, pace = self.least_context(), self.pace(trial.machine_id)
+            rulings[trial.number] = rule_on_trial(trial, self.evidence, least, pace)
         return rulings[trial.number]
 
     def _derived(self) -> _Derived:

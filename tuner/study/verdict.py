@@ -8,6 +8,7 @@ from tuner.core.outcome import PASSING, Status
 from tuner.core.values import Config
 from tuner.knobs import config as configs
 from tuner.study.eligibility import rule_on_config
+from tuner.study.offers import lost_context
 from tuner.study.study import Study
 
 MIN_FAIR_TRIALS = 10  # with the baseline, unless the space has fewer
@@ -36,6 +37,8 @@ def needs_confirmation(study: Study) -> bool:
     decision = _standing_decision(study)
     if not decision or decision.searched != study.searched:
         return True
+    if lost_context(study, study.trial(decision.winner)):
+        return True  # An earlier release let it win, and now it can only be an offer.
     if decision.verdict is Verdict.NO_GAIN and not decision.rounds:
         # Only paired rounds can dismiss for good a trial that looks clearly better.
         return study.cost(study.trials[0]) > _CLEARLY_AHEAD * study.cost(study.admitted()[0])

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from tuner.commands.options import Options
-from tuner.core.decision import Decision, Verdict
+from tuner.core.decision import Decision
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.values import Config
@@ -58,5 +58,4 @@ def compare_answers(
 
 def _is_comparable(study: Study, decision: Decision) -> bool:
     """Vectors have their cosine."""
-    has_winner = decision.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS)
-    return has_winner and not study.record.profile.embeds
+    return decision.verdict.has_winner and not study.record.profile.embeds

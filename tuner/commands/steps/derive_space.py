@@ -102,6 +102,7 @@ def derive_space(
         overlaps_batches=len(memory.shares) > 1 and max(profile.prompt_tokens) > 2 * USUAL_BATCH,
         draft_files={name: str(model.weights.path) for name, model in drafts.items()},
         small_drafts=tuple(small[:1]),
+        models_with_drafts=tuple(n for n, m in setup.other_models.items() if m.of_kind("draft")),
         runners=tuple(variants.runners),
         gpu_ids=tuple(card.id for card in cards_of(found.loaded.devices)),
         sizing=sizing,

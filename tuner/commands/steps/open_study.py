@@ -1,6 +1,7 @@
 """Finding the study that these inputs belong to, or starting it with the baseline."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.commands.options import Options
@@ -32,9 +33,10 @@ from tuner.space.space import Space
 from tuner.storage.coordinator import Coordinator
 from tuner.storage.database import Storage
 from tuner.storage.naming import derived_name, differences
+from tuner.study.identity import Identity
 from tuner.study.records import Record
 from tuner.study.study import Study
-from tuner.workload.workload import Workload
+from tuner.workload.workload import THINKING_ANSWER_CAP, Workload
 
 EARLIER_STUDIES = 20  # that are searched for a winner to start from
 _UNREADABLE = (
@@ -62,8 +64,8 @@ class StudyOpener:
         variants = setup.server.variants
         self._spec = with_slots(with_runners(options.spec, variants), setup.server.workload)
         quantizations = gather_variants(variants, self._spec, options.pull)
-        self._identity = identity_of(options, setup, quantizations)
-        self._name = options.study or derived_name(variants.model.label, self._identity)
+        self._identity = self._or_any_context(identity_of(options, setup, quantizations))
+        self._name = self._name_of(self._identity)
         self.out = out_folder(options, self._name, storage)
         require_ours(self.out)
 
@@ -92,6 +94,21 @@ class StudyOpener:
         verb = "Joining" if baseline or together else "Resuming"
         self.progress.note(f"{verb} {study.name}, which has {study.searched} trials.")
         return coordinator
+
+    def _name_of(self, identity: Identity) -> str:
+        return self.options.study or derived_name(self.setup.server.variants.model.label, identity)
+
+    def _or_any_context(self, identity: Identity) -> Identity:
+        """--min-context judges a study that began without it anew, if its baseline holds that."""
+        if not identity.min_context:
+            return identity
+        plain = replace(identity, min_context=0)
+        for each in (identity, plain):
+            found = self.storage.find(self._name_of(each))
+            if found and not differences(found.study.record.identity, each):
+                holds = (found.study.trials[0].context or 0) >= identity.min_context
+                return each if holds else identity
+        return identity
 
     def _require_alike(self, study: Study, together: bool) -> None:
         if changed := differences(study.record.identity, self._identity):
@@ -133,9 +150,10 @@ class StudyOpener:
         space, notes = derive_space(setup, spec, found, options.server_changes, preflight.cures)
         for note in notes:
             progress.note(note)
-        if not workload.answer_tokens and found.profile.answer_tokens >= workload.answer_cap:
+        length = found.profile.answer_tokens
+        if not workload.answer_tokens and length in (workload.answer_cap, THINKING_ANSWER_CAP):
             progress.note(
-                f"Tuning for answers of {workload.answer_cap} tokens, the most that is measured. "
+                f"Tuning for answers of {length} tokens, the most that is measured. "
                 "Give --answer-tokens for another length."
             )
         without_thinking = self._profile_without_thinking(space, quick)

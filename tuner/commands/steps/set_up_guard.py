@@ -11,7 +11,8 @@ from tuner.core.values import Config
 from tuner.quality.answers import Answers
 from tuner.quality.cosine import CosineMeter
 from tuner.quality.drift import DriftMeter
-from tuner.quality.guard import Guard, Meter
+from tuner.quality.guard import Guard, Meter, Test, Tests
+from tuner.quality.sanity import why_nonsense
 from tuner.quality.user_check import run_check
 from tuner.space.space import Space
 from tuner.storage.repository import Repository
@@ -22,19 +23,22 @@ def guard_for(
     setup: ServerSetup,
     options: Options,
     answers: Answers,
+    why_harmful: Test,
     progress: Progress,
 ) -> Guard:
     study = repository.study
     profile = study.record.profile
     meter = CosineMeter if profile.embeds else DriftMeter
     space = study.space
+    sanity = functools.partial(why_nonsense, setup.server, profile, space.mended(space.baseline))
+    check = options.check and functools.partial(run_check, options.check, answers, progress)
     return Guard(
         study.evidence,
         repository.save_evidence,
         _references(space, setup),
         lambda reference: _Mended(meter(setup.server, space.mended(reference), profile), space),
         progress,
-        functools.partial(run_check, options.check, answers) if options.check else None,
+        Tests(None if profile.embeds else sanity, check or None, why_harmful),
     )
 
 

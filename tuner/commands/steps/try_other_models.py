@@ -1,40 +1,45 @@
-"""After the verdict: which of the user's other models the winner's variables could harm."""
+"""Whether a winner's variables harm the user's other models, which share the server."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from tuner.commands.steps.server_setup import ServerSetup
-from tuner.core.decision import OtherModel, Verdict
+from tuner.core.decision import OtherModel
 from tuner.core.errors import BadInput
-from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.sizing import GIB
 from tuner.core.values import Config
+from tuner.knobs import Place
 from tuner.knobs import config as configs
-from tuner.storage.repository import Repository
 
 MOST_TRIED = 3
 SMALL_BYTES = 2 * GIB  # such a load is cheap, as is one no larger than the study's own
 
 
-def try_other_models(repository: Repository, setup: ServerSetup, progress: Progress) -> None:
-    study = repository.study
-    decision = study.last_decision
-    if not decision or decision.verdict not in (Verdict.FASTER, Verdict.WITHIN_LIMITS):
-        return
-    own, winner = study.record.own, study.trial(decision.winner).config
-    if decision.other_models or not (exposed := _exposed(setup, configs.changes(winner, own))):
-        return
+class OtherModels:
+    def __init__(self, setup: ServerSetup, own: Config, progress: Progress) -> None:
+        self._setup, self._own, self._progress = setup, own, progress
+        self._known: dict[str, list[OtherModel]] = {}
 
-    def save() -> None:
-        repository.save_decision(replace(decision, other_models=list(exposed.values())))
+    def under(self, config: Config) -> list[OtherModel]:
+        """The models that its variables could harm, of which the cheapest are tried."""
+        changes = configs.at(Place.SERVER, configs.changes(config, self._own))
+        if (known_as := configs.key(changes)) not in self._known:
+            exposed = _exposed(self._setup, changes)
+            for name in _cheap_to_try(self._setup, list(exposed)):
+                self._progress.stage(f"Trying {name} with the new server settings")
+                exposed[name] = _tried(exposed[name], self._setup, config, self._own)
+            self._known[known_as] = list(exposed.values())
+        return self._known[known_as]
 
-    save()  # the time may run out in a load
-    for name in _cheap_to_try(setup, list(exposed)):
-        progress.stage(f"Trying {name} with the winner's server settings")
-        with suppress(TrialFailed):  # the GPU was taken, which says nothing of the model
-            exposed[name] = _tried(exposed[name], setup, winner, own)
-            save()
+    def why_harmful(self, config: Config) -> str:
+        """The reason leaves the model's name out, because a report is passed on to others."""
+        for other in self.under(config):
+            if other.failure:
+                variables = ", ".join(other.exposed_to)
+                self._progress.note(f"Your {other.name} fails with {variables}: {other.failure}")
+                return f"another of your models fails with its {variables}"
+        return ""
 
 
 def _exposed(setup: ServerSetup, changes: Config) -> dict[str, OtherModel]:

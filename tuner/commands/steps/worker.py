@@ -1,14 +1,16 @@
 """One tuner's part in a study: it searches, and of all that do, one confirms and hands over."""
 
 import time
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 from tuner.commands.steps.compare_answers import compare_answers
+from tuner.commands.steps.make_offers import make_offers
 from tuner.commands.steps.open_study import StudyOpener, earlier_winner
 from tuner.commands.steps.search_and_confirm import Tuning
 from tuner.commands.steps.set_up_guard import guard_for
-from tuner.commands.steps.try_other_models import try_other_models
+from tuner.commands.steps.try_other_models import OtherModels
 from tuner.confirm.planning import time_needed
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Outcome
@@ -20,6 +22,7 @@ from tuner.export.handover import Handover
 from tuner.export.model_source import model_source_of
 from tuner.knobs.config import variant
 from tuner.measure.trial_runner import TrialRunner
+from tuner.measure.whole_answers import longest_call
 from tuner.ollama.capabilities import why_no_drift
 from tuner.quality.answers import Answers
 from tuner.quality.guard import no_drift_warning
@@ -52,26 +55,38 @@ class Worker:
         self._concluded = False
         fewest = requests_needed(self._options.limits.requirements)
         gpus = opener.setup.machine.gpus
+        here = [trial.outcome for trial in study.trials if trial.machine_id == study.machine_id]
+        earlier = [sample for o in here for sample in (*o.retaken, o.sample) if sample]
         self._trial_runners: dict[Value, TrialRunner] = {
             think: TrialRunner(
-                self._server, study.record.profile_for(think), study.space.baseline, gpus, fewest
+                self._server,
+                study.record.profile_for(think),
+                study.space.baseline,
+                gpus,
+                fewest,
+                earlier,
             )
             for think in (None, False)
         }
         in_full = bool(self._options.check or self._options.keep_text)
         self._answers = Answers(self._server, study.record.profile, in_full=in_full)
+        self._others = OtherModels(opener.setup, study.record.own, self._progress)
         self._time: Deadline = self._deadline
         if not self._options.has_budget:
             self._time = Allowance(study, opener.started)
 
     def search(self) -> None:
         options = self._options
+        if self._tuning.has_accepted_offer and (options.trials or 0) <= self._study.searched:
+            return
         hints = [*cache_hints(self._study), *earlier_winner(self._study, self._opener.storage)]
         self._tuning.search.run(self._trials, options.sampler, options.seed, hints)
 
     def search_and_confirm(self) -> None:
         self.search()
         while self._await_lead():
+            if not needs_confirmation(self._study):
+                self._examine_winner_again()
             if needs_confirmation(self._study):
                 decision = self._tuning.decide(self._options.seed)
                 if not self._coordinator.lead(self._conclusions):
@@ -79,7 +94,9 @@ class Worker:
                 self._repository.save_decision(decision)
             self._concluded = True
             compare_answers(self._repository, self._answers, self._options, self._progress)
-            try_other_models(self._repository, self._opener.setup, self._progress)
+            self._note_other_models()
+            whole = partial(longest_call, self._server, self._study.record.profile)
+            make_offers(self._tuning, whole, self._options.seed)
             return
 
     def hand_over(self) -> Result:
@@ -95,10 +112,10 @@ class Worker:
         if not self._concluded and not last_one:
             self._progress.note("The winner's files are left to another worker.")
             return result_of(study)
-        winner = study.trial(decision_of(study).winner).config
+        winner = Handover.safe(study).trial.config
         model = self._server.variants.model_for(winner)  # builds it if cleaned
         self._repository.save_model_source(variant(winner), model_source_of(model))
-        write_folder(Handover.of(study), out, self._progress)
+        write_folder(Handover.safe(study), out, self._progress)
         self._warn_of_other_gpus()
         self._repository.save_out(str(out))
         result = result_of(study)
@@ -106,6 +123,17 @@ class Worker:
         if self._concluded:
             coordinator.conclude(self._conclusions + 1)
         return result
+
+    def _examine_winner_again(self) -> None:
+        """The user's check, their other models or the guard may have changed since it won."""
+        decision = decision_of(self._study)
+        if decision.verdict.has_winner:
+            self._tuning.search.guard.clears(self._study.trial(decision.winner).config)
+
+    def _note_other_models(self) -> None:
+        if (decision := self._study.last_decision) and decision.verdict.has_winner:
+            others = self._others.under(self._study.trial(decision.winner).config)
+            self._repository.save_decision(replace(decision, other_models=others))
 
     def _warn_of_other_gpus(self) -> None:
         setup = self._opener.setup
@@ -153,11 +181,18 @@ class Worker:
         study = self._study
         progress = self._progress
         guard = guard_for(
-            self._repository, self._opener.setup, self._options, self._answers, progress
+            self._repository,
+            self._opener.setup,
+            self._options,
+            self._answers,
+            self._others.why_harmful,
+            progress,
         )
         priors = InformedPriors(study.record)
         tuning = Tuning(self._coordinator, self._measure, guard, priors, self._time, progress)
         limits = self._options.limits
+        if study.record.identity.min_context:  # The study then holds it for all of its runs.
+            limits = replace(limits, min_context=0)
         embeds = study.record.profile.embeds  # every release gives vectors
         drift_unavailable = "" if embeds else why_no_drift(self._server.version)
         if drift_unavailable and limits.max_drift is not None:

@@ -1,0 +1,43 @@
+"""What a result says about gains that have a price."""
+
+from tuner.core.decision import Price
+from tuner.core.metrics import OBJECTIVES
+from tuner.study.result import Offered, Refused, Result, show_speedup
+
+_TITLES = {Price.CONTEXT: "with a smaller context", Price.DRIFT: "with other answers"}
+
+
+def title(result: Result, offer: Offered) -> str:
+    gain = f"{show_speedup(offer.speedup)} {OBJECTIVES[result.objective].gain_words}"
+    return f"Offer: {gain} {_TITLES[offer.price]}"
+
+
+def terms(result: Result, offer: Offered) -> str:
+    what = f"Trial {offer.trial} ({offer.changes}) was timed in {offer.rounds} paired rounds."
+    how = f"To accept it without a new search, run the same command with {offer.accepted_by}."
+    return f"{what} {_price(result, offer)} {how}"
+
+
+def question(result: Result, offer: Offered) -> str:
+    if offer.price is Price.CONTEXT:
+        price = f"a context of {offer.context} tokens in place of {result.baseline.context}"
+    else:
+        price = f"a drift of {offer.drift:.3g}"
+    return f"Accept {price}, for {offer.ratio:.2f}×?"
+
+
+def refused_and_not_offered(result: Result) -> list[Refused]:
+    offered = [offer.accepted_by for offer in result.offers]
+    return [entry for entry in result.refused if entry.admitted_by not in offered]
+
+
+def _price(result: Result, offer: Offered) -> str:
+    if offer.price is Price.CONTEXT:
+        return (
+            f"It holds {offer.context} tokens in place of your {result.baseline.context}, and "
+            "Ollama cuts longer prompts without an error. The longest call here took "
+            f"{offer.longest_call}, with its whole answer."
+        )
+    if offer.same_top_token is None:
+        return f"Its vectors have a cosine of {1 - (offer.drift or 0):.4f}."
+    return f"Its drift is {offer.drift:.3g}, with the same top token {offer.same_top_token:.0%}."
