@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 import numpy as np
 
+from tests.support import derived
 from tuner.commands.steps.server_setup import ALWAYS_KNOWN, private_ollama
 from tuner.core.deadline import Deadline
 from tuner.core.progress import Progress
@@ -27,7 +28,12 @@ CHANGES = [
     {"quantization": "q4_K_S"},
     {"kv_cache_type": "q4_0"},
     {"quantization": "q4_K_M", "kv_cache_type": "q4_0"},
+    {"quantization": "q2_K"},
 ]
+DAMAGES = {
+    "a zeroed layer": derived.with_zeroed_layer,
+    "shuffled embeddings": derived.with_shuffled_embeddings,
+}
 
 
 @click.command(help=__doc__)
@@ -60,14 +66,18 @@ def main(perplexity: str, model: str | None, ollama: str | None) -> None:
         llama(reference)
         click.echo("| Against F16 | Drift | Same top token | llama-perplexity |\n|---|---|---|---|")
         pairs = []
-        for changes in CHANGES:
+        rows = {describe(changes) or "itself": changes for changes in CHANGES}
+        for name, damage in DAMAGES.items():
+            file = str(damage(server.variants.model.weights.path, Path(folder, f"{name}.gguf")))
+            server.variants.admit(file)
+            rows[name] = {"quantization": file}
+        for name, changes in rows.items():
             drift = meter.measure(reference | changes, POSITIONS)
             output = llama(reference | changes, "--kl-divergence")
             theirs = float(re.search(r"Mean +KLD: +(\S+)", output)[1])
             pairs.append((drift.mean_kl, theirs))
             click.echo(
-                f"| {describe(changes) or 'itself'} | {drift.mean_kl:.4f} "
-                f"| {drift.same_top_token:.0%} | {theirs:.4f} |"
+                f"| {name} | {drift.mean_kl:.4f} | {drift.same_top_token:.0%} | {theirs:.4f} |"
             )
     ranks = np.argsort(np.argsort(pairs, axis=0), axis=0)
     click.echo(f"Rank correlation: {np.corrcoef(ranks.T)[0, 1]:.2f}")

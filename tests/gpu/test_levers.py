@@ -66,7 +66,7 @@ def test_without_server_changes_the_layers_are_fixed_instead():
     assert [(change.knob, change.after) for change in result.changes] == [("num_gpu", 33)]
 
 
-def test_another_model_that_fails_only_with_the_winners_variables_is_named(monkeypatch):
+def test_variables_that_break_another_model_do_not_win(monkeypatch):
     def check(runner):
         if runner.model == MODELS["tiny:1b"] and runner.margin < 2**30:
             raise LoadFailed("cudaMalloc failed: out of memory", True)
@@ -74,10 +74,19 @@ def test_another_model_that_fails_only_with_the_winners_variables_is_named(monke
             raise LoadFailed("llama_model_load: error loading model", False)
 
     monkeypatch.setattr(Runner, "check", check)
-    study(NEARLY, FITTING, others=["tiny:1b", "qwen2.5:14b"], trials=3)
-    screen = printed("show")
-    assert "Your model tiny:1b fails with them, and not without (" in screen
-    assert "weren't tried: qwen2.5:14b" in screen
+    result = study(NEARLY, FITTING, others=["tiny:1b", "qwen2.5:14b"], trials=6)
+    assert [change.knob for change in result.changes] == ["num_gpu"]
+    narrowed = [t for t in result.trials if t.config["fit_margin"] and t.seconds]
+    assert "harms-others" in [trial.outcome for trial in narrowed]
+    assert "another of your models fails with its LLAMA_ARG_FIT_TARGET" in printed(
+        "show", "--trials"
+    )
+
+
+def test_a_model_that_was_not_tried_is_named(monkeypatch):
+    monkeypatch.setattr("tuner.commands.steps.try_other_models.MOST_TRIED", 0)
+    study(NEARLY, FITTING, others=["qwen2.5:14b"], trials=3)
+    assert "weren't tried: qwen2.5:14b" in printed("show")
 
 
 def test_a_margin_that_leaves_no_room_for_a_full_context_is_refused():

@@ -30,6 +30,10 @@ MODELS = {
 WHOLE_MODELS = {
     # Its thoughts end with their first sentence.
     "pondering": MODELS["thinking"].replace("</think>", ".") + "\nPARAMETER temperature 0",
+    # Like gpt-oss, it has a control token between the prompt's end and its thoughts.
+    "channelled": MODELS["thinking"].replace(
+        "}}<think>{{ .T", "}}<|im_start|>analysis\n<think>{{ .T"
+    ),
     "terse": 'TEMPLATE "{{ .Prompt }}'
     + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4
     + '<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello"\nPARAMETER temperature 0',

@@ -3,9 +3,10 @@ from pathlib import Path
 import pytest
 
 import tuner
-from tests.support import real
+from tests.support import derived, real
 from tests.support.real import cli, cli_json
 from tuner.quality.drift import DriftMeter
+from tuner.quality.sanity import why_nonsense
 
 pytestmark = pytest.mark.quiet
 POSITIONS = 24
@@ -46,6 +47,31 @@ def test_drift_with_system_text_and_messages_and_with_thinking(
         lossy = meter.measure(trial_runner.baseline | {"quantization": "q4_K_M"}, 16)
     assert len(lossy.divergences) >= 14
     assert lossy.mean_kl > 0.01
+
+
+def test_damaged_weights_drift_far_and_nonsense_is_seen_without_drift(trial_runner_for):
+    shuffled = str(derived.with_shuffled_embeddings(real.whole_gguf(), Path("shuffled.gguf")))
+    zeroed = str(derived.with_zeroed_layer(real.whole_gguf(), Path("zeroed.gguf")))
+    with trial_runner_for("whole:f16", prompts=[real.SHORT_PROMPT]) as runner:
+        server, baseline = runner.server, runner.baseline
+        meter, drifts, nonsense = DriftMeter(server, baseline, runner.profile), {}, {}
+        for weights in ("q8_0", zeroed, shuffled):
+            server.variants.admit(weights)
+            config = baseline | {"quantization": weights}
+            drifts[weights] = meter.measure(config, POSITIONS)
+            nonsense[weights] = why_nonsense(server, runner.profile, baseline, config)
+    assert drifts["q8_0"].mean_kl < 0.01 < drifts[zeroed].mean_kl < drifts[shuffled].mean_kl
+    assert drifts[shuffled].is_nonsense
+    assert nonsense[shuffled] and not nonsense["q8_0"]
+
+
+def test_the_text_of_a_thinking_model_keeps_its_control_tokens(trial_runner_for):
+    with trial_runner_for("channelled", think=True) as runner:
+        meter = DriftMeter(runner.server, runner.baseline, runner.profile)
+        drift = meter.measure(runner.baseline, 16)
+    (text,) = meter._texts
+    assert all("<|im_start|>analysis\n<think>" in text.whole[:cut] for _, cut in meter._places)
+    assert len(drift.divergences) >= 14 and drift.mean_kl < 0.001
 
 
 def faster_but_lossy(version=None):

@@ -68,6 +68,26 @@ def claiming_vision(source, target):
     return _rewritten(source, target, "llama", {"vision.block_count": 1}, lambda n, d: {n: d})
 
 
+def with_shuffled_embeddings(source, target):
+    """It writes nonsense, and still passes for the same model by its shapes and its norms."""
+
+    def tensors(name, data):
+        is_embedding = name == "token_embd.weight"
+        return {name: np.random.default_rng(0).permutation(data) if is_embedding else data}
+
+    return _rewritten(source, target, "llama", {}, tensors)
+
+
+def with_zeroed_layer(source, target, layer=12):
+    """It is as a file would be in which a stretch was never written, and it still writes words."""
+
+    def tensors(name, data):
+        is_lost = name.startswith(f"blk.{layer}.") and "norm" not in name
+        return {name: np.zeros_like(data) if is_lost else data}
+
+    return _rewritten(source, target, "llama", {}, tensors)
+
+
 def _rewritten(source, target, architecture, numbers, tensors):
     reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(target, architecture)
     for key, field in reader.fields.items():

@@ -1,12 +1,16 @@
 import math
+import random
+from itertools import pairwise
 
 import pytest
 
 from tests.support.made import BASELINE
 from tuner.core.outcome import Drift, Status, TrialFailed
 from tuner.core.progress import Progress
-from tuner.quality.drift import divergence
+from tuner.knobs.config import key
+from tuner.quality.divergence import divergence
 from tuner.quality.guard import Guard
+from tuner.storage.upgrades import upgraded_evidence
 from tuner.study.eligibility import rule_on_config
 from tuner.study.evidence import Evidence, Limits
 
@@ -34,16 +38,47 @@ def guard(meter, own="f16", limits=None, **options):
     return Guard(evidence, lambda: None, [at("f16")], lambda _: meter, Progress())
 
 
-def test_divergence_pools_the_tokens_that_only_one_side_lists():
-    reference, candidate = {b"a": 0.5, b"b": 0.3}, {b"a": 0.25, b"c": 0.6}
+def test_a_token_that_the_candidate_lacks_gets_at_most_its_least_share():
+    reference, candidate = {b"a": 0.5, b"b": 0.3}, {b"a": 0.25, b"c": 0.6, b"d": 0.1}
     assert divergence(reference, reference) == pytest.approx(0)
     assert divergence(reference, candidate) == pytest.approx(
-        0.5 * math.log(0.5 / 0.25) + 0.5 * math.log(0.5 / 0.75)
+        0.5 * math.log(0.5 / 0.25) + 0.3 * math.log(0.3 / 0.1) + 0.2 * math.log(0.2 / 0.65)
     )
+
+
+@pytest.mark.parametrize("shares", [[0.9, 0.05], [0.001, 0.001], [1.0, 1.0]])
+def test_lists_with_nothing_in_common_are_nonsense(shares):
+    candidate = dict(zip([b"x", b"y"], shares, strict=True))
+    assert Drift([divergence({b"a": 0.3, b"b": 0.2}, candidate)], 0).is_nonsense
+
+
+def listed(shares):
+    return dict(sorted(shares.items(), key=lambda item: -item[1])[:20])
+
+
+def test_moving_probability_away_from_the_favourite_never_lowers_the_drift():
+    draws = random.Random(0)
+    for _ in range(300):
+        size, spread = draws.choice([5, 22, 40, 200]), draws.choice([0.3, 1, 2, 5])
+        weights = [math.exp(draws.gauss(0, spread)) for _ in range(size)]
+        reference = {b"%d" % n: weight / sum(weights) for n, weight in enumerate(weights)}
+        favourite, *others = sorted(reference, key=lambda token: -reference[token])
+        candidate, drifts = dict(reference), []
+        for _ in range(30):
+            drifts.append(divergence(listed(reference), listed(candidate)))
+            moved = candidate[favourite] * draws.choice([0.001, 0.05, 0.5])
+            takers = draws.sample(others, draws.choice([1, 3, len(others)]))
+            candidate[favourite] -= moved
+            for token in takers:
+                candidate[token] += moved / len(takers)
+        assert all(later >= earlier - 1e-9 for earlier, later in pairwise(drifts))
+        assert drifts[-1] > drifts[0]
 
 
 def test_ending_where_the_reference_surely_goes_on_is_drift():
     assert divergence({b"a": 0.99}, {}) > 0.5
+    assert divergence({b"a": 0.4}, {}) > 0.1
+    assert divergence({b"a": 0.45, b"": 0.44}, {}) < 0.001
 
 
 def test_each_lossy_combination_is_measured_once_and_the_winner_again():
@@ -92,3 +127,48 @@ def test_without_a_measurement_lossy_changes_win_only_with_the_guard_off():
 def test_an_arbitrary_variable_counts_as_lossy():
     evidence = Evidence(BASELINE | {"env.OLLAMA_NEW_ENGINE": None})
     assert rule_on_config(BASELINE | {"env.OLLAMA_NEW_ENGINE": "1"}, evidence).pending
+
+
+class CrashingMeter(Meter):
+    def measure(self, config, positions):
+        if config["num_batch"] and positions > self.drifts["survives"]:
+            raise TrialFailed(Status.CRASHED, "the runner died")
+        return super().measure(config, positions)
+
+
+@pytest.mark.parametrize(("quantization", "survives"), [("f16", 0), ("q8_0", 0), ("q8_0", 32)])
+def test_a_crash_while_its_drift_is_measured_keeps_anything_from_winning(quantization, survives):
+    watching = guard(CrashingMeter({"f16": 0, "q8_0": 0.0095, "survives": survives}))
+    assert watching.clears(at(quantization))
+    assert not watching.clears(at(quantization, num_batch=64))
+
+
+def test_a_damaged_file_of_a_more_precise_type_is_no_reference_and_cannot_win():
+    meters = {"q8_0": Meter({"q8_0": 0, "q4_K_M": 0.3}), "q4_K_M": Meter({"q8_0": 0.3})}
+    evidence, references = Evidence(at("q4_K_M")), [at("q8_0"), at("q4_K_M")]
+    watching = Guard(
+        evidence, lambda: None, references, lambda c: meters[c["quantization"]], Progress()
+    )
+    assert not watching.clears(at("q8_0"))
+    assert evidence.reference == at("q4_K_M")
+
+
+def test_no_limit_admits_nonsense():
+    watching = guard(Meter({"q2_K": 3}), limits=Limits(100))
+    assert not watching.examine(at("q2_K"))
+    assert rule_on_config(at("q2_K"), watching.evidence).status is Status.NONSENSE
+
+
+def test_a_drift_of_the_first_formula_admits_nothing_in_a_new_run():
+    evidence = Evidence(BASELINE, drifts={key(at("q8_0")): Drift([0.00006] * 32, 0.9)})
+    evidence.begin_run(Limits(), "")
+    assert rule_on_config(at("q8_0"), evidence).pending
+    evidence.drifts[key(at("q8_0"))] = Drift([0.002] * 32, 0.9)
+    evidence.begin_run(Limits(), "")
+    assert rule_on_config(at("q8_0"), evidence).may_win
+
+
+@pytest.mark.parametrize("embeds", [False, True])
+def test_nonsense_that_the_first_formula_let_win_is_refused_as_it_is_read(embeds):
+    stored = Evidence(BASELINE, drifts={key(at("q8_0")): Drift([0.00006] * 32, 0.0)})
+    assert rule_on_config(at("q8_0"), upgraded_evidence(stored, embeds)).may_win is embeds

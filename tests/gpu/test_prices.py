@@ -1,0 +1,169 @@
+"""What a default run may and may not give up, on simulated GPUs and under a virtual clock."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from benchmarks.gpu.virtual import Scenario, simulated
+from tests.gpu.test_levers import printed, study
+from tests.standin import NEW
+from tests.standin import ollama as standin_ollama
+from tests.standin.ollama import Ollama
+from tuner.cli import main
+from tuner.confirm.confirmation import Confirmation
+from tuner.hardware import gpu
+from tuner.report.console import ConsoleProgress
+
+pytestmark = pytest.mark.slow
+
+SPILLED = Scenario("8gb", NEW, "llama3.1:8b", ("q4_K_M",), 600, 200, {"num_ctx": 65536})
+CONTEXTS = "num_ctx: auto\nnum_batch: [null, 256]\n"
+SLOW_BATCH = replace(SPILLED, parameters={"num_batch": 8})
+
+
+def invoked(*words):
+    return CliRunner().invoke(main, list(map(str, words)))
+
+
+def test_a_smaller_context_is_offered_and_accepting_it_takes_no_trial():
+    first = study(SPILLED, "extends: default")
+    (offer,) = [offer for offer in first.offers if offer.price == "context"]
+    assert first.winner.context == 65536
+    assert offer.speedup.low > first.speedup.ratio
+    assert 8192 <= offer.context < 65536  # It is the largest that fits, and not the smallest.
+    assert offer.accepted_by == f"--min-context {offer.context}"
+    screen = printed("show")
+    assert f"holds {offer.context} tokens in place of your 65536" in screen[:900]
+    assert f"num_ctx {offer.context}" not in printed("export") + Path("out/Modelfile").read_text()
+
+    asked = invoked("export", "--trial", offer.trial)
+    assert f"PARAMETER num_ctx {offer.context}" in asked.stdout
+    assert all(
+        "where yours holds 65536" in " ".join(t.split()) for t in (asked.stdout, asked.stderr)
+    )
+
+    accepted = study(SPILLED, "extends: default", min_context=offer.context)
+    assert (accepted.study, len(accepted.trials)) == (first.study, len(first.trials))
+    assert (accepted.verdict, accepted.winner.trial) == ("faster", offer.trial)
+    assert (accepted.speedup, accepted.offers) == (offer.speedup, [])
+    assert f"PARAMETER num_ctx {offer.context}" in printed("export")
+
+
+@pytest.mark.parametrize(
+    ("space", "options"), [("num_ctx: [null, 4096]", {}), (CONTEXTS, {"min_context": 4096})]
+)
+def test_a_length_that_the_user_names_may_win(space, options):
+    result = study(SPILLED, space, trials=6, **options)
+    assert (result.verdict, result.offers) == ("faster", [])
+    assert 4096 <= result.winner.context < 65536
+
+
+def test_a_smaller_context_that_gains_nothing_is_neither_kept_nor_offered():
+    result = study(SLOW_BATCH, CONTEXTS, trials=4, sampler="random")
+    assert ([change.knob for change in result.changes], result.offers) == (["num_batch"], [])
+
+
+def test_a_context_that_ollama_lowers_by_itself_is_a_price_too():
+    pair = Scenario("pair", NEW, "llama3.1:8b", ("q4_K_M",), 600, 200)
+    result = study(pair, "gpus: auto\nnum_batch: [null, 256]", trials=8)
+    assert result.winner.context == result.baseline.context == 32768
+    assert "smaller-context" in [trial.outcome for trial in result.trials]
+
+
+@pytest.mark.parametrize(("tokens", "is_offered"), [(5000, True), (60000, False)])
+def test_an_offered_context_holds_whole_answers(monkeypatch, tokens, is_offered):
+    monkeypatch.setattr(standin_ollama, "ANSWER_TOKENS", tokens)
+    offers = study(SPILLED, CONTEXTS, trials=6).offers
+    assert bool(offers) is is_offered
+    assert all(offer.context >= 1.5 * offer.longest_call > 1.5 * tokens for offer in offers)
+
+
+def test_more_drift_is_offered_and_accepted_in_the_same_way():
+    precise = Scenario("24gb", NEW, "llama3.1:8b", ("f16", "q8_0", "q4_K_M"), 600, 200)
+    first = study(precise, "quantization: auto")
+    (offer,) = first.offers
+    assert (first.winner.config["quantization"], offer.price) == ("q8_0", "drift")
+    accepted = study(precise, "quantization: auto", max_drift=offer.accepted_by.split()[1])
+    assert (accepted.winner.config["quantization"], accepted.speedup) == ("q4_K_M", offer.speedup)
+    assert len(accepted.trials) == len(first.trials)
+
+
+@pytest.mark.parametrize("says_yes", [True, False])
+def test_a_terminal_is_asked(monkeypatch, says_yes):
+    questions = []
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True, raising=False)
+    monkeypatch.setattr(ConsoleProgress, "ask", lambda _, text: questions.append(text) or says_yes)
+    Path("space.yaml").write_text(CONTEXTS)
+    with simulated(SPILLED):
+        call = "--model", SPILLED.model, "--prompt", SPILLED.prompt, "--answer-tokens", 200
+        assert invoked(*call, "--space", "space.yaml", "--no-pull").exit_code == 0
+    assert len(questions) == 1 and "in place of 65536" in questions[0]
+    assert (json.loads(printed("show", "--json"))["winner"]["context"] < 65536) is says_yes
+
+
+def test_after_ctrl_c_the_best_so_far_is_handed_over_only_by_its_number(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Confirmation, "decide", interrupt)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        study(SLOW_BATCH, CONTEXTS, trials=4)
+    best = stopped.value.result.winner
+    assert best.trial and best.context == 4096
+    assert "num_batch 256" not in Path("out/Modelfile").read_text()
+    for command in (["export"], ["export", "--format", "env"], ["apply", "--name", "new"]):
+        refused = invoked(*command)
+        assert (refused.exit_code, refused.stdout) == (2, "")
+        assert f"--trial {best.trial}" in refused.stderr
+    asked = invoked("export", "--trial", best.trial).stdout
+    assert "num_batch 256" in asked and "Its gain is unconfirmed" in asked
+
+
+@pytest.mark.parametrize("max_drift", [0.01, "off"])
+def test_a_kernel_that_writes_nonsense_does_not_win(monkeypatch, max_drift):
+    sane = Ollama._next_word
+
+    def next_word(ollama, text, may_copy):
+        return sane(ollama, text, may_copy and ollama.runner.batch != 256)
+
+    monkeypatch.setattr(Ollama, "_next_word", next_word)
+    result = study(SLOW_BATCH, "num_batch: [null, 32, 256]", max_drift=max_drift)
+    assert (result.verdict, result.winner.config["num_batch"]) == ("faster", 32)
+    assert {t.outcome for t in result.trials if t.config["num_batch"] == 256} == {"nonsense"}
+
+
+def test_an_edited_check_judges_the_winner_again():
+    def with_script(status):
+        Path("verdict.sh").write_text(f"exit {status}")
+        return study(SLOW_BATCH, "num_batch: [null, 256]", check="sh verdict.sh")
+
+    passed = with_script(0)
+    assert (passed.verdict, with_script(0).speedup) == ("faster", passed.speedup)
+    assert with_script(1).trials[passed.winner.trial].outcome == "failed-check"
+    assert with_script(0).verdict == "faster"
+
+
+@pytest.mark.parametrize(("load", "verdict"), [(0.2, "faster"), (0.8, "unconfirmed")])
+def test_a_steady_desktop_is_no_noise_and_another_job_is(monkeypatch, load, verdict):
+    monkeypatch.setattr(gpu, "load_from_others", lambda *_: load)
+    result = study(SLOW_BATCH, "num_batch: [null, 256]")
+    assert result.verdict == verdict
+    assert f"took {load:.0%} of the GPU" in printed("show")
+
+
+def test_compiling_a_batchs_kernels_is_no_part_of_a_timing(monkeypatch):
+    usual = study(SLOW_BATCH, "num_batch: [null, 256]", storage="usual.db")
+    complete, compiled = Ollama._complete, set()
+
+    def compiling(ollama, body, options, text, last):
+        shape = min(len(standin_ollama.tokenize(text)), ollama.runner.batch).bit_length()
+        yield 3.0 * (shape not in compiled)
+        compiled.add(shape)
+        yield from complete(ollama, body, options, text, last)
+
+    monkeypatch.setattr(Ollama, "_complete", compiling)
+    result = study(SLOW_BATCH, "num_batch: [null, 256]")
+    assert result.trials[1].seconds == pytest.approx(usual.trials[1].seconds, rel=0.1)
