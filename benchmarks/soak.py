@@ -87,7 +87,9 @@ class Soak:
             printed, said = tune.communicate()
         assert tune.returncode == 0, said
         self.check(said)
-        assert not list(self.folder.rglob("*.partial")) + list(self.folder.glob("cache/scratch/*"))
+        assert not list(self.folder.rglob("*.partial")) + list(
+            self.folder.glob("cache/tuner-cache/scratch/*")
+        )
         return json.loads(printed)["verdict"]
 
 

@@ -42,7 +42,7 @@ def main(folder: Path) -> None:
     result = json.loads(subprocess.check_output([".venv/bin/tune", "show", "--json"]))
     Path("Modelfile").write_text(PASTED.read_text().replace("(starter)", f'"{safetensors()}"'))
     before, after = independent.seconds(
-        folder / "cache/ollama/bin/ollama",
+        folder / "cache/tuner-cache/ollama/bin/ollama",
         Path("Modelfile"),
         Path(result["out"]),
         f"{PROMPT}\n\n{SNIPPET.read_text()}",

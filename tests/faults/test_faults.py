@@ -59,7 +59,9 @@ class Scene:
         assert resumed.result["verdict"] in ("faster", "no-gain")
         assert {path.name for path in Path("out").iterdir() if path.suffix != ".gguf"} == FILES
         require_whole_or_absent(Path("out"))
-        assert not list(self.folder.rglob("*.partial*")) + list(Path("cache/scratch").iterdir())
+        assert not list(self.folder.rglob("*.partial*")) + list(
+            Path("cache/tuner-cache/scratch").iterdir()
+        )
         return resumed.result
 
 

@@ -23,7 +23,9 @@ def test_a_study_finds_the_gain_and_leaves_nothing_behind(tuned):
     result = tuned.result
     assert result["verdict"] == "faster" and result["speedup"]["low"] > 1.02
     assert Path(result["out"], "ollama.env").read_text() == f"{VARIABLE}=1\n"
-    assert not tuned.processes() and not files_in(tuned.folder / "cache" / "scratch")
+    assert not tuned.processes() and not files_in(
+        tuned.folder / "cache" / "tuner-cache" / "scratch"
+    )
 
 
 def test_the_steps_are_for_this_systems_shell(tuned):

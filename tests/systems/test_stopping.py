@@ -28,7 +28,9 @@ def test_no_process_outlives_a_kill_and_the_study_resumes(user):
     assert "Resuming" in said and "Study" in printed
     kept = user.json("show")["trials"]
     assert [trial["config"] for trial in kept[: len(first)]] == [t["config"] for t in first]
-    assert files_in(user.store) == before and not files_in(user.folder / "cache" / "scratch")
+    assert files_in(user.store) == before and not files_in(
+        user.folder / "cache" / "tuner-cache" / "scratch"
+    )
 
 
 def test_a_second_tuner_waits_and_gets_the_lock_of_a_killed_one(user):

@@ -21,7 +21,7 @@ def command(dry_run: bool, as_json: bool) -> None:
     from tuner.commands.clean import clean, held
     from tuner.report import screen
     from tuner.report.console import ConsoleProgress
-    from tuner.system.cache import cache_dir
+    from tuner.system.cache import cache_dir, cache_place
 
     found = held()
     total = sum(entry.bytes for entry in found)
@@ -29,7 +29,8 @@ def command(dry_run: bool, as_json: bool) -> None:
         clean(ConsoleProgress())
     if as_json:
         freed = 0 if dry_run else total
-        print_json({"cache": str(cache_dir()), "held": list(map(asdict, found)), "freed": freed})
+        places = {"cache": str(cache_place()), "folder": str(cache_dir())}
+        print_json({**places, "held": list(map(asdict, found)), "freed": freed})
     elif found:
         listed = screen.table("size>", "what")
         for entry in found:

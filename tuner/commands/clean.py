@@ -7,9 +7,12 @@ from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.progress import Progress
 from tuner.models.builder import cache_store
-from tuner.system.cache import cache_dir, changing_cache, scratch_in_use
+from tuner.ollama.address import server_url
+from tuner.ollama.service import running_service, systemd_unit
+from tuner.ollama.variables import PRIVATE_MARK
+from tuner.system.cache import cache_dir, changing_cache, require_outside_cache, scratch_in_use
 
-# Only these, as TUNER_CACHE may name a folder that holds other things.
+# The saved --serve-commands stay, as studies name them.
 _FOLDERS = {
     "ollama": "conda-forge's Ollama",
     "ollama-packages": "an unfinished download of Ollama",
@@ -44,6 +47,9 @@ def held() -> list[Held]:
 
 
 def clean(progress: Progress) -> None:
+    for service in (running_service(server_url().port, containers=False), systemd_unit()):
+        if service and PRIVATE_MARK not in service.variables:
+            require_outside_cache(service.variables.get("OLLAMA_MODELS"))
     with changing_cache(progress, Deadline()):
         if scratch_in_use():
             raise TunerError(

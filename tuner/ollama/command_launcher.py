@@ -24,8 +24,8 @@ from tuner.ollama.launcher import FailedStart, Invocation
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.store import Store
 from tuner.ollama.variables import speed_settings
-from tuner.system.cache import cache_dir
-from tuner.system.files import replacing, require_writable
+from tuner.system.cache import cache_dir, made_cache
+from tuner.system.files import replacing
 from tuner.system.processes import UNREADABLE
 from tuner.system.quoting import subprocess_word
 
@@ -50,10 +50,9 @@ class CommandLauncher:
                     f"--serve-command has no {{{name}}}.{did_you_mean(name, PLACEHOLDERS)} It has "
                     "{port}, {env_file} and {cache}."
                 )
-        require_writable(cache_dir(), "the variable TUNER_CACHE")
         data = command.encode(errors="surrogateescape")
         digest = hashlib.sha256(data).hexdigest()[:16]
-        path = cache_dir() / "commands" / f"{digest}.serve-command"
+        path = made_cache() / "commands" / f"{digest}.serve-command"
         with replacing(path) as partial:
             partial.touch(0o600)
             partial.write_bytes(data)

@@ -96,11 +96,11 @@ def replacing(path: Path) -> Iterator[Path]:
     from tuner.system.processes import is_running  # psutil is too slow a load for `tune --help`
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    for left in path.parent.glob(f".{glob.escape(path.name)}.*.partial*"):
-        writer = left.name.removeprefix(f".{path.name}.").partition(".")[0]
+    for left in path.parent.glob(f".{glob.escape(path.name)}.tuner-*.partial*"):
+        writer = left.name.removeprefix(f".{path.name}.tuner-").partition(".")[0]
         if writer.isdecimal() and (int(writer) == os.getpid() or not is_running(int(writer))):
             discard(left)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.tuner-{os.getpid()}.partial")
     try:
         yield partial
         move(partial, path)

@@ -33,7 +33,7 @@ from tuner.servers.gpus import StudyGpus
 from tuner.servers.private import PrivateServer
 from tuner.servers.protocol import Server
 from tuner.study.records import Record
-from tuner.system.cache import folder_for_links, scratch_folder
+from tuner.system.cache import folder_for_links, require_outside_cache, scratch_folder
 from tuner.system.locks import PROCESSORS, alone_on
 from tuner.workload.workload import Workload
 
@@ -85,6 +85,7 @@ def private_ollama(
     """`share` is this worker's place among those that divide the GPUs, and their number."""
     with scratch_folder(progress, deadline) as scratch, awake(), ExitStack() as locks:
         installation = find_installation(program, progress, serve_command)
+        require_outside_cache(installation.store)
         if installation.is_snap:
             why = "The snap's Ollama can't be started with a port and a store of the tuner's."
             raise NoPrivateServer(why, "Start it with `snap start ollama`, and run this again.")
