@@ -25,7 +25,7 @@ from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.store import Store
 from tuner.ollama.variables import speed_settings
 from tuner.system.cache import cache_dir, made_cache
-from tuner.system.files import replacing
+from tuner.system.files import write_bytes
 from tuner.system.processes import UNREADABLE
 from tuner.system.quoting import subprocess_word
 
@@ -53,9 +53,7 @@ class CommandLauncher:
         data = command.encode(errors="surrogateescape")
         digest = hashlib.sha256(data).hexdigest()[:16]
         path = made_cache() / "commands" / f"{digest}.serve-command"
-        with replacing(path) as partial:
-            partial.touch(0o600)
-            partial.write_bytes(data)
+        write_bytes(path, data)
         return cls(path)
 
     @property

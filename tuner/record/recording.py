@@ -5,12 +5,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from io import FileIO
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
 from tuner.core.route import Route
-from tuner.record import private_file
+from tuner.system import private
 
 _TEXT_FIELDS = "prompt", "messages", "input"  # a request with none only loads or unloads
 
@@ -23,9 +25,9 @@ class Recording:
         self.embedding_models = Counter[str]()
         self.skipped = 0  # bodies that are no JSON object
         self.lost = 0  # requests that couldn't be written
-        self._file = private_file.create(path)
+        self._file = _create(path)
         self._size = 0
-        self.private = private_file.restrict(path)
+        self.private = private.restrict(path)
         # One thread keeps the order, and no answer waits for the disk.
         self._writer = ThreadPoolExecutor(max_workers=1)
 
@@ -83,6 +85,17 @@ class Recording:
             models[str(model)] += 1
         if self.routes[route] == 1:
             self._progress.note(f"Recorded the first request to {route}.")
+
+
+def _create(path: Path) -> FileIO:
+    try:
+        return private.create(path)
+    except FileExistsError:
+        raise BadInput(f"{path} exists already. Move it, or choose another name with -o.") from None
+    except OSError as error:
+        raise BadInput(
+            f"Can't create {path}: {error.strerror}. Choose another place with -o."
+        ) from error
 
 
 def _line(arrived: datetime, route: Route, body: str) -> bytes:

@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from tuner.storage.schema import Attribute
 from tuner.storage.write_lock import FileWriteLock, ServerWriteLock, WriteLock
 from tuner.study.records import ModelSource, Record
 from tuner.study.study import Study
+from tuner.system import private
 from tuner.system.files import replacing, require_writable
 
 LOCK_SECONDS = 30
@@ -69,6 +70,8 @@ class Storage:
             raise BadInput(f"There are no studies in {self}. Run `tune`, or give --storage.")
         try:
             self._connect(writing, progress or Progress())
+            if self.path and writing:
+                _shut_others_out(self.path, progress or Progress())
             yield self
         except FAILURES as error:
             raise TunerError(f"The storage {self} failed: {self._explained(error)}") from None
@@ -86,6 +89,7 @@ class Storage:
             if self.path and not self.path.exists():
                 # Optuna makes its tables one by one, and never opens a file that has only some.
                 with replacing(self.path.resolve()) as partial:
+                    private.create(partial).close()  # SQLite gives its journals the same mode
                     new = self.url.set(database=str(partial)).render_as_string()
                     RDBStorage(new).engine.dispose()
             url = self.url.render_as_string(hide_password=False)
@@ -201,6 +205,18 @@ class Storage:
             f"{words}. Finished trials are kept. Close other programs that write to it, check "
             "the free disk space, and run this again."
         )
+
+
+def _shut_others_out(database: Path, progress: Progress) -> None:
+    """SQLite never lets a group write by itself, so a group that may was meant to share it."""
+    for suffix in ("", "-journal", "-wal", "-shm"):
+        file = Path(f"{database.resolve()}{suffix}")
+        with suppress(FileNotFoundError):
+            if file.exists() and not private.restrict(file, keep_writing_group=True):
+                progress.warn(
+                    f"Other accounts can read {file}, and the tuner can't change that. It holds "
+                    "your model's system text. Choose a file of your own with --storage."
+                )
 
 
 def _root_of(error: BaseException) -> BaseException:

@@ -18,6 +18,7 @@ import platformdirs
 from tuner.core.deadline import Deadline
 from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
+from tuner.system import private
 from tuner.system.files import move, require_writable
 from tuner.system.locks import holding
 
@@ -81,6 +82,7 @@ def _make_ours(folder: Path) -> None:
     """It gets its name once it is marked, so no kill and no second tuner finds it unmarked."""
     new = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
     try:
+        private.restrict(new)
         (new / _MARKER).write_bytes(b"ollama-tuner deletes files here. Keep none of yours in it.\n")
         if os.path.lexists(folder):  # or an empty one would be replaced
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(folder))

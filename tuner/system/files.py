@@ -1,6 +1,7 @@
 """Reading files as people save them, and writing so that none is ever half there."""
 
 import glob
+import io
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from typing import BinaryIO
 
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.units import show_bytes
+from tuner.system import private
 
 DEFAULT_STORAGE = "studies.db"
 MAX_TEXT_BYTES = 32_000_000  # about eight million tokens
@@ -125,7 +127,9 @@ def discard(path: Path) -> None:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+    """For the owner alone, and with no right that a file in its place lacks."""
+    mode = path.stat().st_mode if path.exists() else 0o600
+    with replacing(path) as partial, io.BufferedWriter(private.create(partial, mode)) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())  # or a full disk, or a power cut, shows only afterwards
