@@ -186,11 +186,11 @@ def dashboard(*arguments):
     assert process.returncode == 0
 
 
-def test_the_dashboard_names_the_objective_the_winner_and_each_reason(tune, visit):
-    invent(CHANGES, others=OTHERS, model=f"```\n{MARKUP}")
-    modelfile = tune("export").stdout
+def test_the_dashboard_names_the_objective_the_winner_and_each_reason(visit):
+    invent(CHANGES, others=OTHERS)
+    value = f"\n```\n{MARKUP}"
     with stored() as repository:
-        write_note(repository, result_of(repository.study), modelfile)
+        write_note(repository, result_of(repository.study), {"num_batch": 64}, {"NAME": value})
     with dashboard() as url:
         page = visit(url)
         page.set_default_timeout(30_000)
@@ -205,5 +205,5 @@ def test_the_dashboard_names_the_objective_the_winner_and_each_reason(tune, visi
         expect(
             page.get_by_role("heading", name=re.compile("Confirmed winner: trial 1,"))
         ).to_be_visible()
-        assert page.locator("pre").last.inner_text().strip() == modelfile.strip()
+        assert page.locator("pre").last.inner_text().strip() == f"NAME={value}".strip()
         page.close()

@@ -47,10 +47,12 @@ def test_what_is_written_is_private_before_it_gets_its_name(tune, monkeypatch):
 
 def test_the_journal_is_private():
     invent(CHANGES)
-    with Storage("studies.db").opened(writing=True) as storage:
-        with storage.database.engine.begin() as connection:
-            connection.exec_driver_sql("UPDATE studies SET study_name = 'other'")
-            assert mode("studies.db-journal") == 0o600
+    with (
+        Storage("studies.db").opened(writing=True) as storage,
+        storage.database.engine.begin() as connection,
+    ):
+        connection.exec_driver_sql("UPDATE studies SET study_name = 'other'")
+        assert mode("studies.db-journal") == 0o600
 
 
 @pytest.mark.parametrize(("before", "after"), [(0o600, 0o600), (0o400, 0o400), (0o644, 0o600)])

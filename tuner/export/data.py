@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from tuner.core.cells import cell
 from tuner.core.metrics import Figures
 from tuner.core.outcome import Trial
 from tuner.export.handover import EVERY_MODEL, Handover
@@ -61,20 +62,9 @@ def csv_table(study: Study, trials: Sequence[Trial]) -> str:
             **{name: trial.config.get(name) for name in study.space.baseline},
             "reason": study.ruling(trial).reason,
         }
-        rows.append({name: _cell(value) for name, value in row.items()})
+        rows.append({name: cell(value) for name, value in row.items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if not isinstance(value, str):
-        return value
-    text = value.replace("\r", " ")
-    # A spreadsheet would run it as a formula. A negative number is harmless.
-    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not text[1:].isdecimal()
-    return f"'{text}" if formula else text

@@ -1,16 +1,24 @@
 """The note that names a study's winner in optuna-dashboard."""
 
 import re
+from collections.abc import Mapping
 
 from optuna_dashboard import save_note
 
 from tuner.core.decision import Verdict
+from tuner.core.values import Value
 from tuner.report import words
 from tuner.storage.repository import Repository
 from tuner.study.result import Result, show_speedup
 
 
-def write_note(repository: Repository, result: Result, modelfile: str) -> None:
+def write_note(
+    repository: Repository,
+    result: Result,
+    parameters: Mapping[str, Value],
+    variables: Mapping[str, str],
+) -> None:
+    """Every account can read a dashboard, so the note has only what was tuned."""
     study = repository.study
     number = result.winner.trial
     gain = f"{show_speedup(result.speedup)} {study.objective.gain_words}"
@@ -28,8 +36,14 @@ def write_note(repository: Repository, result: Result, modelfile: str) -> None:
         f"## {title}\n\n"
         "The best trial in the charts is the best single sample, which is partly luck. "
         "Only fresh paired rounds confirm a winner. A pruned trial's `reason` says why it "
-        f"may not win.\n\n{_literal(changes)}\n\n### Modelfile\n\n{_literal(modelfile)}\n"
+        f"may not win.\n\n{_literal(changes)}\n\n`tune export` prints the whole Modelfile.\n"
     )
+    for heading, lines in {
+        "Tuned lines": [f"PARAMETER {name} {value}\n" for name, value in parameters.items()],
+        "Server variables": [f"{name}={value}\n" for name, value in variables.items()],
+    }.items():
+        if lines:
+            note += f"\n### {heading}\n\n{_literal(''.join(lines))}\n"
     repository.with_optuna(lambda stored: save_note(stored, note))
 
 

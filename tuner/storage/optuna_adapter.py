@@ -17,6 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.core.metrics import Metric
 from tuner.core.values import Config, Value
 from tuner.storage.schema import PREFIX, Attribute
+from tuner.storage.withholding import can_hold_text, whole, withheld
 
 FAILURES = sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError
 FrozenStudy: TypeAlias = optuna.study._frozen.FrozenStudy
@@ -80,7 +81,8 @@ class OptunaAdapter:
         self.attributes = self.stored_now()
 
     def stored_now(self) -> dict[str, Any]:
-        return own_attributes(self._storage.get_study_user_attrs(self._id))
+        shown = own_attributes(self._storage.get_study_user_attrs(self._id))
+        return whole(shown, own_attributes(self._storage.get_study_system_attrs(self._id)))
 
     def get(self, name: str) -> Any:
         return self.attributes.get(name)
@@ -94,8 +96,11 @@ class OptunaAdapter:
             self.store(name, value)
             self.attributes[name] = value
 
-    def store(self, name: str, value: object) -> None:
+    def store(self, name: str, value: Any) -> None:
         """Fit for another thread, as is `stored_now`."""
+        if can_hold_text(name):
+            self._storage.set_study_system_attr(self._id, PREFIX + name, value)
+            value = withheld(value)
         self._storage.set_study_user_attr(self._id, PREFIX + name, value)
 
     def forget_trials(self) -> None:

@@ -17,7 +17,7 @@ from tuner.core.outcome import Outcome
 from tuner.core.requirement import requests_needed
 from tuner.core.units import show_seconds
 from tuner.core.values import Config, Value
-from tuner.export.folder import MODELFILE, write_folder
+from tuner.export.folder import write_folder
 from tuner.export.handover import Handover
 from tuner.export.model_source import model_source_of
 from tuner.knobs.config import variant
@@ -115,11 +115,11 @@ class Worker:
         winner = Handover.safe(study).trial.config
         model = self._server.variants.model_for(winner)  # builds it if cleaned
         self._repository.save_model_source(variant(winner), model_source_of(model))
-        write_folder(Handover.safe(study), out, self._progress)
+        write_folder(handover := Handover.safe(study), out, self._progress)
         self._warn_of_other_gpus()
         self._repository.save_out(str(out))
         result = result_of(study)
-        write_note(self._repository, result, (out / MODELFILE).read_text(encoding="utf-8"))
+        write_note(self._repository, result, handover.parameters, handover.new_variables)
         if self._concluded:
             coordinator.conclude(self._conclusions + 1)
         return result
