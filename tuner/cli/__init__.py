@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Commands import the rest late, so that help is quick."""
 
+import copy
 import io
 import os
 import sys
@@ -23,7 +24,7 @@ from tuner.cli import (
     show,
     verify,
 )
-from tuner.core.errors import TunerError
+from tuner.core.errors import BadInput, TunerError
 from tuner.system.guardian import end_children_with_us
 from tuner.system.signals import treat_all_as_ctrl_c
 
@@ -41,6 +42,14 @@ class _Commands(click.Group):
         if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version")):
             args = ["run", *args]
         return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _require_one_value_each(command, rest)
+        return name, command, rest
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         if incomplete.startswith("-"):
@@ -60,6 +69,21 @@ class _Commands(click.Group):
             _leave(f"Error: {error}. Nothing is lost: fix it, and run this again.", 1)
         finally:
             _drop_what_cannot_be_written()
+
+
+def _require_one_value_each(command: click.Command, args: list[str]) -> None:
+    """Click would silently take the last. No value is quoted, as one may hold a password."""
+    params = list(map(copy.copy, command.params))
+    single = [param for param in params if isinstance(param, click.Option) and not param.multiple]
+    for option in single:
+        option.multiple = True
+    collecting = click.Command(command.name, params=params)
+    parser = collecting.make_parser(click.Context(collecting, resilient_parsing=True))
+    given = parser.parse_args(list(args))[0]
+    for option in single:
+        if len(set(given.get(str(option.name), ()))) > 1:
+            names = " or ".join([*option.opts, *option.secondary_opts])
+            raise BadInput(f"{names} takes one value, and was given different ones. Give it once.")
 
 
 def _leave(words: str, status: int) -> NoReturn:
