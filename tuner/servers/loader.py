@@ -17,7 +17,7 @@ from tuner.knobs.facts import Capabilities
 from tuner.models.variants import Variants
 from tuner.ollama.capabilities import has_flash_attention_on_cpu, usual_engine
 from tuner.ollama.devices import selecting_variable
-from tuner.ollama.errors import OllamaError, TimedOut, error_for
+from tuner.ollama.errors import OllamaError, known_words
 from tuner.ollama.log.history import last_words
 from tuner.ollama.model import Model
 from tuner.servers.endpoint import Endpoint
@@ -29,11 +29,21 @@ from tuner.workload.workload import Workload
 
 
 class Loader:
-    def __init__(self, endpoint: Endpoint, variants: Variants, workload: Workload) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        variants: Variants,
+        workload: Workload,
+        *,
+        has_other_clients: bool = False,
+    ) -> None:
         self._endpoint = endpoint
         self._variants = variants
         self._workload = workload
         self._log_position = 0  # where the latest load begins
+        self._has_other_clients = has_other_clients
+        self._log_is_clean = False  # of requests, from that position on
+        self._takes_requests = False  # a load is sent no text, so its errors can quote none
 
     def begin(self, config: Config) -> Model:
         """The model that a configuration names, which is built if need be."""
@@ -42,6 +52,8 @@ class Loader:
         except TunerError as error:
             raise TrialFailed(Status.UNAVAILABLE, str(error)) from error
         self._log_position = 0  # a restart begins a new log
+        self._log_is_clean = False  # unless it does, this log has the earlier requests
+        self._takes_requests = False
         return model
 
     def load(
@@ -57,12 +69,14 @@ class Loader:
         """On a server that has nothing of ours loaded. `naming` chooses the model there."""
         endpoint = self._endpoint
         self._log_position = endpoint.log_position()
+        self._log_is_clean = not self._has_other_clients
         options = self._workload.client_options | configs.request_options(config)
         route = {ROUTE: Route.EMBED} if self._workload.embeds else {}
         started = time.perf_counter()
         with endpoint.at_work(), watched_load(endpoint, self._log_position, warm_up_seconds):
             endpoint.client.ask(naming | route | {"options": options})
         seconds = time.perf_counter() - started
+        self._takes_requests = True
         return self._read_back(config, model, naming["model"], settings, seconds, restart_seconds)
 
     @contextmanager
@@ -72,18 +86,18 @@ class Loader:
         try:
             yield
         except OllamaError as error:
-            explained = error
+            logged = ""
             if may_be_stuck(error):
-                explained = self._with_last_words(error)
+                logged = last_words(self._endpoint.history(self._log_position).events)
                 release()
-            short_of_memory = oom_kills() > kills_before
-            raise trial_failure(explained, kernel_freed_memory=short_of_memory) from error
-
-    def _with_last_words(self, error: OllamaError) -> OllamaError:
-        words = last_words(self._endpoint.history(self._log_position).events)
-        if isinstance(error, TimedOut) or not words or words in str(error):
-            return error
-        return error_for(f"{error} (the log says: {words})")
+            if not self._log_is_clean:
+                logged = known_words(logged)
+            raise trial_failure(
+                error,
+                logged,
+                kernel_freed_memory=oom_kills() > kills_before,
+                may_quote=self._takes_requests,
+            ) from error
 
     def _read_back(
         self,

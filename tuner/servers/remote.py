@@ -65,7 +65,7 @@ class RemoteServer:
         self.workload = workload
         self.loaded: Loaded | None = None
         self._precautions = precautions
-        self._loader = Loader(connection, variants, workload)
+        self._loader = Loader(connection, variants, workload, has_other_clients=True)
 
     def own_config(self, names: list[str]) -> Config:
         return users_config(names, self.variants, self.workload, self.settings)
