@@ -36,7 +36,8 @@ def model(tmp_path, monkeypatch):
 
 
 def arguments(program, *more):
-    call = ["--model", "tiny:1b", "--prompt", real.PROMPT, "--answer-tokens", 12]
+    call = ["--model", "tiny:1b", "--prompt", real.PROMPT]
+    call += [] if "--answer-tokens" in more else ["--answer-tokens", 12]
     return ["--ollama", program, *call, "--space", "space.yaml", "--json", *more]
 
 

@@ -78,9 +78,10 @@ def test_the_same_command_resumes_and_other_inputs_never_mix_in(study):
 
 @pytest.mark.quiet
 def test_an_edited_modelfile_is_not_overwritten(study):
-    cli(*study.arguments, "--out", "mine")
+    elsewhere = ["mine" if word == study.folder / "out" else word for word in study.arguments]
+    cli(*elsewhere)
     Path("mine/Modelfile").write_text("FROM my-own\n")
-    assert "edited since" in cli(*study.arguments, "--out", "mine", status=2).stderr
+    assert "edited since" in cli(*elsewhere, status=2).stderr
     assert Path("mine/Modelfile").read_text() == "FROM my-own\n"
     cli(*study.arguments)
 
