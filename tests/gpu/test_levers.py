@@ -30,7 +30,7 @@ NEARLY = Scenario("8gb", NEW, "llama3.1:8b", ("q4_K_M",), 600, 200, {"num_ctx": 
 FITTING = "num_gpu: auto\nfit_margin: auto\ncpu_moe_layers: auto\n"
 
 
-def study(scenario, space, others=(), **given):
+def study(scenario, space, /, others=(), **given):
     Path("space.yaml").write_text(space)
     with simulated(scenario) as world:
         for name in others:

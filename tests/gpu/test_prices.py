@@ -7,14 +7,17 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.gpu.virtual import Scenario, simulated
+from benchmarks.gpu.virtual import Scenario, VirtualClient, simulated
 from tests.gpu.test_levers import printed, study
 from tests.standin import NEW
 from tests.standin import ollama as standin_ollama
+from tests.standin.machines import MACHINES
 from tests.standin.ollama import Ollama
 from tuner.cli import main
 from tuner.confirm.confirmation import Confirmation
 from tuner.hardware import gpu
+from tuner.ollama.errors import OllamaError
+from tuner.quality.answers import Answers
 from tuner.report.console import ConsoleProgress
 
 pytestmark = pytest.mark.slow
@@ -122,17 +125,61 @@ def test_after_ctrl_c_the_best_so_far_is_handed_over_only_by_its_number(monkeypa
     assert "num_batch 256" in asked and "Its gain is unconfirmed" in asked
 
 
-@pytest.mark.parametrize("max_drift", [0.01, "off"])
-def test_a_kernel_that_writes_nonsense_does_not_win(monkeypatch, max_drift):
+def break_kernels_of_batch(monkeypatch, batch):
     sane = Ollama._next_word
 
     def next_word(ollama, text, may_copy):
-        return sane(ollama, text, may_copy and ollama.runner.batch != 256)
+        return sane(ollama, text, may_copy and ollama.runner.batch != batch)
 
     monkeypatch.setattr(Ollama, "_next_word", next_word)
+
+
+@pytest.mark.parametrize("max_drift", [0.01, "off"])
+def test_a_kernel_that_writes_nonsense_does_not_win(monkeypatch, max_drift):
+    break_kernels_of_batch(monkeypatch, 256)
     result = study(SLOW_BATCH, "num_batch: [null, 32, 256]", max_drift=max_drift)
     assert (result.verdict, result.winner.config["num_batch"]) == ("faster", 32)
     assert {t.outcome for t in result.trials if t.config["num_batch"] == 256} == {"nonsense"}
+
+
+def test_verify_sees_a_winner_that_has_come_to_write_nonsense(monkeypatch):
+    study(SLOW_BATCH, "num_batch: [null, 256]")
+    with simulated(SLOW_BATCH):
+        assert invoked("verify", "--prompt", SLOW_BATCH.prompt).exit_code == 0
+        break_kernels_of_batch(monkeypatch, 256)
+        broken = invoked("verify", "--prompt", SLOW_BATCH.prompt)
+    assert broken.exit_code == 1 and "nonsense" in broken.stdout
+
+
+def test_a_winner_that_crashes_on_the_users_request_gives_way_to_the_next(monkeypatch):
+    ask = Answers._ask
+
+    def crashing(answers, loaded, *request):
+        if loaded.config["num_batch"] == 256:
+            raise OllamaError("model runner has unexpectedly stopped")
+        return ask(answers, loaded, *request)
+
+    monkeypatch.setattr(Answers, "_ask", crashing)
+    result = study(SLOW_BATCH, "num_batch: [null, 32, 256]")
+    assert (result.verdict, result.winner.config["num_batch"]) == ("faster", 32)
+
+
+def test_the_folder_names_the_cards_that_the_user_has_now():
+    cards = [card.uuid for card in MACHINES["4xh100"].cards]
+    for card in cards[:2]:
+        allotted = replace(SLOW_BATCH, machine="4xh100", settings={"CUDA_VISIBLE_DEVICES": card})
+        study(allotted, "num_batch: [null, 256]", study="one")
+        assert Path("out/ollama.env").read_text() == f"CUDA_VISIBLE_DEVICES={card}\n"
+
+
+def test_the_length_of_an_answer_includes_thoughts_beyond_the_usual_cap(monkeypatch):
+    generate = VirtualClient.generate
+    monkeypatch.setattr(standin_ollama, "ANSWER_TOKENS", 2000)
+    monkeypatch.setattr(
+        VirtualClient, "generate", lambda *call: replace(generate(*call), thinking_tokens=400)
+    )
+    result = study(replace(SLOW_BATCH, answer_tokens=None), "num_batch: [null, 256]", trials=1)
+    assert result.workload.answer_tokens == 2000
 
 
 def test_an_edited_check_judges_the_winner_again():

@@ -151,3 +151,13 @@ def test_variables_that_became_knobs_keep_their_place_in_a_users_space():
 def test_only_harmful_values_are_warned_of():
     changed = {"flash_attention": True, "cpu_moe_layers": 3, "fit_margin": 2048, "num_batch": 64}
     assert list(configs.harms(changed)) == ["LLAMA_ARG_N_CPU_MOE"]
+
+
+def test_no_drafter_is_searched_that_would_turn_off_another_models_draft_file():
+    files = {"draft_files": {"small": "/a"}, "small_drafts": ("small",)}
+    spec = dict.fromkeys(["draft_model", "speculation"], "auto")
+    facts = replace(FACTS, baseline=FACTS.baseline | dict.fromkeys(spec), **files)
+    assert derive(spec, facts)[0].choices.keys() == spec.keys()
+    space, notes = derive(spec, replace(facts, models_with_drafts=("gemma4:31b",)))
+    assert space.choices == {}
+    assert all("the DRAFT file of your gemma4:31b" in note for note in notes)

@@ -18,7 +18,7 @@ from tuner.confirm.stopping import StoppingRule
 from tuner.core.deadline import Deadline
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.outcome import Outcome, Sample
+from tuner.core.outcome import Outcome, Sample, Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.requirement import requests_needed, violations
 from tuner.core.values import Config
@@ -30,6 +30,7 @@ from tuner.models.resolve import DEMO_MODEL
 from tuner.models.served import choose_served
 from tuner.models.served_variants import ServedVariants
 from tuner.ollama.command_launcher import CommandLauncher
+from tuner.quality.sanity import why_nonsense
 from tuner.servers.protocol import Server
 from tuner.servers.remote import RemoteServer
 from tuner.study.records import Record
@@ -241,9 +242,13 @@ def _time(
     try:
         if handover.trial.number != own:
             try:
-                return _compare(handover, rounds, [found.baseline, rivals.winner], progress)
-            except RivalFailed as failure:
-                if failure.config is found.baseline:
+                pair = found.baseline, rivals.winner
+                is_text = not profile.embeds
+                if why := is_text and why_nonsense(rivals.winner_server, profile, *pair, server):
+                    raise TrialFailed(Status.NONSENSE, why)
+                return _compare(handover, rounds, list(pair), progress)
+            except TrialFailed as failure:
+                if isinstance(failure, RivalFailed) and failure.config is found.baseline:
                     raise
                 note = f"The winner fails now ({failure.status}): {failure}."
         (sample,) = rounds.play([found.baseline], whole_answer=True)

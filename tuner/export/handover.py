@@ -28,6 +28,8 @@ class Handover:
     study: Study
     trial: Trial
     model_source: ModelSource
+    # These stand in for `variables` where the study goes on with other GPUs than it began with.
+    variables_here: dict[str, str] | None = None
 
     @classmethod
     def of(cls, study: Study, number: int | None = None) -> "Handover":
@@ -154,7 +156,7 @@ class Handover:
     @property
     def variables(self) -> dict[str, str]:
         """All that the server ran with, the user's own settings included."""
-        return self.study.record.settings | self.new_variables
+        return self.variables_here or self.study.record.settings | self.new_variables
 
     @property
     def model_name(self) -> str:

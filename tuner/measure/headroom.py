@@ -17,6 +17,8 @@ from tuner.servers.read_back_gpus import unlogged_bytes, with_spare
 
 _FILLER = " the"
 _ANSWER_TOKENS = 4
+# Filling a default context of 256k can take an hour, so it is done only where memory is tight.
+_LONG_CALLS, _LONG = 4, 4096
 
 
 class Headroom:
@@ -55,6 +57,8 @@ class Headroom:
         if not self._server.traits.can_fill_context or self._profile.embeds:
             return None
         if configs.key(config) not in self._fills:
+            if self._has_ollamas_margin(loaded):
+                context = min(context, max(_LONG_CALLS * self._profile.context_needed, _LONG))
             short, longer = self._read(loaded, 8), self._read(loaded, 24)
             each = max(longer - short, 1) / 16
             room = context - short - 2 * _ANSWER_TOKENS
@@ -64,6 +68,11 @@ class Headroom:
             spare = min((share.spare_bytes for share in shares), default=None)
             self._fills[configs.key(config)] = Fill(tokens, spare)
         return self._fills[configs.key(config)]
+
+    def _has_ollamas_margin(self, loaded: Loaded) -> bool:
+        """With that much to spare it is as safe as the user's own settings are."""
+        spare = [share.spare_bytes for share in self.memory(loaded).shares]
+        return not configs.runs_tight(loaded.config) and min(spare, default=0) >= SPARE_BYTES
 
     def _read(self, loaded: Loaded, words: int) -> int:
         """The tokens in a prompt of that many words."""

@@ -22,9 +22,17 @@ _ANSWER_TOKENS = 16
 _PROMPT_SHARE = 0.7  # The rest of the prompt's room is for the sentences.
 
 
-def why_nonsense(server: Server, profile: WorkloadProfile, baseline: Config, config: Config) -> str:
+def why_nonsense(
+    server: Server,
+    profile: WorkloadProfile,
+    baseline: Config,
+    config: Config,
+    baseline_server: Server | None = None,
+) -> str:
     """Gives nothing also where the baseline fails the same test, as that shows no difference."""
-    if _echoes(server, profile, config) or not _echoes(server, profile, baseline):
+    if _echoes(server, profile, config) or not _echoes(
+        baseline_server or server, profile, baseline
+    ):
         return ""
     return "it writes nonsense: unlike your own settings, it can't repeat a sentence"
 

@@ -113,7 +113,7 @@ class PrivateServer:
             self.contention.give_way(self.process)
         call = _SHORT_ANSWER if model.header.generates_text else _SHORT_EMBEDDING
         try:
-            self._serve_empty(self._variables(config))
+            self._serve_empty(self.variables_for(config))
             with self.process.at_work():
                 self.client.ask({"model": self.offer(model), **call}, _OTHER_MODEL_SECONDS)
         except OllamaError as error:
@@ -143,7 +143,7 @@ class PrivateServer:
         naming = {"model": self._offer_for(model, config)}
         if self.contention:
             self.contention.give_way(self.process)
-        restart_seconds = self._serve_empty(self._variables(config))
+        restart_seconds = self._serve_empty(self.variables_for(config))
         loaded = self._loader.load(
             config,
             model,
@@ -164,7 +164,7 @@ class PrivateServer:
         Store(self.process.store).link(name, held)
         return str(name)
 
-    def _variables(self, config: Config) -> dict[str, str]:
+    def variables_for(self, config: Config) -> dict[str, str]:
         own = self.own_config(list(config))
         changed = changed_variables(self._gpu_names.for_worker(config), own)
         self.allotment.require_within(changed, self.settings)

@@ -12,6 +12,7 @@ from tuner.knobs.config import changes
 from tuner.measure.retries import with_retry
 from tuner.quality.answers import Answer, Answers
 from tuner.quality.differences import compare
+from tuner.quality.guard import Guard
 from tuner.report.answers import difference_lines
 from tuner.storage.repository import Repository
 from tuner.study.records import Texts
@@ -20,9 +21,9 @@ from tuner.study.verdict import decision_of
 
 
 def compare_answers(
-    repository: Repository, answers: Answers, options: Options, progress: Progress
+    repository: Repository, answers: Answers, guard: Guard, options: Options, progress: Progress
 ) -> None:
-    """The text is shown now, and stored only under --keep-text."""
+    """The text is shown now, and stored only under --keep-text. A winner that fails is out."""
     study = repository.study
     decision = decision_of(study)
     texts = study.texts or Texts(answers.server.workload.given)
@@ -37,10 +38,16 @@ def compare_answers(
     def answers_of(config: Config) -> list[Answer]:
         return with_retry(partial(answers.of, config))
 
+    winner = study.trial(decision.winner).config
+    before: list[Answer] = []
     try:
-        before, after = answers_of(own), answers_of(study.trial(decision.winner).config)
+        before = answers_of(own)
+        after = answers_of(winner)
     except TrialFailed as failure:
-        progress.warn(f"The answers couldn't be compared: {failure}")
+        if before and is_comparable:
+            guard.record_failure(winner, failure)
+            return
+        progress.warn(f"Your own settings gave no answers to compare: {failure}")
         before = after = []
     if options.keep_text:
         for number, given in {0: before, decision.winner: after}.items() if before else ():

@@ -50,6 +50,8 @@ class ServerSetup:
     other_models: Mapping[str, Model] = field(default_factory=dict)  # in the user's store, by name
     # Why one of those fails with a configuration's variables, or nothing.
     try_other: Callable[[Model, Config], str] | None = None
+    # All that a configuration's server runs with, in this worker's names for the GPUs.
+    variables_for: Callable[[Config], dict[str, str]] | None = None
 
     @property
     def program(self) -> str:
@@ -119,7 +121,13 @@ def private_ollama(
                 if contention and contention.settle(unload):
                     process.stop()
                 yield ServerSetup(
-                    server, machine, server.allotment.ids, None, variants.others, server.try_other
+                    server,
+                    machine,
+                    server.allotment.ids,
+                    None,
+                    variants.others,
+                    server.try_other,
+                    server.variables_for,
                 )
 
 

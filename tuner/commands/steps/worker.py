@@ -93,7 +93,10 @@ class Worker:
                     continue  # it was silent for so long that another has taken over
                 self._repository.save_decision(decision)
             self._concluded = True
-            compare_answers(self._repository, self._answers, self._options, self._progress)
+            guard, winner = self._tuning.search.guard, self._winner()
+            compare_answers(self._repository, self._answers, guard, self._options, self._progress)
+            if self._winner() != winner:
+                continue
             self._note_other_models()
             whole = partial(longest_call, self._server, self._study.record.profile)
             make_offers(self._tuning, whole, self._options.seed)
@@ -115,8 +118,8 @@ class Worker:
         winner = Handover.safe(study).trial.config
         model = self._server.variants.model_for(winner)  # builds it if cleaned
         self._repository.save_model_source(variant(winner), model_source_of(model))
-        write_folder(handover := Handover.safe(study), out, self._progress)
-        self._warn_of_other_gpus()
+        handover = self._for_these_gpus(Handover.safe(study))
+        write_folder(handover, out, self._progress)
         self._repository.save_out(str(out))
         result = result_of(study)
         write_note(self._repository, result, handover.parameters, handover.new_variables)
@@ -126,23 +129,24 @@ class Worker:
 
     def _examine_winner_again(self) -> None:
         """The user's check, their other models or the guard may have changed since it won."""
+        if winner := self._winner():
+            self._tuning.search.guard.clears(winner)
+
+    def _winner(self) -> Config | None:
         decision = decision_of(self._study)
-        if decision.verdict.has_winner:
-            self._tuning.search.guard.clears(self._study.trial(decision.winner).config)
+        return self._study.trial(decision.winner).config if decision.verdict.has_winner else None
 
     def _note_other_models(self) -> None:
-        if (decision := self._study.last_decision) and decision.verdict.has_winner:
-            others = self._others.under(self._study.trial(decision.winner).config)
+        if (decision := self._study.last_decision) and (winner := self._winner()):
+            others = self._others.under(winner)
             self._repository.save_decision(replace(decision, other_models=others))
 
-    def _warn_of_other_gpus(self) -> None:
+    def _for_these_gpus(self, handover: Handover) -> Handover:
+        """The cards on which the study began may be someone else's by now."""
         setup = self._opener.setup
-        has_moved = self._study.record.gpu_ids != setup.gpu_ids
-        if setup.imposed and has_moved and self._options.workers == 1:
-            self._progress.warn(
-                "ollama.env names the GPUs on which this study began, which aren't those that you "
-                "have now. Edit it before you use it here."
-            )
+        if not setup.variables_for or self._study.record.gpu_ids == setup.gpu_ids:
+            return handover
+        return replace(handover, variables_here=setup.variables_for(handover.trial.config))
 
     def _await_lead(self) -> bool:
         """True once the search is over and this one is to confirm; False if another has."""
