@@ -8,6 +8,7 @@ FILE_TYPES = {
     1: ("f16", 16.0),
     2: ("q4_0", 4.5),
     3: ("q4_1", 5.0),
+    4: ("mxfp4", 4.3),  # Ollama's own files of gpt-oss took this number, which GGUF had retired
     7: ("q8_0", 8.5),
     8: ("q5_0", 5.5),
     9: ("q5_1", 6.0),
@@ -34,12 +35,17 @@ FILE_TYPES = {
     30: ("iq4_XS", 4.5),
     31: ("iq1_M", 2.1),
     32: ("bf16", 16.0),
+    36: ("tq1_0", 1.7),
+    37: ("tq2_0", 2.1),
     38: ("mxfp4", 4.3),
+    39: ("nvfp4", 4.5),
+    40: ("q1_0", 1.1),
+    41: ("q2_0", 2.3),
 }
-_MLX_TYPES = {"nvfp4": 4.5, "int4": 4.5, "mxfp8": 8.25, "int8": 8.5}
+_MLX_TYPES = {"int4": 4.5, "mxfp8": 8.25, "int8": 8.5}
 _BITS = dict(FILE_TYPES.values()) | _MLX_TYPES
 _SPELLINGS = {name.lower(): name for name in _BITS}
-_SPELLINGS |= {"fp16": "f16", "fp32": "f32", "bfloat16": "bf16"}
+_SPELLINGS |= {"fp16": "f16", "fp32": "f32", "bfloat16": "bf16", "mxfp4_moe": "mxfp4"}
 _IN_A_NAME = re.compile(
     rf"(?<![a-z0-9])({'|'.join(sorted(_SPELLINGS, key=len, reverse=True))}|q\d)(?![a-z0-9])",
     re.IGNORECASE,
