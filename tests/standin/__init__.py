@@ -14,9 +14,9 @@ from importlib import resources
 from pathlib import Path
 
 from tests.standin.machines import MACHINES
-from tests.standin.store import combine, stock
+from tests.standin.store import as_pulled, combine, stock
 
-__all__ = ["LISTS", "NEW", "OLD", "UNKNOWN", "combine", "install", "stock"]
+__all__ = ["LISTS", "NEW", "OLD", "UNKNOWN", "as_pulled", "combine", "install", "stock"]
 
 OLD, NEW = "0.24.0", "0.32.15"
 LISTS = "0.40.0"  # with the newer layout of the store, and a model for each runner

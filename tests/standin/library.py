@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import urllib.request
 from dataclasses import dataclass
 
 from tests.standin import store
@@ -47,7 +48,32 @@ class Library:
 
     def tags(self):
         names = store.names(self.root, self.layouts)
-        return [self.row(child) for name in names for child in self._children(name)]
+        return [self.row(self.find(name)) for name in names if self._children(name)]
+
+    def pull(self, name, runner):
+        """Only a list is pulled, and only from a test's own registry."""
+        host, path = name.split("/", 1)
+        repository, tag = path.split(":")
+        assert host.startswith("127.0.0.1:")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+        def get(item):
+            with opener.open(f"http://{host}/v2/{repository}/{item}") as answer:
+                return answer.read()
+
+        listed = get(f"manifests/{tag}")
+        offered = {child["runner"]: child["digest"] for child in json.loads(listed)["manifests"]}
+        chosen = next(filter(offered.get, [runner] if runner else self.preferred))
+        manifest = json.loads(child := get(f"blobs/{offered[chosen]}"))
+        store.keep_pulled(self.root, name, listed, child)
+        for layer in (manifest["config"], *manifest["layers"]):
+            store.blob(self.root, layer["digest"]).write_bytes(get(f"blobs/{layer['digest']}"))
+        return {"status": "success"}
+
+    def convert(self, stored):
+        """As 0.40.2 does on an old model's first use, which touches the blobs that it reuses."""
+        if self.has_lists and stored.runner == "ggml":
+            (self.root / "blobs" / stored.blob).touch()
 
     def row(self, stored):
         details = {
@@ -89,9 +115,8 @@ class Library:
             raise Refused(404, f"model '{name.removesuffix(':latest')}' not found")
         name = name if ":" in name else f"{name}:latest"
         if listed := json.loads(path.read_text()).get("manifests"):
-            return [
-                self._read(name, store.blob(self.root, c["digest"]), c["runner"]) for c in listed
-            ]
+            blobs = {child["runner"]: store.blob(self.root, child["digest"]) for child in listed}
+            return [self._read(name, at, runner) for runner, at in blobs.items() if at.is_file()]
         return [self._read(name, path)]
 
     def _read(self, name, path, runner=None):
@@ -108,5 +133,5 @@ class Library:
             stated_type=config["file_type"],
             parameters=json.loads(layers["params"].read_text()) if "params" in layers else {},
             blob=(layers.get("model") or layers["tensor"]).name,
-            runner=runner or ("mlx" if "tensor" in layers else "ggml"),
+            runner=runner or manifest.get("runner") or ("mlx" if "tensor" in layers else "ggml"),
         )

@@ -16,6 +16,7 @@ from tests.standin.store import stock
 
 NOISE = 0.015
 SHARED_STEP = 0.2  # what each further answer in a batch adds to a token's time
+MLX_TOKEN_BYTES, MLX_CACHE_BYTES = 2**17, 8 * 2**30  # of the prompts that MLX keeps
 ANSWER_TOKENS = 600  # where the model ends its answer by itself
 # Mean KL divergence from F16. The weights' are published for Llama 3 8B, in llama.cpp's
 # tools/perplexity/README.md; the q4_0 cache's is invented.
@@ -28,6 +29,14 @@ _WORDS += [word + "s" for word in _WORDS]
 
 def tokenize(text):
     return re.findall(r" ?[A-Za-z]{1,8}|\s{2,}|[^A-Za-z]", text)
+
+
+def _configured(variables):
+    """llama.cpp reads the user's config.ini first, so a variable wins over it."""
+    home = variables.get("XDG_CONFIG_HOME") or Path(variables.get("HOME", "none"), ".config")
+    path = Path(home, "llama.cpp", "config.ini")
+    lines = re.findall(r"(?m)^([\w-]+) *= *(.*)", path.read_text() if path.is_file() else "")
+    return {f"LLAMA_ARG_{key.upper().replace('-', '_')}": text for key, text in lines} | variables
 
 
 class Ollama:
@@ -56,6 +65,8 @@ class Ollama:
             return {"models": self.library.tags()}
         if path == "/api/show":
             return self.library.show(body["model"], body.get("runner"))
+        if path == "/api/pull" and self.has_lists:
+            return self.library.pull(body["model"], body.get("runner"))
         if path == "/api/create":
             return self._quantize(body["from"], body["model"], body["quantize"])
         raise Refused(404, "404 page not found")
@@ -101,6 +112,7 @@ class Ollama:
         # llama-server saves a prompt that is about to be lost, outside all the durations.
         lost = self.new and len(tokens) - fresh < len(self.cached) / 2
         saving = runner.saving_seconds(len(self.cached)) if lost else 0.0
+        self.kept_bytes = min(self.kept_bytes + fresh * MLX_TOKEN_BYTES, MLX_CACHE_BYTES)
         self.cached, self.deepest = tokens, max(self.deepest, len(tokens))
         if runner.overflowing(self.deepest):
             self.runner = None
@@ -184,7 +196,9 @@ class Ollama:
         if self.runner and key == self.key and layers in (-1, self.runner.options.get("num_gpu")):
             return
         self.runner, self.cached, self.remembered, self.deepest, self.busy = None, [], set(), 0, []
-        settings = options, self.variables, self.new
+        self.kept_bytes = 0
+        self.library.convert(stored)
+        settings = options, _configured(self.variables), self.new
         runner = Runner(self.machine, self.devices(), stored.model, stored.quantization, *settings)
         self._write(logbook.launch(runner, stored))
         yield runner.load_seconds()
@@ -242,6 +256,7 @@ class Ollama:
         host = runner.host_weights() + runner.host_cache() - runner.embedding * bool(on_gpu)
         unseen = runner.experts_by_hand and runner.offloaded > runner.model.blocks
         named = "mlx" if self.stored.runner == "mlx" else "llamacpp"
+        on_gpu += self.kept_bytes * (named == "mlx")
         row = self.library.row(self.stored)
         row["details"].pop("runner", None)
         return row | {

@@ -16,7 +16,7 @@ from tuner.measure.token_rates import BYTES_PER_TOKEN, TokenRates, probe_decode,
 from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import OllamaError, TimedOut
 from tuner.ollama.model import Model
-from tuner.ollama.remote_client import entry_for
+from tuner.ollama.remote_client import entry_for, load_of
 from tuner.workload.breaks import breaks_in
 from tuner.workload.prefix import nonce
 from tuner.workload.request import START, Request
@@ -287,4 +287,4 @@ class Probe:
 
 
 def _runners(entries: list[dict[str, Any]]) -> set[tuple[object, ...]]:
-    return {(entry["name"], entry.get("size"), entry.get("context_length")) for entry in entries}
+    return set(map(load_of, entries))

@@ -170,14 +170,15 @@ class ModelBuilder:
             self.store.link(_SOURCE, Model("", source.config, only_weights))
             server.client.quantize(str(_SOURCE), str(self._built_name(source, kind)), kind)
 
-    def pull(self, name: Name, size: int) -> Model:
+    def pull(self, name: Name, size: int, runner: str) -> Model:
+        """Without a `runner`, a Mac would take a list's MLX model."""
         require_disk(self.store.root, size, f"Pulling {name}")
         with (
             self.alone(),
             self._server() as server,
             self.progress.download(str(name), size) as arrived,
         ):
-            server.client.pull(str(name), is_loopback(name.host.partition(":")[0]), arrived)
+            server.client.pull(str(name), runner, is_loopback(name.host.partition(":")[0]), arrived)
         return self.store.read(name)
 
     def _plain(self, path: Path) -> Path:

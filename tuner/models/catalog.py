@@ -26,6 +26,7 @@ class Catalog(Store):
         super().__init__(root, users=True)
         self._version = server.version
         self._paths: dict[str, Path] = {}  # of the manifests, by digest
+        self._lists = ""  # the text of those that list a model for each runner
         self._digests: dict[Name, str] = {}
         self._others: dict[Name, dict[str, str]] = {}  # digests, by runner
         self._obstacle: NoPrivateServer | None = None
@@ -54,7 +55,7 @@ class Catalog(Store):
                 return meanings[0]
         raise UnknownModel(
             f"Ollama {self._version} keeps {name} in a way that the tuner doesn't know.",
-            "Start your server, and run this again.",
+            "Pull it again.",
         )
 
     def other_runners(self, model: Model) -> dict[str, Model]:
@@ -76,8 +77,8 @@ class Catalog(Store):
 
     def _by_digest(self, digest: str, name: Name) -> Model | None:
         digest = digest.removeprefix("sha256:")
-        path = self._paths.get(digest) or (name in self._others and self.blob(f"sha256:{digest}"))
-        return self.model_in(path, name) if path and path.is_file() else None
+        path = self._paths.get(digest) or self.blob(f"sha256:{digest}")
+        return self.model_in(path, name) if path.is_file() else None
 
     def _copy_to(self, likeness: Store) -> None:
         """Manifests are copied, and each blob linked alone: Ollama writes through links."""
@@ -85,20 +86,20 @@ class Catalog(Store):
             copy = likeness.root / path.relative_to(self.root)
             copy.parent.mkdir(parents=True, exist_ok=True)
             with suppress(PermissionError, FileNotFoundError):  # Ollama passes over these too
-                self._paths[hashlib.sha256(path.read_bytes()).hexdigest()] = path
+                data = path.read_bytes()
+                self._paths[hashlib.sha256(data).hexdigest()] = path
+                self._lists += data.decode(errors="replace") if b'"manifests"' in data else ""
                 shutil.copy2(path, copy)
         for blob in self.blobs_in_use():
             if blob.exists():
                 likeness.link_blob(blob.name, blob)
 
     def _ask(self, server: ServerProcess) -> None:
-        rows: dict[Name, list[dict[str, Any]]] = {}
         for row in server.client.models(LOAD_SECONDS):
-            if name := Name.parse(row["name"]):
-                rows.setdefault(name, []).append(row)
-        for name, (first, *more) in rows.items():
-            self._digests[name] = first["digest"]
-            if more or first["digest"] not in self._paths:
+            if (name := Name.parse(row["name"])) and name not in self._digests:
+                self._digests[name] = row["digest"]
+        for name, digest in self._digests.items():
+            if digest in self._lists:  # only /api/show tells of a list's other children
                 with suppress(OllamaError):
                     self._note_runners(name, server.client.show(str(name)).get("manifests") or [])
 

@@ -9,7 +9,9 @@ import httpx
 from tuner.core.quantization import canonical, without_type
 from tuner.ollama.address import BAD_PROXY, is_loopback
 from tuner.ollama.model import Model, Name
-from tuner.ollama.store import MANIFEST_TYPE
+from tuner.ollama.store import GGUF_RUNNERS, LAYER_TYPE, LIST_TYPE, MANIFEST_TYPE
+
+_ODD_ANSWER = ValueError, KeyError, TypeError, AttributeError, httpx.InvalidURL
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Offer:
     name: Name
     quantization: str
     size: int
+    runner: str  # of the GGUF model, where the tag lists one for each runner
 
 
 def find_offers(model: Model, name: Name, kinds: Iterable[str]) -> list[Offer]:
@@ -24,13 +27,16 @@ def find_offers(model: Model, name: Name, kinds: Iterable[str]) -> list[Offer]:
     url = f"{'http' if local else 'https'}://{name.host}/v2/{name.namespace}/{name.model}/"
     offers = []
     with (
-        suppress(httpx.HTTPError, KeyError, TypeError, *BAD_PROXY),  # tuning needs no registry
+        suppress(httpx.HTTPError, *BAD_PROXY),  # tuning needs no registry
         httpx.Client(base_url=url, timeout=5, follow_redirects=True, trust_env=not local) as http,
     ):
         for kind in kinds:
-            sizes = ((tag, _size(http, tag, model, kind)) for tag in _tags(model, name, kind))
-            if found := next((pair for pair in sizes if pair[1]), None):
-                offers.append(Offer(replace(name, tag=found[0]), kind, found[1]))
+            for tag in _tags(model, name, kind):
+                # One odd tag says nothing of the others, unlike a registry that can't be reached.
+                with suppress(*_ODD_ANSWER, httpx.TooManyRedirects, httpx.DecodingError):
+                    if offer := _offer(http, replace(name, tag=tag), model, kind):
+                        offers.append(offer)
+                        break
     return offers
 
 
@@ -45,14 +51,24 @@ def _tags(model: Model, name: Name, kind: str) -> list[str]:
     return [f"{stem}-{spelling}".lstrip("-") for stem in stems] + ([] if stem else [kind])
 
 
-def _size(http: httpx.Client, tag: str, model: Model, kind: str) -> int:
-    """The download's size, or 0 where the tag is missing or plainly another model."""
-    response = http.get(f"manifests/{tag}", headers={"Accept": MANIFEST_TYPE})
+def _offer(http: httpx.Client, name: Name, model: Model, kind: str) -> Offer | None:
+    """None where the tag is missing, has no GGUF weights or is plainly another model."""
+    accepted = {"Accept": f"{MANIFEST_TYPE}, {LIST_TYPE}"}
+    response = http.get(f"manifests/{name.tag}", headers=accepted)
     if response.status_code != 200:
-        return 0
-    manifest = response.json()
+        return None
+    manifest, runner = response.json(), ""
+    if "manifests" in manifest:
+        children = {child.get("runner"): child for child in manifest["manifests"]}
+        runner = next((runner for runner in GGUF_RUNNERS if runner in children), "")
+        if not runner:
+            return None
+        manifest = http.get(f"blobs/{children[runner]['digest']}").json()
+    layers = manifest["layers"]
+    if not any(layer["mediaType"] == f"{LAYER_TYPE}model" for layer in layers):
+        return None
     config = http.get(f"blobs/{manifest['config']['digest']}").json()
     alike = all(config.get(key) == model.config.get(key) for key in ("model_family", "model_type"))
     if not alike or canonical(config.get("file_type", "")) != kind:
-        return 0
-    return sum(int(layer["size"]) for layer in manifest["layers"])
+        return None
+    return Offer(name, kind, sum(int(layer["size"]) for layer in layers), runner)

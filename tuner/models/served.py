@@ -9,7 +9,7 @@ from typing import Any
 
 from tuner.core.errors import BadInput, did_you_mean
 from tuner.core.progress import Progress
-from tuner.core.quantization import canonical
+from tuner.core.quantization import bits, canonical, type_in
 from tuner.models.modelfile_layers import shown_parameters
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.gguf import Header
@@ -55,15 +55,15 @@ def read_served(client: RemoteClient, entry: Mapping[str, Any], runner: str = ""
         raise BadInput(f"The server can't read {name}: {failure}. Pull it again.") from failure
     children, details = shown.get("manifests") or [], shown.get("details") or {}
     digest = chosen_digest(shown, entry)
-    if children:
-        entry = next((row for row in client.models() if row["digest"] == digest), entry)
+    stated = details.get("quantization_level") or ""
+    kind = canonical(stated) or stated.lower()
+    size = entry["size"] if digest == entry["digest"] else _size_at(kind, entry)
     blob = re.search(r"^FROM .*blobs.sha256[-:](\w{64})", shown.get("modelfile", ""), re.MULTILINE)
-    layers = [Layer("model", f"sha256:{blob[1] if blob else digest}", entry["size"], Path())]
+    layers = [Layer("model", f"sha256:{blob[1] if blob else digest}", size, Path())]
     layers += [Layer.holding(k, shown[k].encode()) for k in ("template", "system") if shown.get(k)]
     metadata = {k: v for k, v in (shown.get("model_info") or {}).items() if v is not None}
     shapes = {tensor["name"]: tuple(tensor["shape"]) for tensor in shown.get("tensors") or []}
     shapes = shapes or {"token_embd.weight": ()}  # an old server lists none, which isn't to say 0
-    stated = details.get("quantization_level") or ""
     return ServedModel(
         name,
         {
@@ -73,11 +73,22 @@ def read_served(client: RemoteClient, entry: Mapping[str, Any], runner: str = ""
         },
         layers,
         digest_name(digest) if runner else name,
-        shown=Header(metadata, shapes, "", stated_type=canonical(stated) or stated.lower()),
+        shown=Header(metadata, shapes, "", stated_type=kind),
         options=shown_parameters(shown.get("parameters", "")),
         manifest_digest=digest,
         other_runners=tuple(child["runner"] for child in children if not child.get("selected")),
     )
+
+
+def listed_type(entry: Mapping[str, Any]) -> str:
+    stated = (entry.get("details") or {}).get("quantization_level")
+    return (canonical(stated) if stated else type_in(entry["name"])) or ""
+
+
+def _size_at(kind: str, entry: Mapping[str, Any]) -> int:
+    """An estimate, as Ollama tells the size only of the model that it chooses for a name."""
+    wanted, listed = bits(kind), bits(listed_type(entry))
+    return round(int(entry["size"]) * (wanted / listed if wanted and listed else 1))
 
 
 def choose_served(client: RemoteClient, name: str | None, progress: Progress) -> ServedModel:

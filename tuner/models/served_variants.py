@@ -6,9 +6,8 @@ from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.core.progress import Progress
-from tuner.core.quantization import canonical, type_in
 from tuner.core.values import Config
-from tuner.models.served import ServedModel, read_served
+from tuner.models.served import ServedModel, listed_type, read_served
 from tuner.models.variants import LINEAGE, AtHand, chosen_model, named_alike, weights_gone
 from tuner.ollama.model import Model, Name
 from tuner.ollama.remote_client import RemoteClient, entry_for
@@ -29,7 +28,7 @@ class ServedVariants:
         ours = Name.parse(model.label)
         for entry in self._entries:
             name = Name.parse(entry["name"])
-            kind = _served_type(entry)
+            kind = listed_type(entry)
             alike = ours and name and name != ours and named_alike(name, ours)
             # Larger weights could crowd other people's models out, so they must be asked for.
             wanted = kind not in self._at_hand.models and self._at_hand.is_worth_trying(kind)
@@ -64,7 +63,7 @@ class ServedVariants:
         entries = [entry_for(choice, self._entries)] + [
             entry
             for entry in self._entries
-            if _served_type(entry) == choice
+            if listed_type(entry) == choice
             and (name := Name.parse(entry["name"]))
             and ours
             and named_alike(name, ours)
@@ -97,8 +96,3 @@ class ServedVariants:
             return "it has another template, system text or parameters"
         self._at_hand.models[choice] = other
         return ""
-
-
-def _served_type(entry: Mapping[str, Any]) -> str:
-    stated = (entry.get("details") or {}).get("quantization_level")
-    return (canonical(stated) if stated else type_in(entry["name"])) or ""

@@ -86,7 +86,7 @@ class StoredVariants:
         for offer in find_offers(self.model, self._names[-1], missing):
             what = f"{offer.name} ({show_bytes(offer.size)})"
             if pull or progress.ask(f"Pull {what} into the tuner's cache, to try it?"):
-                if why := self._consider(self._builder.pull(offer.name, offer.size)):
+                if why := self._consider(self._builder.pull(offer.name, offer.size, offer.runner)):
                     progress.warn(f"{offer.name} is not used: {why}.")
             else:
                 progress.note(f"The registry has {what}. Add --pull to try it.")

@@ -103,7 +103,7 @@ class Client:
         return list(self._json("GET", "/api/ps")["models"] or [])
 
     def models(self, seconds: float = SHORT_SECONDS) -> list[dict[str, Any]]:
-        """Newest first. A name has a row for each runner that it has a model for."""
+        """Newest first. A name that lists several models has the digest of the chosen one."""
         return list(self._json("GET", "/api/tags", None, seconds)["models"] or [])
 
     def show(self, name: str, runner: str = "") -> dict[str, Any]:
@@ -111,8 +111,18 @@ class Client:
         return self._json("POST", "/api/show", {"model": name} | chosen)
 
     def naming(self, loaded: Mapping[str, Any]) -> dict[str, Any]:
-        """The fields of a request for the model in this row of /api/ps."""
-        return {"model": loaded["name"]}
+        """The fields of a request for the model in this row of /api/ps.
+
+        A name may list a model for each runner. Only the digest tells which one is loaded, as the
+        row has one word for both of the runners of GGUF files.
+        """
+        name, digest = loaded["name"], f"sha256:{loaded.get('digest')}"
+        with suppress(OllamaError):  # a model can stay loaded after its name is removed
+            if "runner" in loaded and self._means_another(loaded):
+                for child in self.show(name).get("manifests") or []:
+                    if child["digest"] == digest:
+                        return {"model": name, "runner": child["runner"]}
+        return {"model": name}
 
     def ask(self, body: Mapping[str, Any], seconds: float = LOAD_SECONDS) -> dict[str, Any]:
         """An untimed call on a native route."""
@@ -188,13 +198,22 @@ class Client:
             for _ in self._ollama.create(name, from_=source, quantize=kind, stream=True):
                 self._deadline.cap()
 
-    def pull(self, name: str, insecure: bool, arrived: Callable[[int], None]) -> None:
-        done = {}
-        with self._typed_failures(LOAD_SECONDS):
-            for step in self._ollama.pull(name, insecure=insecure, stream=True):
-                done[step.digest] = step.completed or 0
+    def pull(self, name: str, runner: str, insecure: bool, arrived: Callable[[int], None]) -> None:
+        """This goes through httpx, as ollama's `pull` can't name a runner."""
+        body, done = {"model": name, "runner": runner, "insecure": insecure}, {}
+        with (
+            self._typed_failures(LOAD_SECONDS),
+            self._http.stream("POST", "/api/pull", json=body, timeout=LOAD_SECONDS) as response,
+        ):
+            for line in _lines(response.iter_bytes()):
+                step = _checked(json.loads(line))
+                done[step.get("digest")] = step.get("completed", 0)
                 arrived(sum(done.values()))
                 self._deadline.cap()
+
+    def _means_another(self, loaded: Mapping[str, Any]) -> bool:
+        rows = (row for row in self.models() if row["name"] == loaded["name"])
+        return any(row["digest"] != loaded["digest"] for row in rows)
 
     def _json(
         self, method: str, path: str, body: object = None, seconds: float = SHORT_SECONDS

@@ -69,13 +69,6 @@ class RemoteClient(Client):
                 f"{self.address} {what}. Check the address, and that the server is running."
             ) from None
 
-    def naming(self, loaded: Mapping[str, Any]) -> dict[str, Any]:
-        """Where a name has a model for each runner, only the digest tells which one is loaded."""
-        rows = [row for row in self.models() if row["name"] == loaded["name"]]
-        same = [row for row in rows if row["digest"] == loaded.get("digest") and len(rows) > 1]
-        runner = {"runner": same[0]["details"]["runner"]} if same else {}
-        return super().naming(loaded) | runner
-
     def retrying(self, attempt: Callable[[], T]) -> T:
         for pause in PAUSES:
             try:
@@ -147,3 +140,16 @@ def entry_for(name: str, entries: list[dict[str, Any]]) -> Mapping[str, Any]:
     """A model's line in a listing, or an empty one. Like Ollama, this ignores letter case."""
     wanted = {name.lower(), f"{name.lower()}:latest"}
     return next((entry for entry in entries if entry["name"].lower() in wanted), {})
+
+
+def is_on_mlx(entry: Mapping[str, Any]) -> bool:
+    return (entry.get("details") or {}).get("format") == "safetensors"
+
+
+def load_of(entry: Mapping[str, Any]) -> tuple[object, ...]:
+    """What stays the same in a row of /api/ps until the model is loaded anew.
+
+    MLX's size is no part of that: it is live memory, which grows with every cached prompt.
+    """
+    size = None if is_on_mlx(entry) else entry.get("size")
+    return entry["name"], entry.get("digest"), entry.get("context_length"), size

@@ -10,9 +10,10 @@ from tuner.core.progress import Progress
 from tuner.ollama.address import Address
 from tuner.ollama.client import LOAD_SECONDS, Reply
 from tuner.ollama.errors import Busy, TimedOut
-from tuner.ollama.remote_client import Hiccup, RemoteClient, entry_for
+from tuner.ollama.remote_client import Hiccup, RemoteClient, entry_for, is_on_mlx, load_of
 
 _QUEUE_SECONDS, _QUEUE_SHARE = 0.25, 0.1  # both must be passed for a wait to be someone's doing
+_START_SECONDS = 1.0  # a loaded runner is assigned sooner, and a new one takes longer
 _EXPIRY_SECONDS = 0.5  # the server notes a request's end a moment after the answer
 
 
@@ -97,12 +98,13 @@ class SharedClient(RemoteClient):
             if renewed or time.monotonic() > patience:
                 break
             time.sleep(0.02)
-        others = [entry for entry in after if entry != now and entry not in before]
+        idle = [_use_of(entry) for entry in before]
+        others = [entry for entry in after if entry != now and _use_of(entry) not in idle]
         signs = {
             "another model was used": bool(others),
             "someone else used the model": known not in (None, was.get("expires_at"))
             or (self._renews and reply is not None and not renewed),
-            "someone else reloaded the model": bool(was and now) and was["size"] != now["size"],
+            "someone else reloaded the model": bool(was and now) and _reloaded(was, now, reply),
             "a call had to queue": reply is not None and _queued(reply),
         }
         self._renews |= renewed
@@ -115,6 +117,16 @@ class SharedClient(RemoteClient):
                     f"Other people's traffic: {sign}. Disturbed samples are retaken, then marked "
                     "noisy. Each trial reloads the model for them too, so a quiet hour is better."
                 )
+
+
+def _use_of(entry: Mapping[str, Any]) -> tuple[object, ...]:
+    return load_of(entry), entry.get("expires_at")
+
+
+def _reloaded(was: Mapping[str, Any], now: Mapping[str, Any], reply: Reply | None) -> bool:
+    """MLX takes no load options, so its row is the same after a reload, and only the wait tells."""
+    waited = reply.last.get("load_duration", 0) / 1e9 if reply else 0.0
+    return load_of(was) != load_of(now) or (is_on_mlx(now) and waited > _START_SECONDS)
 
 
 def _queued(reply: Reply) -> bool:

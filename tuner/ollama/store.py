@@ -19,10 +19,13 @@ from tuner.system.files import link_or_copy, write_bytes
 
 LAYER_TYPE = "application/vnd.ollama.image."
 MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
+LIST_TYPE = "application/vnd.ollama.manifest.list.v2+json"
 CONFIG_TYPE = "application/vnd.docker.container.image.v1+json"
 _LAYOUTS = ("manifests-v2", "manifests")  # Ollama 0.40 writes the first, and prefers it
-_GGUF_RUNNERS = ("llamacpp", "ggml")
+GGUF_RUNNERS = ("llamacpp", "ggml")
 _NEW_HOSTS, _OLD_HOSTS = {DEFAULT_REGISTRY: "ollama.com"}, {"ollama.com": DEFAULT_REGISTRY}
+# Ollama keeps a converted model under such a name for older releases, and doesn't list it.
+_SHADOW = re.compile(r"llamacpp:[0-9a-f]{64}")
 _DAMAGE = OSError, ValueError, KeyError, TypeError, AttributeError
 
 
@@ -32,7 +35,8 @@ class Store:
 
     def names(self) -> list[Name]:
         """Newest first."""
-        return list(dict.fromkeys(name for name, _ in self._entries()))
+        names = dict.fromkeys(name for name, _ in self._entries())
+        return [name for name in names if not _SHADOW.fullmatch(str(name))]
 
     def find(self, text: str) -> Model | None:
         name = self.name_for(text)
@@ -57,7 +61,8 @@ class Store:
                 raise ValueError("none of its runners' models is here")
         except _DAMAGE as error:
             raise _damaged(name, error) from error
-        return [self.model_in(path, name) for path in manifests]
+        models = [self.model_in(path, name) for path in manifests]
+        return [model for place, model in enumerate(models) if model not in models[:place]]
 
     def other_runners(self, model: Model) -> dict[str, Model]:
         """What the model's name means to each runner that Ollama doesn't choose by itself."""
@@ -78,6 +83,8 @@ class Store:
                     self.blob(entry["digest"]),
                 )
                 for entry in manifest["layers"] or []
+                # A downgrade entry adds these only to keep an older Ollama from pruning them.
+                if entry["mediaType"] not in (MANIFEST_TYPE, LIST_TYPE)
             ]
         except _DAMAGE as error:
             raise _damaged(name, error) from error
@@ -137,8 +144,9 @@ class Store:
             "mediaType": MANIFEST_TYPE,
             "config": entry(CONFIG_TYPE, config),
             "layers": [entry(LAYER_TYPE + layer.kind, layer) for layer in model.layers],
-            # Or Ollama may convert the weights in the background, and then switch to the copy.
-            "runner": _GGUF_RUNNERS[0],
+            # Otherwise Ollama may convert the weights in the background, touch the user's files
+            # through our links, and then switch to the copy.
+            "runner": GGUF_RUNNERS[0],
             "format": "gguf",
         }
         write_bytes(self.manifest(name), json.dumps(manifest).encode())
@@ -189,7 +197,7 @@ class Store:
         listed: list[dict[str, Any]] | None = json.loads(path.read_bytes()).get("manifests")
         if listed is None:
             return [path]
-        order = {runner: place for place, runner in enumerate(_GGUF_RUNNERS)}
+        order = {runner: place for place, runner in enumerate(GGUF_RUNNERS)}
         listed.sort(key=lambda child: order.get(child.get("runner", ""), len(order)))
         return [blob for child in listed if (blob := self.blob(child["digest"])).is_file()]
 

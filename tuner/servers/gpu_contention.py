@@ -42,8 +42,9 @@ class GpuContention:
                 "do that."
             )
         with suppress(OllamaError):
-            for name in held:
-                self._client.ask({"model": name, "keep_alive": 0}, UNLOAD_SECONDS)
+            for entry in self._client.loaded():
+                if entry["name"] in held:
+                    self._client.ask(self._client.naming(entry) | {"keep_alive": 0}, UNLOAD_SECONDS)
         deadline = time.monotonic() + UNLOAD_SECONDS
         while self._held():
             if time.monotonic() > deadline:
