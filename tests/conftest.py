@@ -57,6 +57,7 @@ def no_outside_ollama(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("OLLAMA_HOST", f"127.0.0.1:{closed.getsockname()[1]}")
         patch.setenv("OLLAMA_MODELS", str(tmp_path_factory.mktemp("empty-store")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("TUNER_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TMPDIR", locks := str(tmp_path_factory.mktemp("locks")))
         patch.setattr(tempfile, "tempdir", locks)

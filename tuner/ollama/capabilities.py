@@ -26,6 +26,11 @@ def usual_engine(version: str) -> str:
     return LLAMA_SERVER if _numbers(version) >= (0, 30) else ""
 
 
+def reads_runner_config(version: str) -> bool:
+    """Whether llama.cpp's config.ini can bear on it."""
+    return usual_engine(version) == LLAMA_SERVER
+
+
 def has_flash_attention_on_cpu(version: str) -> bool:
     return _numbers(version) >= (0, 11, 5)
 

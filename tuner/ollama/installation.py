@@ -19,6 +19,7 @@ from tuner.ollama.command_launcher import CommandLauncher
 from tuner.ollama.desktop_app import desktop_app
 from tuner.ollama.launcher import Launcher
 from tuner.ollama.local_launcher import LocalLauncher
+from tuner.ollama.runner_config import config_home
 from tuner.ollama.service import Service, has_snap, running_service, systemd_unit
 from tuner.ollama.service_kind import Kind
 from tuner.ollama.variables import (
@@ -93,7 +94,7 @@ def find_installation(
         settings=speed_settings(variables) | imposed,
         settings_from=service.what if service else "your shell",
         service=service,
-        environment=inherited(variables),
+        environment=inherited(variables) | config_home(variables, home),
         imposed=imposed,
     )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tuner.knobs.table import BY_VARIABLE
 from tuner.ollama.devices import SELECTING
+from tuner.ollama.kernel_cache import kernel_cache
 
 PRIVATE_MARK = "TUNER_PRIVATE_SERVER"
 SELECTING_VARIABLES = tuple(dict.fromkeys(name for names in SELECTING.values() for name in names))
@@ -30,10 +31,10 @@ SPEED_VARIABLES = tuple(name for name in BY_VARIABLE if name.startswith("OLLAMA_
     )
 )
 _FOR_THE_RUNNER = ("LLAMA_ARG_", "GGML_", "HSA_OVERRIDE_GFX_VERSION_")
-# The first two would write prompts to disk, and the rest are credentials or ask for them.
 _WITHHELD = (
-    *("OLLAMA_DEBUG", "OLLAMA_DEBUG_LOG_REQUESTS"),
-    *("OLLAMA_AUTH", "OLLAMA_API_KEY", "TUNER_HEADERS"),
+    *("OLLAMA_DEBUG", "OLLAMA_DEBUG_LOG_REQUESTS"),  # these would write prompts to disk
+    *("OLLAMA_AUTH", "OLLAMA_API_KEY", "TUNER_HEADERS"),  # these are credentials or ask for them
+    "CUDA_CACHE_DISABLE",  # every trial would compile its kernels again
 )
 # What any program needs to run and to reach a registry. A systemd unit doesn't list these.
 _BASICS = {
@@ -41,8 +42,6 @@ _BASICS = {
     *("SSL_CERT_DIR", "HTTPS_PROXY", "NO_PROXY", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR"),
     *("PATHEXT", "APPDATA", "LOCALAPPDATA", "PROGRAMFILES", "CUDA_PATH", "HIP_PATH", "ROCM_PATH"),
 }
-# Where drivers keep compiled kernels and shaders, under the home folder unless told otherwise.
-_COMPILE_CACHES = {"CUDA_CACHE_PATH": ".nv/ComputeCache", "XDG_CACHE_HOME": ".cache"}
 
 
 def speed_settings(variables: Mapping[str, str]) -> dict[str, str]:
@@ -54,8 +53,11 @@ def inherited(variables: Mapping[str, str]) -> dict[str, str]:
     """What a private server takes from the user's environment, beside each trial's settings."""
     basics = {name: text for name, text in os.environ.items() if name.upper() in _BASICS}
     theirs = {n: text for n, text in variables.items() if not _is_setting(n) and n not in _WITHHELD}
-    # This account's, as a service's own may not be ours to write in.
-    caches = {n: os.environ.get(n) or str(Path.home() / at) for n, at in _COMPILE_CACHES.items()}
+    # Drivers keep compiled kernels and shaders in these. A service's own aren't ours to write in.
+    caches = {
+        "CUDA_CACHE_PATH": str(kernel_cache()),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+    }
     return basics | theirs | caches
 
 

@@ -8,14 +8,16 @@ from typing import Any, Self
 import psutil
 
 from tuner.core.deadline import Deadline, OutOfTime
-from tuner.core.errors import TunerError
+from tuner.core.errors import NoPrivateServer, TunerError
 from tuner.core.progress import Progress
 from tuner.hardware.machine import Machine
 from tuner.ollama.devices import Device
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.log.history import History, read_history
 from tuner.ollama.process import resident_bytes
+from tuner.ollama.runner_config import RunnerConfig
 from tuner.ollama.service import Service
+from tuner.ollama.service_kind import Kind
 from tuner.ollama.shared_client import SharedClient
 from tuner.ollama.variables import speed_settings
 
@@ -36,6 +38,12 @@ class Connection:
         self.version = client.version()
         self.settings = speed_settings(service.variables) if service else {}
         self.settings_from = service.what if service else str(client.address)
+        self.runner_config = RunnerConfig()
+        if service and service.kind is not Kind.DOCKER:  # a container has files of its own
+            with suppress(NoPrivateServer):  # this server reads the file whether or not we can
+                self.runner_config = RunnerConfig.read(
+                    self.version, service.variables, service.home
+                )
         self._found = client.everything_loaded()
         self._mark = ""
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -24,6 +25,7 @@ from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History
 from tuner.ollama.model import DEFAULT_REGISTRY, Model, Name
 from tuner.ollama.process import ServerProcess
+from tuner.ollama.runner_config import RunnerConfig
 from tuner.ollama.store import Store
 from tuner.servers.gpu_contention import GpuContention
 from tuner.servers.gpus import Allotment, GpuNames, StudyGpus
@@ -64,6 +66,9 @@ class PrivateServer:
         self.service = installation.service
         self.settings = installation.settings
         self.settings_from = installation.settings_from
+        self.runner_config = RunnerConfig.read(
+            process.version, installation.environment, Path.home()
+        )
         self.variants = variants
         self.workload = workload
         self.contention = contention
@@ -139,6 +144,7 @@ class PrivateServer:
         return self.process.history(since)
 
     def _load(self, config: Config, warm_up_seconds: float) -> Loaded:
+        self.runner_config.require_unchanged()
         model = self._loader.begin(config)
         naming = {"model": self._offer_for(model, config)}
         if self.contention:

@@ -17,6 +17,7 @@ from tuner.ollama.client import Client
 from tuner.ollama.installation import Installation
 from tuner.ollama.log.history import History
 from tuner.ollama.model import Model
+from tuner.ollama.runner_config import RunnerConfig
 from tuner.ollama.service import Service
 from tuner.servers.gpu_contention import GpuContention
 from tuner.servers.gpus import StudyGpus
@@ -63,6 +64,9 @@ class Server(Protocol):
 
     @property
     def settings_from(self) -> str: ...
+
+    @property
+    def runner_config(self) -> RunnerConfig: ...
 
     @property
     def installation(self) -> Installation | None:

@@ -61,6 +61,7 @@ class RemoteServer:
         self.service = connection.service
         self.settings = connection.settings
         self.settings_from = connection.settings_from
+        self.runner_config = connection.runner_config
         self.variants = variants
         self.workload = workload
         self.loaded: Loaded | None = None
@@ -117,6 +118,7 @@ class RemoteServer:
         return loaded
 
     def _load(self, config: Config) -> Loaded:
+        self.runner_config.require_unchanged()
         model = self._loader.begin(config)
         naming = _naming(self.offer(model), config)
         changed = changed_variables(config, self.own_config(list(config)))

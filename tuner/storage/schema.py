@@ -137,6 +137,7 @@ KEYS: dict[type, dict[str, str]] = {
         gpus="GPUs",
         host="--host",
         serve_command="--serve-command",
+        runner_config="llama.cpp's config.ini",
     ),
     Fault: _keys("cause evidence fix cure"),
     Machine: _keys("system cpu cores threads memory_gib gpus driver"),
@@ -213,6 +214,7 @@ KEYS: dict[type, dict[str, str]] = {
 _ONLY_WHEN_SET = {
     (Identity, "--host"),
     (Identity, "--serve-command"),
+    (Identity, "llama.cpp's config.ini"),
     *((Record, key) for key in ("diagnosed", "without_thinking", "draft_names")),
     *((Sizing, key) for key in ("cache_scale", "compute_scale", "draft_models")),
     *((Space, key) for key in ("slow_gpu", "cures")),

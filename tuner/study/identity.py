@@ -28,3 +28,4 @@ class Identity:
     driver: str | None = None
     host: str | None = None
     serve_command: str | None = None  # its hash
+    runner_config: str | None = None  # the hash of llama.cpp's config.ini

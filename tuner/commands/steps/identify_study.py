@@ -45,6 +45,7 @@ def identity_of(options: Options, setup: ServerSetup, quantizations: list[str]) 
         driver=machine.driver,
         host=setup.host,
         serve_command=CommandLauncher.saved(command).digest if command else None,
+        runner_config=server.runner_config.digest,
     )
 
 

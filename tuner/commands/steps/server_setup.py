@@ -26,6 +26,7 @@ from tuner.ollama.client import Client
 from tuner.ollama.devices import Device
 from tuner.ollama.errors import OllamaError
 from tuner.ollama.installation import Installation, find_installation
+from tuner.ollama.kernel_cache import start_from_services
 from tuner.ollama.model import Model
 from tuner.ollama.process import ServerProcess
 from tuner.servers.gpu_contention import GpuContention
@@ -90,7 +91,9 @@ def private_ollama(
         require_outside_cache(installation.store)
         if installation.is_snap:
             why = "The snap's Ollama can't be started with a port and a store of the tuner's."
-            raise NoPrivateServer(why, "Start it with `snap start ollama`, and run this again.")
+            raise NoPrivateServer(why, "Name another `ollama` program with --ollama.")
+        if service := installation.service:
+            start_from_services(service.variables, service.home)
         launcher = installation.launcher
         environment = installation.environment
         # A container has only the cache mounted.
@@ -151,7 +154,8 @@ def _require_accepted(server: PrivateServer) -> None:
         server.client.show(server.offer(server.variants.model))
     except OllamaError as failure:
         why = f"A private Ollama {server.version} doesn't take the model: {failure}."
-        raise NoPrivateServer(why, "Start your server, and run this again.") from failure
+        fix = "Name the Ollama that runs this model with --ollama, or pull the model again."
+        raise NoPrivateServer(why, fix) from failure
 
 
 def _machine(installation: Installation, devices: list[Device], progress: Progress) -> Machine:
