@@ -1,5 +1,7 @@
-"""Where no private server can be set up, a study goes on through the user's running one."""
+"""Where no private server can be set up, the running one is timed only if the user agrees."""
 
+import json
+import sys
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -8,15 +10,17 @@ import pytest
 
 from tests import standin
 from tests.faults.test_faults import deny
-from tests.support import real
-from tests.support.forked import Run
+from tests.support import chats, real
+from tests.support.forked import Run, set_existing
 from tuner.core.deadline import Deadline
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.process import ServerProcess
+from tuner.report.console import ConsoleProgress
 
 pytestmark = pytest.mark.slow
 
-GOING_ON = "Going on with your running server."
+ASKED = "Time your running server at"
+NAMING_IT = "add --host http://127.0.0.1"
 CALL = ["--prompt", real.PROMPT, "--answer-tokens", 40, "--json"]
 
 
@@ -37,7 +41,20 @@ def running(tmp_path, monkeypatch):
     return serve
 
 
-def tune(program, *more, prepare=None, **variables):
+def answering(answer, prepare=None):
+    def ask(progress, question):
+        print(question, file=sys.stderr)
+        return answer and ASKED in question
+
+    if answer is not None:
+        set_existing(ConsoleProgress, ask=ask)
+    if prepare:
+        prepare()
+
+
+def tune(program, *more, prepare=None, answer=None, **variables):
+    """Without an `answer`, no one is at a terminal."""
+    prepare = partial(answering, answer, prepare)
     return Run("--ollama", program, *CALL, *more, prepare=prepare, steady=True, **variables)
 
 
@@ -61,9 +78,11 @@ def test_it_says_why_and_searches_what_requests_can_set(running, obstacle, tmp_p
         else:
             why, options = "No link", {"prepare": partial(deny, "symlink_to", "hardlink_to")}
         before = real.snapshot(server.store)
-        run = tune(program, "--model", "tiny:1b", "--space", "space.yaml", **options).ended()
+        run = tune(
+            program, "--model", "tiny:1b", "--space", "space.yaml", answer=True, **options
+        ).ended()
         assert (real.snapshot(server.store), server.client.loaded()) == (before, [])
-    assert why in said(run).partition(GOING_ON)[0] != said(run)
+    assert why in said(run).partition(ASKED)[0] != said(run)
     assert [trial["config"]["num_batch"] for trial in run.result["trials"]] == [None, 64]
     assert "OLLAMA_FLASH_ATTENTION" in run.result["caveats"][0]
     assert not (tmp_path / "started").exists()
@@ -73,7 +92,41 @@ def test_a_model_that_neither_has_is_refused_as_before(running):
     with running() as server:
         run = tune(server.program, "--model", "tinny:1b").ended(2)
     assert "Did you mean tiny:1b?" in run.said
-    assert GOING_ON not in run.said
+    assert NAMING_IT not in said(run)
+
+
+@pytest.mark.parametrize("answer", [None, False])
+def test_without_a_yes_the_remedy_is_given_and_the_server_left_alone(running, answer):
+    with running() as server:
+        server.client.ask({"model": "tiny:1b", "options": {"num_ctx": 777}})
+        before = server.client.loaded()
+        denied = partial(deny, "symlink_to", "hardlink_to")
+        run = tune(server.program, "--model", "tiny:1b", prepare=denied, answer=answer).ended(1)
+        assert (server.client.loaded(), len(server.history().loads)) == (before, 1)
+    assert "turn on Developer Mode" in said(run) and NAMING_IT in said(run)
+
+
+def test_verify_needs_the_same_consent(running):
+    with running() as server:
+        host = server.environment["OLLAMA_HOST"]
+        Run("--host", host, *CALL, "--space", "space.yaml", steady=True).ended()
+        loads = len(server.history().loads)
+        verify = partial(Run, "verify", "--prompt", real.PROMPT, steady=True)
+        assert NAMING_IT in said(verify().ended(1))
+        assert len(server.history().loads) == loads
+        verify(prepare=partial(answering, True)).ended()
+        assert len(server.history().loads) > loads
+
+
+def test_diagnose_provokes_reloads_only_on_a_server_that_is_named(running):
+    lines = chats.chat(3, options=lambda turn: {"num_ctx": 2048 * (1 + turn % 2)})
+    Path("calls.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    with running() as server:
+        diagnose = partial(Run, "diagnose", "--model", "tiny:1b", "--prompt-file", "calls.jsonl")
+        assert "Requests differ in num_ctx" in diagnose().ended().texts[0]
+        assert len(server.history().loads) == 1
+        diagnose("--host", server.environment["OLLAMA_HOST"]).ended()
+        assert len(server.history().loads) > 1
 
 
 @pytest.fixture
@@ -86,14 +139,12 @@ def two_runners(tmp_path):
 @pytest.mark.rotated
 def test_on_a_mac_mlx_is_measured_and_only_its_runner_is_searched(running, two_runners):
     with running("apple") as server:
-        run = tune(server.program, "--model", "both", "--max-drift", "off").ended()
+        run = tune(server.program, "--model", "both", "--max-drift", "off", answer=True).ended()
         assert server.client.loaded() == []
         (gguf,) = [row["digest"] for row in server.client.models() if row["name"] == "parts:gguf"]
     result = run.result
-    assert (
-        f"both:latest runs on MLX, which the tuner can't set up on a private server. {GOING_ON}"
-        in said(run)
-    )
+    assert "both:latest runs on MLX" in said(run).partition(ASKED)[0] != said(run)
+    assert "Other people" not in said(run)
     assert "MLX takes no load options" in said(run)
     changed = [{k: v for k, v in trial["config"].items() if v} for trial in result["trials"]]
     assert changed == [{"quantization": "mxfp8"}, {"quantization": "mxfp8", "runner": "llamacpp"}]
@@ -104,21 +155,36 @@ def test_on_a_mac_mlx_is_measured_and_only_its_runner_is_searched(running, two_r
 @pytest.mark.rotated
 def test_another_runner_is_guarded_like_other_weights(running, two_runners):
     with running("apple") as server:
-        result = tune(server.program, "--model", "both").ended().result
+        result = tune(server.program, "--model", "both", answer=True).ended().result
     assert (result["verdict"], result["trials"][1]["outcome"]) == ("no-gain", "drifted")
 
 
 def test_elsewhere_the_same_name_means_its_gguf_model_on_a_private_server(running, two_runners):
     with running("24gb") as server:
         run = tune(server.program, "--model", "both", "--space", "space.yaml").ended()
-    assert GOING_ON not in run.said
+    assert ASKED not in said(run)
     assert run.result["baseline"]["config"]["quantization"] == "q4_K_M"
 
 
 def test_without_a_running_server_mlx_gets_its_reason_and_the_fix(two_runners, tmp_path):
     program = standin.install(tmp_path / "standin", "apple", standin.LISTS)
     run = tune(program, "--model", "both", OLLAMA_MODELS=str(tmp_path / "store")).ended(1)
-    assert "runs on MLX" in run.said and "Start your server" in run.said
+    assert "runs on MLX" in run.said and NAMING_IT in said(run)
+
+
+@pytest.mark.parametrize("server_is", ["running", "named", "stopped"])
+def test_a_macs_default_model_ends_at_once_with_the_way_to_llama_cpp(running, tmp_path, server_is):
+    store = standin.stock(tmp_path / "store", "llama3.1:8b", "nvfp4", called="qwen3.5:9b")
+    standin.as_pulled(store, "qwen3.5:9b")
+    with running("apple") as server:
+        named = ["--host", server.environment["OLLAMA_HOST"]]
+        where = named if server_is == "named" else ["--ollama", server.program]
+        if server_is == "stopped":
+            server.stop()
+        run = Run(*where, *CALL, "--model", "qwen3.5:9b", prepare=partial(answering, True)).ended(1)
+        assert not server.history().loads
+    assert "`ollama pull --runner llamacpp qwen3.5:9b`" in said(run)
+    assert ASKED not in said(run)
 
 
 def test_a_server_that_may_use_other_cards_than_the_allotted_is_only_suggested(running, tmp_path):

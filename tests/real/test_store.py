@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests import standin
 from tests.support import real
 from tuner.commands.steps.server_setup import private_ollama
 from tuner.core.deadline import Deadline
@@ -13,10 +14,8 @@ from tuner.core.progress import Progress
 from tuner.models.builder import ModelBuilder
 from tuner.ollama.local_launcher import LocalLauncher
 from tuner.ollama.model import Layer, Model, Name
-from tuner.ollama.store import MANIFEST_TYPE, Store
+from tuner.ollama.store import LIST_TYPE, MANIFEST_TYPE, Store
 from tuner.workload.reading import load_workload
-
-LIST_TYPE = "application/vnd.ollama.manifest.list.v2+json"
 
 
 def as_blob(store, manifest):
@@ -86,6 +85,20 @@ def test_each_name_means_the_weights_that_this_ollama_would_run(mixed, ollama, t
     assert real.snapshot(mixed.root) == before
 
 
+def test_a_pulled_list_is_the_model_that_it_was_made_of(
+    stocked_store, ollama, tmp_path, monkeypatch
+):
+    """An older Ollama runs its downgrade entry, and a newer one its child."""
+    store = standin.as_pulled(real.copy_store(stocked_store, tmp_path / "store"), "smol:f16")
+    monkeypatch.setenv("OLLAMA_MODELS", str(store))
+    before = real.snapshot(store)
+    with opened(ollama, "smol:f16") as setup:
+        assert setup.server.variants.model.digest == Store(stocked_store).find("smol:f16").digest
+        with setup.server.load(setup.server.own_config(["quantization"])) as loaded:
+            assert loaded.model.tag == "smol:f16"
+    assert real.snapshot(store) == before
+
+
 def test_without_a_server_the_newer_layout_comes_first(mixed):
     kinds = {
         name.model: [m.header.quantization for m in mixed.meanings(name)] for name in mixed.names()
@@ -94,7 +107,7 @@ def test_without_a_server_the_newer_layout_comes_first(mixed):
         "older": ["f16"],
         "newer": ["q8_0"],
         "mixed": ["q8_0", "f16"],
-        "listed": ["q8_0", "f16", "f16"],
+        "listed": ["q8_0", "f16"],
     }
     assert real.cli_json("plan", "--model", "listed", "--gpus", "H100")["quantization"] == "q8_0"
 

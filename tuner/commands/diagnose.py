@@ -31,6 +31,7 @@ from tuner.ollama.service import Service, running_service
 from tuner.ollama.service_kind import Kind
 from tuner.servers.protocol import Server
 from tuner.system.quoting import terminal_command
+from tuner.workload.breaks import RELOADS, breaks_in
 from tuner.workload.workload import Workload
 
 DEFAULT_SECONDS = 90
@@ -86,16 +87,29 @@ def _on_running(
     service = running_service(address.url.port) if address.on_loopback else None
 
     probe = Probe(client, model.label, model, _as_loaded(workload, model, client), progress)
+    may_reload = options.host is not None or _agrees_to_reloads(workload, progress)
     budget = Deadline(seconds)
     with keeping_models_loaded(client, model.label, progress):
         case = _called(gather.of_call(model, workload), probe, budget, service)
         case = gather.with_service(case, service) if service else case
-        case = replace(case, breaks=probe.replay(budget))  # last, or its loads would be in the log
+        # The replay comes last, or its loads would be in the log.
+        case = replace(case, breaks=probe.replay(budget, may_reload=may_reload))
     # Only what the tuner can start itself can have its server settings searched.
     own = service and service.kind is not Kind.DOCKER
     how = f", started by {service.kind}" if service else ""
     where = [] if own else ["--host", str(address)]
     return _conclude(f"{address}, Ollama {version}{how}", case, model.header, options, where)
+
+
+def _agrees_to_reloads(workload: Workload, progress: Progress) -> bool:
+    """Timing what a reload costs takes several more of them than the user's own call does."""
+    if not any(group[0].cause in RELOADS for group in breaks_in(workload)):
+        return False
+    fact = "Some of your requests may make the server reload its models"
+    if progress.ask(f"{fact}. Replay them there, to time that?"):
+        return True
+    progress.note(f"{fact}. They are replayed only on a server that you name with --host.")
+    return False
 
 
 def _as_loaded(workload: Workload, model: Model, client: Client) -> Workload:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.commands.options import Options, parse_options
-from tuner.commands.steps.choose_server import private, remote_server, setup_of
+from tuner.commands.steps.choose_server import private, remote_server, require_consent, setup_of
 from tuner.commands.steps.inspect_server import Inspection, as_served, inspect, look_at_own_server
 from tuner.commands.steps.recall_workload import recall_workload
 from tuner.commands.steps.server_setup import ServerSetup
@@ -29,6 +29,7 @@ from tuner.measure.trial_runner import TrialRunner
 from tuner.models.resolve import DEMO_MODEL
 from tuner.models.served import choose_served
 from tuner.models.served_variants import ServedVariants
+from tuner.ollama.address import Address
 from tuner.ollama.command_launcher import CommandLauncher
 from tuner.quality.sanity import why_nonsense
 from tuner.servers.protocol import Server
@@ -81,7 +82,7 @@ def verify(
     record = study.record
     options = parse_options(**given)
     if host is None and not options.ollama and not options.serve_command:
-        host = handover.host
+        host = _studys_host(handover, progress)
     if name and host is None:
         raise BadInput("--name is a model on your server. Give that server with --host.")
     source = str(options.model or record.source or DEMO_MODEL)
@@ -118,6 +119,15 @@ def about_the_server(seen: Inspection | None) -> tuple[str, list[str]]:
     if seen:
         return seen.summary()
     return "Your server doesn't answer, so whether it runs the winner is unknown.", []
+
+
+def _studys_host(handover: Handover, progress: Progress) -> str | None:
+    """A server elsewhere was surely named, but a study can reach the local one without that."""
+    host = handover.host
+    if host and (address := Address.of(host)).on_loopback:
+        why = "This study was timed on your running server, and not on a private one."
+        require_consent(why, "", address, progress)
+    return host
 
 
 def _started_as(record: Record, options: Options) -> Options:
@@ -195,6 +205,10 @@ def _changes(handover: Handover, rivals: _Rivals) -> Iterator[str]:
     model = server.variants.model
     pairs = {
         "Ollama": (record.ollama_version, server.version),
+        "llama.cpp's config.ini": (
+            record.identity.runner_config or "absent",
+            server.runner_config.digest or "absent",
+        ),
         "The driver": (record.machine.driver or "none", machine.driver or "none"),
         "The machine": tuple(replace(m, driver=None).describe() for m in (record.machine, machine)),
     }

@@ -21,7 +21,7 @@ class NoPrivateServer(TunerError):
 
     def __init__(self, why: str, fix: str) -> None:
         super().__init__(f"{why}\n{fix}")
-        self.why = why
+        self.why, self.fix = why, fix
 
 
 class UnknownModel(NoPrivateServer, BadInput):

@@ -6,7 +6,7 @@ from tuner.core.units import show_seconds
 from tuner.diagnose.case import Case, Finding
 from tuner.diagnose.fixes import set_variables
 from tuner.measure.break_costs import Cost
-from tuner.workload.breaks import Cause
+from tuner.workload.breaks import RELOADS, Cause
 
 _DIFFERENCES = {
     Cause.TOOL_ORDER: "the same tools come in another order",
@@ -30,7 +30,6 @@ _CURES = {
         "OLLAMA_MAX_LOADED_MODELS."
     ),
 }
-_RELOADS = (Cause.OPTIONS, Cause.OTHER_MODEL)
 # These often cost nothing, so they are named only where a replay has shown a cost.
 _OFTEN_FREE = (Cause.OTHER_REQUESTS, Cause.OTHER_MODEL)
 
@@ -53,7 +52,7 @@ def finding_for(case: Case, cost: Cost, *, quoting: bool = True) -> Finding:
     """Without `quoting` it holds none of the user's text, and so may be stored."""
     cause = cost.timed.cause
     evidence = f"{_what_happens(cost, quoting)} {_what_it_costs(cost)}"
-    name = "reloading" if cause in _RELOADS else "cache-broken"
+    name = "reloading" if cause in RELOADS else "cache-broken"
     return Finding(name, evidence, _CURES.get(cause) or _keep_the_cache(case), cost.seconds)
 
 
@@ -78,7 +77,7 @@ def _what_happens(cost: Cost, quoting: bool) -> str:
 
 def _what_it_costs(cost: Cost) -> str:
     if cost.as_sent is None or cost.mended is None:
-        return "Its cost couldn't be measured in the time given."
+        return "Its cost wasn't measured."
     subject = f"turn {cost.timed.turn}" if cost.timed.turn else "the next request"
     return (
         f"Replayed, {subject} waited {show_seconds(cost.as_sent)} for its first token, and "

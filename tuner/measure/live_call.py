@@ -17,7 +17,7 @@ from tuner.ollama.client import Client, Reply
 from tuner.ollama.errors import OllamaError, TimedOut
 from tuner.ollama.model import Model
 from tuner.ollama.remote_client import entry_for, load_of
-from tuner.workload.breaks import breaks_in
+from tuner.workload.breaks import RELOADS, breaks_in
 from tuner.workload.prefix import nonce
 from tuner.workload.request import START, Request
 from tuner.workload.workload import BUNDLED_ANSWER_CAP, Workload
@@ -115,7 +115,7 @@ class Probe:
         with self._failing(), self._polling(until_seen=True):
             (self._embed if self._workload.embeds else self._generate)(budget)
 
-    def replay(self, budget: Deadline) -> list[Cost]:
+    def replay(self, budget: Deadline, *, may_reload: bool = True) -> list[Cost]:
         """After the call, so that it is known what there is time for."""
         breaks = breaks_in(self._workload)
         if self.call.failure or self.call.unfinished not in ("", "answer"):
@@ -124,7 +124,12 @@ class Probe:
             self._progress.stage("Replaying requests as they were sent, and mended")
         seconds_per_byte = self.call.prompt_token_seconds / BYTES_PER_TOKEN
         replay = Replay(self._client, self.body_of, budget, seconds_per_byte)
-        return [replay.cost(group) for group in breaks]
+        return [
+            replay.cost(group)
+            if may_reload or group[0].cause not in RELOADS
+            else Cost(group, group[0])
+            for group in breaks
+        ]
 
     def linger(self) -> None:
         """See whether the model stays. Unloading goes on after the answer."""

@@ -9,6 +9,7 @@ from tuner.core.errors import BadInput, NoPrivateServer, UnknownModel, did_you_m
 from tuner.models.builder import ModelBuilder
 from tuner.models.demo_model import get_demo_model
 from tuner.models.modelfile_layers import apply_instructions
+from tuner.models.variants import how_to_get_gguf
 from tuner.ollama import gguf, modelfile
 from tuner.ollama.installation import served_models
 from tuner.ollama.model import Layer, Model, Origin
@@ -25,7 +26,11 @@ def resolve_model(source: str | Path | None, store: Store, builder: ModelBuilder
     if model.runs_on_mlx:
         raise NoPrivateServer(
             f"{model.label} runs on MLX, which the tuner can't set up on a private server.",
-            "Start your server, and run this again."
+            (
+                "Give --model a tag with GGUF weights, such as one that ends in q4_K_M."
+                if store.other_runners(model)
+                else how_to_get_gguf(model.tag)
+            )
             if model.tag
             else "Make it a model with `ollama create NAME`, and give that name to --model.",
         )

@@ -91,6 +91,14 @@ def chosen_model(variants: Variants, config: Config) -> Model:
     return variants.runners[str(runner)]
 
 
+def how_to_get_gguf(name: str) -> str:
+    return (
+        f"Get the model for llama.cpp too, with `ollama pull --runner llamacpp {name}`, and the "
+        "two are compared. Where the name has none, pull a tag with GGUF weights, such as one "
+        "that ends in q4_K_M, and give it to --model."
+    )
+
+
 def weights_gone(choice: str) -> TunerError:
     return TunerError(f"The {choice} weights are gone. Pull or create them again.")
 

@@ -27,6 +27,7 @@ class Cause(Enum):
     OTHER_MODEL = auto()
 
 
+RELOADS = Cause.OPTIONS, Cause.OTHER_MODEL
 _AT_THE_START = Cause.TOOL_ORDER, Cause.TOOLS, Cause.SYSTEM_TEXT
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from tuner.commands.options import Options
 from tuner.commands.steps.server_setup import ServerSetup, private_ollama, require_suited
 from tuner.core.deadline import Deadline
-from tuner.core.errors import NoPrivateServer, TunerError, WontStart
+from tuner.core.errors import NoPrivateServer, TunerError, UnknownModel, WontStart
 from tuner.core.progress import Progress
 from tuner.diagnose import gather
 from tuner.diagnose.case import Case
@@ -21,6 +21,7 @@ from tuner.knobs import KNOBS, Place, knob
 from tuner.measure.precautions import TimedPrecautions
 from tuner.models.served import choose_served
 from tuner.models.served_variants import ServedVariants
+from tuner.models.variants import Variants, how_to_get_gguf
 from tuner.ollama.address import Address
 from tuner.ollama.capabilities import require_supported
 from tuner.ollama.errors import OllamaError
@@ -44,27 +45,68 @@ _NO_OPTIONS = (
 def ollama_for(
     options: Options, workload: Workload, progress: Progress, deadline: Deadline, place: int = 0
 ) -> Iterator[ServerSetup]:
-    """A private server if there can be one, and else the user's running server."""
+    """A private server, unless the user names a running one or agrees to their own."""
     with ExitStack() as stack:
-        host = options.host
+        host, obstacle = options.host, None
         if host is None:
             try:
                 setup = stack.enter_context(private(options, workload, progress, deadline, place))
-            except NoPrivateServer as obstacle:
-                if options.serve_command or not _running_server_has(options.model):
-                    raise
-                named_program = options.ollama and isinstance(obstacle, WontStart)
-                # That server is another program, or may run on other cards, or can't be shared.
-                if named_program or gpu.allocation(os.environ) is not None or options.workers > 1:
-                    raise TunerError(
-                        f"{obstacle}\nOr time your running server: add --host {Address.of(None)}"
-                    ) from obstacle
-                progress.warn(f"{obstacle.why} Going on with your running server.")
-                host = str(Address.of(None))
+            except NoPrivateServer as error:
+                host, obstacle = _host_to_offer(error, options), error
+
+        def admit(variants: Variants) -> None:
+            _require_something_to_try(variants, options.spec)
+            if obstacle:
+                require_consent(obstacle.why, obstacle.fix, Address.of(host), progress)
+
         if host is not None:
-            running = running_ollama(host, options.model, workload, progress, deadline)
-            setup = stack.enter_context(running)
+            running = remote_server(host, options.model, workload, progress, deadline, admit)
+            setup = setup_of(stack.enter_context(running))
         yield setup
+
+
+def require_consent(why: str, fix: str, address: Address, progress: Progress) -> None:
+    """Timing disturbs all who use a server, so one that wasn't named needs a yes."""
+    said = f"{why}\n{fix}".strip()
+    question = (
+        f"Time your running server at {address}? Each sample reloads the model for all its users."
+    )
+    if not progress.ask(f"{said}\n{question}"):
+        raise TunerError(f"{said}\n{_naming_it(address)}")
+
+
+def _naming_it(address: Address) -> str:
+    return (
+        f"To time your own server while it runs, add --host {address}. Each sample then reloads "
+        "the model for all its users."
+    )
+
+
+def _host_to_offer(obstacle: NoPrivateServer, options: Options) -> str:
+    """The user's own server on this machine, if it can stand in for a private one."""
+    names = [name.lower() for name in served_models("tags")]
+    wanted = str(Name.parse(str(options.model))).lower()
+    has_it = bool(names) if options.model is None else wanted in names
+    if options.serve_command or (not has_it and (names or isinstance(obstacle, UnknownModel))):
+        raise obstacle
+    named_program = options.ollama and isinstance(obstacle, WontStart)
+    # That server is another program, or may run on other cards, or can't be shared.
+    unfit = named_program or gpu.allocation(os.environ) is not None or options.workers > 1
+    if unfit or not has_it:
+        raise TunerError(f"{obstacle}\n{_naming_it(Address.of(None))}") from obstacle
+    return str(Address.of(None))
+
+
+def _require_something_to_try(variants: Variants, spec: Spec) -> None:
+    model = variants.model
+    named = any(spec[name] != "auto" for name in spec if knob(name).place is Place.MODEL)
+    if model.runs_on_mlx and not (
+        named or variants.runners or {*variants.common()} - {variants.own}
+    ):
+        raise TunerError(
+            f"{model.label} runs on MLX, which has no settings to tune, and the server has no "
+            f"other weights of it to try.\n{how_to_get_gguf(model.label)}"
+        )
 
 
 def private(
@@ -82,12 +124,6 @@ def private(
     )
 
 
-def _running_server_has(model: str | Path | None) -> bool:
-    """Only one on this machine counts."""
-    names = [name.lower() for name in served_models("tags")]
-    return bool(names) if model is None else str(Name.parse(str(model))).lower() in names
-
-
 @contextmanager
 def running_ollama(
     host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
@@ -102,8 +138,14 @@ def setup_of(server: RemoteServer) -> ServerSetup:
 
 @contextmanager
 def remote_server(
-    host: str, name: str | Path | None, workload: Workload, progress: Progress, deadline: Deadline
+    host: str,
+    name: str | Path | None,
+    workload: Workload,
+    progress: Progress,
+    deadline: Deadline,
+    admit: Callable[[Variants], None] = lambda variants: None,
 ) -> Iterator[RemoteServer]:
+    """`admit` can refuse, by raising, while the server has only been looked at."""
     address = Address.of(host)
     with SharedClient(address, deadline, progress) as client, awake(), ExitStack() as stack:
         try:
@@ -115,6 +157,7 @@ def remote_server(
             model = choose_served(client, None if name is None else str(name), progress)
             require_suited(model, workload)
             variants = ServedVariants(model, client, progress)
+            admit(variants)
             connection = Connection(client, service, machine, deadline)
         except OllamaError as failure:
             raise TunerError(f"{address} failed: {failure}. Check it with `ollama ps`.") from None
