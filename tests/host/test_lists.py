@@ -80,7 +80,8 @@ def test_the_name_that_ollama_hides_is_no_model(store):
     assert Store(store).names() == names
 
 
-def test_an_old_model_is_not_converted_through_our_links(store, tmp_path):
+def test_an_old_model_is_not_converted_through_our_links(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_CONVERTS", "1")
     before = real.snapshot(store)
     with opened(tmp_path, "parts:old") as setup:
         with setup.server.load(setup.server.own_config(["quantization"])):

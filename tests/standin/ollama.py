@@ -197,7 +197,8 @@ class Ollama:
             return
         self.runner, self.cached, self.remembered, self.deepest, self.busy = None, [], set(), 0, []
         self.kept_bytes = 0
-        self.library.convert(stored)
+        if self.variables.get("STANDIN_CONVERTS"):
+            self.library.convert(stored)
         settings = options, _configured(self.variables), self.new
         runner = Runner(self.machine, self.devices(), stored.model, stored.quantization, *settings)
         self._write(logbook.launch(runner, stored))
