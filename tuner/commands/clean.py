@@ -18,6 +18,7 @@ _FOLDERS = {
     "ollama-packages": "an unfinished download of Ollama",
     "converter": "the Ollama that converted the demo's model",
     "converter-packages": "an unfinished download of Ollama",
+    "kernels": "compiled GPU kernels",
     "scratch": "files of a run that was killed",
     "models": "unfinished builds and downloads",
 }
