@@ -59,6 +59,7 @@ def no_outside_ollama(tmp_path_factory):
         patch.setenv("OLLAMA_MODELS", str(tmp_path_factory.mktemp("empty-store")))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("TUNER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("TMPDIR", locks := str(tmp_path_factory.mktemp("locks")))
         patch.setattr(tempfile, "tempdir", locks)
         patch.setenv("COLUMNS", "120")

@@ -9,7 +9,10 @@ import pytest
 
 from tests.handover.invented import AWKWARD, invent
 from tests.handover.made import contents, created
+from tuner.export.folder import write_folder
+from tuner.export.handover import Handover
 from tuner.export.model_source import model_source_of
+from tuner.export.shown import NO_STOP
 from tuner.ollama.model import Layer
 
 USERS_FILE = '''\
@@ -101,8 +104,7 @@ def test_paths_still_lead_to_the_users_files(read, exported, tune, server):
     assert 'FROM "../my weights/a.gguf"\n' in Path("mine/Modelfile.tuned").read_text()
 
     Path("my weights/a.gguf").unlink()
-    text, warnings = exported(model)
-    assert "FROM ./weights-" in text and "has changed or moved" in warnings
+    assert "FROM ./weights-" in exported(model)[0]
 
 
 def test_a_folder_beside_the_export_is_not_taken_for_the_model(read, exported, server):
@@ -119,26 +121,55 @@ def test_awkward_text_and_names_stay_text(read, exported):
     assert warnings == ""
 
 
-def test_what_a_modelfile_cannot_hold_is_reported(read, tune, server):
+def test_text_that_a_modelfile_cannot_hold_is_left_to_apply(read, tune, server, heard):
+    model = read("smol:f16")
+    layers = [*model.layers, Layer.holding("system", b'a """\nPARAMETER top_k 1\n')]
+    study = invent(TUNED, {"f16": model_source_of(replace(model, tag=None, layers=layers))})
+    said = " ".join(tune("export", "-o", "Modelfile", status=1).stderr.split())
+    assert "SYSTEM exactly" in said and "tune apply" in said and not Path("Modelfile").exists()
+    write_folder(Handover.of(study), Path("out"), heard)
+    assert "tune apply" in Path("out/Modelfile").read_text()
+    assert created(server, "out/Modelfile") is None
+
+
+def test_a_model_without_stop_strings_gets_none_that_an_answer_holds(read, tune, server):
     model = read("smol:f16")
     layers = [layer for layer in model.layers if layer.kind != "params"]
-    layers += [
-        Layer.holding("system", b'a """\nPARAMETER top_k 1\n'),
-        Layer.holding("params", b'{"mirostat": 2}'),
-    ]
+    layers += [Layer.holding("params", b'{"mirostat": 2}')]
     invent(TUNED, {"f16": model_source_of(replace(model, tag=None, layers=layers))})
-    warnings = tune("export", "-o", "Modelfile").stderr
-    for words in ("SYSTEM exactly", "leaves out mirostat", "no stop strings"):
-        assert words in warnings
-    assert created(server, "Modelfile").parameters.keys() == {"num_batch", "num_ctx", "stop"}
+    assert "Warning" not in tune("export", "-o", "Modelfile").stderr
+    assert "PARAMETER mirostat 2\n" in Path("Modelfile").read_text()
+    assert created(server, "Modelfile").parameters == TUNED | {"stop": [NO_STOP]}
 
 
-def test_a_tag_that_changed_since_the_study_is_reported(read, tune, server):
-    server.create("moving", "FROM smol:f16")
-    invent(TUNED, {"f16": model_source_of(read("moving"))}, store=str(server.store))
-    assert tune("export").stderr == ""
-    server.create("moving", "FROM smol:q8_0")
-    assert "moving:latest has changed since the study" in tune("export").stderr
+@pytest.mark.parametrize("named_by", ["another tag", "the user's file"])
+def test_an_export_outlives_the_tag_that_held_its_weights(read, tune, server, thin_gguf, named_by):
+    server.create("fleeting", f"FROM {thin_gguf('q4_K_M')}")
+    theirs = read("fleeting")
+    if named_by == "another tag":
+        server.create("worded", "FROM smol:f16\nSYSTEM mine")
+        model = read("worded").with_weights_of(theirs)
+    else:
+        model = read(write(f"FROM {theirs.weights.path}\n"))
+    invent(TUNED | {"quantization": "q4_K_M"}, {"q4_K_M": model_source_of(model)})
+    tune("export", "-o", "out/Modelfile")
+    server.run("rm", "fleeting")
+    assert not theirs.weights.path.exists()
+    assert created(server, "out/Modelfile").header.quantization == "q4_K_M"
+    server.run("rm", "made")
+
+
+def test_a_draft_model_outlives_its_tag(tune):
+    blob = Path("store/blobs", f"sha256-{'d' * 64}").absolute()
+    blob.parent.mkdir(parents=True)
+    invent({"draft_model": str(blob)})
+    assert "draft model of this trial is gone" in tune("export", "--format", "env", status=1).stderr
+    blob.write_bytes(b"weights")
+    text = tune("export", "--format", "env").stdout
+    blob.unlink()
+    variables = dict(line.split("=") for line in text.splitlines())
+    assert Path(variables["LLAMA_ARG_SPEC_DRAFT_MODEL"]).read_bytes() == b"weights"
+    assert tune("export", "--format", "env").stdout == text
 
 
 def test_spellings_that_ollama_would_refuse_are_read_and_exported_as_it_wants_them(read, exported):

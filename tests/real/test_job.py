@@ -54,7 +54,7 @@ def test_the_gain_is_found_and_confirmed(study):
     assert result["trials"][0]["config"] == result["baseline"]["config"]
     assert cli_json("show", *study.storage) == result
     screen = cli("show", "--trials", *study.storage).stdout
-    assert "ollama create slow-tuned -f" in screen
+    assert "--name slow-tuned" in screen and "ollama create" not in screen
     assert "OLLAMA_FLASH_ATTENTION=0 ollama serve" in screen
     assert result["study"] in cli("list", *study.storage).stdout
 

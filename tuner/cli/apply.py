@@ -12,7 +12,7 @@ from tuner.cli.shared import json_option, print_json, storage_option, study_argu
 @click.option("--name", required=True, metavar="MODEL", help="What to call the new model.")
 @trial_option
 @click.option("--host", metavar="URL", help="Your server. Default: OLLAMA_HOST, or the local one.")
-@click.option("--force", is_flag=True, help="Replace MODEL if it exists.")
+@click.option("--force", is_flag=True, help="Replace MODEL if it exists, and keep a copy of it.")
 @json_option
 def command(
     study: str | None,
@@ -57,6 +57,9 @@ def apply_and_tell(
     if as_json:
         print_json(asdict(applied))
         return
-    left = steps.after_apply(handover, opened, name, applied.host, applied.original)
-    done = "Replaced" if applied.replaced else "Created"
-    screen.show([f"{done} {name} at {applied.host}.", *screen.steps([(handover.claim, []), *left])])
+    left = steps.after_apply(
+        handover, opened, name, applied.host, applied.original, applied.untuned
+    )
+    done = f"{'Replaced' if applied.replaced else 'Created'} {name} at {applied.host}."
+    what = f"It is trial {applied.trial} of the study {applied.study}, which tuned {applied.tuned}."
+    screen.show([done, *screen.steps([(what, []), (handover.claim, []), *left])])

@@ -5,9 +5,20 @@ from functools import partial
 from pathlib import Path
 
 from tuner.core.progress import Progress
-from tuner.export import compose, data, env, homebrew, launchd, powershell, python, systemd
+from tuner.export import (
+    compose,
+    data,
+    draft_model,
+    env,
+    homebrew,
+    launchd,
+    powershell,
+    python,
+    systemd,
+)
 from tuner.export.handover import Handover
-from tuner.export.modelfile import modelfile
+from tuner.export.modelfile import exact_modelfile
+from tuner.export.since_the_study import checked
 from tuner.ollama.address import Address
 from tuner.ollama.service_kind import Kind
 from tuner.study.study import Study
@@ -35,15 +46,16 @@ def export(
     """`folder` is where the text will be saved, if that is known."""
     if form == "csv":
         progress.note(data.CSV_HOW)
-        return data.csv_table(
-            study, study.trials if trial is None else [Handover.of(study, trial).trial]
-        )
+        trials = study.trials if trial is None else [Handover.of(study, trial).trial]
+        return data.csv_table(study, trials)
     handover = Handover.asked_for(study, trial, progress)
+    if form != "json":
+        draft_model.keep(handover.new_variables)
     if form == "modelfile":
         place = folder or Path(study.out or "tuned")
-        return modelfile(handover, place, progress, relative=folder is not None)
+        return exact_modelfile(checked(handover), place, relative=folder is not None)
     if form == "python":
-        return python.call(handover, workload, handover.host or str(Address.of(None)))
+        return python.call(checked(handover), workload, handover.host or str(Address.of(None)))
     if form == "json":
         return data.json_object(handover)
     if not handover.new_variables:

@@ -11,7 +11,7 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.outcome import Status, Trial
 from tuner.core.progress import Progress
 from tuner.core.values import Value
-from tuner.export import cautions
+from tuner.export import cautions, draft_model
 from tuner.knobs import config as configs
 from tuner.knobs.gpu_lists import GPU_KNOBS, listed_gpus
 from tuner.storage.naming import slug
@@ -146,7 +146,7 @@ class Handover:
             places = [str(place) for place in range(len(own))]
             if own and record.gpu_ids == places and not {*chosen} <= {*own}:
                 changed[name] = ",".join(own[int(place)] for place in chosen)
-        return configs.server_variables(changed)
+        return draft_model.lasting(configs.server_variables(changed))
 
     @property
     def replaced_variables(self) -> dict[str, str | None]:
@@ -236,7 +236,8 @@ class Handover:
 
     def weights(self, file: WeightsFile, *folders: Path) -> Path:
         """Where the weights that were timed are now."""
-        copies = [folder / copy_name(file) for folder in (Path(self.study.out), *folders)]
+        name = copy_name(file, self.model_source)
+        copies = [folder / name for folder in (Path(self.study.out), *folders)]
         for place in (Path(file.path), *copies):
             if place.is_file() and place.stat().st_size == file.size:
                 return place
@@ -246,8 +247,11 @@ class Handover:
         )
 
 
-def copy_name(file: WeightsFile) -> str:
-    return f"weights-{file.digest.removeprefix('sha256:')[:12]}.gguf"
+def copy_name(file: WeightsFile, source: ModelSource) -> str:
+    """Ollama knows the shards of one model by the stem that they share."""
+    shards = [other for other in source.files if other.shard and other.keyword == file.keyword]
+    named, end = (shards[0], f"-{file.shard}") if file.shard else (file, "")
+    return f"weights-{named.digest.removeprefix('sha256:')[:12]}{end}.gguf"
 
 
 def comments(lines: Iterable[str], mark: str = "#") -> str:

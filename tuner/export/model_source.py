@@ -6,9 +6,11 @@ from tuner.study.records import ModelSource, UsersModelfile, WeightsFile
 from tuner.system.cache import cache_dir
 
 _KEYWORDS = {"adapter": "ADAPTER", "draft": "DRAFT"}  # weights and projectors are FROM lines
+_SPLIT = ("model", "draft")  # several layers of these are the shards of one file
 
 
 def model_source_of(model: Model) -> ModelSource:
+    by_kind = {kind: model.of_kind(kind) for kind in FILE_KINDS}
     files = [
         WeightsFile(
             _KEYWORDS.get(kind, "FROM"),
@@ -16,9 +18,10 @@ def model_source_of(model: Model) -> ModelSource:
             layer.digest,
             layer.size,
             cached=layer.path.is_relative_to(cache_dir()),
+            shard=f"{number:05}-of-{len(layers):05}" if kind in _SPLIT and layers[1:] else "",
         )
-        for kind in FILE_KINDS
-        for layer in model.of_kind(kind)
+        for kind, layers in by_kind.items()
+        for number, layer in enumerate(layers, 1)
     ]
     return ModelSource(
         model.digest, model.tag, files, instructions_of(model), model.parameters, _modelfile(model)

@@ -8,48 +8,70 @@ from pathlib import Path
 
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
+from tuner.export import draft_model
 from tuner.export.handover import Handover, comments, copy_name
-from tuner.models.modelfile_layers import PARAMETER_TYPES, parameter_lines, tidied
-from tuner.models.resolve import beside, stamp
+from tuner.export.shown import NO_STOP, is_idle, require_creatable
+from tuner.export.since_the_study import with_present_names
+from tuner.models.modelfile_layers import RETIRED_PARAMETERS, parameter_lines, tidied
+from tuner.models.resolve import beside, matches, stamp
+from tuner.ollama.capabilities import declares_capabilities
+from tuner.ollama.model import is_blob
 from tuner.ollama.modelfile import FILE_KEYWORDS, Instruction, parse, write
-from tuner.ollama.store import Store
 from tuner.study.records import UsersModelfile
 from tuner.system.files import link_or_copy
 
 # By which the header of an earlier export is known, when that is tuned again.
 _MARK = "# tune:"
-_EXACT = "`tune apply` creates the model exactly."
+_EXACT = "Use `tune apply`, which creates the model exactly."
+_HOW = (
+    "Install: ollama create NAME -f Modelfile, with a NAME that `ollama list` doesn't show.",
+    "Undo: ollama rm NAME",
+)
 
 
 def modelfile(handover: Handover, folder: Path, progress: Progress, *, relative: bool) -> str:
-    """Weights that only the tuner's cache holds are put in `folder`."""
-    writer = _Writer(handover, folder, progress, relative)
-    header = comments(_header(handover), _MARK)
-    if not (own := handover.model_source.modelfile):
-        return header + writer.anew()
-    newline = "\r\n" if "\r\n" in own.text else "\n"
-    return header.replace("\n", newline) + writer.edited(own, newline)
+    """For the end of a run, which must not fail. A file without FROM creates no wrong model."""
+    try:
+        draft_model.keep(handover.new_variables)
+        return exact_modelfile(with_present_names(handover), folder, relative=relative)
+    except TunerError as obstacle:
+        progress.warn(why := f"The Modelfile in {folder} holds no model. {obstacle}")
+        return comments([*handover.header, why], _MARK)
 
 
-def _header(handover: Handover) -> list[str]:
-    lines, name = handover.header + handover.server_needs, handover.model_name
-    return [*lines, f"Install: ollama create {name} -f Modelfile    Undo: ollama rm {name}"]
+def exact_modelfile(handover: Handover, folder: Path, *, relative: bool) -> str:
+    """Weights that Ollama or `tune clean` may delete are put in `folder`."""
+    writer = _Writer(handover, folder, relative)
+    header = comments([*handover.header, *handover.server_needs, *_HOW], _MARK)
+    if own := handover.model_source.modelfile:
+        newline = "\r\n" if "\r\n" in own.text else "\n"
+        text = header.replace("\n", newline) + writer.edited(own, newline)
+    else:
+        text = header + writer.anew()
+    lines = [item.instruction for item in parse(text, "The export")]
+    require_creatable(handover.study.record.ollama_version, [x.name or x.keyword for x in lines])
+    writer.place_weights()
+    return text
 
 
 class _Writer:
-    def __init__(
-        self, handover: Handover, folder: Path, progress: Progress, relative: bool
-    ) -> None:
+    def __init__(self, handover: Handover, folder: Path, relative: bool) -> None:
         self._handover, self._model_source, self._tuned = (
             handover,
             handover.model_source,
             handover.parameters,
         )
-        self._folder, self._progress, self._relative = folder, progress, relative
+        self._folder, self._relative = folder, relative
+        self._copies: dict[Path, Path] = {}
+
+    def place_weights(self) -> None:
+        """Comes last, so that an export that is refused leaves no large file."""
+        for copy, found in self._copies.items():
+            if not (copy.is_file() and copy.stat().st_size == found.stat().st_size):
+                link_or_copy(found, copy)
 
     def anew(self) -> str:
         if tag := self._model_source.tag:
-            self._warn_if_replaced(tag, self._model_source.digest)
             instructions = [Instruction("FROM", tag)]
         else:
             instructions = self._files(FILE_KEYWORDS) + self._texts([])
@@ -69,7 +91,7 @@ class _Writer:
         for item in located:
             line, comment = tidied(item.instruction)
             lines = pending.pop(line.keyword, []) if line.keyword in replaced else None
-            lines = [self._changed(line, own)] if lines is None else lines
+            lines = self._changed(line, own) if lines is None else lines
             if lines != [item.instruction]:
                 comment = " ".join(comment.split())
                 pieces += [text[position : item.start], comment and comment + newline]
@@ -88,26 +110,26 @@ class _Writer:
         for line in theirs:
             if line.keyword in set(FILE_KEYWORDS) - replaced and line.value in own.stamps:
                 path = beside(Path(own.path).parent, line.value)
-                if stamp(path) != own.stamps[line.value]:
-                    self._progress.warn(
-                        f"{path} has changed or moved since the study, so {line.keyword} names "
-                        "the weights that were timed."
-                    )
+                if is_blob(path) or stamp(path) != own.stamps[line.value]:
                     replaced.add(line.keyword)
-        if own.parent and "FROM" not in replaced:
-            self._warn_if_replaced(own.parent, own.parent_digest)
         return replaced
 
-    def _changed(self, line: Instruction, own: UsersModelfile) -> Instruction:
+    def _changed(self, line: Instruction, own: UsersModelfile) -> list[Instruction]:
         if line.keyword == "PARAMETER" and line.name in self._tuned:
-            return parameter_lines(line.name, self._tuned[line.name])[0]
+            return parameter_lines(line.name, self._tuned[line.name])[:1]
         if line.keyword not in FILE_KEYWORDS:
-            return line
+            return [line]
         if line.value in own.stamps:
-            return replace(line, value=self._rebased(line.value, Path(own.path).parent))
+            old_folder = Path(own.path).parent
+            paths = matches(named := beside(old_folder, line.value))
+            # Only the newest releases read a pattern, and it could come to match other files.
+            values = (
+                [line.value] if paths == [named] else _spelt_like(line.value, paths, old_folder)
+            )
+            return [replace(line, value=self._rebased(value, old_folder)) for value in values]
         # Ollama would take a file of that name for the model.
         shadowed = os.path.lexists(beside(self._folder, line.value))
-        return replace(line, value=own.parent or "") if own.other_weights or shadowed else line
+        return [replace(line, value=own.parent or "") if own.other_weights or shadowed else line]
 
     def _rebased(self, value: str, old_folder: Path) -> str:
         path, folder = beside(old_folder, value), beside(self._folder, ".")
@@ -122,23 +144,39 @@ class _Writer:
     def _files(self, keywords: Iterable[str]) -> list[Instruction]:
         lines = []
         for file in (file for file in self._model_source.files if file.keyword in keywords):
-            found, copy = self._handover.weights(file, self._folder), self._folder / copy_name(file)
-            if not file.cached and found == Path(file.path):
+            found = self._handover.weights(file, self._folder)
+            if not file.cached and not is_blob(found) and found == Path(file.path):
                 lines.append(Instruction(file.keyword, file.path))
                 continue
-            if not (copy.is_file() and copy.stat().st_size == file.size):
-                link_or_copy(found, copy)
+            copy = self._folder / copy_name(file, self._model_source)
+            self._copies[copy] = found
             place = f"./{copy.name}" if self._relative else str(copy.absolute())
             lines.append(Instruction(file.keyword, place))
         return lines
 
     def _texts(self, theirs: list[Instruction]) -> list[Instruction]:
         """What the model has beside its files, bar the tuned lines and what `theirs` gives."""
-        self._warn_of_the_unsayable()
         last = {_slot(line): line for line in theirs}
         given = {slot for slot, line in last.items() if line.value or line.name}
         given |= {("PARAMETER", name) for name in self._tuned}
-        return [line for line in self._model_source.instructions if _slot(line) not in given]
+        lines = [line for line in self._whole_model() if _slot(line) not in given]
+        version = self._handover.study.record.ollama_version
+        if any(x.keyword == "CAPABILITY" for x in lines) and not declares_capabilities(version):
+            raise TunerError(
+                f"A Modelfile for Ollama {version} can't declare the model's capabilities. {_EXACT}"
+            )
+        return lines
+
+    def _whole_model(self) -> list[Instruction]:
+        source = self._model_source
+        lines = [line for line in source.instructions if not is_idle(line)]
+        for name, value in source.parameters.items():
+            if name in RETIRED_PARAMETERS:  # older releases obey these, and newer ones skip them
+                lines += parameter_lines(name, value)
+        has_template = any(line.keyword in ("TEMPLATE", "RENDERER") for line in lines)
+        if has_template and not source.parameters.get("stop"):
+            lines += parameter_lines("stop", NO_STOP)
+        return lines
 
     def _tuned_lines(self, theirs: list[Instruction]) -> list[Instruction]:
         given = {_slot(line) for line in theirs}
@@ -150,40 +188,20 @@ class _Writer:
         for instruction in instructions:
             text, exact = write(instruction)
             if not exact:
-                self._progress.warn(
+                raise TunerError(
                     f"A Modelfile can't hold this model's {instruction.keyword} exactly: it has "
                     f"non-printing characters, or a line that ends in three quotes. {_EXACT}"
                 )
             lines.append(text)
         return newline.join(lines)
 
-    def _warn_of_the_unsayable(self) -> None:
-        model_source = self._model_source
-        if lost := sorted(model_source.parameters.keys() - PARAMETER_TYPES.keys()):
-            self._progress.warn(
-                f"The Modelfile leaves out {', '.join(lost)}, which Ollama no longer reads there."
-            )
-        keywords = {line.keyword for line in model_source.instructions}
-        if not model_source.parameters.get("stop") and keywords & {"TEMPLATE", "RENDERER"}:
-            self._progress.warn(
-                "This model has no stop strings, which a Modelfile can't say: `ollama create` "
-                f"may add some that it derives from the weights. {_EXACT}"
-            )
 
-    def _warn_if_replaced(self, tag: str, digest: str | None) -> None:
-        if self._handover.host:
-            return
-        try:
-            store = Store(Path(self._handover.study.record.store))
-            models = store.meanings(name) if (name := store.name_for(tag)) else []
-        except TunerError:
-            return
-        if models and digest not in [model.digest for model in models]:
-            self._progress.warn(
-                f"{tag} has changed since the study. Tune it again for figures that hold."
-            )
+def _spelt_like(pattern: str, paths: list[Path], folder: Path) -> list[str]:
+    is_fixed = Path(pattern).is_absolute() or pattern.startswith("~")
+    return [str(p) if is_fixed else Path(os.path.relpath(p, folder)).as_posix() for p in paths]
 
 
 def _slot(line: Instruction) -> tuple[str, str]:
-    """Equal for lines of which a Modelfile's own override a parent's. Licences add up."""
-    return line.keyword, {"PARAMETER": line.name, "LICENSE": line.value}.get(line.keyword, "")
+    """Equal for lines of which a Modelfile's own override a parent's. Some kinds add up."""
+    adds_up = line.keyword in ("LICENSE", "CAPABILITY")
+    return line.keyword, line.value if adds_up else {"PARAMETER": line.name}.get(line.keyword, "")

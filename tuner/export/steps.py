@@ -17,8 +17,6 @@ from tuner.study.verdict import decision_of
 from tuner.system.files import DEFAULT_STORAGE
 from tuner.system.quoting import terminal_command
 
-_CONFINED = Kind.DOCKER, Kind.SNAP  # their `ollama create` can't read all of the user's files
-
 
 def after_tuning(handover: Handover, storage: Storage) -> Steps:
     """From the files that the study wrote."""
@@ -39,9 +37,8 @@ def after_tuning(handover: Handover, storage: Storage) -> Steps:
     if not handover.changes_anything:
         return [(f"There is nothing to change. Your settings are written to {out}.", [])]
     kind = installed_as(handover.host)
-    create = _command("ollama", "create", handover.model_name, "-f", str(out / MODELFILE))
-    if kind in _CONFINED:
-        create = _tune(handover, storage, "apply", "--name", handover.model_name)
+    # `ollama create` would replace a model of that name, and wouldn't see that theirs has changed.
+    create = _tune(handover, storage, "apply", "--name", handover.model_name)
     if server := _server(handover, storage, kind):
         server.append(_verify(handover, storage, "Check that your server runs it"))
     use = [("To use it:", [create])]
@@ -69,18 +66,23 @@ def without_files(handover: Handover, storage: Storage | None = None) -> Steps:
 
 
 def after_apply(
-    handover: Handover, storage: Storage, name: str, host: str, original: str | None
+    handover: Handover,
+    storage: Storage,
+    name: str,
+    host: str,
+    original: str | None,
+    untuned: str | None = None,
 ) -> Steps:
     steps = _server(handover, storage, installed_as(host))
     steps = steps or [("No server setting has to change.", [])]
     steps = [*_client(handover), *steps]
     if handover.is_winner and handover.changes_anything:
-        moved = ("--model", original) if original else ()
+        moved = ("--model", untuned) if untuned else ()
         check = "Check that your server runs it as it was timed"
         steps.append(_verify(handover, storage, check, "--host", host, "--name", name, *moved))
     if original:
         undo = _command("ollama", "cp", original, name)
-        return [*steps, (f"The model that was tuned is kept as {original}. To undo:", [undo])]
+        return [*steps, (f"The model that it replaced is kept as {original}. To undo:", [undo])]
     return [*steps, (f"Call it as {name}. To remove it:", [_command("ollama", "rm", name)])]
 
 

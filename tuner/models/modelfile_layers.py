@@ -101,6 +101,7 @@ def instructions_of(model: Model) -> list[Instruction]:
     """All that a Modelfile needs to give this model again, bar its files."""
     found = [Instruction(x.kind.upper(), x.text()) for x in model.of_kind("template", "system")]
     found += [Instruction(n.upper(), model.config[n]) for n in IN_CONFIG if model.config.get(n)]
+    found += [Instruction("CAPABILITY", name) for name in model.capabilities]
     for name, value in model.parameters.items():
         if name in PARAMETER_TYPES:  # a retired one would now be dropped or refused
             found += parameter_lines(name, value)
@@ -115,7 +116,7 @@ def apply_instructions(
     """What `ollama create` makes of a Modelfile's text instructions on top of `base`."""
     texts: dict[str, str] = {}
     parameters: dict[str, Any] = {}
-    messages, licences = [], []
+    messages, licences, capabilities = [], [], base.capabilities
     for item in located:
         line, comment = tidied(item.instruction)
         kind, value, where = line.keyword.lower(), line.value, f"{source}, line {item.line}"
@@ -132,10 +133,14 @@ def apply_instructions(
             messages.append({"role": line.name, "content": value})
         elif kind == "license":
             licences.append(Layer.holding(kind, value.encode()))
+        elif kind == "capability":
+            capabilities.append(value)
         elif kind in ("template", "system", *IN_CONFIG):
             texts[kind] = value
     texts = {kind: value for kind, value in texts.items() if value}  # an empty one unsets nothing
     config = base.config | {kind: texts.pop(kind) for kind in IN_CONFIG if kind in texts}
+    if capabilities:
+        config["capabilities"] = list(dict.fromkeys(capabilities))
     if parameters:
         texts["params"] = json.dumps(base.parameters | parameters, sort_keys=True)
     if messages:

@@ -1,5 +1,6 @@
 """From whatever `--model` names, or from nothing, to a model."""
 
+import glob
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -42,9 +43,17 @@ def beside(modelfile_folder: Path, value: str) -> Path:
     return Path(os.path.abspath(modelfile_folder / os.path.expanduser(value)))  # noqa: PTH100, PTH111
 
 
+def matches(path: Path) -> list[Path]:
+    """The file itself, or those that it names as a pattern, such as a model's shards."""
+    if os.path.exists(path):  # noqa: PTH110 - pathlib raises for a long name
+        return [path]
+    found = glob.glob(str(path), include_hidden=True)  # noqa: PTH207 - a folder may be a pattern too
+    return sorted(map(Path, found))
+
+
 def stamp(path: Path) -> str:
     """Changes when a file or a folder's weights do, and is empty when they are gone."""
-    parts = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
+    parts = sorted(path.glob("*.safetensors")) if path.is_dir() else matches(path)
     return " ".join(f"{p.stat().st_size}@{p.stat().st_mtime_ns}" for p in parts if p.exists())
 
 
@@ -105,12 +114,21 @@ def _unknown(source: str, store: Store) -> Model:
 
 
 def _imported(files: list[tuple[str, Path]], builder: ModelBuilder) -> Model:
+    whole = ((keyword, shard) for keyword, path in files for shard in gguf.shards_of(path))
+    files = list(dict.fromkeys(whole))
     for keyword, path in files:
         if path.is_file():
             gguf.read_header(path)
         elif keyword == "FROM" and not (path / "config.json").is_file():
             raise BadInput(f"{path} has no config.json. Name a folder of safetensors weights.")
-    return builder.imported(files)
+    model = builder.imported(files)
+    # A release either joins the shards, or keeps them apart and notes the release that this needs.
+    if len(model.of_kind("model")) > 1 and not model.config.get("requires"):
+        raise BadInput(
+            f"This Ollama can't run weights that are in several files, as {files[0][1]} is. "
+            "Upgrade it, or join the shards with `llama-gguf-split --merge`."
+        )
+    return model
 
 
 def _from_modelfile(path: Path, store: Store, builder: ModelBuilder) -> Model:
@@ -123,8 +141,8 @@ def _from_modelfile(path: Path, store: Store, builder: ModelBuilder) -> Model:
         if keyword not in modelfile.FILE_KEYWORDS:
             continue
         file = beside(path.parent, value)
-        if value and os.path.exists(file):  # noqa: PTH110
-            files.append((keyword, file))
+        if value and (found := matches(file)):
+            files += [(keyword, match) for match in found]
             stamps[value] = stamp(file)
         elif (keyword, value) == ("FROM", DEMO_MODEL):
             parent, is_demo = replace(_demo_model(builder), tag=None), True

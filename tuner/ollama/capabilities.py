@@ -46,6 +46,17 @@ def refuses_long_prompts(version: str) -> bool:
     return _numbers(version) >= (0, 12, 6)
 
 
+def declares_capabilities(version: str) -> bool:
+    """Whether a Modelfile has CAPABILITY lines, and `create` a field for them."""
+    return _numbers(version) >= (0, 35, 1)
+
+
+def refused_by_create(version: str) -> set[str]:
+    """The parameters and keywords that a new model can only inherit."""
+    since = {"typical_p": (0, 34, 1), "ADAPTER": (0, 34, 2)}
+    return {name for name, first in since.items() if _numbers(version) >= first}
+
+
 def buildable_types(version: str, has_quantizer: bool = False) -> list[str]:
     """`llama-quantize` builds the smaller I types only with figures that Ollama doesn't keep."""
     types = ["q8_0", "q4_K_M", "q4_K_S"]

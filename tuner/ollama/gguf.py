@@ -106,18 +106,30 @@ def read_header(path: Path) -> Header:
         raise BadInput(f"{path} is not a whole GGUF file. Download it again.") from error
 
 
-def read_parts(path: Path) -> Header:
-    """One header for a model that is split into files, given any one of them."""
+def shards_of(path: Path) -> list[Path]:
+    """All the files of a model that may be split, given any one of them."""
     split = re.fullmatch(r"(.+)-\d{5}-of-(\d{5})\.gguf", path.name)
     if not split or not read_header(path).metadata.get("split.count"):
-        return read_header(path)
+        return [path]
     names = [f"{split[1]}-{n:05}-of-{split[2]}.gguf" for n in range(1, int(split[2]) + 1)]
     if missing := [name for name in names if not path.with_name(name).is_file()]:
         raise BadInput(f"{path.name} is part of a model. Put {missing[0]} beside it.")
-    parts = [read_header(path.with_name(name)) for name in names]
+    return [path.with_name(name) for name in names]
+
+
+def read_parts(path: Path) -> Header:
+    """One header for a model that is split into files, given any one of them."""
+    return read_shards(shards_of(path))
+
+
+def read_shards(paths: list[Path]) -> Header:
+    parts = [read_header(path) for path in paths]
+    if len(parts) == 1:
+        return parts[0]
     shapes = {name: shape for part in parts for name, shape in part.shapes.items()}
     sizes = {name: size for part in parts for name, size in part.sizes.items()}
-    return replace(parts[0], shapes=shapes, sizes=sizes)
+    fingerprint = "".join(part.fingerprint for part in parts)
+    return replace(parts[0], shapes=shapes, sizes=sizes, fingerprint=fingerprint)
 
 
 class _Cursor:

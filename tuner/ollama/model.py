@@ -38,6 +38,11 @@ class Name:
         return short.removeprefix("library/")
 
 
+def is_blob(path: str | Path) -> bool:
+    """Whether it is a file of a store, which Ollama deletes with the last model that uses it."""
+    return bool(re.search(r"blobs[/\\]sha256[-:][0-9a-f]{64}$", str(path)))
+
+
 def digest_name(digest: str) -> str:
     """The name of one runner's model, among those that share a name."""
     return f"sha256-{digest.removeprefix('sha256:')}"
@@ -102,16 +107,23 @@ class Model:
 
     @property
     def weights(self) -> Layer:
-        if not self.of_kind("model"):
+        """Of weights that are stored in shards, this is the first, with the size of them all."""
+        if not (shards := self.of_kind("model")):
             raise BadInput(
                 f"{self.label} has no weights on this machine, as with cloud models. Name "
                 "another with --model."
             )
-        return self.of_kind("model")[0]
+        return replace(shards[0], size=sum(shard.size for shard in shards))
 
     @property
     def header(self) -> gguf.Header:
-        return gguf.read_header(self.weights.path)
+        rest = [shard.path for shard in self.of_kind("model")[1:]]
+        return gguf.read_shards([self.weights.path, *rest])
+
+    @property
+    def capabilities(self) -> list[str]:
+        """Those that it declares. Ollama derives more from the weights and the template."""
+        return list(self.config.get("capabilities") or [])
 
     @property
     def parts(self) -> frozenset[str]:
@@ -135,6 +147,8 @@ class Model:
         """Of all that decides how the model runs, whatever it is called."""
         parts = sorted(f"{layer.kind} {layer.digest}" for layer in self.layers)
         parts += [self.config.get(name) or "" for name in ("renderer", "parser")]
+        # Those of a stored model don't count, as stored studies know it by a digest without them.
+        parts += sorted(self.capabilities) if self.origin else []
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
     def with_parameters(self, more: dict[str, Any]) -> "Model":
@@ -144,10 +158,11 @@ class Model:
 
     def with_weights_of(self, other: "Model") -> "Model":
         """This model's template, system text, parameters and attachments, on other weights."""
-        layers = [other.weights if layer == self.weights else layer for layer in self.layers]
+        layers = other.of_kind("model") + [layer for layer in self.layers if layer.kind != "model"]
         config = self.config | {"file_type": other.header.quantization.upper()}
         origin = self.origin
         if origin and origin.parent:
             origin = replace(origin, parent=origin.parent.with_weights_of(other))
         variant = Model(other.label, config, layers, origin=origin)
-        return replace(variant, tag=other.tag) if variant.digest == other.digest else variant
+        is_same = variant.digest == other.digest and self.capabilities == other.capabilities
+        return replace(variant, tag=other.tag) if is_same else variant

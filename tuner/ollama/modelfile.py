@@ -8,7 +8,7 @@ from tuner.core.errors import BadInput, did_you_mean
 
 KEYWORDS = (
     *("FROM", "ADAPTER", "DRAFT", "TEMPLATE", "SYSTEM", "RENDERER", "PARSER", "REQUIRES"),
-    *("PARAMETER", "LICENSE", "MESSAGE"),
+    *("PARAMETER", "LICENSE", "MESSAGE", "CAPABILITY"),
 )
 FILE_KEYWORDS = KEYWORDS[:3]
 ROLES = ("system", "user", "assistant")

@@ -202,7 +202,7 @@ KEYS: dict[type, dict[str, str]] = {
     Speedup: _keys("ratio low high"),
     # Model sources and texts.
     ModelSource: _keys("digest tag files instructions parameters modelfile"),
-    WeightsFile: _keys("keyword path digest size cached"),
+    WeightsFile: _keys("keyword path digest size cached shard"),
     Instruction: _keys("keyword value name"),
     UsersModelfile: _keys("path text stamps other_weights parent parent_digest"),
     _StoredTexts: _keys("requests answers"),
@@ -219,6 +219,7 @@ _ONLY_WHEN_SET = {
     *((Sizing, key) for key in ("cache_scale", "compute_scale", "draft_models")),
     *((Space, key) for key in ("slow_gpu", "cures")),
     (Outcome, "probe"),
+    (WeightsFile, "shard"),
     *((Sample, key) for key in ("probed", "cut_off", "drafted_tokens", "accepted_tokens")),
     (Memory, "spilled_experts"),
     *((Decision, key) for key in ("raced", "gain_left", "answers", "other_models", "offers")),

@@ -72,6 +72,7 @@ class WeightsFile:
     digest: str
     size: int
     cached: bool  # `tune clean` may remove it, so no export points at it
+    shard: str = ""  # such as 00001-of-00003, which Ollama wants in the file's name
 
 
 @dataclass(frozen=True)

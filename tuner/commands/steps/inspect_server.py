@@ -13,6 +13,7 @@ from tuner.export.handover import Handover
 from tuner.export.users_models import Library
 from tuner.knobs import Place, knob
 from tuner.knobs import config as configs
+from tuner.knobs.drafting import DRAFT_MODEL
 from tuner.ollama.service import Service, running_service
 from tuner.ollama.variables import speed_settings
 from tuner.servers.protocol import Server
@@ -148,6 +149,8 @@ def _check_load(found: Inspection, server: Server, handover: Handover) -> None:
     # A context from the server's own default can cut the prompt, so it counts tuned or not.
     for name in sorted(tuned | {"num_ctx"}):
         timed = trial.outcome.effective.get(name, trial.config[name])
+        if name == DRAFT_MODEL.name and ran.get(name) != timed:
+            timed = handover.variables.get(DRAFT_MODEL.variable)  # the same file, where it is kept
         if name not in ran:
             found.unverified.append(f"that {name} took effect")
         elif ran[name] != timed and timed is not None:
