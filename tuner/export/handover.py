@@ -156,7 +156,9 @@ class Handover:
     @property
     def variables(self) -> dict[str, str]:
         """All that the server ran with, the user's own settings included."""
-        return self.variables_here or self.study.record.settings | self.new_variables
+        if self.variables_here:
+            return draft_model.lasting(self.variables_here)
+        return self.study.record.settings | self.new_variables
 
     @property
     def model_name(self) -> str:

@@ -136,7 +136,9 @@ class StoredVariants:
         return why
 
     def can_build(self, kind: str) -> bool:
-        return kind in self._buildable and self._at_hand.unquantized() is not None
+        """The quantizer finds shards by their names, which blobs don't have."""
+        source = self._at_hand.unquantized()
+        return kind in self._buildable and bool(source and len(source.of_kind("model")) == 1)
 
 
 def _readable(store: Store) -> Iterator[tuple[Name, Model]]:
