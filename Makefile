@@ -2,11 +2,10 @@ PYTHON ?= python3
 DEMO := --model examples/pasted.Modelfile --prompt "Explain the following code:" \
 	--prompt-file examples/snippet.txt --answer-tokens 24
 ARGS ?=
-THIRD ?= commit
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install --disable-pip-version-check --quiet
 
-.PHONY: run test test-all test-fast test-real test-systems test-windows lint gpu-check
+.PHONY: run test test-fast test-real test-systems test-windows lint gpu-check
 
 run: .venv/installed
 	$(if $(ARGS),,@echo "The demo starts from slow settings that people commonly paste: see examples/pasted.Modelfile.")
@@ -14,17 +13,14 @@ run: .venv/installed
 
 ifeq ($(shell uname),Linux)
 test: .venv/installed-dev
-	$(BIN)/pytest -m 'not quiet' -n 3 $(THIRD:%=--third %)
-	$(BIN)/pytest -m quiet $(THIRD:%=--third %)
+	$(BIN)/pytest -m 'not quiet' -n 3
+	$(BIN)/pytest -m quiet
 else
 test: test-systems
 endif
 
-test-all: THIRD =
-test-all: test
-
 test-fast: .venv/installed-dev
-	$(BIN)/pytest -m 'not (quiet or real or external or slow or rotated)' -n 3
+	$(BIN)/pytest -m 'not (quiet or real or external or slow)' -n 3
 
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real

@@ -9,7 +9,6 @@ from hypothesis import settings
 from tests.support import postgres, real
 from tests.support.thin import thinned
 
-pytest_plugins = ["tests.support.rotation"]
 collect_ignore = ["systems"]  # a suite of its own, which also runs on Windows and macOS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

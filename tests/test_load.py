@@ -24,7 +24,7 @@ def tune(tmp_path, monkeypatch):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_four_clients_get_four_slots_and_any_point_of_the_front_exports(tune):
     result = tune("--objective", "throughput", "--json").ended().result
     assert (result["verdict"], result["winner"]["config"]["num_parallel"]) == ("faster", 4)

@@ -43,7 +43,7 @@ def install(folder, *what):
 
 
 @pytest.mark.parametrize("way", ["*.whl", "*.tar.gz", "git"])
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_an_installed_copy_runs_the_main_job(folder, way, tmp_path, monkeypatch):
     source = f"git+{(folder / 'repository').as_uri()}" if way == "git" else next(folder.glob(way))
     install(folder, "--reinstall-package", "ollama-tuner", source)

@@ -66,7 +66,7 @@ def told(run):
     return {int(number) for number in re.findall(r"(?m)^ {2,3}(\d+) ", run.said)}
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_killed_worker_and_a_crashed_database_cost_no_trial(postgres, tmp_path):
     names, budget = "abc", 24
     runs = [machine(name, postgres.url, "shaken", "--trials", budget, speed=15) for name in names]
@@ -108,7 +108,7 @@ TIMING = """
 """
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_another_worker_confirms_if_the_first_dies_at_it(postgres):
     runs = [machine(name, postgres.url, "relay", "--trials", 6, speed=8) for name in "ab"]
     runs[0].until(lambda: any("Timing the finalists" in run.said for run in runs))
@@ -168,7 +168,7 @@ def note_starts():
     ServerProcess._launch = launch
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_worker_stays_on_its_own_gpus_and_waits_for_one_that_is_taken(tmp_path):
     Path("space.yaml").write_text('gpus: [null, "0", "1"]\nnum_batch: [64, 128]\n')
     program, cards = standin.install("standin", "4xh100", speed=5).absolute(), set()
@@ -187,7 +187,7 @@ def test_a_worker_stays_on_its_own_gpus_and_waits_for_one_that_is_taken(tmp_path
     assert any(t["config"]["gpus"] != "0,1" and t["outcome"] != "ignored" for t in trials)
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_workers_divide_the_gpus_of_one_machine(tmp_path):
     program = standin.install("standin", "4xh100", speed=2).absolute()
     assert (

@@ -83,6 +83,7 @@ def score(name: str, trials: int = 50, seed: int = 0, space_name: str = "default
                 prompt=scenario.prompt,
                 answer_tokens=scenario.answer_tokens,
                 space=space_name,
+                min_context=trial_runner.profile.context_floor,  # The best may have any context.
                 trials=trials,
                 seed=seed,
                 pull=False,

@@ -109,7 +109,8 @@ def decoy():
         server.shutdown()
 
 
-@pytest.mark.faults(["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"], STAGES)
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("fault", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
 def test_a_signal(scene, stage, fault):
     how = signal.Signals[fault]
     run = scene.run(prepare=partial(inject, stage, "runner-hangs"))
@@ -121,7 +122,8 @@ def test_a_signal(scene, stage, fault):
         assert run.result["verdict"] == "unconfirmed"
 
 
-@pytest.mark.faults(SERVERS, WITH_A_SERVER)
+@pytest.mark.parametrize("stage", WITH_A_SERVER)
+@pytest.mark.parametrize("fault", SERVERS)
 def test_a_failing_server(scene, stage, fault):
     run = scene.run(prepare=partial(inject, stage, fault))
     # Only the user's own settings have no next trial to go on with.
@@ -131,7 +133,8 @@ def test_a_failing_server(scene, stage, fault):
     scene.require_unharmed(run)
 
 
-@pytest.mark.faults(["disk-full", "database-locked", "database-corrupt"], STAGES)
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("fault", ["disk-full", "database-locked", "database-corrupt"])
 def test_a_failing_disk_or_database(scene, stage, fault):
     run = scene.run(prepare=partial(inject, stage, fault)).ended(1, 2)
     assert re.search("Error: .*(too large|disk|locked|not a database|malformed)", run.said)
@@ -142,7 +145,8 @@ def test_a_failing_disk_or_database(scene, stage, fault):
     assert scene.require_unharmed(run)["changes"]
 
 
-@pytest.mark.faults(["port-taken"], WITH_A_SERVER)
+@pytest.mark.parametrize("stage", WITH_A_SERVER)
+@pytest.mark.parametrize("fault", ["port-taken"])
 def test_a_port_that_another_program_takes_first(scene, stage, fault, decoy):
     Path("space.yaml").write_text("quantization: [f16, q8_0]\nflash_attention: false\n")
     run = scene.run(prepare=partial(inject, stage, fault, decoy.server_port)).ended()

@@ -128,8 +128,8 @@ def test_after_ctrl_c_the_best_so_far_is_handed_over_only_by_its_number(monkeypa
 def break_kernels_of_batch(monkeypatch, batch):
     sane = Ollama._next_word
 
-    def next_word(ollama, text, may_copy):
-        return sane(ollama, text, may_copy and ollama.runner.batch != batch)
+    def next_word(ollama, text, is_raw):
+        return sane(ollama, text, is_raw and ollama.runner.batch != batch)
 
     monkeypatch.setattr(Ollama, "_next_word", next_word)
 

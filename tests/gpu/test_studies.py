@@ -106,7 +106,7 @@ def test_gpu_check_prints_estimated_beside_measured(program, gpus):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_the_command_ends_a_spill_and_exports_what_it_timed(program, gpus, tmp_path, monkeypatch):
     Path("space.yaml").write_text("num_gpu: auto\nkv_cache_type: [null, q8_0]\nnum_batch: [256]")
     standin.stock(tmp_path / "store", "qwen2.5:14b", "q4_K_M")

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 MODEL = "llama3.1:8b"
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_searches_rarely_run_out_of_memory_and_never_rule_out_the_best():
     scores = [score(name, trials=18) for name in ("8gb-context", "8gb-experts", "4xh100")]
     assert 50 * sum(s.out_of_memory for s in scores) <= sum(s.trials for s in scores)
@@ -28,7 +28,7 @@ def test_searches_rarely_run_out_of_memory_and_never_rule_out_the_best():
 
 
 @pytest.mark.parametrize(("agrees", "timeout"), [(True, None), (False, None), (True, "9h")])
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_long_study_without_a_timeout_offers_a_shorter_plan(agrees, timeout):
     class Asked(Progress):
         def ask(self, question):
@@ -43,7 +43,7 @@ def test_a_long_study_without_a_timeout_offers_a_shorter_plan(agrees, timeout):
     assert (len(result.trials) < 16) == (agrees and not timeout)
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_the_405b_example_finds_the_spill_and_the_split():
     command = [sys.executable, "-m", "examples.405b"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout

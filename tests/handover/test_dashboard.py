@@ -56,7 +56,7 @@ def test_every_route_that_writes_is_refused(client):
     assert Path("studies.db").read_bytes() == before
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_every_page_opens_without_a_refused_request(url, client, visit):  # noqa: F811
     before = Path("studies.db").read_bytes()
     page = visit(url)

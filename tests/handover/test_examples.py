@@ -47,7 +47,7 @@ def test_the_recorded_study_can_be_browsed_as_the_readme_says(tune):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_the_shell_example_tunes_applies_and_verifies(own_ollama, server):
     said = run("examples/hand_over.sh", "smol:q8_0", "handed", "--trials=1", "--answer-tokens=8")
     assert "has the winner as handed:latest" in said and "Nothing." in said
@@ -55,7 +55,7 @@ def test_the_shell_example_tunes_applies_and_verifies(own_ollama, server):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_the_python_example_calls_the_winner(own_ollama):
     verdict, answer = run(sys.executable, "examples/from_python.py", "smol:q8_0", "1").split(
         "\n", 1

@@ -66,7 +66,7 @@ def test_the_applied_winner_is_found_and_timed_on_the_users_server(tune, study, 
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_gain_that_is_gone_fails_and_says_what_changed(tune, study, server):
     machine = replace(this_machine(), driver="550")
     study(512, {"num_batch": real.TINY_BATCH}, ollama_version="0.12.11", machine=machine)
@@ -77,7 +77,7 @@ def test_a_gain_that_is_gone_fails_and_says_what_changed(tune, study, server):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_server_without_the_winners_variables_fails_though_the_gain_holds(tune, study, server):
     study(real.TINY_BATCH, {"num_batch": 80, "flash_attention": False})
     found = json.loads(tune("verify", "--host", server.host, "--json", status=1).stdout)

@@ -63,7 +63,7 @@ def said(run):
 
 
 @pytest.mark.parametrize("obstacle", ["layout", "snap", "links"])
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_it_says_why_and_searches_what_requests_can_set(running, obstacle, tmp_path):
     with running() as server:
         program, options = server.program, {}
@@ -136,7 +136,7 @@ def two_runners(tmp_path):
     standin.combine(store, "both", mlx="parts:mlx", llamacpp="parts:gguf")
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_on_a_mac_mlx_is_measured_and_only_its_runner_is_searched(running, two_runners):
     with running("apple") as server:
         run = tune(server.program, "--model", "both", "--max-drift", "off", answer=True).ended()
@@ -152,7 +152,7 @@ def test_on_a_mac_mlx_is_measured_and_only_its_runner_is_searched(running, two_r
     assert f"FROM sha256-{gguf}\n" in Path(result["out"], "Modelfile").read_text()
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_another_runner_is_guarded_like_other_weights(running, two_runners):
     with running("apple") as server:
         result = tune(server.program, "--model", "both", answer=True).ended().result

@@ -59,7 +59,7 @@ def timed(body):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_study_through_a_failing_gateway_leaves_the_server_as_it_was(server, tmp_path):
     server.post("/api/generate", model="smol:f16", options={"num_ctx": 777})
     server.post("/api/generate", model="smol:q4_K_M")

@@ -48,7 +48,7 @@ def survivors(folder):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_study_searches_server_settings_through_the_command(
     store, wrapper, tmp_path, monkeypatch
 ):

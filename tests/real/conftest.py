@@ -32,7 +32,8 @@ WHOLE_MODELS = {
     "pondering": MODELS["thinking"].replace("</think>", ".") + "\nPARAMETER temperature 0",
     # Like gpt-oss, it has a control token between the prompt's end and its thoughts.
     "channelled": MODELS["thinking"].replace(
-        "}}<think>{{ .T", "}}<|im_start|>analysis\n<think>{{ .T"
+        "{{ if .Thinking }}",
+        '{{ if eq .Role "assistant" }}<|im_start|>analysis\n{{ end }}{{ if .Thinking }}',
     ),
     "terse": 'TEMPLATE "{{ .Prompt }}'
     + "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nHello!<|im_end|>\n" * 4

@@ -9,7 +9,7 @@ from tuner.core.outcome import Status
 LONG = chats.rules(25)
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_each_route_is_replayed_whole_in_a_context_that_only_the_model_can_give(trial_runner_for):
     """Nor may a replay be served from the cache more than its earlier turns explain."""
     lines = [line for route in chats.ROUTES for line in chat(2, route, system=route + chats.SYSTEM)]
@@ -60,7 +60,7 @@ def test_side_calls_push_a_chat_out_unless_main_memory_keeps_it(trial_runner_for
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_diagnose_names_a_clock_and_the_order_of_tools_but_not_a_healthy_chat(ollama, models):
     def breaks(**faults):
         call = "--model", "tooled", "--prompt-file", saved(chat(3, system=LONG, **faults))

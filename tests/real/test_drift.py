@@ -12,7 +12,7 @@ pytestmark = pytest.mark.quiet
 POSITIONS = 24
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_drift_orders_variants_and_caches_by_their_loss(trial_runner_for):
     changes = [
         {"flash_attention": False},
@@ -83,12 +83,13 @@ def faster_but_lossy(version=None):
     ]
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
     refused = cli_json(*faster_but_lossy(), brief=True)
     assert (refused["verdict"], refused["trials"][1]["outcome"]) == ("no-gain", "drifted")
     (entry,) = refused["refused"]
-    assert f"Admit it with {entry['admitted_by']}" in " ".join(cli("show").stdout.split())
+    assert [offer["accepted_by"] for offer in refused["offers"]] == [entry["admitted_by"]]
+    assert f"same command with {entry['admitted_by']}" in " ".join(cli("show").stdout.split())
 
     admitted = cli_json(*faster_but_lossy(), *entry["admitted_by"].split(), brief=True)
     assert (admitted["study"], len(admitted["trials"])) == (refused["study"], 2)
@@ -103,7 +104,7 @@ def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
 
 
 @pytest.mark.older
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_an_ollama_without_log_probabilities_lets_no_lossy_change_win(models):
     Path("space.yaml").write_text("num_batch: 64\nquantization: q8_0\n")
     result = tuner.tune(

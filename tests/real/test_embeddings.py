@@ -61,7 +61,7 @@ def test_each_route_is_timed_and_smaller_weights_turn_the_vectors(trial_runner_f
     assert max(same.divergences) < 1e-5 < min(smaller.divergences) < 0.2
 
 
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_study_refuses_weights_whose_vectors_turn(ollama, minilm):
     Path("space.yaml").write_text("quantization: [q4_K_M]")
     call = "--model", minilm, "--prompt-file", chats.saved(LINES), "--space", "space.yaml"

@@ -150,7 +150,7 @@ def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
     options = parse_options(
         model="single",
         prompt="Write a long story about a harbour.",
-        answer_tokens=16,
+        answer_tokens=96,  # In a shorter call, the clock's ticks would hide much of the load.
         space="space.yaml",
         ollama=ollama,
         keep_text=True,
@@ -168,7 +168,7 @@ def heed_ctrl_c():
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_stopped_tuner_leaves_no_process_and_keeps_its_trials(models, ollama, how):
     arguments = ["--model", "smol:f16", "--space", "quick", "--ollama", ollama, "--json"]
     arguments += ["--prompt", real.PROMPT, "--answer-tokens", 16]

@@ -25,7 +25,7 @@ def test_only_another_model_with_the_same_vocabulary_can_draft(thin_gguf):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_thinking_is_turned_off_only_if_the_check_passes(models, ollama):
     # Its template has it think of an essay, or else answer as briefly as in earlier turns.
     brief = "<|im_start|>user\nWhat is the capital of {}?<|im_end|>\n"

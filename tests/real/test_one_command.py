@@ -56,14 +56,12 @@ def test_it_diagnoses_cures_compares_and_applies(arguments, store, tmp_path, mon
     assert Store(users_store).read(created).parameters["num_batch"] == batch
     assert screen.index("Using your prompt") < screen.index("This takes up to")
     assert f"line 2: PARAMETER num_batch 2  →  PARAMETER num_batch {batch}" in screen
-    assert "is not quite the trial" not in screen
 
 
 def test_a_baseline_that_outlasts_the_patience_is_reported_as_a_bound(arguments):
     """A tiny batch is only a few times slower, so the patience is cut to match."""
-    result = (
-        Run(*arguments, "--prompt", real.PROMPT * 5, "--json", prepare=be_impatient).ended().result
-    )
+    longer = [word * 5 if word == real.PROMPT else word for word in arguments]
+    result = Run(*longer, "--json", prepare=be_impatient).ended().result
     assert result["baseline"]["cut_off"]
     assert (result["verdict"], result["speedup"]["high"]) == ("faster", None)
     assert result["answers"]["cures"] == {"num_batch": 512}

@@ -15,7 +15,7 @@ from tuner.commands.tune import run
 from tuner.core.progress import Progress
 from tuner.ollama.client import Client
 
-pytestmark = [pytest.mark.quiet, pytest.mark.rotated]
+pytestmark = [pytest.mark.quiet, pytest.mark.slow]
 
 BATCH = 64  # several times as fast as the model's own
 BATCHES = f"num_batch: [null, {BATCH}]\n"

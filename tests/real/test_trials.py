@@ -89,7 +89,7 @@ def test_a_sample_on_a_busy_machine_is_retaken_and_then_marked(trial_runner_for,
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_a_hang_and_a_crash_each_cost_one_trial(trial_runner_for):
     with trial_runner_for(prompts=[real.PROMPT * 10]) as trial_runner:
         server = trial_runner.server.process

@@ -33,7 +33,7 @@ def inputs():
 @pytest.mark.older
 @pytest.mark.parametrize("version", OLDER)
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_an_older_release_from_end_to_end(models, version, tmp_path):
     program = real.program(version)
     result = Run("--model", "crawling", "--ollama", program, *CALL, "--out", "out").ended().result
@@ -81,7 +81,7 @@ def test_a_release_that_is_too_old_is_refused_by_name(tmp_path):
 
 
 @pytest.mark.quiet
-@pytest.mark.rotated
+@pytest.mark.slow
 def test_another_accounts_read_only_store_and_old_lock_are_no_hindrance(models, ollama, tmp_path):
     Path(tempfile.gettempdir()).chmod(0o1777)
     with alone_on([PROCESSORS], Progress(), Deadline()):

@@ -144,7 +144,8 @@ def test_a_full_disk_costs_lines_but_no_answers(server):
 
 
 def refusal(*arguments):
-    ended = CliRunner().invoke(main, ["record", "--port", "0", *map(str, arguments)])
+    any_port = () if "--port" in arguments else ("--port", "0")
+    ended = CliRunner().invoke(main, ["record", *any_port, *map(str, arguments)])
     assert ended.exit_code == 2, ended.output
     return ended.stderr
 

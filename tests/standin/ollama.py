@@ -124,7 +124,7 @@ class Ollama:
         pace = self._work(*runner.token_seconds(len(tokens) + count / 2)) / self._drafting(tokens)
         for number in range(count):
             yield pace * (1 + SHARED_STEP * (self.answering - 1)) if number else 0.0
-            piece = self._next_word(text, may_copy=body.get("raw"))
+            piece = self._next_word(text, is_raw=body.get("raw"))
             chunk = {"model": body["model"], "response": piece, "done": False}
             if body.get("logprobs"):
                 top = self._logprobs(text)[: body.get("top_logprobs", 0) or 1]
@@ -168,10 +168,12 @@ class Ollama:
         self.remembered.add(tail)
         return 3 if repeated else self.runner.drafting()
 
-    def _next_word(self, text, may_copy):
-        """Like any model, it goes on with a line that it has just read."""
+    def _next_word(self, text, is_raw):
+        """Like any model, it can count, and goes on with a line that it has just read."""
         *_, before, line = ["", *text.split("\n")]
-        if may_copy and line and before.startswith(line) and before != line:
+        if is_raw and (counted := re.search(r"\d, \d, (\d+),$", line)):
+            return f" {int(counted[1]) + 1},"
+        if is_raw and line and before.startswith(line) and before != line:
             return re.match(r" ?\w+|.", before[len(line) :])[0]
         return _WORDS[zlib.crc32(f"{text[-60:]}{len(text)}".encode()) % len(_WORDS)]
 

@@ -49,7 +49,7 @@ def test_a_released_study_resumes_under_its_name():
 
 
 def test_a_new_study_has_the_released_keys():
-    assert tune().study == NAME
+    assert tune().study == tune(min_context=1024).study == NAME
     now, released = stored_keys(Path("studies.db").absolute()), stored_keys(RELEASED)
     # This call's answer repeats nothing, so today's space leaves out the knob for n-grams.
     assert released - now == {"/record/space/choices/speculation"}
@@ -58,8 +58,9 @@ def test_a_new_study_has_the_released_keys():
     new_knobs |= {"draft_model", "draft_depth", "draft_cutoff", "use_mmap"}
     new_knobs |= {"backend", "backend_sampling", "launch_queues"}
     worth = {"gpus", "ratio", "low", "high"}  # of a change; the released study has none
+    prices = {"offers", "context", "drift", "min_context", "sanity", "drift_formula"}
     added = {key.rpartition("/")[2] for key in now - released}
-    assert added == {*new_knobs, *worth, "gain_left"}
+    assert added == {*new_knobs, *worth, "gain_left", *prices}
 
 
 @pytest.mark.parametrize("space", ["default", "extends.yaml"])

@@ -48,7 +48,7 @@ def test_a_study_reads_back_as_it_was_written(stored):
 def test_optunas_own_best_trial_follows_a_changed_limit(stored, limit, best):
     with Storage("studies.db").opened(writing=True) as storage:
         coordinator = Coordinator(storage.repository("replay"))
-        coordinator.join(Limits(limit), "")
+        coordinator.join(replace(coordinator.study.evidence.limits, max_drift=limit), "")
         assert needs_confirmation(coordinator.study) is (limit != 0.01)
     assert plain_study().best_params["quantization"] == best
     assert len(plain_study().trials) == len(stored.trials)

@@ -86,7 +86,7 @@ class Confirmation:
 
     def decide(self, ranked: Sequence[Config], expect: Expect) -> Decision:
         """`ranked` are the candidates, best first. `expect` is what the search knows of a pair."""
-        note = "No configuration beat your settings in the search."
+        note = "No configuration that may win beat your settings in the search."
         ahead = ranked.index(self._baseline) if self._baseline in ranked else len(ranked)
         candidates = list(ranked[: max(FINALISTS, ahead)])
         candidates = [config for config in candidates if config != self._baseline]

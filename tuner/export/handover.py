@@ -191,7 +191,7 @@ class Handover:
                 return "The best found so far."
             return f"Trial {self.trial.number}, which is not the winner."
         if decision.verdict.has_winner:
-            return "Your own settings."
+            return "Your own settings, which are not the winner."
         if decision.verdict is Verdict.UNMET:
             return "Your own settings: nothing that was tried keeps your limits."
         if decision.verdict is Verdict.NO_GAIN:

@@ -1,12 +1,13 @@
 """Whether a configuration writes sense at all, which takes no log-probabilities to see.
 
-Any working language model goes on with a sentence that it has just read twice. The sentence follows
-most of the user's longest prompt, because broken kernels often fail only on long batches. The
-answer takes several steps, so it also passes through a drafter and through every slot.
+Any working language model can go on counting, and can finish a sentence that it has just read
+twice. Each exercise follows most of the user's longest prompt, because broken kernels often fail
+only on long batches. Its answer takes several steps, so it passes through a drafter too.
 """
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 from tuner.core.profile import WorkloadProfile
@@ -16,10 +17,23 @@ from tuner.ollama.errors import BrokeOff
 from tuner.servers.protocol import Server
 from tuner.servers.raw import raw_request
 
-_START, _REST = "Line: the red fox", " met seven green owls near a cold lake"
-_ECHO = f"\n\n{_START}{_REST}.\n{_START}{_REST}.\n{_START}"
-_ANSWER_TOKENS = 16
-_PROMPT_SHARE = 0.7  # The rest of the prompt's room is for the sentences.
+_ANSWER_TOKENS = 12
+_PROMPT_SHARE = 0.7  # The rest of the prompt's room is for the exercise.
+
+
+@dataclass(frozen=True)
+class _Exercise:
+    what: str
+    start: str
+    end: str
+
+
+_FOX, _MET = "Line: the red fox", " met seven green owls near a lake"
+_EXERCISES = (
+    _Exercise("finish a sentence", f"{_FOX}{_MET}.\n{_FOX}{_MET}.\n{_FOX}", _MET),
+    # A model can copy even with its vocabulary shuffled, but it can't count.
+    _Exercise("count", "Counting to twenty: 1, 2, 3, 4, 5,", " 6, 7, 8"),
+)
 
 
 def why_nonsense(
@@ -29,32 +43,33 @@ def why_nonsense(
     config: Config,
     baseline_server: Server | None = None,
 ) -> str:
-    """Gives nothing also where the baseline fails the same test, as that shows no difference."""
-    if _echoes(server, profile, config) or not _echoes(
-        baseline_server or server, profile, baseline
-    ):
-        return ""
-    return "it writes nonsense: unlike your own settings, it can't repeat a sentence"
+    """An exercise that the baseline fails too shows no difference, and so doesn't count."""
+    failed = [each for each in _EXERCISES if not _solves(server, profile, config, each)]
+    for exercise in failed:
+        if _solves(baseline_server or server, profile, baseline, exercise):
+            return f"it writes nonsense: unlike your own settings, it can't {exercise.what}"
+    return ""
 
 
-def _echoes(server: Server, profile: WorkloadProfile, config: Config) -> bool:
+def _solves(server: Server, profile: WorkloadProfile, config: Config, exercise: _Exercise) -> bool:
+    """For all clients at once, so that every slot is used."""
     text = server.workload.longest.text
-    prompt = text[: int(len(text) * _PROMPT_SHARE)] + _ECHO
+    prompt = f"{text[: int(len(text) * _PROMPT_SHARE)]}\n\n{exercise.start}"
     seconds = 10 * profile.call_seconds * profile.clients + 60
     with server.load(config, fresh=False) as loaded:
         body = raw_request(server, loaded, prompt, num_predict=_ANSWER_TOKENS, stop=[])
 
-        def echoes(send: Callable[[Mapping[str, Any], float], Reply]) -> bool:
+        def solves(send: Callable[[Mapping[str, Any], float], Reply]) -> bool:
             try:
-                return "".join(send(body, seconds).pieces).startswith(_REST)
+                return "".join(send(body, seconds).pieces).startswith(exercise.end)
             except BrokeOff:
                 return False
 
         if profile.clients == 1:
-            return echoes(server.client.generate)
+            return solves(server.client.generate)
         with ThreadPoolExecutor(profile.clients) as pool:
             try:
-                return all(list(pool.map(echoes, [server.client.generate_once] * profile.clients)))
+                return all(list(pool.map(solves, [server.client.generate_once] * profile.clients)))
             except KeyboardInterrupt:
                 server.client.hang_up()  # The pool would otherwise wait for every answer.
                 raise

@@ -44,7 +44,7 @@ class OtherModels:
 
 def _exposed(setup: ServerSetup, changes: Config) -> dict[str, OtherModel]:
     harms, found = configs.harms(changes), {}
-    for name, model in setup.other_models.items() if harms else ():
+    for name, model in sorted(setup.other_models.items()) if harms else ():
         with suppress(BadInput):
             if variables := [
                 variable for variable, harm in harms.items() if harm.to in model.parts
