@@ -149,8 +149,9 @@ def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
     Path("space.yaml").write_text("env:\n  MEANS_NOTHING: [a, b]\n")
     options = parse_options(
         model="single",
-        prompt="Write a long story about a harbour.",
-        answer_tokens=96,  # In a shorter call, the clock's ticks would hide much of the load.
+        # In a short call, the clock's ticks would hide much of the load.
+        prompt=f"{real.PROMPT * 4}Write a long story about a harbour.",
+        answer_tokens=16,
         space="space.yaml",
         ollama=ollama,
         keep_text=True,

@@ -7,6 +7,7 @@ import pytest
 
 import tuner
 from benchmarks.gpu.virtual import Scenario, simulated
+from tests.standin.ollama import Ollama
 from tests.stored.test_schema import attributes
 from tuner.space import spec
 
@@ -48,8 +49,13 @@ def test_a_released_study_resumes_under_its_name():
     assert [trial.seconds for trial in after.trials[:5]] == [t.seconds for t in before.trials]
 
 
-def test_a_new_study_has_the_released_keys():
-    assert tune().study == tune(min_context=1024).study == NAME
+def test_a_new_study_has_the_released_keys(monkeypatch):
+    """Only a confirmed gain stores them all, so fewer cards are made to be faster."""
+    work = Ollama._work
+    monkeypatch.setattr(
+        Ollama, "_work", lambda self, *job: work(self, *job) * (1 + len(self.devices()) / 8)
+    )
+    assert (tune().study, tune().verdict) == (NAME, "faster")
     now, released = stored_keys(Path("studies.db").absolute()), stored_keys(RELEASED)
     # This call's answer repeats nothing, so today's space leaves out the knob for n-grams.
     assert released - now == {"/record/space/choices/speculation"}
@@ -58,7 +64,7 @@ def test_a_new_study_has_the_released_keys():
     new_knobs |= {"draft_model", "draft_depth", "draft_cutoff", "use_mmap"}
     new_knobs |= {"backend", "backend_sampling", "launch_queues"}
     worth = {"gpus", "ratio", "low", "high"}  # of a change; the released study has none
-    prices = {"offers", "context", "drift", "min_context", "sanity", "drift_formula"}
+    prices = {"offers", "context", "drift", "sanity", "drift_formula"}
     added = {key.rpartition("/")[2] for key in now - released}
     assert added == {*new_knobs, *worth, "gain_left", *prices}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tuner.core.values import Config
 from tuner.knobs import config as configs
-from tuner.search.offers import costs_to_beat
+from tuner.search.offers import costs_to_beat, offered_cost
 from tuner.search.priors import Priors
 from tuner.search.surrogate import surrogate_for
 from tuner.study.costs import Costs
@@ -39,7 +39,7 @@ def gain_left(
         return priors.chance_to_keep_answers(study.evidence.lossy(config)) > _LIKELY_REFUSED
 
     rivals = list(filter(may_keep_answers, _as_cured_as(study, best, others)))
-    return max(_hopes(study, priors, best, rivals, luck, or_offer=True), default=0)
+    return max(_hopes(study, priors, best, rivals, luck, offered_cost(study, priors)), default=0)
 
 
 def worth_trying(study: Study, priors: Priors, untried: list[Config]) -> list[Config]:
@@ -80,11 +80,9 @@ def _hopes(
     best: Config,
     others: Sequence[Config],
     luck: float,
-    *,
-    or_offer: bool = False,
+    offered: float = math.inf,
 ) -> list[float]:
     predicted = surrogate_for(study, priors).predict([best, *others], against=best)
-    own = predicted.cost[0]
-    to_beat = costs_to_beat(study, priors, own, others) if or_offer else own
+    to_beat = costs_to_beat(study, predicted.cost[0], others, offered)
     leads = np.log(to_beat / predicted.cost[1:]) + luck * predicted.spread[1:]
     return [math.expm1(lead) for lead in leads]

@@ -1,5 +1,6 @@
 """Which configuration is worth offering at a price, going by the trials."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,10 +21,16 @@ def holds_less(study: Study, candidates: Sequence[Config]) -> list[bool]:
     return [int(config.get("num_ctx") or least) < least for config in candidates]
 
 
-def costs_to_beat(study: Study, priors: Priors, best: float, candidates: Sequence[Config]) -> Array:
-    """A smaller context competes for the offer, and any other candidate with the `best` cost."""
-    offered = surrogate_for(study, priors).costs(study.refused_as(Status.SMALLER_CONTEXT))
-    return np.where(holds_less(study, candidates), min([best / WORTH_A_PRICE, *offered]), best)
+def costs_to_beat(
+    study: Study, best: float, candidates: Sequence[Config], offered: float = math.inf
+) -> Array:
+    """A smaller context must be worth its price beside the `best` cost, and beat the `offered`."""
+    return np.where(holds_less(study, candidates), min(best / WORTH_A_PRICE, offered), best)
+
+
+def offered_cost(study: Study, priors: Priors) -> float:
+    trials = study.refused_as(Status.SMALLER_CONTEXT)
+    return float(min(surrogate_for(study, priors).costs(trials), default=math.inf))
 
 
 def best_with_less_context(study: Study, priors: Priors) -> Config | None:

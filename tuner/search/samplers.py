@@ -18,7 +18,7 @@ from tuner.knobs import Cost, knob
 from tuner.knobs import config as configs
 from tuner.search.candidate_pool import CandidatePool
 from tuner.search.enough import worth_trying
-from tuner.search.offers import costs_to_beat
+from tuner.search.offers import costs_to_beat, offered_cost
 from tuner.search.priors import Priors
 from tuner.search.surrogate import Array, surrogate_for
 from tuner.storage.optuna_adapter import distributions
@@ -116,7 +116,9 @@ class GuidedSampler(PoolSampler):
             surrogate = surrogate_for(study, self.priors)
             costs = surrogate.costs(admitted)
             predicted = surrogate.predict(candidates, admitted[costs.argmin()].config)
-            to_beat = costs_to_beat(study, self.priors, costs.min(), candidates)
+            to_beat = costs_to_beat(
+                study, costs.min(), candidates, offered_cost(study, self.priors)
+            )
             promise = _expected_improvement(np.log(to_beat / predicted.cost), predicted.spread)
         for requirement in study.evidence.limits.requirements:
             predicted = surrogate_for(study, self.priors, requirement.metric).predict(candidates)
