@@ -55,7 +55,8 @@ def test_a_new_study_has_the_released_keys(monkeypatch):
     monkeypatch.setattr(
         Ollama, "_work", lambda self, *job: work(self, *job) * (1 + len(self.devices()) / 8)
     )
-    assert (tune().study, tune().verdict) == (NAME, "faster")
+    result = tune()
+    assert (result.study, result.verdict) == (NAME, "faster")
     now, released = stored_keys(Path("studies.db").absolute()), stored_keys(RELEASED)
     # This call's answer repeats nothing, so today's space leaves out the knob for n-grams.
     assert released - now == {"/record/space/choices/speculation"}
@@ -64,9 +65,11 @@ def test_a_new_study_has_the_released_keys(monkeypatch):
     new_knobs |= {"draft_model", "draft_depth", "draft_cutoff", "use_mmap"}
     new_knobs |= {"backend", "backend_sampling", "launch_queues"}
     worth = {"gpus", "ratio", "low", "high"}  # of a change; the released study has none
-    prices = {"offers", "context", "drift", "sanity", "drift_formula"}
-    added = {key.rpartition("/")[2] for key in now - released}
-    assert added == {*new_knobs, *worth, "gain_left", *prices}
+    prices = {"offers", "context", "drift", "sanity", "harms", "*", "drift_formula"}
+    answers = {"answers", "requests", "differences", "token_limit", "cures"}
+    # The released study has no repeat, and test_schema.py compares those of another.
+    added = {key.rpartition("/")[2] for key in now - released if not key.startswith("/repeat")}
+    assert added == {*new_knobs, *worth, "gain_left", *prices, *answers}
 
 
 @pytest.mark.parametrize("space", ["default", "extends.yaml"])

@@ -17,7 +17,7 @@ from tuner.study.study import Study
 
 MAX_LISTED = 3000  # a larger space is sampled
 _PLACING = {name for name, row in KNOBS.items() if row.places}
-_NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED)
+_NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED, Status.NONSENSE)
 
 
 class CandidatePool:
