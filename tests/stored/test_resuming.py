@@ -64,12 +64,11 @@ def test_a_new_study_has_the_released_keys(monkeypatch):
     new_knobs = {"cache_ram", "ctx_checkpoints", "swa_full", "fit_margin", "projector_on_gpu"}
     new_knobs |= {"draft_model", "draft_depth", "draft_cutoff", "use_mmap"}
     new_knobs |= {"backend", "backend_sampling", "launch_queues"}
-    worth = {"gpus", "ratio", "low", "high"}  # of a change; the released study has none
     prices = {"offers", "context", "drift", "sanity", "harms", "*", "drift_formula"}
     answers = {"answers", "requests", "differences", "token_limit", "cures"}
     # The released study has no repeat, and test_schema.py compares those of another.
     added = {key.rpartition("/")[2] for key in now - released if not key.startswith("/repeat")}
-    assert added == {*new_knobs, *worth, "gain_left", *prices, *answers}
+    assert added == {*new_knobs, "gain_left", *prices, *answers}
 
 
 @pytest.mark.parametrize("space", ["default", "extends.yaml"])

@@ -19,7 +19,7 @@ def roomy_context(needed: int, trained: int) -> int:
 def _contexts(facts: Facts) -> list[int]:
     current = int(facts.defaults.get("num_ctx") or 0)
     smallest = max(roomy_context(facts.context_needed, facts.trained_context), facts.context_floor)
-    sizes = {smallest, smallest * 4, smallest * 16, *facts.edge_counts("num_ctx")}
+    sizes = {*(smallest * times for times in (1, 2, 4, 16)), *facts.edge_counts("num_ctx")}
     sizes = {max(size, facts.smallest_context) for size in sizes}
     return [size for size in sorted(sizes) if size < current]
 

@@ -10,6 +10,7 @@ from tuner.core.units import show_bytes
 from tuner.core.values import Config
 from tuner.hardware.gpu import Gpu
 from tuner.knobs import config as configs
+from tuner.knobs.context import USUAL_BATCH
 from tuner.ollama.errors import OllamaError
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
@@ -18,7 +19,7 @@ from tuner.servers.read_back_gpus import unlogged_bytes, with_spare
 _FILLER = " the"
 _ANSWER_TOKENS = 4
 # Filling a default context of 256k can take an hour, so it is done only where memory is tight.
-_LONG_CALLS, _LONG = 4, 4096
+_LONG_CALLS = 4
 
 
 class Headroom:
@@ -58,7 +59,8 @@ class Headroom:
             return None
         if configs.key(config) not in self._fills:
             if self._has_ollamas_margin(loaded):
-                context = min(context, max(_LONG_CALLS * self._profile.context_needed, _LONG))
+                batch = int(loaded.effective.get("num_batch") or USUAL_BATCH)
+                context = min(context, max(_LONG_CALLS * self._profile.context_needed, 2 * batch))
             short, longer = self._read(loaded, 8), self._read(loaded, 24)
             each = max(longer - short, 1) / 16
             room = context - short - 2 * _ANSWER_TOKENS

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -40,18 +41,17 @@ def best_with_less_context(study: Study, priors: Priors) -> Config | None:
 
 
 def with_less_context(
-    study: Study, priors: Priors, winner: Config | None, least: int
+    study: Study, priors: Priors, winner: Config | None, least: int, *, or_untried: bool
 ) -> tuple[Config, int] | None:
     """Of the best with a context of at least `least`, the one that holds most, and its context.
 
     There is no winner to beat where nothing keeps the user's limits.
     """
-    if not (best := best_with_less_context(study, priors)):
-        return None
     space, tried = study.space, {key(trial.config) for trial in study.trials}
-    options = [(t.config, t.context or 0) for t in study.refused_as(Status.SMALLER_CONTEXT)]
-    for size in space.choices.get("num_ctx", []):
-        config = space.choice_for(best | {"num_ctx": size})
+    smaller = study.refused_as(Status.SMALLER_CONTEXT)
+    options = [(trial.config, trial.context or 0) for trial in smaller]
+    for trial, size in product(smaller, space.choices.get("num_ctx", []) if or_untried else []):
+        config = space.choice_for(trial.config | {"num_ctx": size})
         if config and key(config) not in tried and holds_less(study, [config])[0]:
             options.append((config, int(size or 0)))
     if not (options := [(config, size) for config, size in options if size >= least]):

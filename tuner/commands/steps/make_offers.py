@@ -11,6 +11,7 @@ from tuner.core.values import Config
 from tuner.measure.retries import with_retry
 from tuner.search import offers
 
+MAX_EXTRA_TRIALS = 3  # These look for a larger context that is as fast.
 # The tokens of the longest call with its whole answer, or None if a context has no room for it.
 LongestCall = Callable[[Config], int | None]
 
@@ -34,7 +35,10 @@ def _less_context(
     tuning: Tuning, winner: Config | None, longest_call: LongestCall, seed: int
 ) -> Offer | None:
     study, search, least = tuning.study, tuning.search, 0
-    while found := offers.with_less_context(study, search.priors, winner, least):
+    most_trials = len(study.trials) + MAX_EXTRA_TRIALS
+    while found := offers.with_less_context(
+        study, search.priors, winner, least, or_untried=len(study.trials) < most_trials
+    ):
         config, context = found
         if all(trial.config != config for trial in study.trials):
             search.try_once(config)
