@@ -15,6 +15,7 @@ from tests.standin.machines import MACHINES
 from tests.standin.ollama import Ollama
 from tuner.cli import main
 from tuner.confirm.confirmation import Confirmation
+from tuner.core.decision import Verdict
 from tuner.hardware import gpu
 from tuner.ollama.errors import OllamaError
 from tuner.quality.answers import Answers
@@ -105,6 +106,37 @@ def test_a_terminal_is_asked(monkeypatch, says_yes):
         assert invoked(*call, "--space", "space.yaml", "--no-pull").exit_code == 0
     assert len(questions) == 1 and "in place of 65536" in questions[0]
     assert (json.loads(printed("show", "--json"))["winner"]["context"] < 65536) is says_yes
+
+
+def test_a_yes_holds_for_the_study_and_the_prompt_that_were_timed(monkeypatch):
+    def edit_and_agree(*_):
+        Path("prompt.txt").write_text("Another prompt.")
+        return True
+
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True, raising=False)
+    monkeypatch.setattr(ConsoleProgress, "ask", edit_and_agree)
+    Path("space.yaml").write_text(CONTEXTS)
+    Path("prompt.txt").write_text(SPILLED.prompt)
+    with simulated(SPILLED):
+        call = "--prompt-file", "prompt.txt", "--answer-tokens", 200, "--space", "space.yaml"
+        assert invoked(*call, "--no-pull").exit_code == 0
+    assert len(list(Path("tuned").iterdir())) == 1
+    assert json.loads(printed("show", "--json"))["winner"]["context"] < 65536
+
+
+def test_an_offer_that_could_not_be_confirmed_is_named_and_timed_again(monkeypatch):
+    decide = Confirmation.decide
+
+    def busy_for_offers(confirmation, *candidates):
+        decision = decide(confirmation, *candidates)
+        return replace(decision, verdict=Verdict.UNCONFIRMED) if confirmation._terms else decision
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Confirmation, "decide", busy_for_offers)
+        assert study(SPILLED, CONTEXTS, trials=6).offers == []
+    assert "run this again for an offer" in " ".join(printed("show").split())
+    again = study(SPILLED, CONTEXTS, trials=6)
+    assert ([offer.price for offer in again.offers], again.refused) == (["context"], [])
 
 
 def test_after_ctrl_c_the_best_so_far_is_handed_over_only_by_its_number(monkeypatch):

@@ -79,6 +79,8 @@ def test_ending_where_the_reference_surely_goes_on_is_drift():
     assert divergence({b"a": 0.99}, {}) > 0.5
     assert divergence({b"a": 0.4}, {}) > 0.1
     assert divergence({b"a": 0.45, b"": 0.44}, {}) < 0.001
+    sure = {b"a": 0.9, b"b": 0.08, b"": 0.01}
+    assert divergence(sure, {}) > divergence(sure, {b"a": 0.1, b"b": 0.45, b"": 0.44})
 
 
 def test_each_lossy_combination_is_measured_once_and_the_winner_again():

@@ -11,6 +11,7 @@ from tuner.core.errors import BadInput, TunerError
 
 if TYPE_CHECKING:
     from tuner.study.result import Result
+    from tuner.workload.workload import Workload
 
 
 @click.command("run")
@@ -147,21 +148,29 @@ def command(
     Example:
       tune --model llama3.1:8b --prompt "Explain:" --prompt-file big.py
     """
+    from tuner.commands.options import parse_options
+    from tuner.models.resolve import DEMO_MODEL
     from tuner.report import words
+    from tuner.storage.database import Storage
 
     options["client_options"] = _by_name(client_options)
     options["think"] = None if think is None else think == "on"
     options["server_changes"] = not no_server_changes
-    result = _run_and_print(options, as_json)
+    workload = parse_options(**options).read_workload()
+    result = _run_and_print(options, workload, as_json)
     if not as_json and (accepted := _ask_about_offers(result)):
-        result = _run_and_print(options | accepted, as_json)
+        # The consent is for this study, and the default model may be another one by now.
+        with Storage(options["storage"]).opened() as storage:
+            source = storage.repository(result.study).study.record.source
+        same = {"study": result.study, "model": options["model"] or source or DEMO_MODEL}
+        result = _run_and_print(options | same | accepted, workload, as_json)
     if result.faults and words.is_undecided(result):
         sys.exit(TunerError.exit_status)
     if result.verdict.has_winner and result.out and not as_json:
         _offer_to_apply(options["storage"], result.study)
 
 
-def _run_and_print(options: dict[str, Any], as_json: bool) -> "Result":
+def _run_and_print(options: dict[str, Any], workload: "Workload", as_json: bool) -> "Result":
     from tuner.commands.options import parse_options
     from tuner.commands.tune import Interrupted, run
     from tuner.report.console import ConsoleProgress
@@ -169,7 +178,7 @@ def _run_and_print(options: dict[str, Any], as_json: bool) -> "Result":
     checked = parse_options(**options)
     try:
         with ConsoleProgress() as progress:
-            result = run(checked, progress)
+            result = run(checked, progress, workload)
     except Interrupted as interruption:
         with suppress(OSError):  # the terminal may be what has gone
             print_result(options["storage"], interruption.result.study, as_json)

@@ -38,8 +38,8 @@ def tune(**options: Any) -> Result:
     return run(parse_options(**options), Progress())
 
 
-def run(options: Options, progress: Progress) -> Result:
-    workload = options.read_workload()
+def run(options: Options, progress: Progress, workload: Workload | None = None) -> Result:
+    workload = workload or options.read_workload()
     with _opener(options, workload, progress) as opener, ExitStack() as team:
         team.enter_context(further_workers(options, workload, progress))
         coordinator = opener.join()

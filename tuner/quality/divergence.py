@@ -22,9 +22,9 @@ def divergence(reference: Distribution, candidate: Distribution) -> float:
     half of a divergence, so those losses count twice.
     """
     favourite = _favourite(reference)
-    if not candidate:
-        # Ollama lists nothing when the answer ends, so the end has overtaken the favourite.
-        candidate = {favourite: (reference[favourite] + reference.get(_HIDDEN, 0)) / 2}
+    if not candidate and reference.get(_HIDDEN, 0) > _ALWAYS_LISTED:
+        # Ollama lists nothing when the answer ends, and rounding can lift a likely end to the top.
+        candidate = {favourite: (reference[favourite] + reference[_HIDDEN]) / 2}
     most = -reference[favourite] * math.log(_NEXT_TO_NOTHING)
     if favourite not in candidate:
         return most  # Nothing shows how far the favourite fell, so it counts as lost.

@@ -1,7 +1,7 @@
 """A study's result, as `tuner.tune` returns it and `--json` prints it."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -14,7 +14,7 @@ from tuner.core.requirement import violations
 from tuner.core.values import Value
 from tuner.knobs import config as configs
 from tuner.study.eligibility import rule_on_context
-from tuner.study.offers import accepting_option, standing_offers
+from tuner.study.offers import WORTH_A_PRICE, accepting_option, standing_offers
 from tuner.study.records import Fault
 from tuner.study.study import WITH_SAME_ANSWERS, Study
 from tuner.study.turns import TurnFigures, turns_of
@@ -290,11 +290,25 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
     evidence = study.evidence
     own = study.objective.cost(study.baseline_samples()[study.trials[0].machine_id])
     found: dict[str, Refused] = {}
+    decision = study.last_decision
+    timed = decision.offers if decision else {}
+    standing = standing_offers(study, decision) if decision else {}
+    # Paired rounds count for more than the one timing in the search.
+    dismissed = [
+        accepting_option(p, offer.limit)
+        for p in Price
+        if (offer := timed.get(p)) and p not in standing
+    ]
+    awaits_offer = Price.CONTEXT not in timed
     for trial in sorted((t for t in study.trials[1:] if t.outcome.sample), key=study.cost):
         ruling = study.ruling(trial)
         status = ruling.status
         is_ahead = own / study.cost(trial) > winning_ratio
-        if status in WITH_SAME_ANSWERS or not is_ahead:
+        is_worth_a_price = own / study.cost(trial) >= WORTH_A_PRICE * winning_ratio
+        if status is Status.SMALLER_CONTEXT and awaits_offer and is_worth_a_price:
+            awaits_offer = False  # The fastest one stands for them all.
+            ruling = replace(ruling, reason=f"{ruling.reason}; run this again for an offer")
+        elif status in WITH_SAME_ANSWERS or not is_ahead:
             continue
         drift, option = evidence.drift(trial.config), ""
         if status is Status.DRIFTED and drift:
@@ -303,6 +317,8 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
             option = "--max-drift off"
         if option and rule_on_context(trial.context, study.least_context()).is_refusal:
             option += f" {accepting_option(Price.CONTEXT, trial.context or 0)}"
+        if option in dismissed:
+            continue
         all_changes = configs.changes(trial.config, evidence.baseline)
         changes = configs.describe((option and evidence.lossy(trial.config)) or all_changes)
         found.setdefault(

@@ -16,6 +16,10 @@ MAX_EXTRA_TRIALS = 3  # These look for a larger context that is as fast.
 LongestCall = Callable[[Config], int | None]
 
 
+class _Unconfirmed(Exception):
+    """The rounds showed neither a gain nor its lack, so the next run times the offer again."""
+
+
 def make_offers(tuning: Tuning, longest_call: LongestCall, seed: int = 0) -> None:
     study = tuning.study
     for price in Price:
@@ -23,11 +27,14 @@ def make_offers(tuning: Tuning, longest_call: LongestCall, seed: int = 0) -> Non
         if not decision or price in decision.offers:
             continue
         winner = study.trial(decision.winner if decision.verdict.has_winner else 0).config
-        if price is Price.CONTEXT:
-            to_beat = None if decision.verdict is Verdict.UNMET else winner
-            offer = _less_context(tuning, to_beat, longest_call, seed)
-        else:
-            offer = _more_drift(tuning, winner, seed)
+        try:
+            if price is Price.CONTEXT:
+                to_beat = None if decision.verdict is Verdict.UNMET else winner
+                offer = _less_context(tuning, to_beat, longest_call, seed)
+            else:
+                offer = _more_drift(tuning, winner, seed)
+        except _Unconfirmed:
+            continue
         tuning.repository.save_decision(replace(decision, offers=decision.offers | {price: offer}))
 
 
@@ -69,4 +76,6 @@ def _timed(
 ) -> Offer | None:
     terms = Terms(tuning.study.evidence.limits.accepting(price, limit), priced)
     decision = tuning.confirm([config], seed, terms)
+    if decision.verdict is Verdict.UNCONFIRMED:
+        raise _Unconfirmed
     return Offer(limit, decision) if decision.verdict.has_winner else None

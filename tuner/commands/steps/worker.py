@@ -77,7 +77,7 @@ class Worker:
 
     def search(self) -> None:
         options = self._options
-        if self._tuning.has_accepted_offer and (options.trials or 0) <= self._study.searched:
+        if self._tuning.has_accepted_offer:
             return
         hints = [*cache_hints(self._study), *earlier_winner(self._study, self._opener.storage)]
         self._tuning.search.run(self._trials, options.sampler, options.seed, hints)
