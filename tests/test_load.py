@@ -41,11 +41,12 @@ def test_four_clients_get_four_slots_and_any_point_of_the_front_exports(tune):
 
 def test_a_percentile_is_judged_on_enough_requests_and_a_miss_is_told(tune):
     screen = " ".join(tune("--require", "p90<=1ms", "--trials", 2).ended().texts[0].split())
-    assert "Limits not met" in screen and "The nearest is trial 1 (num_parallel 4)" in screen
     Run("report").ended()
     assert "Limits not met" in Path("report.html").read_text()
     trials = Run("show", "--json").ended().result["trials"]
     assert all(t["metrics"]["requests"] == 10 and t["metrics"]["p90"] for t in trials)
+    nearest = min(trials, key=lambda trial: trial["metrics"]["p90"])["number"]
+    assert "Limits not met" in screen and f"The nearest is trial {nearest} (" in screen
 
 
 def test_a_trial_whose_requests_are_refused_cannot_win(tune):
