@@ -142,6 +142,7 @@ def simulated(scenario: Scenario, seed: int = 0) -> Iterator[World]:
             "tuner.hardware.cpu.busy_seconds": lambda: (0, 1),
             "tuner.servers.private.time": clock,
             "tuner.servers.loader.time": clock,
+            "tuner.commands.steps.open_study.time": SimpleNamespace(monotonic=lambda: world.now),
         }.items():
             stack.enter_context(patch(target, value))
         stack.enter_context(patch.dict(os.environ, TUNER_CACHE=str(folder / "cache")))

@@ -1,9 +1,10 @@
 """Replay the recorded landscapes through the search and its rivals. It needs no server."""
 
-import math
+import json
 import os
 from concurrent.futures import Executor, ProcessPoolExecutor
 from itertools import repeat
+from pathlib import Path
 from statistics import fmean, median
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the runs are spread over processes
@@ -11,13 +12,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the runs are spread over processes
 import click
 
 from benchmarks.search import landscape, race, unbudgeted, verdicts
+from benchmarks.search.ablations import ABLATIONS, without
 from benchmarks.search.plot import plot
-from benchmarks.search.screening import screening
 from tuner.core.units import show_seconds
 from tuner.knobs import config as configs
 
-HELD_OUT = ("device-short", "experts-short")
-REGRET_AFTER = (12, 50)
+CLOSE = 0.05
+VERDICTS = "faster", "no-gain", "unconfirmed"
 
 
 def row(*cells: object) -> None:
@@ -46,104 +47,120 @@ def describe(names: list[str]) -> None:
         )
 
 
-def races(pool: Executor, names: list[str], runners: list[str], seeds: int) -> dict:
-    regrets = f"Regret at {', '.join(map(str, REGRET_AFTER))} trials"
-    heading(
-        *("Landscape", "Search", "Time to 3%", "Never", "TPE takes", "Within 5% in 12 loads"),
-        *(regrets, "Restarts", "Crashed"),
-    )
-    courses, ratios = {}, {}
-    for name in names:
-        for runner in runners:
-            runs = pool.map(race.race, repeat(name), repeat(runner), range(seeds))
-            courses[name, runner] = list(runs)
-        times = {r: median(c.seconds_at_least for c in courses[name, r]) for r in runners}
-        for runner in runners:
-            runs = courses[name, runner]
-            ratios[name, runner] = times["plain TPE"] / times[runner]
-            row(
-                name,
-                runner,
-                show_seconds(times[runner]),
-                sum(course.seconds_to_near == math.inf for course in runs),
-                f"{ratios[name, runner]:.1f}×",
-                f"{fmean(c.early_regret <= race.CLOSE for c in runs):.0%}",
-                ", ".join(f"{median(c.regret_after(n) for c in runs):.1%}" for n in REGRET_AFTER),
-                f"{fmean(c.restarts for c in runs):.0f}",
-                f"{fmean(c.crashes for c in runs):.1f}",
-            )
-    groups = {
-        "recorded": [n for n in names if n not in HELD_OUT and not n.startswith("simulated")],
-        "simulated": [n for n in names if n.startswith("simulated")],
-        "held out": [n for n in names if n in HELD_OUT],
+def figures(pool: Executor, source: race.Source, seeds: int) -> tuple[dict, dict]:
+    runs = list(pool.map(unbudgeted.run, repeat(source), range(seeds)))
+    courses = {
+        runner: list(pool.map(race.race, repeat(source), repeat(runner), range(seeds)))
+        for runner in race.RUNNERS
     }
-    heading("Landscapes", "Search", "TPE takes (median)", "Regret at 12 trials (median)")
-    for label, group in groups.items():
-        for runner in runners if group else []:
-            regret = median(c.regret_after(12) for name in group for c in courses[name, runner])
-            row(label, runner, f"{median(ratios[n, runner] for n in group):.1f}×", f"{regret:.1%}")
+    ours, theirs = courses.values()
+    return {
+        "within_5_percent": fmean(run.regret <= CLOSE for run in runs),
+        "calls": median(run.calls for run in runs),
+        "regret": median(course.regret for course in ours),
+        "tpe_regret": median(course.regret for course in theirs),
+        "seconds_to_3_percent": median(course.seconds_to_near for course in ours),
+        "tpe_seconds_to_3_percent": median(course.seconds_to_near for course in theirs),
+        "verdicts": {name: sum(run.verdict == name for run in runs) for name in VERDICTS},
+    }, courses
+
+
+def races(pool: Executor, sources: list[race.Source], seeds: int) -> dict:
+    heading(
+        *("Landscape", "No budget: within 5%", "Calls", ", ".join(VERDICTS)),
+        *("50 trials: regret", "TPE's", "Time to 3%", "TPE takes"),
+    )
+    courses = {}
+    for source in sources:
+        name, (found, by_runner) = race.read(source).name, figures(pool, source, seeds)
+        courses |= {(name, runner): runs for runner, runs in by_runner.items()}
+        row(
+            name,
+            f"{found['within_5_percent']:.0%}",
+            f"{found['calls']:.0f}",
+            ", ".join(map(str, found["verdicts"].values())),
+            f"{found['regret']:.1%}",
+            f"{found['tpe_regret']:.1%}",
+            show_seconds(found["seconds_to_3_percent"]),
+            f"{found['tpe_seconds_to_3_percent'] / found['seconds_to_3_percent']:.1f}×",
+        )
     return courses
 
 
-def whole_runs(pool: Executor, names: list[str], seeds: int) -> None:
-    heading(
-        *("Landscape", "Calls (median, most)", "Trials", "faster, no-gain, unconfirmed"),
-        *("Regret", "Gain said to be left", "That held"),
-    )
-    for name in names:
-        runs = list(pool.map(unbudgeted.run, repeat(name), range(seeds)))
-        said = [run for run in runs if run.gain_left]
-        counts = (sum(r.verdict == v for r in runs) for v in ("faster", "no-gain", "unconfirmed"))
+def claims(pool: Executor, names: list[str], runs: int, first: int) -> None:
+    heading("Truth", *VERDICTS, "Intervals that held it", "Rounds", "Calls")
+    seeds = range(first, first + runs)
+    noises = [names[seed % len(names)] for seed in seeds]
+    for name, truth in verdicts.TRUTHS.items():
+        made = list(pool.map(verdicts.claim, noises, repeat(truth), seeds, chunksize=10))
+        held = [claim.covers for claim in made if claim.covers is not None]
         row(
             name,
-            f"{median(run.calls for run in runs):.0f}, {max(run.calls for run in runs):.0f}",
-            f"{median(run.trials for run in runs):.0f}",
-            ", ".join(map(str, counts)),
-            f"{median(run.regret for run in runs):.1%}",
-            f"{median(run.gain_left for run in said):.0%}" if said else "",
-            f"{sum(run.regret <= run.gain_left for run in said)} of {len(said)}",
+            *(f"{fmean(claim.verdict == each for claim in made):.1%}" for each in VERDICTS),
+            f"{sum(held)} of {len(held)}",
+            f"{fmean(claim.rounds for claim in made):.1f}",
+            f"{median(claim.calls for claim in made):.0f}",
         )
 
 
-def claims(pool: Executor, names: list[str], runs: int) -> None:
-    heading("Truth", "Runs", "Said faster", "Interval covers the truth", "Rounds (mean)")
-    noises = [names[seed % len(names)] for seed in range(runs)]
-    for name, truth in verdicts.TRUTHS.items():
-        made = list(pool.map(verdicts.claim, noises, repeat(truth), range(runs), chunksize=10))
-        faster = [claim for claim in made if claim.faster]
-        covered = f"{fmean(c.covers for c in faster):.1%}" if faster and truth.gain > 1 else ""
+def ablations(pool: Executor, names: list[str], seeds: int) -> None:
+    heading("Taken out", "Mean regret", "Mean calls", "No gain: mean calls", "15% gain: no-gain")
+    recorded = [name for name in names if not name.startswith("simulated")]
+    for name in ABLATIONS:
+
+        def played(work, sources, *more, name=name):
+            jobs = [(name, work, s, *more, seed) for s in sources for seed in range(seeds)]
+            return list(pool.map(without, *zip(*jobs, strict=True), chunksize=5))
+
+        runs = played(unbudgeted.run, names)
+        flat = played(verdicts.claim, recorded, verdicts.Truth())
+        gains = played(verdicts.claim, recorded, verdicts.Truth(1.15, noise=0.04))
         row(
             name,
-            runs,
-            f"{len(faster) / runs:.1%}",
-            covered,
-            f"{fmean(c.rounds for c in made):.1f}",
+            f"{fmean(run.regret for run in runs):.1%}",
+            f"{fmean(run.calls for run in runs):.1f}",
+            f"{fmean(claim.calls for claim in flat):.1f}",
+            f"{fmean(claim.verdict == 'no-gain' for claim in gains):.1%}",
         )
 
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1)
 @click.option("--seeds", default=30, help="Searches for each landscape and rival; 0 for none.")
-@click.option("--verdicts", "verdict_runs", default=1000, help="Runs for each truth; 0 for none.")
-@click.option("--levers", is_flag=True, help="Also search with single levers taken away.")
+@click.option("--verdicts", "verdict_runs", default=0, help="Runs for each known gain.")
+@click.option("--first-seed", default=0, help="Where the seeds of --verdicts begin.")
+@click.option("--ablations", "ablating", is_flag=True, help="Take out one heuristic at a time.")
+@click.option("--table", type=click.Path(exists=True, path_type=Path), help="Replay this CSV file.")
+@click.option("--prompt-tokens", default=512, help="For --table.")
+@click.option("--answer-tokens", default=128, help="For --table.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures of one landscape.")
 @click.option("--plot", "picture", metavar="FILE", help="Write the convergence plot.")
-def main(names: tuple[str, ...], seeds: int, verdict_runs: int, levers: bool, picture: str) -> None:
-    chosen = list(names) or landscape.names()
-    recorded = [name for name in chosen if not name.startswith("simulated")]
-    describe(chosen)
+def main(
+    names: tuple[str, ...],
+    seeds: int,
+    verdict_runs: int,
+    first_seed: int,
+    ablating: bool,
+    table: Path | None,
+    prompt_tokens: int,
+    answer_tokens: int,
+    as_json: bool,
+    picture: str,
+) -> None:
+    chosen = [(table, prompt_tokens, answer_tokens)] if table else list(names) or landscape.names()
     with ProcessPoolExecutor() as pool:
-        if seeds:
-            runners = [*race.RUNNERS, *(race.LEVERS if levers else [])]
-            courses = races(pool, chosen, runners, seeds)
-            whole_runs(pool, chosen, seeds)
+        if as_json:
+            click.echo(json.dumps(figures(pool, chosen[0], seeds)[0]))
+        elif ablating:
+            ablations(pool, chosen, seeds)
+        elif seeds:
+            describe(chosen)
+            courses = races(pool, chosen, seeds)
             if picture:
                 plot(courses, picture)
-        if levers:
-            heading("Landscape", "Screened time", "Best's place when screened", "Rank correlation")
-            for name in recorded:
-                row(name, *screening(name))
         if verdict_runs:
-            claims(pool, recorded, verdict_runs)
+            recorded = [name for name in chosen if not name.startswith("simulated")]
+            claims(pool, recorded, verdict_runs, first_seed)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from tuner.core.profile import PROBED_SHARE, WorkloadProfile
 from tuner.core.values import Config
 from tuner.hardware.machine import Machine
 from tuner.knobs import config as configs
+from tuner.search.priors import Priors
 from tuner.space.space import Space
 from tuner.storage.schema import load
 from tuner.study.evidence import DEFAULT_MAX_DRIFT
@@ -20,6 +21,8 @@ from tuner.study.identity import Identity
 from tuner.study.records import Record
 
 FOLDER = Path(__file__).with_name("landscapes")
+# In live runs, one paired round in nine had a timing that was far off.
+STALL_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Landscape:
     restart: float
     builds: dict[str, float]
     noise: list[tuple[float, float]]  # log factors on the prompt's time and a token's
+    stall_share: float = 0.0  # of the timings
+    priors: Priors | None = None  # These are the record's own by default.
 
     @property
     def noise_size(self) -> float:
@@ -74,6 +79,16 @@ class Landscape:
     def best(self) -> Config:
         return self.ranking()[0]
 
+    def slowed(self, factor: float) -> "Landscape":
+        """Each call takes this many times as long, and the loads stay as they are."""
+        points = {
+            name: replace(point, prompt=point.prompt * factor, token=point.token * factor)
+            for name, point in self.points.items()
+        }
+        profile = self.record.profile
+        profile = replace(profile, call_seconds=profile.call_seconds * factor)
+        return replace(self, points=points, record=replace(self.record, profile=profile))
+
     def flattened(self, gains: dict[str, float] | None = None) -> "Landscape":
         """Every configuration as fast as the baseline, but for a factor on changing some knobs."""
         space = self.record.space
@@ -104,7 +119,7 @@ def read_lines(name: str) -> list[dict]:
 
 def read(name: str) -> Landscape:
     header, *lines = read_lines(name)
-    record = _record(header)
+    record = record_of(load(Space, header["space"]), load(WorkloadProfile, header["job"]), header)
     space, visits = record.space, [line for line in lines if "changes" in line]
 
     def identity(visit: dict) -> str:
@@ -144,7 +159,9 @@ def read(name: str) -> Landscape:
         if "drift_of" in line
     }
     restart = median([visit["restart"] for visit in visits if visit["restart"]] or [0])
-    return Landscape(name, record, points, drifts, restart, header["build_seconds"], noise)
+    return Landscape(
+        name, record, points, drifts, restart, header["build_seconds"], noise, STALL_SHARE
+    )
 
 
 def _point(visits: list[dict]) -> Point:
@@ -160,8 +177,8 @@ def _point(visits: list[dict]) -> Point:
     return Point(Status(visits[0]["status"]), loads, **seen)
 
 
-def _record(header: dict) -> Record:
-    space, cores = load(Space, header["space"]), header["cores"]
+def record_of(space: Space, profile: WorkloadProfile, header: dict) -> Record:
+    cores = header["cores"]
     counts = [
         value or 0 for value in [*space.choices.get("num_gpu", []), space.defaults.get("num_gpu")]
     ]
@@ -179,6 +196,6 @@ def _record(header: dict) -> Record:
         prompts=[],
         client_options={},
         think=None,
-        profile=load(WorkloadProfile, header["job"]),
+        profile=profile,
         space=space,
     )

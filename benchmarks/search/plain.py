@@ -27,7 +27,7 @@ def plain_search(
         for name, values in space.choices.items()
     }
     evidence = Evidence(space.baseline)
-    guard = Guard(evidence, lambda: None, [space.baseline], lambda _: meter, Progress())
+    guard = Guard(evidence, evidence.add, [space.baseline], lambda _: meter, Progress())
     study = optuna.create_study(sampler=sampler)
     best, best_seconds = space.baseline, measure(space.baseline).seconds or math.inf
     own = {name: space.resolved(best)[name] for name in choices}

@@ -2,42 +2,52 @@
 
 import math
 import random
+from contextlib import suppress
 from dataclasses import replace
 
 import optuna
 
 from benchmarks.search.landscape import Landscape
-from tuner.commands.steps.search_and_confirm import Tuning
-from tuner.core.deadline import Deadline
+from tuner.confirm.confirmation import Confirmation
+from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.decision import Decision
 from tuner.core.outcome import Depth, Drift, Memory, Outcome, Sample, Status, Timing
 from tuner.core.profile import SHORT_ANSWER_TOKENS
 from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.knobs import config as configs
+from tuner.measure.retries import measured
 from tuner.measure.trial_runner import DEADLINE_CALLS, SHORTEST_DEADLINE
 from tuner.quality.guard import Guard
+from tuner.search import ranking
 from tuner.search.priors import InformedPriors, Priors
-from tuner.storage.coordinator import Coordinator
+from tuner.search.search import Search
+from tuner.search.surrogate import Surrogates
 from tuner.storage.repository import Repository
-from tuner.study.allowance import Allowance
+from tuner.study.budget import Budget
 from tuner.study.evidence import Limits
 from tuner.study.verdict import decision_of
 
 WARM_UP_TOKENS = 4
+STALLS = (1.6, 1.6, 1.6, 2.5, 2.5, 15)  # Live runs have shown each of these factors.
+LUCK_OF_AN_ANSWER = 0.25  # This is its spread in a drafter's pace, on the log scale.
 
 
 class Replay:
     def __init__(self, landscape: Landscape, seed: int) -> None:
-        self.landscape, self.profile = landscape, landscape.record.profile
+        self.landscape, self.profile, self.seed = landscape, landscape.record.profile, seed
         self.now, self.restarts, self.crashes, self.loads = 0.0, 0, 0, 0
-        self._noise_at = random.Random(seed).randrange(len(landscape.noise))
+        self._random = random.Random(seed)
+        self._noise_at = self._random.randrange(len(landscape.noise))
         self._variables: dict[str, str] | None = {}
         self._to_build = dict(landscape.builds)
         self._drift_seconds = {}
         self.deadline = Deadline()
 
-    def __call__(
+    def __call__(self, config: Config, **options) -> Outcome:
+        return measured(lambda _: self.attempt(config, **options))
+
+    def attempt(
         self,
         config: Config,
         *,
@@ -45,9 +55,10 @@ class Replay:
         give_up_after: float | None = None,
         known: dict[str, int] | None = None,
         depth: Depth = Depth.WHOLE,
+        seed: int = 0,
         reload: bool = True,
     ) -> Outcome:
-        outcome = self._play(config, whole_answer, give_up_after, depth, reload)
+        outcome = self._play(config, whole_answer, give_up_after, depth, seed, reload)
         self.loads += 1
         self.deadline.cap()
         return outcome
@@ -58,6 +69,7 @@ class Replay:
         whole_answer: bool,
         give_up_after: float | None,
         depth: Depth,
+        seed: int,
         reload: bool,
     ) -> Outcome:
         space = self.landscape.record.space
@@ -81,7 +93,12 @@ class Replay:
 
         self._noise_at = (self._noise_at + 1) % len(self.landscape.noise)
         on_prompt, on_token = map(math.exp, self.landscape.noise[self._noise_at])
-        prompt, token = point.prompt * on_prompt, point.token * on_token
+        stall = (
+            self._random.choice(STALLS) if self._random.random() < self.landscape.stall_share else 1
+        )
+        prompt, token = point.prompt * on_prompt * stall, point.token * on_token * stall
+        if drafts := bool(configs.drafting(config)):
+            token *= math.exp(random.Random(f"{self.seed} {seed}").gauss(0, LUCK_OF_AN_ANSWER))
         tokens = self.profile.answer_tokens
         tokens = tokens if whole_answer else min(tokens, SHORT_ANSWER_TOKENS)
         if depth is not Depth.WHOLE:
@@ -94,6 +111,7 @@ class Replay:
                 self.now += probe.total_seconds
         seconds = prompt + token * (tokens - 1)
         longest = max(DEADLINE_CALLS * self.profile.call_seconds, SHORTEST_DEADLINE)
+        longest *= 10 if config == space.baseline else 1
         deadline = min(longest, give_up_after or longest)
         if seconds > deadline and (give_up_after or config != space.baseline):
             self.now, self._variables = self.now + deadline, None
@@ -102,7 +120,10 @@ class Replay:
             return replace(outcome, status=status, gave_up_after=deadline)
         self.now += seconds + WARM_UP_TOKENS * token
         timing = Timing(prompt, seconds, self.profile.prompt_tokens[0], tokens)
-        return replace(outcome, sample=Sample([timing], self.profile.answer_tokens))
+        return replace(
+            outcome,
+            sample=Sample([timing], self.profile.answer_tokens, drafted_tokens=tokens * drafts),
+        )
 
     def prepare(self, positions: int) -> None:
         self.measure(self.landscape.record.space.baseline, positions)
@@ -115,7 +136,7 @@ class Replay:
         return replace(drift, divergences=drift.divergences[:positions], exhausted=share == 1)
 
 
-class Tuner(Tuning):
+class Tuner:
     """The product's own search and confirmation, on a replay."""
 
     def __init__(
@@ -124,28 +145,52 @@ class Tuner(Tuning):
         *,
         informed: bool = True,
         seconds: float | None = None,
-        has_budget: bool = True,
         storage: optuna.storages.BaseStorage | None = None,
         progress: Progress | None = None,
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         record, progress = replay.landscape.record, progress or Progress()
-        baseline, deadline = record.space.baseline, Deadline(seconds, lambda: replay.now)
-        replay.deadline = deadline
+        self.replay, baseline, started = replay, record.space.baseline, replay.now
+        replay.deadline = Deadline(seconds, lambda: replay.now)
         storage = storage or optuna.storages.InMemoryStorage()
         if optuna.get_all_study_names(storage):
-            repository = Repository(storage, "replay")
+            self.repository = Repository(storage, "replay")
         else:
-            repository = Repository.create(storage, "replay", record, replay(baseline))
-        self.coordinator = Coordinator(repository)
-        evidence = repository.study.evidence
-        guard = Guard(evidence, repository.save_evidence, [baseline], lambda _: replay, progress)
-        priors = InformedPriors(record) if informed else Priors()
-        if not has_budget:
-            deadline = Allowance(repository.study, 0, lambda: replay.now)
-        super().__init__(self.coordinator, replay, guard, priors, deadline, progress)
-        self.begin(Limits(min_context=record.profile.context_floor))
+            # A live run makes one plain call first, to learn how much work it is.
+            replay.now += replay.landscape.seconds(record.space.cured(baseline))
+            self.repository = Repository.create(storage, "replay", record, replay(baseline))
+        self.study = study = self.repository.study
+        priors = replay.landscape.priors or InformedPriors(record)
+        self.search = Search(
+            self.repository,
+            replay,
+            Guard(study.evidence, self.repository.add, [baseline], lambda _: replay, progress),
+            Surrogates(study, priors if informed else Priors()),
+            Budget(study, None, replay.deadline, lambda: replay.now, started),
+            progress,
+            replay.seed,
+        )
+        self.repository.join(Limits(min_context=record.profile.context_floor))
 
-    def conclude(self, seed: int = 0) -> Decision:
-        self.repository.save_decision(self.decide(seed))
+    def run_search(self, trials: int | None = None, sampler: str = "guided", hints=()) -> None:
+        self.search.budget.trials = trials
+        self.search.run(sampler, hints)
+
+    def conclude(self) -> Decision:
+        Confirmation(self.search).run()
         return decision_of(self.study)
+
+    def run(self, trials: int | None = None) -> Decision:
+        """The whole job, with the time that each side takes to give its answer for comparison."""
+        with suppress(OutOfTime):
+            self.run_search(trials)
+            if (decision := self.conclude()).verdict.has_winner:
+                for number in (0, decision.winner):
+                    self.replay(
+                        self.study.space.cured(self.study.trial(number).config), whole_answer=True
+                    )
+        return decision_of(self.study)
+
+    @property
+    def leader(self) -> Config:
+        return ranking.leader(self.search.surrogates).config

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks.search.race import read
+from benchmarks.search.race import Source, read
 from benchmarks.search.replay import Replay, Tuner
 from tuner.core.decision import Verdict
 
@@ -16,17 +16,16 @@ class Run:
     gain_left: float | None  # as it claims
 
 
-def run(name: str, seed: int) -> Run:
-    landscape = read(name)
-    tuner = Tuner(replay := Replay(landscape, seed), has_budget=False)
-    tuner.search.run(None, seed=seed)
-    decision = tuner.conclude(seed)
-    study = tuner.study
-    winner = landscape.seconds(study.trial(decision.winner).config)
+def run(source: Source, seed: int) -> Run:
+    landscape = read(source)
+    tuner = Tuner(replay := Replay(landscape, seed))
+    decision, study = tuner.run(), tuner.study
+    # Without a proven gain, the user keeps their own settings.
+    winner = study.trial(decision.winner if decision.verdict.has_winner else 0).config
     return Run(
         calls=replay.now / landscape.seconds(study.space.baseline),
-        trials=study.searched,
+        trials=len(study.trials),
         verdict=decision.verdict,
-        regret=winner / landscape.seconds(landscape.best()) - 1,
+        regret=landscape.seconds(winner) / landscape.seconds(landscape.best()) - 1,
         gain_left=decision.gain_left,
     )

@@ -7,7 +7,7 @@ from tests.record.recorder import recording
 from tests.support import real
 
 # Ollama makes these up anew for each answer, or they depend on what its cache holds.
-PASSING = ("id", "created", "created_at", "_duration", "timings")
+TRANSIENT = ("id", "created", "created_at", "_duration", "timings")
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def url(ollama, tmp_path_factory):
 
 def lasting(value):
     if isinstance(value, dict):
-        return {key: lasting(inner) for key, inner in value.items() if not key.endswith(PASSING)}
+        return {key: lasting(inner) for key, inner in value.items() if not key.endswith(TRANSIENT)}
     if isinstance(value, list | tuple):
         return list(map(lasting, value))
     return lasting(value.model_dump()) if hasattr(value, "model_dump") else value

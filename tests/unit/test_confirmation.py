@@ -12,7 +12,8 @@ from tuner.core.deadline import OutOfTime
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
 from tuner.core.progress import Progress
-from tuner.study.result import result_of, show_speedup
+from tuner.study.notes import show_speedup
+from tuner.study.result import result_of
 from tuner.study.verdict import decision_of
 from tuner.workload.workload import BUNDLED, Source
 

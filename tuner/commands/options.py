@@ -14,7 +14,6 @@ from tuner.core.units import parse_duration
 from tuner.models.modelfile_layers import parameter_value
 from tuner.search.samplers import SAMPLERS
 from tuner.space.spec import Spec, load_spec
-from tuner.storage.schema import PRESETS_IN_IDENTITY
 from tuner.study.evidence import DEFAULT_MAX_DRIFT, Limits
 from tuner.system.files import DEFAULT_STORAGE
 from tuner.workload.reading import load_workload
@@ -37,7 +36,6 @@ class Options:
     objective: str
     limits: Limits
     spec: Spec
-    spec_in_identity: Spec
     timeout: float | None
     out: Path | None
 
@@ -67,10 +65,6 @@ class Options:
     def metric(self) -> Metric:
         return OBJECTIVES[self.objective]
 
-    @property
-    def has_budget(self) -> bool:
-        return bool(self.trials or self.timeout)
-
     def read_workload(self) -> Workload:
         """Once only, as it may come from standard input."""
         workload = load_workload(
@@ -88,7 +82,7 @@ class Options:
         return replace(workload, whole_thoughts="think" in self.spec)
 
 
-_DERIVED = {"limits", "spec", "spec_in_identity"}
+_DERIVED = {"limits", "spec"}
 KEYWORDS = {field.name for field in fields(Options)} - _DERIVED | {"require", "max_drift", "space"}
 
 
@@ -122,7 +116,6 @@ def parse_options(
             plain.get("min_context", 0),
         ),
         spec=slots | load_spec(space),
-        spec_in_identity=slots | load_spec(space, PRESETS_IN_IDENTITY),
         timeout=_seconds(timeout),
         out=Path(out).expanduser().absolute() if out else None,
         **plain,

@@ -1,4 +1,4 @@
-"""The main job: baseline, search, confirmation, and the winner's files."""
+"""The main job: prepare, search, confirm and export."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,9 +8,9 @@ from threadpoolctl import threadpool_limits
 
 from tuner.commands.options import Options, parse_options
 from tuner.commands.steps.choose_server import ollama_for
+from tuner.commands.steps.job import Job
 from tuner.commands.steps.open_study import StudyOpener
 from tuner.commands.steps.spawn_workers import further_workers
-from tuner.commands.steps.worker import Worker
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import TunerError
 from tuner.core.progress import Progress
@@ -42,22 +42,24 @@ def run(options: Options, progress: Progress, workload: Workload | None = None) 
     workload = workload or options.read_workload()
     with _opener(options, workload, progress) as opener, ExitStack() as team:
         team.enter_context(further_workers(options, workload, progress))
-        coordinator = opener.join()
-        with coordinator.heartbeats:
-            worker = Worker(coordinator, opener)
-            try:
-                with team, suppress(OutOfTime):
-                    worker.search_and_confirm()
-            except KeyboardInterrupt:
-                raise Interrupted(worker.hand_over()) from None
-            return worker.hand_over()
+        job = Job(opener)
+        try:
+            with team, suppress(OutOfTime):
+                job.prepare()
+                job.search()
+                job.confirm()
+        except KeyboardInterrupt:
+            raise Interrupted(job.export()) from None
+        return job.export()
 
 
-def help_search(options: Options, workload: Workload, place: int) -> None:
-    with _opener(options, workload, Progress(), place) as opener:
-        coordinator = opener.join()
-        with coordinator.heartbeats, suppress(OutOfTime):
-            Worker(coordinator, opener).search()
+def assist(options: Options, workload: Workload, place: int) -> None:
+    """A further worker adds trials and rounds, and leaves the rest to the first."""
+    with _opener(options, workload, Progress(), place) as opener, suppress(OutOfTime):
+        job = Job(opener)
+        job.prepare()
+        job.search()
+        job.decide()
 
 
 @contextmanager

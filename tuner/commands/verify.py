@@ -1,5 +1,6 @@
 """Timing a study's winner against its baseline again, now. Nothing is stored."""
 
+import random
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +13,11 @@ from tuner.commands.steps.choose_server import private, remote_server, require_c
 from tuner.commands.steps.inspect_server import Inspection, as_served, inspect, look_at_own_server
 from tuner.commands.steps.recall_workload import recall_workload
 from tuner.commands.steps.server_setup import ServerSetup
-from tuner.confirm import statistics
-from tuner.confirm.rounds import RivalFailed, Rounds, gain, mostly_noisy
-from tuner.confirm.stopping import StoppingRule
+from tuner.confirm.rounds import Pair, Side, SideFailed
 from tuner.core.deadline import Deadline
-from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.decision import Decision, Reason, Round, Speedup, Verdict
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.outcome import Outcome, Sample, Status, TrialFailed
+from tuner.core.outcome import Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.requirement import requests_needed, violations
 from tuner.core.values import Config
@@ -34,8 +33,11 @@ from tuner.ollama.command_launcher import CommandLauncher
 from tuner.quality.sanity import why_nonsense
 from tuner.servers.protocol import Server
 from tuner.servers.remote import RemoteServer
+from tuner.study.budget import MAX_STEPS
+from tuner.study.comparison import MIN_ROUNDS, Judgement
+from tuner.study.notes import show_speedup
 from tuner.study.records import Record
-from tuner.study.result import Result, result_of, show_speedup
+from tuner.study.result import Result, result_of
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
 from tuner.workload.workload import Workload
@@ -248,59 +250,65 @@ def _time(
         profile = study.record.profile_for(False)
     after = TrialRunner(rivals.winner_server, profile, found.baseline, gpus, fewest)
 
-    def measure(config: Config, **limits: Any) -> Outcome:
-        return (before if config is found.baseline else after)(config, **limits)
-
-    rounds, own = Rounds(measure, seed=0), study.trials[0].number
+    number = handover.trial.number
+    pair = Pair(Side(before, found.baseline), Side(after, rivals.winner), number, random.Random(0))
     note = "The study found no gain, so there is none to lose."
-    try:
-        if handover.trial.number != own:
-            try:
-                pair = found.baseline, rivals.winner
-                is_text = not profile.embeds
-                if why := is_text and why_nonsense(rivals.winner_server, profile, *pair, server):
-                    raise TrialFailed(Status.NONSENSE, why)
-                return _compare(handover, rounds, list(pair), progress)
-            except TrialFailed as failure:
-                if isinstance(failure, RivalFailed) and failure.config is found.baseline:
-                    raise
-                note = f"The winner fails now ({failure.status}): {failure}."
-        (sample,) = rounds.play([found.baseline], whole_answer=True)
-    except RivalFailed as failure:
-        raise baseline_failed(failure.status, str(failure)) from failure
+    if number:
+        try:
+            sides = found.baseline, rivals.winner
+            if why := not profile.embeds and why_nonsense(
+                rivals.winner_server, profile, *sides, server
+            ):
+                raise TrialFailed(Status.NONSENSE, why)
+            return _compare(study, pair, progress)
+        except TrialFailed as failure:
+            if isinstance(failure, SideFailed) and failure.is_baseline:
+                raise baseline_failed(failure.status, str(failure)) from failure
+            note = f"The winner fails now ({failure.status}): {failure}."
+    outcome = before(found.baseline, whole_answer=True)
+    if not (sample := outcome.sample):
+        raise baseline_failed(outcome.status, outcome.reason)
     verdict = Verdict.UNMET if violations(requirements, [sample]) else Verdict.NO_GAIN
-    return Decision(verdict, own, Speedup(1, 1, 1), note, [(sample, sample)]), None
+    return Decision(verdict, 0, Speedup(1, 1, 1), None, [Round(0, sample, sample)], note=note), None
 
 
-def _compare(
-    handover: Handover, rounds: Rounds, pair: list[Config], progress: Progress
-) -> tuple[Decision, Speedup]:
-    played: list[tuple[Sample, Sample]] = []
-    gains: list[float] = []
-    study = handover.study
+class _Unstored(list[Round]):
+    """It is a `Ledger`."""
+
+    def rounds(self) -> list[Round]:
+        return self
+
+    def add(self, played: Round) -> None:
+        self.append(played)
+
+
+def _compare(study: Study, pair: Pair, progress: Progress) -> tuple[Decision, Speedup]:
     earlier = decision_of(study)
-    limits_only = earlier.verdict is Verdict.WITHIN_LIMITS  # it claimed no gain to look for
-    max_rounds = min(statistics.LOOKS) if limits_only else statistics.PATIENT_ROUNDS
-    rule = StoppingRule(max_rounds, claimed=earlier.speedup.ratio)
-    while not rule.is_met(gains):
-        look = statistics.next_look(len(gains))
-        progress.stage("Timing the winner against your settings", len(gains), look)
-        before, after = rounds.play(pair, whole_answer=True)
-        played.append((before, after))
-        gains.append(gain(before, after, study.objective))
-    now = rule.speedup(gains)
-    faster = statistics.is_faster(now)
-    decision = Decision(Verdict.UNCONFIRMED, handover.trial.number, now, "", played)
-    if mostly_noisy(played):
-        note = "Other programs kept the machine busy. Run this again when it is quiet."
-    elif missed := violations(study.evidence.limits.requirements, [after for _, after in played]):
+    claimed = earlier.speedup.ratio
+    limits_only = earlier.verdict is Verdict.WITHIN_LIMITS  # It claimed no gain to look for.
+
+    def goes_on(found: Judgement) -> bool:
+        count = len(found.rounds)
+        progress.stage("Timing the winner against your settings", count, max(count + 1, MIN_ROUNDS))
+        if count < MIN_ROUNDS:
+            return True
+        if found.is_faster:
+            return not found.is_precise and count < MAX_STEPS
+        is_gone = found.rules_out(claimed) and not found.is_promising
+        return not (limits_only or is_gone or found.is_busy) and count < 2 * MAX_STEPS
+
+    found = pair.compare(_Unstored(), study.objective, goes_on)
+    now, rounds = found.speedup, found.rounds
+    decision = Decision(Verdict.UNCONFIRMED, pair.number, now, None, rounds, found.outliers)
+    if found.is_busy:
+        return replace(decision, reason=Reason.BUSY), now
+    if missed := violations(study.evidence.limits.requirements, [each.after for each in rounds]):
         return replace(decision, verdict=Verdict.UNMET, note=f"With the winner, {missed}."), now
-    elif faster or limits_only:
-        return replace(decision, verdict=Verdict.FASTER if faster else Verdict.WITHIN_LIMITS), now
-    elif rule.rules_out_claim(now):
+    if found.is_faster or limits_only:
+        verdict = Verdict.FASTER if found.is_faster else Verdict.WITHIN_LIMITS
+        return replace(decision, verdict=verdict), now
+    if found.rules_out(claimed):
         note = f"The winner is now {show_speedup(now)} {study.objective.gain_words}. Tune again."
-        own = study.trials[0].number
-        return Decision(Verdict.NO_GAIN, own, Speedup(1, 1, 1), note, played), now
-    else:
-        note = "The timings vary too much to tell. Run this again when the machine is quieter."
+        return Decision(Verdict.NO_GAIN, 0, Speedup(1, 1, 1), None, rounds, note=note), now
+    note = "The timings vary too much to tell. Run this again when the machine is quieter."
     return replace(decision, note=note), now

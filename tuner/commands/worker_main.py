@@ -1,4 +1,4 @@
-"""The program that `--workers` starts. It searches, and leaves the rest to the first worker."""
+"""The program that `--workers` starts. It adds trials and rounds to the first worker's study."""
 
 import os
 import pickle
@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from tuner.commands.tune import help_search
+from tuner.commands.tune import assist
 from tuner.core.errors import TunerError
 from tuner.system.signals import treat_all_as_ctrl_c
 
@@ -29,7 +29,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         threading.Thread(target=end_with_parent, args=[pipe], daemon=True).start()
         try:
-            help_search(options, workload, place)
+            assist(options, workload, place)
         except TunerError as error:
             sys.exit(str(error))
 

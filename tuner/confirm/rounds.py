@@ -1,73 +1,84 @@
-"""Rounds in which rivals are timed afresh, one load a sample, in random order."""
+"""The one loop of paired rounds, for winners, offers and `verify`."""
 
-import math
 import random
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
 
-from tuner.core.metrics import LATENCY, Metric
-from tuner.core.outcome import Measure, Outcome, Sample, Status, TrialFailed, equally_long
+from tuner.core.decision import Round
+from tuner.core.metrics import Metric
+from tuner.core.outcome import Measure, Outcome, Status, TrialFailed, equally_long
 from tuner.core.values import Config
-from tuner.knobs.config import key
-from tuner.measure.retries import MAY_PASS
+from tuner.measure.retries import ATTEMPTS
+from tuner.study.comparison import Judgement, judge
 
-# Of one rival, over all its rounds. With more, one that fails now and then could still win.
-MAX_RETRIES = 2
-
-
-class RivalFailed(TrialFailed):
-    def __init__(self, config: Config, status: Status, reason: str) -> None:
-        super().__init__(status, reason)
-        self.config = config
+MAX_FAILURES = 2  # of one side in a run. With more, one that fails now and then could still win.
+_MAY_NOT_RECUR = (*ATTEMPTS, Status.OUT_OF_MEMORY, Status.UNAVAILABLE)
 
 
-class Rounds:
-    def __init__(self, measure: Measure, seed: int) -> None:
-        self._measure, self._random = measure, random.Random(seed)
-        self.outcomes: dict[str, Outcome] = {}  # each configuration's, if possible like a trial's
-        self._retries = Counter[str]()
-        self._noisy: list[bool] = []
+class SideFailed(TrialFailed):
+    def __init__(self, outcome: Outcome, *, is_baseline: bool) -> None:
+        super().__init__(outcome.status, outcome.reason)
+        self.is_baseline = is_baseline
 
-    @property
-    def were_mostly_noisy(self) -> bool:
-        return 2 * sum(self._noisy) > len(self._noisy)
 
-    def play(self, rivals: Sequence[Config], *, whole_answer: bool = False) -> list[Sample]:
-        """One sample for each rival, in the order in which they are given."""
-        samples = {}
-        for index in self._random.sample(range(len(rivals)), len(rivals)):
-            outcome = self._outcome(rivals[index], whole_answer)
-            samples[index] = self._sample(rivals[index], outcome)
-        return equally_long([samples[index] for index in range(len(rivals))])
+class Ledger(Protocol):
+    """Where a pair's rounds are kept."""
 
-    def race(self, slow: Config, fast: Config, bound: float) -> tuple[float, Sample]:
-        """The least that the first takes, which is stopped at the bound, and the other's sample."""
-        outcomes = {}
-        for config, limit in self._random.sample([(slow, bound), (fast, None)], 2):
-            outcomes[key(config)] = self._outcome(config, True, limit)
-        before = outcomes[key(slow)]
-        at_least = before.gave_up_after if before.status is Status.TOO_SLOW else None
-        at_least = at_least or self._sample(slow, before).seconds
-        return at_least, self._sample(fast, outcomes[key(fast)])
+    def rounds(self) -> list[Round]: ...
 
-    def _outcome(self, config: Config, whole_answer: bool, limit: float | None = None) -> Outcome:
+    def add(self, played: Round) -> None: ...
+
+
+@dataclass
+class Side:
+    measure: Measure
+    config: Config
+    failures: int = 0
+
+
+@dataclass
+class Pair:
+    baseline: Side
+    challenger: Side
+    number: int  # of the challenger's trial
+    order: random.Random
+    machine_id: str = ""
+    patience: Callable[[], float | None] = lambda: None  # The baseline is stopped after this long.
+
+    def compare(
+        self, ledger: Ledger, metric: Metric, goes_on: Callable[[Judgement], bool]
+    ) -> Judgement:
+        """Each round is in the ledger before the next begins, so a rerun goes on from there."""
+        while goes_on(judgement := judge(ledger.rounds(), metric)):
+            # Drawn seeds give workers different answers, and both sides get the same one.
+            ledger.add(self._play(seed=self.order.getrandbits(30)))
+        return judgement
+
+    def _play(self, seed: int) -> Round:
+        sides = self.order.sample([self.baseline, self.challenger], 2)
+        outcomes = [self._outcome(side, seed) for side in sides]
+        before, after = outcomes if sides[0] is self.baseline else reversed(outcomes)
+        assert after.sample
+        if not before.sample:
+            bound = before.gave_up_after
+            return Round(self.number, None, after.sample, bound, self.machine_id, seed)
+        own, other = equally_long([before.sample, after.sample])
+        return Round(self.number, own, other, None, self.machine_id, seed)
+
+    def _outcome(self, side: Side, seed: int) -> Outcome:
+        is_baseline = side is self.baseline
+        limit = self.patience() if is_baseline else None
         while True:
-            outcome = self._measure(config, whole_answer=whole_answer, give_up_after=limit)
-            if outcome.status not in MAY_PASS or self._retries[key(config)] == MAX_RETRIES:
+            outcome = side.measure(side.config, whole_answer=True, give_up_after=limit, seed=seed)
+            if limit and outcome.status is Status.TOO_SLOW and outcome.gave_up_after:
                 return outcome
-            self._retries[key(config)] += 1
-
-    def _sample(self, config: Config, outcome: Outcome) -> Sample:
-        if outcome.status is not Status.MEASURED or not outcome.sample:
-            raise RivalFailed(config, outcome.status, outcome.reason)
-        self.outcomes.setdefault(key(config), outcome)
-        self._noisy.append(outcome.sample.noisy)
-        return outcome.sample
-
-
-def gain(before: Sample, after: Sample, metric: Metric = LATENCY) -> float:
-    return math.log(metric.cost([before]) / metric.cost([after]))
-
-
-def mostly_noisy(rounds: Sequence[tuple[Sample, Sample]]) -> bool:
-    return 2 * sum(before.noisy or after.noisy for before, after in rounds) > len(rounds)
+            if outcome.sample:
+                side.failures += outcome.failed_attempts
+                if side.failures > MAX_FAILURES and not is_baseline:
+                    flaky = Outcome(Status.INTERRUPTED, f"it failed {side.failures} times")
+                    raise SideFailed(flaky, is_baseline=False)
+                return outcome
+            side.failures += max(outcome.failed_attempts, 1)
+            if side.failures > MAX_FAILURES or outcome.status not in _MAY_NOT_RECUR:
+                raise SideFailed(outcome, is_baseline=is_baseline)

@@ -23,6 +23,10 @@ class Deadline:
         return self._seconds
 
     @property
+    def is_set(self) -> bool:
+        return self._seconds < math.inf
+
+    @property
     def left(self) -> float:
         return self._end - self.clock()
 

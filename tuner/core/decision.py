@@ -20,6 +20,16 @@ class Verdict(StrEnum):
         return self in (Verdict.FASTER, Verdict.WITHIN_LIMITS)
 
 
+class Reason(StrEnum):
+    """Why a verdict is what it is. `study/notes.py` has the words."""
+
+    STOPPED = "stopped"
+    BUSY = "busy"
+    UNCLEAR = "unclear"  # The interval holds both no gain and a worthwhile one.
+    UNTRIED = "untried"  # A knob that may gain much has had no trial.
+    NOTHING_TO_TRY = "nothing-to-try"
+
+
 class Price(StrEnum):
     """What a faster configuration gives up, so that it is only offered."""
 
@@ -50,24 +60,44 @@ class OtherModel:
 
 
 @dataclass(frozen=True)
+class Round:
+    """One fresh timing each of the baseline and a challenger, in random order."""
+
+    challenger: int  # a trial's number
+    before: Sample | None  # It is None where the baseline was stopped.
+    after: Sample
+    stopped_after: float | None = None
+    machine_id: str = ""
+    seed: int = 0
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [self.before, self.after] if self.before else [self.after]
+
+
+@dataclass(frozen=True)
 class Decision:
+    """It is stored as it was made, so that a later release shows the same figures."""
+
     verdict: Verdict
     winner: int  # a trial's number
     speedup: Speedup
-    note: str = ""
-    rounds: list[tuple[Sample, Sample]] = field(default_factory=list)  # baseline, then challenger
+    reason: Reason | None = None
+    rounds: list[Round] = field(default_factory=list)
+    outliers: list[int] = field(default_factory=list)  # The ratio leaves these rounds out.
     # For each change, the winner against itself without it; None where it can't be left out.
     worth: dict[str, Speedup | None] = field(default_factory=dict)
     modelfile_only: tuple[int, Speedup] | None = None
-    # The winner's samples, where the baseline was stopped.
-    raced: list[Sample] = field(default_factory=list)
-    searched: int = 0  # the trials that the search had by then
-    # Estimated: nothing in the space is likely to beat the winner by more than this share.
+    # Estimated: no value of a knob that was tried is likely to add more than this share.
     gain_left: float | None = None
+    # Without a winner, this is the upper end of the gain of every configuration that was tried.
+    gain_at_most: float | None = None
+    untried: list[str] = field(default_factory=list)  # These knobs had no trial.
     answers: Comparison | None = None
     other_models: list[OtherModel] = field(default_factory=list)
     # A price is missing until it was looked into, and has None where it buys nothing.
     offers: dict[str, "Offer | None"] = field(default_factory=dict)
+    note: str = ""  # Only `verify` and studies of format 1 have words in place of a reason.
 
 
 @dataclass(frozen=True)

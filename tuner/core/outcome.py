@@ -46,7 +46,7 @@ class Status(StrEnum):
     INTERRUPTED = "interrupted"  # its server was killed, or other work made it late
 
 
-PASSING = (Status.UNAVAILABLE, Status.INTERRUPTED)
+TRANSIENT = (Status.UNAVAILABLE, Status.INTERRUPTED)
 
 
 class TrialFailed(Exception):
@@ -188,6 +188,13 @@ class Sample:
         return f"over {figure}" if self.cut_off else f"est. {figure}" if self.probed else figure
 
 
+def least_sample(seconds: float, prompt_tokens: int, answer_tokens: int) -> Sample:
+    """Stands for a call that was stopped. Only its total means anything, as a lower bound."""
+    first_token = seconds / 2 if answer_tokens > 1 else seconds
+    timing = Timing(first_token, seconds, prompt_tokens, answer_tokens)
+    return Sample([timing], answer_tokens, cut_off=True)
+
+
 def accepted_share(samples: Sequence[Sample]) -> float | None:
     """Of the tokens that were drafted, if any were."""
     drafted = sum(sample.drafted_tokens for sample in samples)
@@ -249,6 +256,7 @@ class Outcome:
     gave_up_after: float | None = None  # a call would have taken longer than this
     answer_limit: float | None = None  # estimated tokens a second, at the GPUs' nominal bandwidth
     probe: Timing | None = None  # of the longest prompt's start, on the same load
+    failed_attempts: int = 0  # This counts the last attempt too, if that failed.
 
     @property
     def seconds(self) -> float | None:
@@ -279,6 +287,7 @@ class Trial:
     outcome: Outcome
     searched: bool = True  # False for one that confirmation added, outside the budget
     machine_id: str = ""  # stands for the machine and the GPUs that timed it
+    seed: int = 0
 
     @property
     def seconds(self) -> float:
@@ -314,11 +323,13 @@ class Measure(Protocol):
         give_up_after: float | None = None,
         known: dict[str, int] | None = None,
         depth: Depth = Depth.WHOLE,
+        seed: int = 0,
     ) -> Outcome:
-        """Load the configuration afresh and take one sample.
+        """Load the configuration afresh and take one sample, with retries for what may pass.
 
         `whole_answer` is for confirmation, which also has requests of its own where there are
         enough. `give_up_after` is the time past which a call is of no interest. `known` maps
         the keys of effective settings that need no timing to the trials that already ran them.
-        Where no probe can be taken, the prompts are read whole at any `depth`.
+        Where no probe can be taken, the prompts are read whole at any `depth`. The `seed` chooses
+        the answer, whose words set the pace of speculative decoding.
         """

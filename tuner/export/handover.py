@@ -15,10 +15,10 @@ from tuner.export import cautions, draft_model
 from tuner.knobs import config as configs
 from tuner.knobs.gpu_lists import GPU_KNOBS, listed_gpus
 from tuner.storage.naming import slug
-from tuner.study.offers import lost_context
+from tuner.study.evidence import Test
 from tuner.study.records import ModelSource, WeightsFile
 from tuner.study.study import Study
-from tuner.study.verdict import decision_of
+from tuner.study.verdict import decision_of, lost_context
 
 EVERY_MODEL = "Server settings affect every model that the server runs."
 
@@ -79,7 +79,8 @@ class Handover:
             sentences.append(f"It was refused: {ruling.reason}.")
         if not self._confirmed_gain(decision):
             sentences.append("Its gain is unconfirmed.")
-            if configs.key(trial.config) not in study.evidence.drifts | study.evidence.sanity:
+            examined = [*study.evidence.drifts, *study.evidence.objections[Test.SANITY]]
+            if configs.key(trial.config) not in examined:
                 sentences.append("Its answers were not examined.")
         return " ".join(filter(None, sentences))
 

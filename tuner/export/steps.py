@@ -12,7 +12,8 @@ from tuner.knobs import config as configs
 from tuner.ollama.installation import installed_as
 from tuner.ollama.service_kind import Kind
 from tuner.storage.database import Storage
-from tuner.study.result import result_of, show_speedup
+from tuner.study.notes import show_speedup
+from tuner.study.result import result_of
 from tuner.study.verdict import decision_of
 from tuner.system.files import DEFAULT_STORAGE
 from tuner.system.quoting import terminal_command

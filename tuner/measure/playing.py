@@ -88,8 +88,8 @@ class Playing:
     def _send(self, request: Request, tokens: int, seconds: float) -> Reply:
         client = self.server.client
         own = self.server.workload.as_sent(request)["options"]
-        dice = {} if self.seed is None or "seed" in own else {"seed": self.seed}
-        body = self.server.request(self.loaded, request, num_predict=tokens, stop=[], **dice)
+        seed = {} if self.seed is None or "seed" in own else {"seed": self.seed}
+        body = self.server.request(self.loaded, request, num_predict=tokens, stop=[], **seed)
         send = client.generate_once if self.profile.clients > 1 else client.generate
         reply = send(body, seconds)
         self.has_thought |= bool(reply.thinking_tokens)

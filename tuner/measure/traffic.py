@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import random
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
@@ -110,12 +109,12 @@ class Traffic:
         max_tokens: int,
         patience: Patience,
         *,
-        drafts: bool = False,
+        seed: int | None = None,
     ) -> list[Timing]:
         """A timing for each of its timed requests.
 
-        A nonce changes the answer, and what a load that `drafts` gains hangs on that answer. So
-        such a load gets the prompt as it is, and other dice for each call.
+        With speculative decoding, give a `seed`. The prompt is then sent unchanged, because the
+        gain depends on the answer, and a nonce would change that.
         """
         server = self._server
         playing = Playing(
@@ -127,8 +126,8 @@ class Traffic:
         is_cache_empty = not self._replies and not server.traits.is_shared
         needs_log = self._is_replayed or not (server.workload.is_native or server.workload.embeds)
         since = server.log_position() if needs_log else 0
-        verbatim = is_cache_empty and (self._is_replayed or drafts)
-        playing.seed = random.getrandbits(31) if drafts else None
+        verbatim = is_cache_empty and (self._is_replayed or seed is not None)
+        playing.seed = None if seed is None else seed + 1  # Ollama takes 0 for no seed.
         self._player.play(call.run, playing, verbatim=verbatim)
         self._replies += playing.replies
         for started, timing in zip(playing.starts, playing.timings, strict=True):

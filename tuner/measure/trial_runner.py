@@ -1,9 +1,11 @@
 """One trial: load, check that it is what it claims, and time the whole job on a quiet machine."""
 
 import math
+import random
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 
 from tuner.core.outcome import Depth, GpuUse, Outcome, Sample, Status, Timing, TrialFailed
@@ -14,6 +16,7 @@ from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.knobs import KNOBS, setting
 from tuner.knobs import config as configs
 from tuner.measure.headroom import Headroom
+from tuner.measure.retries import measured
 from tuner.measure.steady_load import SteadyLoad
 from tuner.measure.traffic import Traffic, WeightedRun
 from tuner.ollama.log.events import Drafted
@@ -22,7 +25,6 @@ from tuner.servers.read_back import Loaded, ignored_knobs
 from tuner.servers.read_back_gpus import limit_of
 from tuner.servers.watched_load import SlowWarmUp
 
-RETAKES = 2
 DEADLINE_CALLS = 3.5  # no call runs longer than this many of the baseline's
 SHORTEST_DEADLINE = 2.0
 COMPILE_SECONDS = 30  # for a GPU's driver, which compiles kernels as they are first needed
@@ -40,6 +42,7 @@ class _Plan:
     give_up_after: float | None
     known: dict[str, int]
     depth: Depth
+    seed: int
 
 
 @dataclass
@@ -79,6 +82,7 @@ class TrialRunner:
         give_up_after: float | None = None,
         known: dict[str, int] | None = None,
         depth: Depth = Depth.WHOLE,
+        seed: int = 0,
     ) -> Outcome:
         calls = self.traffic.plan(confirming=whole_answer)
         whole = whole_answer or self.profile.clients > 1  # a short answer would hold no one up
@@ -93,42 +97,30 @@ class TrialRunner:
             give_up_after=give_up_after,
             known=known or {},
             depth=Depth.WHOLE if drafts else depth,
+            seed=seed,
         )
-        return self._with_retakes(plan)
+        return measured(partial(self._attempt, plan))
 
-    def _with_retakes(self, plan: _Plan) -> Outcome:
-        retaken: list[Sample] = []
-        retakes = 0
-        early_stops = 0  # counted apart, or one after two noisy samples would cost the trial
+    def _attempt(self, plan: _Plan, before: Outcome | None) -> Outcome:
+        """An attempt that the machine's sleep or the user's own server spoilt doesn't count."""
+        # These are played without a nonce, and n-grams remember the answer too.
+        remembers = self._drafts(plan.config) or bool(self.server.workload.conversations)
+        if before and before.status is Status.STOPPED_EARLY:
+            plan = replace(plan, seed=random.getrandbits(31))
         while True:
-            attempt = _Attempt(Outcome(Status.MEASURED, retaken=retaken))
-            # These are played without a nonce, and n-grams remember the answer too.
-            remembers = self._drafts(plan.config) or bool(self.server.workload.conversations)
-            fresh = remembers or not (retakes or early_stops)
+            attempt = _Attempt(Outcome(Status.MEASURED))
             try:
-                sample = self._take_sample(plan, attempt, fresh)
+                sample = self._take_sample(plan, attempt, fresh=remembers or not before)
             except TrialFailed as failure:
                 if self._displaced():
                     continue
-                if failure.status is Status.STOPPED_EARLY and early_stops < RETAKES:
-                    early_stops += 1
-                elif not self._is_excused(failure, attempt):
-                    return _failed(plan, attempt, failure)
-                elif retakes < RETAKES:
-                    retakes += 1
-                else:
-                    late = _failed(plan, attempt, failure)
-                    reason = f"{late.reason}, while other work kept the machine busy"
-                    return replace(late, status=Status.INTERRUPTED, reason=reason)
-                continue
-            if self._displaced():
-                continue
-            if attempt.monitor and attempt.monitor.slept:
-                retakes = max(retakes, 1)  # it is dropped, however often that happens
-            elif sample.noisy and retakes < RETAKES:
-                retaken.append(sample)
-                retakes += 1
-            else:
+                failed = _failed(plan, attempt, failure)
+                if not self._is_excused(failure, attempt):
+                    return failed
+                reason = f"{failed.reason}, while other work kept the machine busy"
+                return replace(failed, status=Status.INTERRUPTED, reason=reason)
+            before = attempt.outcome
+            if not self._displaced() and not (attempt.monitor and attempt.monitor.slept):
                 return replace(attempt.outcome, sample=sample)
 
     def _take_sample(self, plan: _Plan, attempt: _Attempt, fresh: bool) -> Sample:
@@ -291,9 +283,9 @@ class TrialRunner:
             left = limit - sum(t.weight * t.total_seconds for t in (*timings, *in_this_run))
             return min(plan.deadline, max(left / weight, SHORTEST_DEADLINE))
 
-        drafts = self._drafts(plan.config)
+        seed = plan.seed if self._drafts(plan.config) else None
         for call in calls:
-            timings += self.traffic.call(loaded, call, plan.tokens, patience, drafts=drafts)
+            timings += self.traffic.call(loaded, call, plan.tokens, patience, seed=seed)
         timings[0] = timings[0].delayed(self.traffic.saving_seconds(loaded, plan.deadline))
         return timings
 

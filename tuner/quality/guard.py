@@ -1,17 +1,25 @@
 """Gathers the evidence on which a configuration may win: its drift, and the winner's tests."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
-from tuner.core.outcome import PASSING, Drift, Status, TrialFailed
+from tuner.core.outcome import TRANSIENT, Drift, Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.knobs.config import answer_changing, describe, key
 from tuner.measure.retries import with_retry
 from tuner.study.eligibility import rule_on_config
-from tuner.study.evidence import Evidence, Limits
+from tuner.study.evidence import (
+    Drifted,
+    Evidence,
+    Failure,
+    Finding,
+    Limits,
+    Reference,
+    Test,
+    Tested,
+)
 
 MIN_POSITIONS = 32
 # A few positions carry most of the divergence, so a mean errs low more often than high.
@@ -27,29 +35,23 @@ class Meter(Protocol):
     def measure(self, config: Config, positions: int) -> Drift: ...
 
 
-Test = Callable[[Config], str]  # It gives the reason for a failure, or nothing.
-
-
-@dataclass(frozen=True)
-class Tests:
-    sanity: Test | None = None
-    check: Test | None = None  # the user's own
-    other_models: Test | None = None
+Judge = Callable[[Config], str]  # It gives the reason for a failure, or nothing.
 
 
 class Guard:
     def __init__(
         self,
         evidence: Evidence,
-        changed: Callable[[], None],
+        record: Callable[[Finding], None],
         references: Sequence[Config],
         meter_for: Callable[[Config], Meter],
         progress: Progress,
-        tests: Tests | None = None,
+        judges: Mapping[Test, Judge] | None = None,
     ) -> None:
-        """`references` come most precise first."""
-        self.evidence, self._changed, self._progress = evidence, changed, progress
-        self._references, self._meter_for, self._tests = references, meter_for, tests or Tests()
+        """`references` come most precise first. `record` must add a finding to the evidence."""
+        self.evidence, self._record, self._progress = evidence, record, progress
+        self._references, self._meter_for, self._judges = references, meter_for, judges or {}
+        self._reference: Config | None = None
         self._meter: Meter | None = None
 
     def examine(
@@ -59,23 +61,19 @@ class Guard:
         evidence = self.evidence
         limit = (limits or evidence.limits).max_drift
         if limit is not None and (exactly or evidence.lossy(config)):
-            subject = config if exactly else evidence.witness(config) or config
+            subject = config if exactly else evidence.proxy(config) or config
             while not self._given_up(subject) and (count := self._positions_wanted(subject, limit)):
                 self._measure(subject, count)
-                self._changed()
         return rule_on_config(config, evidence, limits).may_win
 
     def clears(self, config: Config, limits: Limits | None = None) -> bool:
         """Whether it passes all that a winner must, each on a load of its own settings."""
-        tests, harmful = self._tests, self.evidence.harmful(config)
+        harmful = self.evidence.harmful(config)
         return (
             self.examine(config, limits, exactly=True)
-            and self._passes(config, tests.sanity, self.evidence.sanity)
+            and self._passes(Test.SANITY, config)
             and self.passes_check(config)
-            and (
-                not harmful
-                or self._passes(config, tests.other_models, self.evidence.harms, harmful)
-            )
+            and (not harmful or self._passes(Test.OTHER_MODELS, config, harmful))
         )
 
     def examine_baseline(self) -> None:
@@ -85,28 +83,25 @@ class Guard:
             self.examine(baseline, exactly=True)
 
     def passes_check(self, config: Config) -> bool:
-        return self._passes(config, self._tests.check, self.evidence.checks)
+        return self._passes(Test.CHECK, config)
 
     def record_failure(self, config: Config, failure: TrialFailed) -> None:
-        self.evidence.failures[key(config)] = failure.status, f"when run again, {failure}"
-        self._changed()
+        self._record(Failure(config, failure.status, f"when run again, {failure}"))
 
-    def _passes(
-        self, config: Config, test: Test | None, known: dict[str, str], part: Config | None = None
-    ) -> bool:
+    def _passes(self, test: Test, config: Config, part: Config | None = None) -> bool:
         """The outcome is known by `part` of the configuration, where only that decides it."""
-        name = key(part or config)
-        if test and name not in known:
+        judge, subject = self._judges.get(test), part or config
+        if judge and self.evidence.objection(test, subject) is None:
             try:
-                known[name] = with_retry(partial(test, config))
+                self._record(Tested(test, subject, with_retry(partial(judge, config))))
             except TrialFailed as failure:
                 self.record_failure(config, failure)
                 return False
-            self._changed()
-        return not known.get(name)
+        return not self.evidence.objection(test, subject)
 
     def _given_up(self, config: Config) -> bool:
-        return bool(self.evidence.drift_unavailable) or key(config) in self.evidence.unmeasurable
+        evidence = self.evidence
+        return bool(evidence.drift_unavailable or evidence.objection(Test.MEASURABLE, config))
 
     def _positions_wanted(self, config: Config, limit: float) -> int:
         if not (drift := self.evidence.drifts.get(key(config))):
@@ -131,15 +126,16 @@ class Guard:
             if is_better and (not own or len(own.divergences) < positions):
                 subjects.insert(0, baseline)
             for each in subjects:
-                evidence.drifts[key(each)] = with_retry(partial(meter.measure, each, positions))
+                drift = with_retry(partial(meter.measure, each, positions))
+                self._record(Drifted(each, self._reference, drift))
         except TrialFailed as failure:
-            evidence.unmeasurable[key(config)] = str(failure)
+            self._record(Tested(Test.MEASURABLE, config, str(failure) or failure.status))
 
     def _ready_meter(self) -> Meter | None:
         """None where this server can't show drift at all. Raises for a failure that may pass."""
-        if self._meter:
-            return self._meter
         evidence = self.evidence
+        if self._meter and self._reference == evidence.reference:
+            return self._meter
         # A resumed study keeps its reference while that still loads.
         references = sorted(self._references, key=lambda config: config != evidence.reference)
         for reference in references:
@@ -147,16 +143,16 @@ class Guard:
                 self._meter = with_retry(partial(self._prepared_meter, reference))
             except TrialFailed as failure:
                 last_failure = failure
-                if failure.status in PASSING:
+                if failure.status in TRANSIENT:
                     raise  # or a less precise reference would be kept for good
                 continue
+            self._reference = reference
             if reference != evidence.reference:
-                evidence.reference = reference
-                evidence.drifts = {}
+                self._record(Reference(reference))
             return self._meter
         if last_failure.status is not Status.UNGUARDED:
             raise last_failure
-        evidence.drift_unavailable = str(last_failure)
+        self._record(Reference(None, str(last_failure)))
         self._progress.warn(no_drift_warning(evidence.drift_unavailable))
         return None
 

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from optuna_dashboard import save_note
 
-from tuner.core.decision import Verdict
 from tuner.core.values import Value
 from tuner.report import words
 from tuner.storage.repository import Repository
-from tuner.study.result import Result, show_speedup
+from tuner.study.result import Result
 
 
 def write_note(
@@ -21,16 +21,9 @@ def write_note(
     """Every account can read a dashboard, so the note has only what was tuned."""
     study = repository.study
     number = result.winner.trial
-    gain = f"{show_speedup(result.speedup)} {study.objective.gain_words}"
-    title = {
-        Verdict.FASTER: f"Confirmed winner: trial {number}, {gain}",
-        Verdict.NO_GAIN: f"No gain: your own settings, trial {number}, are as good",
-        Verdict.UNCONFIRMED: f"Unconfirmed: trial {number} may be {gain}",
-        Verdict.WITHIN_LIMITS: f"Within your limits: trial {number}, {gain}",
-        Verdict.UNMET: f"Limits not met: trial {result.nearest} is the nearest",
-    }[result.verdict]
-    if words.is_undecided(result):
-        title = "No result yet"
+    title = words.headline(replace(result, model="the model"))
+    if result.verdict.has_winner:
+        title = f"Confirmed winner: trial {number}. {title}"
     changes = words.changes_of(study, study.trial(number)) or "your own settings"
     note = (
         f"## {title}\n\n"
@@ -44,7 +37,7 @@ def write_note(
     }.items():
         if lines:
             note += f"\n### {heading}\n\n{_literal(''.join(lines))}\n"
-    repository.with_optuna(lambda stored: save_note(stored, note))
+    repository.persist(lambda: save_note(repository.adapter.optuna, note))
 
 
 def _literal(text: str) -> str:

@@ -31,7 +31,7 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
     if configs.pins_placement(configs.changes(trial.config, study.space.baseline)):
         yield "That placement is fixed, and holds for this context and free memory only."
     rounds = decision_of(study).rounds if result.changes else []
-    if fill := next((after.fill for _, after in rounds if after.fill), None):
+    if fill := next((each.after.fill for each in rounds if each.after.fill), None):
         spare = f", with {show_bytes(fill.spare_bytes)} to spare" if fill.spare_bytes else ""
         yield f"It survived a call of {fill.tokens} tokens{spare * ((fill.spare_bytes or 0) > 0)}."
     alone = result.workload.concurrency == 1

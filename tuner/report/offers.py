@@ -2,7 +2,8 @@
 
 from tuner.core.decision import Price
 from tuner.core.metrics import OBJECTIVES
-from tuner.study.result import Offered, Refused, Result, show_speedup
+from tuner.study.notes import show_speedup
+from tuner.study.result import Offered, Refused, Result
 
 _TITLES = {Price.CONTEXT: "with a smaller context", Price.DRIFT: "with other answers"}
 

@@ -18,7 +18,8 @@ from tuner.knobs import knob
 from tuner.report import answers, offers, words
 from tuner.report.charts import Charts
 from tuner.report.turns import turn_rows
-from tuner.study.result import Result, result_of, show_speedup
+from tuner.study.notes import show_speedup
+from tuner.study.result import Result, result_of
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
 
@@ -82,7 +83,8 @@ def _gpu_use(study: Study, result: Result) -> Iterator[dict[str, Any]]:
         sides.items() if result.changes else [("now", sides["before"])]
     ):
         own = study.trial(timed.trial).outcome.sample
-        samples: list[Sample] = [pair[side] for pair in rounds] or ([own] if own else [])
+        played = (each.after if side else each.before for each in rounds)
+        samples: list[Sample] = list(filter(None, played)) or ([own] if own else [])
         for index, card in enumerate(study.record.machine.gpus):
             uses = [use for sample in samples for use in sample.gpus[index : index + 1]]
             rates = [use.mean_utilisation for use in uses if use.mean_utilisation is not None]

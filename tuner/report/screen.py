@@ -12,7 +12,8 @@ from tuner.core.units import show_seconds
 from tuner.report import answers, offers, words
 from tuner.report.console import console
 from tuner.report.turns import turn_rows
-from tuner.study.result import Result, show_speedup
+from tuner.study.notes import show_speedup
+from tuner.study.result import Result
 from tuner.study.study import Study
 
 _STYLES = {
@@ -145,7 +146,7 @@ def _front(study: Study, result: Result) -> Iterator[RenderableType]:
 
 def _times(result: Result) -> Table:
     size, sides = result.workload, {"before": result.baseline, "after": result.winner}
-    sides = sides if result.changes else {"now": result.baseline}
+    sides = sides if result.changes and result.rounds else {"now": result.baseline}
     if size.concurrency > 1 or result.requirements or result.objective != "latency":
         headings, rows = words.figure_rows([timed.metrics for timed in sides.values()])
         figures = table("", *(f"{heading}>" for heading in headings))

@@ -14,7 +14,9 @@ from tuner.knobs import config as configs
 from tuner.report import answers
 from tuner.report.gpus import ends_a_spill, gpu_sentences
 from tuner.report.levers import drafting_sentences, thinking_sentences
-from tuner.study.result import Refused, Result, show_speedup
+from tuner.study.evidence import Test
+from tuner.study.notes import show_share, show_speedup
+from tuner.study.result import Refused, Result
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
 
@@ -50,16 +52,18 @@ def is_undecided(result: Result) -> bool:
 def headline(result: Result) -> str:
     if is_undecided(result):
         beaten = "only an offer has" if result.offers else "nothing has"
-        return f"No result yet: {beaten} beaten your settings for {result.model} so far"
+        return f"Not known yet: {beaten} beaten your settings for {result.model} so far"
     if result.offers and result.verdict is Verdict.NO_GAIN:
         return f"No free gain: only an offer beats your settings for {result.model}"
+    if result.verdict is Verdict.UNCONFIRMED and result.speedup.low is None:
+        return f"Unconfirmed: trial {result.winner.trial} leads, but its gain is not measured yet"
     metric = OBJECTIVES[result.objective]
     gain = f"{show_speedup(result.speedup)} {metric.gain_words}"
     clients = result.workload.concurrency
     gain += f" for {clients} clients" if clients > 1 else ""
     return {
         Verdict.FASTER: f"{'Faster' if metric.timed else 'Smaller'}: {result.model} is {gain}",
-        Verdict.NO_GAIN: f"No gain: your settings for {result.model} are already as good",
+        Verdict.NO_GAIN: f"No gain: nothing that was tried is worth a change for {result.model}",
         Verdict.UNCONFIRMED: f"Unconfirmed: {result.model} may be {gain}",
         Verdict.WITHIN_LIMITS: f"Within your limits: {result.model} keeps them, and is {gain}",
         Verdict.UNMET: f"Limits not met: nothing that was tried for {result.model} keeps them",
@@ -123,9 +127,13 @@ def diagnosis(study: Study, result: Result) -> Iterator[str]:
 def ruled_out(result: Result) -> str:
     if result.gain_left is None:
         return ""
-    percent = math.ceil(round(100 * result.gain_left, 6))
-    sentence = f"Going by the trials, no other setting is likely to gain more than {percent}%"
+    sentence = (
+        "Going by the trials, no other value of the knobs that were tried is likely to gain more "
+        f"than {show_share(result.gain_left)}"
+    )
     sentence += " for free" * bool(result.offers)
+    if result.untried and result.verdict.has_winner:
+        sentence += f". Not tried: {', '.join(n.removeprefix(ENV_PREFIX) for n in result.untried)}"
     if result.gain_left < WORTH_SEARCHING:
         return f"{sentence}."
     return f"{sentence}. To search further, run it again with --trials {len(result.trials) + 20}."
@@ -177,7 +185,7 @@ def refusal(entry: Refused) -> str:
             )
             why = f"{drift}, same top token {entry.same_top_token:.0%}"
     option = f" Admit it with {entry.admitted_by}." if entry.admitted_by else ""
-    return f"{entry.changes}: {entry.ratio:.2f}×, {why}.{option}"
+    return f"{entry.changes}: {why}.{option}"
 
 
 def assurances(study: Study, result: Result) -> Iterator[str]:
@@ -200,7 +208,7 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
             f"(limit {evidence.limits.max_drift:g}{' beyond yours' if own else ''}), same top "
             f"token {drift.same_top_token:.0%}."
         )
-    was_checked = configs.key(study.trial(winner.trial).config) in evidence.checks
+    was_checked = evidence.objection(Test.CHECK, study.trial(winner.trial).config) == ""
     if was_checked and result.changes and result.verdict is Verdict.FASTER:
         yield "It passed your check."
     for limit, stands in zip(evidence.limits.requirements, result.requirements, strict=True):
@@ -223,7 +231,7 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
 
 
 def _steady_load(study: Study) -> Iterator[str]:
-    samples = [sample for pair in decision_of(study).rounds for sample in pair]
+    samples = [sample for each in decision_of(study).rounds for sample in each.samples]
     loads = {
         "processors": [sample.other_cpu_load for sample in samples],
         "GPU": [sample.other_gpu_load or 0 for sample in samples],

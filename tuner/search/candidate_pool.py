@@ -1,7 +1,7 @@
 """The configurations that are still worth a trial."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tuner.core.outcome import Status
 from tuner.core.quantization import bits
@@ -10,8 +10,7 @@ from tuner.core.values import Config, Value
 from tuner.estimate.fit import Fit
 from tuner.knobs import KNOBS, Place, knob
 from tuner.knobs import config as configs
-from tuner.search.drafting import adds_drafting, is_drafting_spent
-from tuner.search.needless import Needless
+from tuner.search.placements import RedundantPlacement
 from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
 
@@ -26,60 +25,66 @@ class CandidatePool:
         self._whole = self._distinct(self._space.configs()) if self._listable else None
         self._identities: dict[int, str] = {}  # by trial
         self._tried: set[str] = set()
-        self._hopeless: list[Config] = []
+        self._ruled_out: list[Config] = []
         self._too_large: list[Config] = []
         sizing = study.space.sizing
         self._fit = Fit(sizing, study.space.defaults) if sizing else None
         self._wanted_spare: float = SPARE_BYTES
         self._placed: dict[str, int] = {}
-        self._is_drafting_spent = False
         self._state: object = None
         self.open: list[Config] = []
-        self.possible: list[Config] = []  # with those that wait
+        self.possible: list[Config] = []  # It has those that wait, too.
+        self.repeatable: list[Config] = []  # These were tried, and may compete again.
 
-    def update(self) -> bool:
-        """Whether any is left."""
-        study = self._study
-        state = len(study.trials), study.running, study.revision
-        if state != self._state:
+    def update(self, running: Sequence[Config] = ()) -> None:
+        """Other workers are timing those that are `running`."""
+        if (state := (self._study.revision, running)) != self._state:
             self._state = state
-            self._update()
-        return bool(self.open)
+            self._update(running)
 
-    def _update(self) -> None:
+    def _update(self, running: Sequence[Config]) -> None:
         study, space = self._study, self._space
         for trial in study.trials:
             if trial.number not in self._identities:
                 self._identities[trial.number] = space.identity(trial.config)
-        self._tried = {*self._identities.values(), *map(space.identity, study.running)}
-        self._hopeless, self._too_large = [], []
+                if self._fit:
+                    self._fit.observe(trial.config, trial.outcome)
+        self._tried = {*self._identities.values(), *map(space.identity, running)}
+        self._ruled_out, self._too_large = [], []
         for trial in study.trials:
             config, outcome = trial.config, trial.outcome
-            if self._fit:
-                self._fit.observe(config, outcome)
             for name in outcome.ignored:
                 together = config.keys() & _PLACING if name in _PLACING else [name]
-                self._hopeless.append({other: config[other] for other in together})
+                self._ruled_out.append({other: config[other] for other in together})
             if isinstance(layers := outcome.effective.get("num_gpu"), int):
                 self._placed[self._identities[trial.number]] = layers
             if outcome.status in (Status.OUT_OF_MEMORY, Status.NO_HEADROOM):
                 self._too_large.append(space.resolved(config))
             elif self._has_refused_loss(config):
-                self._hopeless.append(study.evidence.lossy(config))  # more loss won't cure it
+                self._ruled_out.append(study.evidence.lossy(config))  # more loss won't cure it
         for trial in study.unsettled():
             weights = configs.at(Place.MODEL, configs.changes(trial.config, space.baseline))
             if weights and trial.outcome.status is Status.UNAVAILABLE:
-                self._hopeless.append(weights)  # until a retry gets them
-        self._is_drafting_spent = is_drafting_spent(study) and not configs.drafting(space.fixed)
+                self._ruled_out.append(weights)  # until a retry gets them
         if self._fit and configs.runs_tight(space.baseline):
             self._wanted_spare = min(SPARE_BYTES, self._fit.spare(space.baseline).likely)
         known = self._whole or self._distinct(self._sampled())
         self.open = [c for name, c in known.items() if name not in self._tried and self._viable(c)]
         self.possible = self.open
+        rivals = [*study.contenders(), *study.with_status(Status.SMALLER_CONTEXT)]
+        self.repeatable = [
+            trial.config
+            for trial in rivals
+            if trial.config not in running
+            and not study.ruling(trial).pending
+            and study.measurements_of(trial.config)[-1].outcome.status is Status.MEASURED
+        ]
         # What an estimate speaks against waits for loads to tell, or until nothing else is left.
         if self._fit:
-            is_needless = Needless(space, self._fit, self._placed, self._is_likely_to_run)
-            likely = [c for c in self.open if self._fits(c, likely=True) and not is_needless(c)]
+            is_redundant = RedundantPlacement(
+                space, self._fit, self._placed, self._is_likely_to_run
+            )
+            likely = [c for c in self.open if self._fits(c, likely=True) and not is_redundant(c)]
             self.open = likely or self.open
 
     def holds(self, config: Config) -> bool:
@@ -113,9 +118,7 @@ class CandidatePool:
         return rule_on_config(config, evidence).status in _NOT_FOR_ANSWERS
 
     def _viable(self, config: Config) -> bool:
-        if any(part.items() <= config.items() for part in self._hopeless):
-            return False
-        if self._is_drafting_spent and adds_drafting(self._study, config):
+        if any(part.items() <= config.items() for part in self._ruled_out):
             return False
         if not self._fits(config, likely=False):
             return False

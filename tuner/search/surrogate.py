@@ -6,47 +6,34 @@ for each knob, smaller ones for each pair of knobs, and one for each worker's wa
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.core.metrics import FIRST_TOKEN, Metric
-from tuner.core.outcome import Sample, Status, Trial
+from tuner.core.metrics import Metric
 from tuner.core.values import Config
 from tuner.knobs import knob
-from tuner.knobs.config import harmless
+from tuner.knobs.config import drafting, harmless
+from tuner.search.points import NIL, Point, guessed_points, timed_points, untimed
 from tuner.search.priors import Priors
-from tuner.study.costs import Costs
 from tuner.study.study import Study
 
 Array = NDArray[np.float64]
 
-# All on the log scale.
-LEVELS, USUAL_LEVEL = (0.015, 0.04, 0.1, 0.22), 0.05
-DOUBT_WHEN_BUSY = 0.25
-DOUBT_OF_A_GUESS = 0.15
-DOUBT_OF_A_PROBE = 0.05
-FAULT_EFFECT = 0.5  # a diagnosed fault is expected to cost this, give or take as much
-OWN_EFFECT = 0.03  # what a configuration has beyond its knobs and their pairs
-PAIR_EFFECT = 3.0  # two knobs with spreads a and b have a joint effect of this times a times b
-WANDER_TRIALS = 20
-OTHER_MACHINE = 1.0  # so wide that only its own timings of the baseline say how fast it is
-MAX_SEEN = 120  # a fit's time grows with the cube of this
-SETTLED_AFTER = 60  # trials: from then on one more sample hardly moves the levels of noise
-LEVELS_EVERY = 20
+# All of these are standard deviations on the log scale.
+LEVELS, USUAL_LEVEL = (0.015, 0.03, 0.06, 0.12, 0.22), 0.05
+FAULT_EFFECT = 0.5  # A diagnosed fault is expected to cost this, give or take as much.
+OWN_EFFECT = 0.02  # A configuration has this beyond its knobs and their pairs.
+PAIR_EFFECT = 2.0  # Two knobs with spreads a and b have a joint effect of this times a times b.
+SEED_EFFECT = 0.25  # The words of one answer do this to the pace of every drafter.
+_OTHER_MACHINE = 1.0  # It is so wide that only its own timings say how fast a machine is.
+_WANDER_LOADS = 20
+# A fit looks for the levels of noise anew once the points have grown by this share.
+_LEVELS_GROWTH = 1.15
 # What slows the prompt also slows the answer, so each tells of the other's luck.
 _NOISE_SHARED = np.array([[1, 0.5], [0.5, 1]])
 _WANDER_SHARED = np.array([[1, 0.9], [0.9, 1]])
 _OFFSET_SHARED = np.array([[1, 0.99], [0.99, 1]])
-_NIL = 1e-9
-_FAILED = (
-    Status.CRASHED,
-    Status.REFUSED,
-    Status.OUT_OF_MEMORY,
-    Status.STOPPED_EARLY,
-    Status.TRUNCATED,
-)
 
 
 @dataclass(frozen=True)
@@ -61,33 +48,31 @@ class Prediction:
     def cost(self) -> Array:
         return self.prompt + self.answer
 
+    @property
+    def shares(self) -> Array:
+        """They have a row for the prompt, and one for the answer."""
+        return np.array([self.prompt, self.answer]) / self.cost
+
 
 @dataclass(frozen=True)
-class _Seen:
-    config: Config
-    when: float
-    machine_id: str
-    prompt: float
-    answer: float
-    doubt: float  # beyond the noise
+class Lead:
+    """The log ratio by which one configuration is better than another."""
+
+    mean: float
+    spread: float
+
+    def at(self, deviations: float) -> float:
+        return self.mean + deviations * self.spread
 
 
 class Surrogate:
     def __init__(
-        self,
-        study: Study,
-        priors: Priors,
-        metric: Metric,
-        guessing: bool = True,
-        earlier: "Surrogate | None" = None,
+        self, study: Study, priors: Priors, metric: Metric, earlier: "Surrogate | None" = None
     ) -> None:
-        """Without `guessing`, the trials that have no time count for nothing.
-
-        An `earlier` fit of the same study, priors and metric spares work that would come out alike.
-        """
-        self._space, self._priors, self._metric = study.space, priors.about(metric), metric
+        """An `earlier` fit of the same study, priors and metric spares repeated work."""
+        self._space, self._priors = study.space, priors.about(metric)
         self._first_machine = study.trials[0].machine_id
-        self._wander_trials = WANDER_TRIALS * len(study.baseline_samples())
+        self._wander_loads = _WANDER_LOADS * len(study.baseline_samples())
         self._values = {
             name: list(dict.fromkeys(self._space.resolved({name: v})[name] for v in listed))
             for name, listed in study.space.parameters().items()
@@ -96,67 +81,113 @@ class Surrogate:
         self._similarity = [self._similarities(name) for name in self._names]
         cures = study.space.cures if metric.timed else {}
         self._faults = {name: study.space.baseline[name] for name in harmless(cures)}
-        self._now = study.trials[-1].number + 1
-        self._costs: dict[int, float] = {}
-        self._expectations: dict[object, tuple[float, float]] = {}
+        self.size = len(study.measurements)
+        self._expectations: dict[object, tuple[float, float, bool]] = (
+            earlier._expectations if earlier else {}
+        )
         self._fault_spreads = {name: self._fault_spread(name) for name in self._faults}
-        settled = None
-        if earlier:
-            self._expectations = earlier._expectations
-            if self._now > SETTLED_AFTER and self._now % LEVELS_EVERY:
-                settled = earlier._levels
-        seen = _most_telling(study, metric)
-        self._fit(seen, settled)
-        if guessing and (guesses := self._guesses(study)):
-            self._fit(seen + guesses, settled)
+        self._levels: list[float] = []  # These are the prompt's noise, the answer's and the wander.
+        self._levels_from = self.size
+        if earlier and self.size < _LEVELS_GROWTH * earlier._levels_from:
+            self._levels, self._levels_from = earlier._levels, earlier._levels_from
+        points = timed_points(study, metric)
+        self._fit(points)
+        if failed := untimed(study, metric):
+            predicted = self.predict([each.config for _, each in failed])
+            paces = [self.pace(each.machine_id, when) for when, each in failed]
+            parts = zip(predicted.prompt, predicted.answer, paces, strict=True)
+            self._fit(points + guessed_points(study, metric, failed, list(parts)))
+
+    @property
+    def noise(self) -> float:
+        return max(self._levels[:2])
 
     def predict(self, candidates: Sequence[Config], against: Config | None = None) -> Prediction:
         """At the machine's usual pace. The spread is that of each one's ratio to `against`."""
         asked = [against or self._space.baseline, *candidates]
         encoded, count = self._encode(asked), len(self._when)
-        expected, times, variances = self._expected(asked) + self._level, [], []
-        for phase in (0, 1):
-            part = slice(phase * count, (phase + 1) * count)
-            across = self._kernel(encoded, self._known, phase)
-            times.append(np.exp(expected[:, phase] + across @ self._weights[part])[1:])
-            with_first = self._kernel(encoded, encoded[:, :1], phase)[:, 0]
-            apart = across[1:] - across[0]
-            explained = ((apart @ self._inverse[part, part]) * apart).sum(1)
-            variances.append(np.maximum(2 * (with_first[0] - with_first[1:]) - explained, 1e-8))
-        variance = times[0] ** 2 * variances[0] + times[1] ** 2 * variances[1]
-        return Prediction(times[0], times[1], np.sqrt(variance) / (times[0] + times[1]))
+        across = [self._kernel(encoded, self._known, phase) for phase in (0, 1)]
+        shifts = [each @ w for each, w in zip(across, self._weights.reshape(2, count), strict=True)]
+        times = np.exp((self._expected(asked)[:, :2] + self._level).T + shifts)
+        shares = times[:, 1:] / times[:, 1:].sum(0)
+        with_first = np.array([self._kernel(encoded, encoded[:, :1], p)[:, 0] for p in (0, 1)])
+        prior = (shares**2 * 2 * (with_first[:, :1] - with_first[:, 1:])).sum(0)
+        apart = np.hstack([shares[p, :, None] * (across[p][1:] - across[p][0]) for p in (0, 1)])
+        variance = prior - ((apart @ self._inverse) * apart).sum(1)
+        return Prediction(times[0, 1:], times[1, 1:], np.sqrt(np.maximum(variance, 1e-8)))
 
-    def costs(self, trials: Sequence[Trial]) -> Array:
-        if new := [trial for trial in trials if trial.number not in self._costs]:
-            costs = self.predict([trial.config for trial in new]).cost
-            self._costs |= zip((trial.number for trial in new), costs, strict=True)
-        return np.array([self._costs[trial.number] for trial in trials])
+    def lead(self, config: Config, over: Config) -> Lead:
+        predicted = self.predict([over, config], against=over)
+        return Lead(float(np.log(predicted.cost[0] / predicted.cost[1])), predicted.spread[1])
+
+    def shifts(
+        self, timed: Sequence[Config], seeds: Sequence[int], others: Sequence[Config], machine: str
+    ) -> Array:
+        """How far one surprising timing of each would move the log costs.
+
+        There is a row for each of `timed`. Its columns are the others, and last itself.
+        """
+        asked = [*timed, *others]
+        encoded, shares, count = self._encode(asked), self.predict(asked).shares, len(timed)
+        kernels = [self._kernel(encoded, self._known, phase) for phase in (0, 1)]
+        across = np.hstack([shares[p, :, None] * kernels[p] for p in (0, 1)])
+        own = shares[:, :count]
+        # A timing also holds the machine's pace, the noise, and for a drafter its answer's luck.
+        wanders, offsets = self._paces(np.array([self.size]), np.array([machine]))
+        drafts = self._expected(timed)[:, 2]
+        observed = across[:count] + own.T @ (self._levels[2] ** 2 * wanders + offsets)
+        same_seed = np.where(drafts, seeds, -2)[:, None] == self._seeds
+        observed[:, len(self._when) :] += own[1, :, None] * SEED_EFFECT**2 * same_seed
+        luck = _NOISE_SHARED * np.outer(self._levels[:2], self._levels[:2])
+        luck += _WANDER_SHARED * self._levels[2] ** 2
+        luck += _OFFSET_SHARED * _OTHER_MACHINE**2 * (machine != self._first_machine)
+        tops = np.array([self._kernel(encoded[:, :1], encoded[:, :1], p)[0] for p in (0, 1)])
+        with_itself = (own**2 * tops).sum(0)
+        with_others = sum(
+            np.outer(own[p], shares[p, count:])
+            * self._kernel(encoded[:, :count], encoded[:, count:], p)
+            for p in (0, 1)
+        )
+        explained = observed @ self._inverse
+        variance = with_itself + (own * (luck @ own)).sum(0) + drafts * (own[1] * SEED_EFFECT) ** 2
+        variance -= (explained * observed).sum(1)
+        moves = np.column_stack(
+            [
+                with_others - explained @ across[count:].T,
+                with_itself - (explained * across[:count]).sum(1),
+            ]
+        )
+        return np.asarray(moves / np.sqrt(np.maximum(variance, 1e-8))[:, None])
 
     def pace(self, machine_id: str, when: float | None = None) -> float:
-        """How many times slower than usual a machine was at a trial's number, or is now."""
-        moment = np.array([self._now if when is None else when])
+        """How many times slower than usual a machine was at a measurement's place, or is now."""
+        moment = np.array([self.size if when is None else when])
         wanders, offsets = self._paces(moment, np.array([machine_id]))
-        return float(np.exp(np.mean((self._wander**2 * wanders + offsets) @ self._weights)))
+        return float(np.exp(np.mean((self._levels[2] ** 2 * wanders + offsets) @ self._weights)))
 
     def _paces(self, when: Array, machine_ids: NDArray[np.str_]) -> tuple[Array, Array]:
-        """What those moments share with the samples: wandering, and a machine's lasting offset."""
+        """What those moments share with the points: wandering, and a machine's lasting offset."""
         together = machine_ids[:, None] == self._machine_ids
-        near = np.exp(-abs(when[:, None] - self._when) / self._wander_trials) * together
-        apart = OTHER_MACHINE**2 * together * (self._machine_ids != self._first_machine)
+        near = np.exp(-abs(when[:, None] - self._when) / self._wander_loads) * together
+        apart = _OTHER_MACHINE**2 * together * (self._machine_ids != self._first_machine)
         return np.kron(_WANDER_SHARED, near), np.kron(_OFFSET_SHARED, apart)
 
-    def _fit(self, seen: list[_Seen], settled: list[float] | None) -> None:
-        """Unless they are settled, takes the levels of noise and wander that explain the most."""
-        configs, count = [entry.config for entry in seen], len(seen)
-        self._known, self._when = self._encode(configs), np.array([entry.when for entry in seen])
-        self._machine_ids = np.array([entry.machine_id for entry in seen])
-        logs = np.log([[entry.prompt, max(entry.answer, entry.prompt * _NIL)] for entry in seen])
-        surprises = logs - self._expected(configs)
-        self._level = surprises[0]
+    def _fit(self, points: list[Point]) -> None:
+        """Unless they are known, it takes the levels of noise and wander that explain the most."""
+        configs, count = [point.config for point in points], len(points)
+        self._known, self._when = self._encode(configs), np.array([point.when for point in points])
+        self._machine_ids = np.array([point.machine_id for point in points])
+        expected = self._expected(configs)
+        self._seeds = np.where(expected[:, 2], [point.seed for point in points], -1)
+        logs = np.log([[point.prompt, max(point.answer, point.prompt * NIL)] for point in points])
+        surprises = logs - expected[:, :2]
+        self._level = np.median(surprises, axis=0)
         surprise = (surprises - self._level).T.ravel()
-        effects = np.diag([entry.doubt**2 for entry in seen] * 2)
+        effects = np.diag([point.doubt**2 for point in points] * 2)
         effects[:count, :count] += self._kernel(self._known, self._known, 0)
         effects[count:, count:] += self._kernel(self._known, self._known, 1)
+        same_seed = (self._seeds[:, None] == self._seeds) & (self._seeds >= 0)
+        effects[count:, count:] += SEED_EFFECT**2 * same_seed
         wanders, offsets = self._paces(self._when, self._machine_ids)
         effects += offsets
 
@@ -169,45 +200,17 @@ class Surrogate:
             apart = np.log(levels[0] / levels[1]) ** 2
             return float(fit + apart + np.sum(np.log(np.divide(levels, USUAL_LEVEL)) ** 2) / 2)
 
-        levels = settled or [USUAL_LEVEL] * 3  # the prompt's noise, the answer's, and the wander
-        for place in () if settled else (2, 1, 0, 2):
+        levels = self._levels or [USUAL_LEVEL] * 3
+        for place in () if self._levels else (2, 1, 0, 2):
             levels = min(([*levels[:place], x, *levels[place + 1 :]] for x in LEVELS), key=misfit)
-        self._levels: list[float] = levels
-        self.noise, self._wander = max(levels[:2]), levels[2]
+        self._levels = levels
         self._inverse = np.linalg.inv(covariance(levels))
         self._weights = self._inverse @ surprise
-
-    def _guesses(self, study: Study) -> list[_Seen]:
-        """For trials without a time: what is predicted, but no less than what they showed."""
-        failed = [
-            trial
-            for trial in study.trials
-            if not trial.outcome.sample
-            and (trial.outcome.gave_up_after or trial.outcome.status in _FAILED)
-        ]
-        failed = failed[-MAX_SEEN // 3 :]
-        if not failed or not self._metric.timed:
-            return []
-        costs, predicted = Costs.of(study), self.predict([trial.config for trial in failed])
-        guesses = []
-        for trial, prompt, answer in zip(failed, predicted.prompt, predicted.answer, strict=True):
-            if (bound := trial.outcome.gave_up_after) and study.only_speed_counts:
-                per_second = study.cost(study.trials[0], self._metric) / study.trials[0].seconds
-                scale = 1.15 * bound * per_second / (prompt + answer * costs.short_share)
-            else:
-                own = study.cost(study.trials[0], self._metric) * study.pace(trial.machine_id)
-                scale = 1.3 * own / (prompt + answer)
-            scale = max(scale, self.pace(trial.machine_id, trial.number))
-            parts = prompt * scale, answer * scale
-            guesses.append(
-                _Seen(trial.config, trial.number, trial.machine_id, *parts, DOUBT_OF_A_GUESS)
-            )
-        return guesses
 
     def _fault_spread(self, name: str) -> float:
         """As large as its expected cost, or one fault's surprise would be blamed on the others."""
         own = self._space.baseline
-        faulty, cured = self._expected([own, own | {name: self._space.cures[name]}])
+        faulty, cured = self._expected([own, own | {name: self._space.cures[name]}])[:, :2]
         return max(float(np.max(faulty - cured)), FAULT_EFFECT)
 
     def _similarities(self, name: str) -> Array:
@@ -230,12 +233,13 @@ class Surrogate:
         return np.array(columns, dtype=np.int64).reshape(len(self._names), len(configs))
 
     def _expected(self, configs: Sequence[Config]) -> Array:
+        """Each row has the prior's two log times, and whether the configuration drafts."""
         keys = [tuple(config.items()) for config in configs]
         for key, config in zip(keys, configs, strict=True):
             if key not in self._expectations:
                 prompt, answer = self._priors.log_times(self._space.resolved(config))
                 faults = FAULT_EFFECT * len(self._faults.items() & config.items())
-                self._expectations[key] = prompt + faults, answer + faults
+                self._expectations[key] = prompt + faults, answer + faults, bool(drafting(config))
         return np.array([self._expectations[key] for key in keys])
 
     def _kernel(self, rows: NDArray[np.int64], columns: NDArray[np.int64], phase: int) -> Array:
@@ -256,68 +260,21 @@ class Surrogate:
 
 def _deviance(covariance: Array, values: Array) -> float:
     """Minus twice the log likelihood. With the values as a border, one factoring gives it all."""
-    factor = np.linalg.cholesky(np.block([[covariance, values[:, None]], [values, 1 / _NIL**2]]))
+    factor = np.linalg.cholesky(np.block([[covariance, values[:, None]], [values, 1 / NIL**2]]))
     return float(np.sum(factor[-1, :-1] ** 2) + 2 * np.log(factor.diagonal()[:-1]).sum())
 
 
-@dataclass(frozen=True)
-class _Fitted:
-    priors: Priors
-    samples: tuple[int, int]
-    surrogate: Surrogate
+class Surrogates:
+    """A study's surrogates, each fitted anew only when there is a new measurement."""
 
+    def __init__(self, study: Study, priors: Priors) -> None:
+        self.study, self.priors = study, priors
+        self._fits: dict[str, Surrogate] = {}
 
-_latest: WeakKeyDictionary[Study, dict[str, _Fitted]] = WeakKeyDictionary()
-
-
-def surrogate_for(study: Study, priors: Priors, metric: Metric | None = None) -> Surrogate:
-    """By default of the objective. It is fitted anew only when there is a new sample."""
-    metric = metric or study.objective
-    samples = len(study.trials), len(study.repeats)
-    fits = _latest.setdefault(study, {})
-    last = fits.get(metric.name)
-    if last and last.priors is not priors:
-        last = None
-    if not last or last.samples != samples:
-        surrogate = Surrogate(study, priors, metric, earlier=last.surrogate if last else None)
-        fits[metric.name] = last = _Fitted(priors, samples, surrogate)
-    return last.surrogate
-
-
-def _most_telling(study: Study, metric: Metric) -> list[_Seen]:
-    """All samples; of a long study, each machine's baseline, the best and the latest."""
-    tried = {trial.number: trial.config for trial in study.trials}
-    timed = [
-        (t.number, t.number + 0.0, t.machine_id, s) for t in study.trials if (s := t.outcome.sample)
-    ]
-    timed += [(r.of, r.after + 0.5, r.machine_id, r.sample) for r in study.repeats]
-    if len(timed) > MAX_SEEN:
-        best = {trial.number for trial in study.admitted()[: MAX_SEEN // 4]}
-        anchors = {machine_id: when for of, when, machine_id, _ in timed if not of}
-        timed[1:] = sorted(
-            timed[1:],
-            key=lambda e: (anchors.get(e[2]) == e[1], bool(e[0]) and e[0] in best, e[1]),
-            reverse=True,
-        )
-    return [
-        _Seen(tried[of], when, machine_id, *_parts(metric, sample), _doubt(sample))
-        for of, when, machine_id, sample in timed[:MAX_SEEN]
-    ]
-
-
-def _doubt(sample: Sample) -> float:
-    return max(DOUBT_WHEN_BUSY * sample.noisy, DOUBT_OF_A_PROBE * sample.probed)
-
-
-def _parts(metric: Metric, sample: Sample) -> tuple[float, float]:
-    """A cost, divided between the prompt and the answer."""
-    prompt, answer = sample.prompt_seconds, sample.answer_seconds
-    if not metric.timed:
-        prompt = answer = 1
-    elif sample.clients > 1:  # the queue is other requests' prompts and answers
-        prompt = max(sum(t.server_prompt_seconds for t in sample.timings), _NIL)
-        answer = sum(t.server_answer_seconds for t in sample.timings)
-    elif metric is FIRST_TOKEN:
-        answer *= 1000 * _NIL
-    scale = metric.cost([sample]) / (prompt + answer)
-    return prompt * scale, answer * scale
+    def __call__(self, metric: Metric | None = None) -> Surrogate:
+        """By default, it is that of the objective."""
+        metric = metric or self.study.objective
+        last = self._fits.get(metric.name)
+        if not last or last.size != len(self.study.measurements):
+            last = self._fits[metric.name] = Surrogate(self.study, self.priors, metric, last)
+        return last

@@ -42,7 +42,7 @@ class Space:
         }
         return {name: listed for name, listed in values.items() if len(listed) > 1}
 
-    def mended(self, config: Config) -> Config:
+    def cured(self, config: Config) -> Config:
         """The baseline's slow faults cured, for calls of which only the answer matters."""
         return config | {
             n: v for n, v in harmless(self.cures).items() if config[n] == self.baseline[n]

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -42,10 +41,8 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load_spec(name_or_file: str | Path, in_place_of: Mapping[str, Spec] | None = None) -> Spec:
-    """`in_place_of` has what to take for some presets, by name, without reading their files."""
-    given = {presets()[name]: spec for name, spec in (in_place_of or {}).items()}
-    return _load(_locate(str(name_or_file), Path()), (), given)
+def load_spec(name_or_file: str | Path) -> Spec:
+    return _load(_locate(str(name_or_file), Path()), ())
 
 
 def _locate(name: str, folder: Path) -> Path:
@@ -62,9 +59,7 @@ def _locate(name: str, folder: Path) -> Path:
     return path
 
 
-def _load(path: Path, children: tuple[Path, ...], given: Mapping[Path, Spec]) -> Spec:
-    if path in given:
-        return dict(given[path])
+def _load(path: Path, children: tuple[Path, ...]) -> Spec:
     if path.resolve() in children:
         raise BadInput(f"{path} extends itself. Remove one `extends`.")
     if len(children) > MAX_EXTENDS:
@@ -75,7 +70,7 @@ def _load(path: Path, children: tuple[Path, ...], given: Mapping[Path, Spec]) ->
     for name, node in reader.entries(reader.root(), "a search space"):
         if name.value.lower() == "extends":
             parent = _locate(reader.text(node, "extends"), path.parent)
-            inherited = _load(parent, (*children, path.resolve()), given)
+            inherited = _load(parent, (*children, path.resolve()))
             continue
         is_env = name.value.lower() == "env"
         for label, values in reader.entries(node, "env") if is_env else [(name, node)]:

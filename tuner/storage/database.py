@@ -1,10 +1,11 @@
 """The database that holds studies: opening it, and finding one in it."""
 
+import itertools
 import os
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +13,34 @@ import optuna
 import sqlalchemy
 from optuna.storages import RDBStorage
 
+from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import BadInput, TunerError, did_you_mean, extra_needed
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
-from tuner.storage.optuna_adapter import FAILURES, FrozenStudy, is_half_made, own_attributes
+from tuner.storage.optuna_adapter import (
+    FAILURES,
+    Database,
+    FrozenStudy,
+    is_half_made,
+    own_attributes,
+    rename,
+)
+from tuner.storage.outages import OUTAGE_SECONDS, Persistence
 from tuner.storage.repository import Repository
-from tuner.storage.schema import Attribute
-from tuner.storage.write_lock import FileWriteLock, ServerWriteLock, WriteLock
+from tuner.storage.schema import FORMAT, FORMAT_KEY, UPDATED_KEY
 from tuner.study.records import ModelSource, Record
 from tuner.study.study import Study
 from tuner.system import private
 from tuner.system.files import replacing, require_writable
+from tuner.system.locks import holding, machine_lock
 
 LOCK_SECONDS = 30
+BEAT_SECONDS = 5  # Optuna fails a trial that has missed six heartbeats.
+_LOCK_NUMBER = int.from_bytes(b"tuner")
 _FORMS = "Give a path such as studies.db, or postgresql://USER@HOST/DATABASE."
 # Or a connection to a machine that has vanished would be waited on for hours.
 _TIMELY = {"connect_timeout": 10, "keepalives_idle": 20, "tcp_user_timeout": 30_000}
-_PASSING_CODES = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL
+_TRANSIENT_CODES = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL
 _DAMAGE_CODES = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 # A URL with a slip in it, such as a missing slash, or the words that psql takes.
 _MEANT_AS_URL = re.compile(r"://|password=|^\s*postgres(ql)?(\+\w+)?[:;]|^[^@]{2,}:[^@]*@", re.I)
@@ -44,7 +56,7 @@ class Storage:
         is_file = self.url.get_backend_name() == "sqlite"
         self.path = Path(str(self.url.database)) if is_file else None
         self._database: RDBStorage | None = None
-        self._write_lock = WriteLock()
+        self._persist = Persistence()
 
     def __str__(self) -> str:
         """Without any password, and so fit for a command where PGPASSWORD or ~/.pgpass has it."""
@@ -76,7 +88,6 @@ class Storage:
         except FAILURES as error:
             raise TunerError(f"The storage {self} failed: {self._explained(error)}") from None
         finally:
-            self._write_lock.close()
             if self._database:
                 self._database.remove_session()
                 self._database.engine.dispose()
@@ -92,30 +103,30 @@ class Storage:
                     private.create(partial).close()  # SQLite gives its journals the same mode
                     new = self.url.set(database=str(partial)).render_as_string()
                     RDBStorage(new).engine.dispose()
-            url = self.url.render_as_string(hide_password=False)
-            self._database = RDBStorage(url, engine_kwargs=self._engine_options)
+            self._database = Database(
+                self.url.render_as_string(hide_password=False),
+                engine_kwargs=self._engine_options,
+                heartbeat_interval=BEAT_SECONDS,
+                grace_period=6 * BEAT_SECONDS,
+            )
         return self._database
 
     def names(self) -> list[str]:
         """The tuner's studies, latest first. Other programs' are left alone."""
-        studies = self._write_lock.take(self._all)
+        studies = self._persist(self._all)
         attributes = {study.study_name: own_attributes(study.user_attrs) for study in studies}
-        ours = [name for name, own in attributes.items() if Attribute.FORMAT in own]
-        ours.sort(key=lambda name: attributes[name].get(Attribute.UPDATED, ""), reverse=True)
+        ours = [name for name, own in attributes.items() if FORMAT_KEY in own]
+        ours.sort(key=lambda name: attributes[name].get(UPDATED_KEY, ""), reverse=True)
         return ours
 
     def find(self, name: str) -> Repository | None:
-        def look() -> Repository | None:
-            found = next((study for study in self._all() if study.study_name == name), None)
-            if not found or is_half_made(self.database, found):
-                return None
-            if Attribute.FORMAT not in own_attributes(found.user_attrs):
-                raise BadInput(
-                    f"{self} has another program's study {name}. Choose another --study."
-                )
-            return self.repository(name)
-
-        return self._write_lock.take(look)
+        """The study of this name, if a run can go on with it."""
+        found = next((s for s in self._persist(self._all) if s.study_name == name), None)
+        if not found or is_half_made(self.database, found):
+            return None
+        if FORMAT_KEY not in (own := own_attributes(found.user_attrs)):
+            raise BadInput(f"{self} has another program's study {name}. Choose another --study.")
+        return self.repository(name) if own[FORMAT_KEY] >= FORMAT else None
 
     def get(self, name: str | None) -> Study:
         """A study by name, or the latest."""
@@ -131,7 +142,7 @@ class Storage:
     def repository(self, name: str) -> Repository:
         """One of `names`."""
         try:
-            return self._write_lock.take(lambda: Repository(self.database, name, self._write_lock))
+            return self._persist(lambda: Repository(self.database, name, self._persist))
         except (ValueError, LookupError, TypeError):
             raise TunerError(
                 f"The study {name} in {self} is damaged. Restore the storage from a copy, or "
@@ -147,20 +158,49 @@ class Storage:
         model_source: ModelSource,
     ) -> Repository:
         """Workers that start together each time a baseline, and the first one's opens the study."""
-        return self._write_lock.take(
-            lambda: (
-                self.find(name)
-                or Repository.create(
-                    self.database,
-                    name,
-                    record,
-                    baseline,
-                    machine_id,
-                    model_source,
-                    self._write_lock,
+
+        def create() -> Repository:
+            with self._creating():
+                if found := self.find(name):
+                    return found
+                if name in (names := self.names()):
+                    free = (f"{name}-format-1{f'-{n}' * (n > 1)}" for n in itertools.count(1))
+                    kept = next(other for other in free if other not in names)
+                    rename(self.database, name, kept)
+                    self._persist.progress.note(f"The earlier {name} is kept as {kept}.")
+                return Repository.create(
+                    self.database, name, record, baseline, machine_id, model_source, self._persist
                 )
-            )
-        )
+
+        return self._persist(create)
+
+    @contextmanager
+    def _creating(self) -> Iterator[None]:
+        """Optuna can't have two processes make the same tables or the same study at once."""
+        if self.path:
+            try:
+                with holding(
+                    machine_lock(str(self.path.resolve())), Deadline(LOCK_SECONDS), lambda: None
+                ):
+                    yield
+            except OutOfTime:
+                raise TunerError(
+                    f"Another `tune` has kept {self.path} locked for {LOCK_SECONDS:g} s. If it is "
+                    "suspended, resume or end it, and run this again."
+                ) from None
+            return
+        engine = sqlalchemy.create_engine(self.url, **self._engine_options)
+        try:
+            with engine.begin() as connection:
+                # The first lets Ctrl-C through, and the second frees the lock of a dead machine.
+                connection.exec_driver_sql(
+                    "SET LOCAL lock_timeout = '20s'; "
+                    "SET LOCAL idle_in_transaction_session_timeout = '60s'; "
+                    f"SELECT pg_advisory_xact_lock({_LOCK_NUMBER})"
+                )
+                yield
+        finally:
+            engine.dispose()
 
     @property
     def _engine_options(self) -> dict[str, Any]:
@@ -173,17 +213,16 @@ class Storage:
     def _connect(self, writing: bool, progress: Progress) -> None:
         """A bad place is reported before any long work."""
         try:
-            if writing and self.path:
-                self._write_lock = FileWriteLock(self.path, LOCK_SECONDS)
-            elif writing:
-                engine = sqlalchemy.create_engine(self.url, **self._engine_options)
-                self._write_lock = ServerWriteLock(engine, progress)
             if not self.path or self.path.exists():
-                self._write_lock.take(lambda: self.database)
+                with self._creating() if writing else nullcontext():
+                    self._persist(lambda: self.database)
+            self._persist = Persistence(
+                OUTAGE_SECONDS if writing and not self.path else 0, progress
+            )
         except ImportError:
             raise extra_needed("PostgreSQL", "postgres") from None
         except (*FAILURES, RuntimeError) as error:
-            kind = TunerError if _sqlite_code(error) in _PASSING_CODES else BadInput
+            kind = TunerError if _sqlite_code(error) in _TRANSIENT_CODES else BadInput
             raise kind(f"Can't open the storage {self}: {self._explained(error)}") from None
 
     def _all(self) -> list[FrozenStudy]:

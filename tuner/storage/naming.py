@@ -9,6 +9,20 @@ from tuner.storage.schema import dump
 from tuner.study.identity import Identity
 
 _MAX_FOLDER_BYTES = 200
+# The other fields of an identity are told by their own names, or as the options that set them.
+_LABELS = {
+    "prompts": "prompt",
+    "space": "search space",
+    "ollama_version": "Ollama version",
+    "server_settings": "server settings",
+    "memory_gib": "GiB of memory",
+    "gpus": "GPUs",
+    "runner_config": "llama.cpp's config.ini",
+    "client_options": "--client-option",
+}
+_OPTIONS = (
+    "objective concurrency answer_tokens think min_context no_server_changes host serve_command"
+)
 
 
 def derived_name(model_label: str, identity: Identity) -> str:
@@ -35,10 +49,14 @@ def differences(stored: Identity, now: Identity) -> list[str]:
     before = dump(stored)
     after = dump(now)
     return [
-        f"{name} was {json.dumps(before.get(name))}, and is {json.dumps(after.get(name))}"
+        f"{_label(name)} was {json.dumps(before.get(name))}, and is {json.dumps(after.get(name))}"
         for name in before | after
         if before.get(name) != after.get(name)
     ]
+
+
+def _label(name: str) -> str:
+    return "--" + name.replace("_", "-") if name in _OPTIONS.split() else _LABELS.get(name, name)
 
 
 def _digest(text: str) -> str:

@@ -1,44 +1,36 @@
 """One study's rows in Optuna's storage. No other file uses Optuna's private names."""
 
 import warnings
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import optuna
 import sqlalchemy
 from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler
 from optuna.storages import BaseStorage, RDBStorage
+from optuna.storages._heartbeat import BaseHeartbeatThread, get_heartbeat_thread
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.core.metrics import Metric
 from tuner.core.values import Config, Value
-from tuner.storage.schema import PREFIX, Attribute
-from tuner.storage.withholding import can_hold_text, whole, withheld
+from tuner.storage.schema import FORMAT_KEY, LOG, PREFIX, RECORD_KEY, WORKER_KEY
 
 FAILURES = sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError
 FrozenStudy: TypeAlias = optuna.study._frozen.FrozenStudy
+_ATTRIBUTE_TABLES = "study_user_attributes", "study_system_attributes"
 
 
-@dataclass(frozen=True)
-class StoredTrial:
-    number: int
-    values: Config  # of the knobs that vary
-    stored: Any  # None until its outcome is saved
-    worker: str | None
-    is_running: bool
+class Database(RDBStorage):
+    def record_heartbeat(self, trial_id: int) -> None:
+        """An outage would otherwise end Optuna's thread with a traceback."""
+        with suppress(*FAILURES):
+            super().record_heartbeat(trial_id)
 
 
 def distributions(choices: Mapping[str, Sequence[Value]]) -> dict[str, BaseDistribution]:
     return {name: CategoricalDistribution(values) for name, values in choices.items()}
-
-
-def fixed_sampler(config: Config) -> BaseSampler:
-    with warnings.catch_warnings(action="ignore"):
-        return PartialFixedSampler(config, RandomSampler())
 
 
 def own_attributes(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,7 +46,14 @@ def is_half_made(storage: BaseStorage, study: FrozenStudy) -> bool:
     """True for what a tuner leaves when it is killed as it creates a study."""
     own = own_attributes(study.user_attrs)
     is_empty = not study.user_attrs and not storage.get_n_trials(study._study_id)
-    return (is_empty or Attribute.RECORD in own) and Attribute.FORMAT not in own
+    return (is_empty or RECORD_KEY in own) and FORMAT_KEY not in own
+
+
+def rename(storage: RDBStorage, name: str, new_name: str) -> None:
+    """Optuna has no call for this, and a copy would lose the system attributes."""
+    with storage.engine.begin() as connection:
+        statement = sqlalchemy.text("UPDATE studies SET study_name = :new WHERE study_name = :old")
+        connection.execute(statement, {"new": new_name, "old": name})
 
 
 class OptunaAdapter:
@@ -62,10 +61,6 @@ class OptunaAdapter:
         self._storage = storage
         self._name = name
         self._id = storage.get_study_id_from_name(name)
-        self._trial_ids: dict[int, int] = {}  # by number
-        self._settled: set[int] = set()  # the numbers that have been given out for the last time
-        self.forget_trials()
-        self.read_attributes()
 
     @staticmethod
     def create(storage: BaseStorage, name: str, objective: Metric, record: object) -> None:
@@ -73,91 +68,82 @@ class OptunaAdapter:
             optuna.delete_study(study_name=name, storage=storage)  # see is_half_made
         direction = StudyDirection.MAXIMIZE if objective.rising else StudyDirection.MINIMIZE
         study = optuna.create_study(storage=storage, study_name=name, direction=direction)
-        study.set_user_attr(PREFIX + Attribute.RECORD, record)
+        study.set_user_attr(PREFIX + RECORD_KEY, record)
         with warnings.catch_warnings(action="ignore"):
             study.set_metric_names([objective.unit])
 
-    def read_attributes(self) -> None:
-        self.attributes = self.stored_now()
+    @property
+    def optuna(self) -> optuna.Study:
+        """It is loaded anew, since Optuna's cache assumes that a finished trial never changes."""
+        return optuna.load_study(study_name=self._name, storage=self._storage)
 
-    def stored_now(self) -> dict[str, Any]:
-        shown = own_attributes(self._storage.get_study_user_attrs(self._id))
-        return whole(shown, own_attributes(self._storage.get_study_system_attrs(self._id)))
+    def attributes(self, *, hidden: bool) -> dict[str, Any]:
+        storage = self._storage
+        read = storage.get_study_system_attrs if hidden else storage.get_study_user_attrs
+        return own_attributes(read(self._id))
 
-    def get(self, name: str) -> Any:
-        return self.attributes.get(name)
+    def count_observations(self) -> int | None:
+        """This spares reading them all where no other worker has added one."""
+        if not isinstance(self._storage, RDBStorage):
+            return None
+        count = "(SELECT count(*) FROM {} WHERE study_id = :id AND key LIKE :log)"
+        statement = "SELECT " + " + ".join(map(count.format, _ATTRIBUTE_TABLES))
+        with self._storage.engine.connect() as connection:
+            values = {"id": self._id, "log": f"{PREFIX}{LOG}%"}
+            return int(connection.execute(sqlalchemy.text(statement), values).scalar_one())
 
-    def group(self, name: str) -> dict[str, Any]:
-        """The attributes `name:…`. Each has a row of its own, which no other writer touches."""
-        return group_of(self.attributes, name)
+    def set(self, name: str, value: Any, *, hidden: bool = False) -> None:
+        storage = self._storage
+        write = storage.set_study_system_attr if hidden else storage.set_study_user_attr
+        # Another worker may insert the same key first, and the second attempt then updates it.
+        try:
+            write(self._id, PREFIX + name, value)
+        except optuna.exceptions.StorageInternalError:
+            write(self._id, PREFIX + name, value)
 
-    def set(self, name: str, value: object) -> None:
-        if value != self.get(name):
-            self.store(name, value)
-            self.attributes[name] = value
+    def trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self._storage.get_all_trials(self._id, deepcopy=False, states=states or None)
 
-    def store(self, name: str, value: Any) -> None:
-        """Fit for another thread, as is `stored_now`."""
-        if can_hold_text(name):
-            self._storage.set_study_system_attr(self._id, PREFIX + name, value)
-            value = withheld(value)
-        self._storage.set_study_user_attr(self._id, PREFIX + name, value)
+    def begin_trial(
+        self, config: Config, choices: Mapping[str, Sequence[Value]], worker: object
+    ) -> int:
+        trial = optuna.create_trial(
+            state=TrialState.RUNNING,
+            params={name: config[name] for name in choices},
+            distributions=distributions(choices),
+            user_attrs={PREFIX + WORKER_KEY: worker},
+        )
+        return self._storage.get_trial_number_from_id(
+            self._storage.create_new_trial(self._id, trial)
+        )
 
-    def forget_trials(self) -> None:
-        """Optuna keeps finished trials in a cache, as it never changes one."""
-        self.optuna = optuna.load_study(study_name=self._name, storage=self._storage)
+    def beating(self, number: int) -> BaseHeartbeatThread:
+        """Optuna starts this thread by itself only within `optimize`."""
+        return get_heartbeat_thread(self._trial_id(number), self._storage)
 
-    def changed_trials(self) -> list[StoredTrial]:
-        """Those that are being timed, and once only, each that has got an outcome or was lost."""
-        rows = []
-        for frozen in self.optuna.get_trials(deepcopy=False):
-            if frozen.number not in self._settled:
-                rows.append(self._row(frozen))
-        self._settled |= {row.number for row in rows if row.stored or not row.is_running}
-        return rows
-
-    def ask(
-        self, sampler: BaseSampler, choices: Mapping[str, Sequence[Value]], worker: str
-    ) -> tuple[int, Config]:
-        self.optuna.sampler = sampler
-        asked = self.optuna.ask(distributions(choices))
-        asked.set_user_attr(PREFIX + Attribute.WORKER, worker)
-        return asked.number, asked.params
-
-    def save_trial(self, number: int, stored: object) -> None:
-        self._storage.set_trial_user_attr(self._trial_ids[number], PREFIX + Attribute.TRIAL, stored)
+    def fail_stale_trials(self) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            optuna.storages.fail_stale_trials(self.optuna)
 
     def fail(self, number: int) -> None:
-        self._storage.set_trial_state_values(self._trial_ids[number], TrialState.FAIL)
-
-    def shown(self, except_for: Container[int]) -> dict[int, dict[str, Any]]:
-        """What people see of each trial that is finished, by its number."""
-        return {
-            frozen.number: shown_attributes(frozen.user_attrs)
-            for frozen in self.optuna.get_trials(deepcopy=False)
-            if frozen.number not in except_for and frozen.state.is_finished()
-        }
+        with suppress(optuna.exceptions.UpdateFinishedTrialError):
+            self._storage.set_trial_state_values(self._trial_id(number), TrialState.FAIL)
 
     def show(
-        self, number: int, attributes: Mapping[str, Any], value: float | None, *, pruned: bool
+        self, number: int, attributes: Mapping[str, Any], value: float | None, state: TrialState
     ) -> None:
-        trial_id = self._trial_ids[number]
+        trial_id = self._trial_id(number)
         self._reopen(trial_id)
-        for name, shown in attributes.items():
-            self._storage.set_trial_user_attr(trial_id, name, shown)
-        state = TrialState.PRUNED if pruned else TrialState.COMPLETE
-        self._storage.set_trial_state_values(trial_id, state, None if value is None else [value])
+        # Another worker that shows the same trial may finish it first.
+        with suppress(optuna.exceptions.UpdateFinishedTrialError):
+            for name, shown in attributes.items():
+                self._storage.set_trial_user_attr(trial_id, name, shown)
+            self._storage.set_trial_state_values(
+                trial_id, state, None if value is None else [value]
+            )
 
-    def _row(self, frozen: FrozenTrial) -> StoredTrial:
-        self._trial_ids[frozen.number] = frozen._trial_id
-        own = own_attributes(frozen.user_attrs)
-        return StoredTrial(
-            number=frozen.number,
-            values=frozen.params,
-            stored=own.get(Attribute.TRIAL),
-            worker=own.get(Attribute.WORKER),
-            is_running=frozen.state is TrialState.RUNNING,
-        )
+    def _trial_id(self, number: int) -> int:
+        return self._storage.get_trial_id_from_study_id_trial_number(self._id, number)
 
     def _reopen(self, trial_id: int) -> None:
         """Optuna has no call that changes a finished trial."""
@@ -167,8 +153,3 @@ class OptunaAdapter:
                 connection.execute(sqlalchemy.text(statement), {"id": trial_id})
         else:
             self._storage.get_trial(trial_id).state = TrialState.RUNNING
-
-
-def group_of(attributes: Mapping[str, Any], name: str) -> dict[str, Any]:
-    start = f"{name}:"
-    return {n.removeprefix(start): v for n, v in attributes.items() if v and n.startswith(start)}

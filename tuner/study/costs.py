@@ -1,4 +1,4 @@
-"""How long measuring takes, going by a study's trials so far."""
+"""How long measuring takes, going by the study so far."""
 
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -6,8 +6,7 @@ from statistics import fmean, median
 from tuner.core.profile import SHORT_ANSWER_TOKENS
 from tuner.study.study import Study
 
-FAR = 5  # times the leader's time: a baseline this slow is timed no more than it must be
-LARGE_GAIN = 2  # which stands out from any noise in a few rounds
+_RECENT_TRIALS = 20
 
 
 @dataclass(frozen=True)
@@ -20,63 +19,47 @@ class Costs:
     baseline_prompt: float
     baseline_answer: float
     leader_share: float  # of the baseline's time. Trials far behind the leader are given up.
-    is_baseline_cut_off: bool
 
     @classmethod
     def of(cls, study: Study) -> "Costs":
-        outcomes, profile = [trial.outcome for trial in study.trials], study.record.profile
-        restarts = [o.restart_seconds for o in outcomes if o.restart_seconds is not None]
-        samples = [outcome.sample for outcome in outcomes if outcome.sample]
-        baseline, count = samples[0], len(samples[-1].timings)
-        counts = count, max(count, len(profile.prompt_tokens) - count)
+        outcomes = [trial.outcome for trial in study.trials[-_RECENT_TRIALS:]]
+        profile, first = study.record.profile, study.trials[0]
+        restarts = [outcome.restart_seconds or 0 for outcome in outcomes]
+        own = sorted(study.baseline_samples()[first.machine_id], key=lambda s: s.seconds)
+        baseline = own[(len(own) - 1) // 2]
+        leader = study.admitted()[0]
+        assert leader.outcome.sample
+        count = len(leader.outcome.sample.timings)
         short_share = min((SHORT_ANSWER_TOKENS - 1) / max(profile.answer_tokens - 1, 1), 1)
-        under_load = profile.clients > 1  # where each client first sends a request that isn't timed
-        share = study.admitted()[0].seconds / baseline.seconds
+        under_load = profile.clients > 1  # There each client first sends an untimed request.
+        share = study.typical_cost(leader) / study.typical_cost(first)
         return cls(
-            median([o.load_seconds for o in outcomes if o.load_seconds] or [0]),
-            median(restarts or [0]),
-            counts[0] / profile.clients + under_load,
-            counts[1] / profile.clients + under_load,
+            load=median(
+                [outcome.load_seconds for outcome in outcomes if outcome.load_seconds] or [0]
+            ),
+            restart=median([seconds for seconds in restarts if seconds] or [0]),
+            calls=count / profile.clients + under_load,
+            confirming_calls=max(count, len(profile.prompt_tokens) - count) / profile.clients
+            + under_load,
             short_share=1 if under_load else short_share,
             baseline_prompt=fmean(timing.first_token_seconds for timing in baseline.timings),
             baseline_answer=baseline.answer_seconds,
             leader_share=min(share, 1) if study.only_speed_counts else 1,
-            is_baseline_cut_off=baseline.cut_off,
         )
-
-    @property
-    def is_baseline_far_slower(self) -> bool:
-        return self.leader_share < 1 / FAR
-
-    @property
-    def is_gain_large(self) -> bool:
-        return self.leader_share <= 1 / LARGE_GAIN
 
     @property
     def baseline_call(self) -> float:
         return self.baseline_prompt + self.baseline_answer
 
     @property
-    def round(self) -> float:
-        """One whole sample each of the baseline and the leader."""
-        return self.whole_sample + self.whole_sample_at(self.leader_share)
-
-    @property
     def trial(self) -> float:
-        return self._sample(self.calls * self.leader_share, self.short_share)
-
-    def search(self, trials: int) -> float:
-        """With what comes between trials: re-timing, builds and the guard."""
-        return 1.4 * trials * self.trial
+        call = self.baseline_prompt + self.baseline_answer * self.short_share
+        return self.load + self.restart + self.calls * self.leader_share * call
 
     @property
-    def whole_sample(self) -> float:
-        return self._sample(self.confirming_calls, 1)
+    def round(self) -> float:
+        return self.whole_sample(1) + self.whole_sample(self.leader_share)
 
-    def whole_sample_at(self, share: float) -> float:
+    def whole_sample(self, share: float) -> float:
         """Of a configuration that takes this share of the baseline's time."""
-        return self._sample(self.confirming_calls * share, 1)
-
-    def _sample(self, calls: float, share: float) -> float:
-        call = self.baseline_prompt + self.baseline_answer * share
-        return self.load + self.restart + calls * call
+        return self.load + self.restart + self.confirming_calls * share * self.baseline_call

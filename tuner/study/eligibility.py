@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from tuner.core.outcome import Status, Trial
 from tuner.core.values import Config
 from tuner.knobs.config import key
-from tuner.study.evidence import Evidence, Limits
+from tuner.study.evidence import Evidence, Limits, Test
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ def rule_on_config(config: Config, evidence: Evidence, limits: Limits | None = N
     if failure := evidence.failures.get(key(config)):
         return Ruling(*failure)
     objections = {
-        Status.NONSENSE: evidence.sanity.get(key(config)),
-        Status.FAILED_CHECK: evidence.checks.get(key(config)),
+        Status.NONSENSE: evidence.objection(Test.SANITY, config),
+        Status.FAILED_CHECK: evidence.objection(Test.CHECK, config),
         Status.HARMS_OTHERS: evidence.harm(config),
     }
     for status, reason in objections.items():
@@ -47,12 +47,12 @@ def rule_on_context(context: int | None, least: int) -> Ruling:
 
 
 def rule_on_trial(
-    trial: Trial, evidence: Evidence, least_context: int, pace: float = 1.0
+    trial: Trial, evidence: Evidence, least_context: int, pace: float, limits: Limits | None = None
 ) -> Ruling:
     """`pace` is how many times slower the trial's machine is than the study's first."""
     if not (sample := trial.outcome.sample):
         return Ruling(trial.outcome.status, trial.outcome.reason)
-    ruling = rule_on_config(trial.config, evidence)
+    ruling = rule_on_config(trial.config, evidence, limits)
     if ruling.is_refusal:
         return ruling
     violations = []
@@ -69,7 +69,7 @@ def rule_on_trial(
 def _rule_on_drift(config: Config, evidence: Evidence, limit: float | None) -> Ruling:
     if limit is None:
         return Ruling()
-    if reason := evidence.unmeasurable.get(key(config)):
+    if reason := evidence.objection(Test.MEASURABLE, config):
         return Ruling(Status.UNGUARDED, f"its drift can't be measured: {reason}")
     if drift := evidence.drift(config):
         beyond, _ = evidence.excess(drift)

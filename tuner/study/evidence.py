@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from statistics import fmean
 
 from tuner.core.decision import Price
@@ -13,7 +14,6 @@ from tuner.knobs import config as configs
 from tuner.knobs.config import key
 
 DEFAULT_MAX_DRIFT = 0.01
-DRIFT_FORMULA = 2  # The first formula gave no drift to two lists with nothing in common.
 
 
 @dataclass(frozen=True)
@@ -35,22 +35,85 @@ class Limits:
         return replace(self, max_drift=limit)
 
 
+class Test(StrEnum):
+    MEASURABLE = "measurable"  # Its drift can be measured.
+    SANITY = "sanity"
+    CHECK = "check"  # This one is the user's own.
+    OTHER_MODELS = "other-models"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run has taken up the study under these limits."""
+
+    limits: Limits
+    drift_unavailable: str = ""  # why drift can't be measured at all
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Drifts are measured from this configuration, unless none has been found to work."""
+
+    config: Config | None
+    drift_unavailable: str = ""
+
+
+@dataclass(frozen=True)
+class Drifted:
+    config: Config
+    reference: Config | None
+    drift: Drift
+
+
+@dataclass(frozen=True)
+class Tested:
+    test: Test
+    config: Config  # For other models, it holds only the changes that can harm them.
+    objection: str  # It is empty for a pass.
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A configuration failed after its trial."""
+
+    config: Config
+    status: Status
+    reason: str
+
+
+Finding = Run | Reference | Drifted | Tested | Failure
+
+
 @dataclass
 class Evidence:
-    """Its dictionaries are keyed by the exact configuration that was examined."""
+    """The sum of all findings. Its dictionaries are keyed by the configuration examined."""
 
     baseline: Config
     limits: Limits = Limits()
-    drift_unavailable: str = ""  # why drift can't be measured at all
+    drift_unavailable: str = ""
     reference: Config | None = None
     drifts: dict[str, Drift] = field(default_factory=dict)
-    unmeasurable: dict[str, str] = field(default_factory=dict)
-    checks: dict[str, str] = field(default_factory=dict)  # why it failed; empty for a pass
-    failures: dict[str, tuple[Status, str]] = field(default_factory=dict)  # after the search
-    sanity: dict[str, str] = field(default_factory=dict)  # as in `checks`
-    # These are as in `checks` too, but keyed by the changes that can harm other models.
-    harms: dict[str, str] = field(default_factory=dict)
-    drift_formula: int = 1
+    failures: dict[str, tuple[Status, str]] = field(default_factory=dict)
+    objections: dict[Test, dict[str, str]] = field(default_factory=lambda: {t: {} for t in Test})
+
+    def add(self, finding: Finding) -> None:
+        match finding:
+            case Run():
+                self._begin_run(finding)
+            case Reference(None, why):
+                self.drift_unavailable = why
+            case Reference(config) if config != self.reference:
+                self.reference, self.drifts = config, {}
+            case Drifted(config, reference, drift) if reference == self.reference:
+                self.drifts[key(config)] = drift
+            case Tested(test, config, objection):
+                self.objections[test][key(config)] = objection
+            case Failure(config, status, reason):
+                self.failures[key(config)] = status, reason
+
+    def objection(self, test: Test, config: Config) -> str | None:
+        """It is None before the test, and empty after a pass."""
+        return self.objections[test].get(key(config))
 
     def lossy(self, config: Config) -> Config:
         return configs.lossy_changes(config, self.baseline)
@@ -61,10 +124,11 @@ class Evidence:
         return {name: value for name, value in changed.items() if configs.harms({name: value})}
 
     def harm(self, config: Config) -> str:
-        failed = ((configs.from_key(name), why) for name, why in self.harms.items() if why)
+        harms = self.objections[Test.OTHER_MODELS]
+        failed = ((configs.from_key(name), why) for name, why in harms.items() if why)
         return next((why for part, why in failed if part.items() <= config.items()), "")
 
-    def witness(self, config: Config) -> Config | None:
+    def proxy(self, config: Config) -> Config | None:
         """The examined configuration that speaks for this one: itself, or one as lossy."""
         if key(config) in self.drifts:
             return config
@@ -76,8 +140,8 @@ class Evidence:
         return configs.from_key(best) if best else None
 
     def drift(self, config: Config) -> Drift | None:
-        witness = self.witness(config)
-        return self.drifts[key(witness)] if witness else None
+        proxy = self.proxy(config)
+        return self.drifts[key(proxy)] if proxy else None
 
     def excess(self, drift: Drift) -> tuple[float, float]:
         """Drift beyond the baseline's own at the same positions, and its standard error."""
@@ -95,28 +159,24 @@ class Evidence:
 
     def why_unmeasurable(self, config: Config) -> str:
         combination = configs.answer_changing(config)
-        alike = (
-            why for name, why in self.unmeasurable.items() if _combination(name) == combination
-        )
+        failed = self.objections[Test.MEASURABLE].items()
+        alike = (why for name, why in failed if _combination(name) == combination)
         return self.drift_unavailable or next(alike, "")
 
     def setbacks(self) -> list[str]:
         """The configurations that failed after the search, other than by missing a limit."""
         return [n for n, (status, _) in self.failures.items() if status is not Status.OVER_LIMIT]
 
-    def begin_run(self, limits: Limits, drift_unavailable: str) -> None:
+    def _begin_run(self, run: Run) -> None:
         """Each run gives a new chance to what failed before, and to what other limits refused."""
         # The user's check and their other models can change while the command stays the same.
-        self.checks, self.harms = {}, {}
-        if self.drift_formula != DRIFT_FORMULA:
-            self.drifts, self.drift_formula = {}, DRIFT_FORMULA
-        if limits.requirements != self.limits.requirements:
+        for test in (Test.CHECK, Test.OTHER_MODELS, Test.MEASURABLE):
+            self.objections[test] = {}
+        if run.limits.requirements != self.limits.requirements:
             self.failures = {}
         for name in self.setbacks():
             del self.failures[name]
-        self.unmeasurable = {}
-        self.limits = limits
-        self.drift_unavailable = drift_unavailable
+        self.limits, self.drift_unavailable = run.limits, run.drift_unavailable
 
 
 @functools.lru_cache(maxsize=256)

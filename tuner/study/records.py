@@ -57,9 +57,8 @@ class Record:
 
 @dataclass(frozen=True)
 class Repeat:
-    """A further sample of the baseline or of a leading trial."""
+    """A further sample of a trial outside the budget, as of the baseline on another machine."""
 
-    after: int  # the latest trial at the time
     of: int
     sample: Sample
     machine_id: str = ""

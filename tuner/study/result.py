@@ -14,11 +14,12 @@ from tuner.core.requirement import violations
 from tuner.core.values import Value
 from tuner.knobs import config as configs
 from tuner.study.eligibility import rule_on_context
-from tuner.study.offers import WORTH_A_PRICE, accepting_option, standing_offers
+from tuner.study.notes import note_on
+from tuner.study.offers import WORTH_A_PRICE, accepting_option
 from tuner.study.records import Fault
 from tuner.study.study import WITH_SAME_ANSWERS, Study
 from tuner.study.turns import TurnFigures, turns_of
-from tuner.study.verdict import decision_of, faults
+from tuner.study.verdict import decision_of, faults, standing_offers
 
 
 @dataclass(frozen=True)
@@ -145,29 +146,27 @@ class Result:
     gain_left: float | None = None  # estimated: nothing else is likely to add more than this share
     other_models: list[OtherModel] = field(default_factory=list)
     offers: list[Offered] = field(default_factory=list)
+    untried: list[str] = field(default_factory=list)  # These knobs had no trial.
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"out": self.out and str(self.out)}
-
-
-def show_speedup(speedup: Speedup) -> str:
-    if speedup.low is None:
-        return f"{speedup.ratio:.2f}×"
-    if speedup.high is None:
-        return f"at least {speedup.ratio:.2f}× (95% interval from {speedup.low:.2f})"
-    return f"{speedup.ratio:.2f}× (95% interval {speedup.low:.2f}–{speedup.high:.2f})"
 
 
 def result_of(study: Study, decision: Decision | None = None) -> Result:
     """Under the study's own decision, unless a newer one is given."""
     decision, profile = decision or decision_of(study), study.record.profile
     baseline, winner = study.trials[0], study.trial(decision.winner)
-    before = [pair[0] for pair in decision.rounds] or _own_samples(baseline)
-    after = before if winner is baseline else [pair[1] for pair in decision.rounds]
-    after, offered = after or decision.raced or _own_samples(winner), study.with_same_answers()
+    kept = [each for place, each in enumerate(decision.rounds) if place not in decision.outliers]
+    before = [each.before for each in kept if each.before] or _own_samples(baseline)
+    after = before if winner is baseline else [each.after for each in kept] or _own_samples(winner)
+    # A limit is about slow calls too, so no round is left out for it.
+    limited = [each.after for each in decision.rounds if winner is not baseline] or after
+    offered = study.with_same_answers()
     requests = sum(source.requests for source in study.record.prompts)
     unmet = decision.verdict is Verdict.UNMET
-    gain = study.cost(baseline) / study.cost(winner) if decision.raced else decision.speedup.ratio
+    gain = decision.speedup.ratio
+    if winner is not baseline and not decision.speedup.high:
+        gain = max(gain, study.cost(baseline) / study.cost(winner))
     alone = None
     if decision.modelfile_only:
         number, speedup = decision.modelfile_only
@@ -176,12 +175,12 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         study=study.name,
         model=study.record.model,
         verdict=decision.verdict,
-        note=decision.note,
+        note=note_on(study, decision),
         workload=Size(max(profile.prompt_tokens), profile.answer_tokens, requests, profile.clients),
         baseline=_timed(study, baseline, before),
         winner=_timed(study, winner, after),
         speedup=decision.speedup,
-        rounds=len(decision.rounds or decision.raced),
+        rounds=len(decision.rounds),
         changes=_changes(baseline, winner, decision),
         modelfile_only=alone,
         refused=_refused(study, gain),
@@ -189,7 +188,7 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         out=Path(study.out) if study.out else None,
         objective=study.objective.name,
         requirements=[
-            Limit(r.name, r.bound, r.metric.of(after), not violations([r], after))
+            Limit(r.name, r.bound, r.metric.of(limited), not violations([r], limited))
             for r in study.evidence.limits.requirements
         ],
         nearest=min(offered, key=study.constraint_ratio).number if unmet else None,
@@ -199,6 +198,7 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         diagnosed=study.record.diagnosed,
         answers=decision.answers,
         gain_left=None if decision.verdict is Verdict.UNCONFIRMED else decision.gain_left,
+        untried=decision.untried,
         other_models=decision.other_models,
         offers=[_offered(study, *each) for each in standing_offers(study, decision).items()],
     )
@@ -214,7 +214,7 @@ def _offered(study: Study, price: Price, offer: Offer) -> Offered:
         price=price,
         accepted_by=accepting_option(price, offer.limit),
         speedup=decision.speedup,
-        rounds=len(decision.rounds or decision.raced),
+        rounds=len(decision.rounds),
         changes=configs.describe(configs.changes(trial.config, study.space.baseline)),
         context=trial.context,
         longest_call=offer.longest_call or None,
@@ -254,7 +254,7 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
 
 def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]:
     changed, worth = configs.changes(winner.config, baseline.config), decision.worth
-    if len(changed) == 1 and (decision.rounds or decision.raced):
+    if len(changed) == 1 and decision.rounds:
         worth = dict.fromkeys(changed, decision.speedup)  # the rounds timed just this, and longer
     worth = _with_the_rest(worth, decision.speedup)
     gains = {name: max(math.log(w.ratio), 0) for name, w in worth.items() if w}
@@ -288,7 +288,7 @@ def _with_the_rest(worth: dict[str, Speedup | None], whole: Speedup) -> dict[str
 
 def _refused(study: Study, winning_ratio: float) -> list[Refused]:
     evidence = study.evidence
-    own = study.objective.cost(study.baseline_samples()[study.trials[0].machine_id])
+    own = study.typical_cost(study.trials[0])
     found: dict[str, Refused] = {}
     decision = study.last_decision
     timed = decision.offers if decision else {}
@@ -300,11 +300,12 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
         if (offer := timed.get(p)) and p not in standing
     ]
     awaits_offer = Price.CONTEXT not in timed
-    for trial in sorted((t for t in study.trials[1:] if t.outcome.sample), key=study.cost):
+    for trial in sorted(study.timed_trials()[1:], key=study.typical_cost):
         ruling = study.ruling(trial)
         status = ruling.status
-        is_ahead = own / study.cost(trial) > winning_ratio
-        is_worth_a_price = own / study.cost(trial) >= WORTH_A_PRICE * winning_ratio
+        ratio = own / study.typical_cost(trial)
+        is_ahead = ratio > winning_ratio
+        is_worth_a_price = ratio >= WORTH_A_PRICE * winning_ratio
         if status is Status.SMALLER_CONTEXT and awaits_offer and is_worth_a_price:
             awaits_offer = False  # The fastest one stands for them all.
             ruling = replace(ruling, reason=f"{ruling.reason}; run this again for an offer")
@@ -326,7 +327,7 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
             Refused(
                 trial.number,
                 changes,
-                own / study.cost(trial),
+                ratio,
                 ruling.reason,
                 drift.mean_kl if drift else None,
                 drift.same_top_token if drift and not study.record.profile.embeds else None,

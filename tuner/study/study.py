@@ -1,33 +1,45 @@
-"""All that is known of a study, and how its trials stand. It reads and writes nothing."""
+"""What follows from a study's observations. Nothing here reads or writes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from statistics import geometric_mean
+from statistics import median_low
 
-from tuner.core.decision import Decision
+from tuner.core.decision import Decision, Round, Verdict
 from tuner.core.metrics import LATENCY, MEMORY, OBJECTIVES, THROUGHPUT, Metric
-from tuner.core.outcome import PASSING, Sample, Status, Trial
+from tuner.core.outcome import TRANSIENT, Outcome, Sample, Status, Trial, least_sample
 from tuner.core.values import Config
 from tuner.knobs.config import key
 from tuner.study.eligibility import Ruling, rule_on_trial
-from tuner.study.evidence import Evidence, Limits
+from tuner.study.evidence import Evidence, Limits, Run, Test
+from tuner.study.observations import Exported, Observation, SearchEnded, Variant
+from tuner.study.offers import accepted_offer
 from tuner.study.records import ModelSource, Record, Repeat, Texts
 
-TIE = 1.03  # figures this close don't earn a second point on the front
+TIE = 1.03  # Figures this close don't earn a second point on the front.
 WITH_SAME_ANSWERS = (Status.MEASURED, Status.OVER_LIMIT, Status.SMALLER_CONTEXT)
 _NAMING_CONTEXTS = ("num_ctx", "env.OLLAMA_CONTEXT_LENGTH")
 
 
+@dataclass(frozen=True)
+class Measurement:
+    """One load, of a trial or in a round. Its outcome is a value, a lower bound or a failure."""
+
+    config: Config
+    outcome: Outcome
+    machine_id: str
+    seed: int = 0
+
+
 @dataclass
 class _Derived:
-    """Worked out on demand, and dropped when the evidence or a machine's pace changes."""
+    """These are worked out on demand, and dropped when the evidence or a pace changes."""
 
-    inputs: tuple[int, int] = (-1, -1)
     paces: dict[str, float] = field(default_factory=dict)
     rulings: dict[int, Ruling] = field(default_factory=dict)
-    admitted: tuple[int, list[Trial]] | None = None  # and among how many trials
+    typical_costs: dict[int, float] = field(default_factory=dict)
+    admitted: list[Trial] | None = None
 
 
 class Study:
@@ -36,25 +48,54 @@ class Study:
         self.record = record
         self.space = record.space
         self.objective = OBJECTIVES[record.objective]
-        self.trials: list[Trial] = []  # by number, so the baseline is the first
-        self.repeats: list[Repeat] = []
-        self.running: list[Config] = []  # what workers are timing now
-        self.abandoned: list[Config] = []  # of trials whose worker died or was stopped
+        self.revision = 0  # It counts the observations.
+        self.trials: list[Trial] = []  # They are sorted by number, so the baseline is the first.
+        self.measurements: list[Measurement] = []
+        self.rounds: list[Round] = []
+        self.fresh_rounds: list[Round] = []  # These came after the last change of the question.
         self.evidence = Evidence(record.space.baseline)
-        self.revision = 0  # of the evidence
-        self.exhausted_within = 0  # the budget under which the search ran out of configurations
-        self.last_decision: Decision | None = None  # verdict.py says whether it still stands
+        self.runs = 0
+        self.searched = 0
+        self.search_ended_within = 0
+        self.last_decision: Decision | None = None
+        self.is_decided = False  # Nothing has come since that decision that could change it.
         self.model_sources: dict[str, ModelSource] = {}  # by variant
         self.texts: Texts | None = None
         self.out = ""  # the folder that holds the winner's files
         self.updated = datetime.now(UTC)
-        self.machine_id = ""  # where this process times its trials
+        self._by_number: dict[int, Trial] = {}
+        self._first_timed: dict[str, Trial] = {}
+        self._by_config: dict[str, list[Measurement]] = defaultdict(list)
         self._costs: dict[tuple[int, str], float] = {}
-        self._memo = _Derived()
+        self._derived = _Derived()
 
-    @property
-    def searched(self) -> int:
-        return sum(trial.searched for trial in self.trials)
+    def add(self, observation: Observation) -> None:
+        self.revision += 1
+        match observation:
+            case Trial():
+                self._add_trial(observation)
+            case Repeat(number, sample, machine_id):
+                self._add_sample(self.trial(number).config, sample, machine_id)
+            case Round():
+                self._add_round(observation)
+            case SearchEnded(trials):
+                self.search_ended_within = max(trials, self.search_ended_within)
+            case Decision():
+                self.last_decision = observation
+                self.is_decided = observation.verdict is not Verdict.UNCONFIRMED
+                if not self.is_decided and not observation.winner:
+                    self.search_ended_within = 0
+            case Variant(name, source):
+                self.model_sources[name] = source
+            case Texts():
+                self.texts = observation
+            case Exported(folder):
+                self.out = folder
+            case _:
+                if isinstance(observation, Run):
+                    self._begin_run(observation)
+                self.evidence.add(observation)
+                self._derived = _Derived(self._derived.paces)
 
     @property
     def only_speed_counts(self) -> bool:
@@ -73,21 +114,32 @@ class Study:
         )
 
     def trial(self, number: int) -> Trial:
-        return next(trial for trial in self.trials if trial.number == number)
+        return self._by_number[number]
+
+    def timed_trial(self, config: Config) -> Trial | None:
+        """The first trial that timed a configuration stands for it."""
+        return self._first_timed.get(key(config))
+
+    def timed_trials(self) -> list[Trial]:
+        return list(self._first_timed.values())
+
+    def measurements_of(self, config: Config) -> list[Measurement]:
+        return self._by_config.get(key(config), [])
+
+    def rounds_of(self, trial: Trial) -> list[Round]:
+        return [each for each in self.rounds if each.challenger == trial.number]
 
     def baseline_samples(self) -> dict[str, list[Sample]]:
-        """By the machine that took them."""
-        first = self.trials[0]
-        assert first.outcome.sample
-        samples = defaultdict(list, {first.machine_id: [first.outcome.sample]})
-        for repeat in self.repeats:
-            if repeat.of == first.number:
-                samples[repeat.machine_id].append(repeat.sample)
+        """They are keyed by the machine that took them."""
+        samples = defaultdict(list)
+        for each in self.measurements_of(self.space.baseline):
+            if each.outcome.sample:
+                samples[each.machine_id].append(each.outcome.sample)
         return dict(samples)
 
     def pace(self, machine_id: str) -> float:
         """How many times as long the baseline takes there as where the study began."""
-        return self._derived().paces.get(machine_id, 1.0)
+        return self._derived.paces.get(machine_id, 1.0)
 
     def cost(self, trial: Trial, metric: Metric | None = None) -> float:
         """Of a timed trial, at the first machine's pace. By default, in the objective."""
@@ -96,6 +148,17 @@ class Study:
             assert trial.outcome.sample
             self._costs[name] = metric.cost([trial.outcome.sample])
         return self._costs[name] / (self.pace(trial.machine_id) if metric.timed else 1)
+
+    def typical_cost(self, trial: Trial) -> float:
+        """The median over all timings of its configuration, which a stall doesn't move."""
+        known, metric = self._derived.typical_costs, self.objective
+        if trial.number not in known:
+            known[trial.number] = median_low(
+                metric.cost([sample]) / (self.pace(each.machine_id) if metric.timed else 1)
+                for each in self.measurements_of(trial.config)
+                if (sample := each.outcome.sample)
+            )
+        return known[trial.number]
 
     def constraint_ratio(self, trial: Trial) -> float:
         """Above 1 where it misses a requirement."""
@@ -114,33 +177,33 @@ class Study:
         return ruling
 
     def admitted(self) -> list[Trial]:
-        """The trials that may win as things stand, best first; if none may, the baseline."""
-        derived = self._derived()
-        if not derived.admitted or derived.admitted[0] != len(self.trials):
-            found = [trial for trial in self.trials if self._ruling(trial).may_win]
-            derived.admitted = len(self.trials), sorted(found, key=self.cost) or self.trials[:1]
-        return derived.admitted[1]
+        """The configurations that may win as things stand, best first; if none, the baseline."""
+        derived = self._derived
+        if not derived.admitted:
+            found = [trial for trial in self.timed_trials() if self._ruling(trial).may_win]
+            derived.admitted = sorted(found, key=self.typical_cost) or self.trials[:1]
+        return derived.admitted
 
-    def refused_as(self, status: Status) -> list[Trial]:
-        return [trial for trial in self.trials if self._ruling(trial).status is status]
+    def contenders(self) -> list[Trial]:
+        """The configurations that may win, or could once their drift is measured."""
+        return self.with_status(Status.MEASURED)
 
-    def unexamined_leaders(self) -> list[Trial]:
-        """The trials that would lead, if their drift were measured and small."""
-        rulings = ((trial, self.ruling(trial)) for trial in self.trials)
-        return [t for t, ruling in rulings if ruling.pending and ruling.status is Status.UNGUARDED]
+    def with_status(self, status: Status) -> list[Trial]:
+        return [trial for trial in self.timed_trials() if self._ruling(trial).status is status]
 
     def unsettled(self) -> list[Trial]:
-        """The trials that met a passing fault, and whose configuration has had no other result."""
-        struck = [trial for trial in self.trials if trial.outcome.status in PASSING]
-        if not struck:
-            return []
-        settled = {key(t.config) for t in self.trials if t.outcome.status not in PASSING}
-        return [trial for trial in struck if key(trial.config) not in settled]
+        """The trials that met a transient fault, and whose configuration has no other result."""
+        struck = {key(t.config): t for t in self.trials if t.outcome.status in TRANSIENT}
+        return [
+            trial
+            for trial in struck.values()
+            if all(m.outcome.status in TRANSIENT for m in self.measurements_of(trial.config))
+        ]
 
     def with_same_answers(self, *, or_unexamined: bool = False) -> list[Trial]:
         """The timed trials that only a requirement or their context could keep from winning."""
         found = []
-        for trial in self.trials:
+        for trial in self.timed_trials():
             ruling = self._ruling(trial)
             examined = or_unexamined or not ruling.pending
             if ruling.status in WITH_SAME_ANSWERS and examined:
@@ -162,24 +225,77 @@ class Study:
                 front.append(trial)
         return front
 
+    def _add_trial(self, trial: Trial) -> None:
+        if not self.trials and (bound := trial.outcome.gave_up_after):
+            profile = self.record.profile
+            sample = least_sample(bound, max(profile.prompt_tokens), profile.answer_tokens)
+            outcome = replace(trial.outcome, status=Status.MEASURED, reason="", sample=sample)
+            trial = replace(trial, outcome=outcome)
+        self.trials = sorted([*self.trials, trial], key=lambda each: each.number)
+        self._by_number[trial.number] = trial
+        if trial.outcome.sample:
+            self._first_timed.setdefault(key(trial.config), trial)
+        self._add_measurement(
+            Measurement(trial.config, trial.outcome, trial.machine_id, trial.seed)
+        )
+        if trial.searched:
+            self.searched += 1
+            self._reopen()
+
+    def _add_round(self, played: Round) -> None:
+        self.rounds.append(played)
+        self.fresh_rounds.append(played)
+        challenger = self.trial(played.challenger).config
+        for config, sample in ((self.space.baseline, played.before), (challenger, played.after)):
+            if sample:
+                self._add_sample(config, sample, played.machine_id, played.seed)
+
+    def _add_sample(self, config: Config, sample: Sample, machine_id: str, seed: int = 0) -> None:
+        outcome = Outcome(Status.MEASURED, sample=sample)
+        self._add_measurement(Measurement(config, outcome, machine_id, seed))
+
+    def _add_measurement(self, measurement: Measurement) -> None:
+        self.measurements.append(measurement)
+        self._by_config[key(measurement.config)].append(measurement)
+        derived = self._derived
+        derived.admitted = None
+        if timed := self.timed_trial(measurement.config):
+            derived.typical_costs.pop(timed.number, None)
+        if measurement.config == self.space.baseline and (paces := self._paces()) != derived.paces:
+            self._derived = _Derived(paces)
+
+    def _begin_run(self, run: Run) -> None:
+        evidence = self.evidence
+        self.runs += 1
+        # A busy machine's rounds would otherwise outvote those of every later run.
+        self.rounds = [r for r in self.rounds if not any(sample.noisy for sample in r.samples)]
+        if run.limits != evidence.limits:
+            self.last_decision = accepted_offer(self.last_decision, evidence, run.limits)
+            self.is_decided, self.fresh_rounds = bool(self.last_decision), []
+        elif self.unsettled():
+            self.search_ended_within = 0
+            self._reopen()
+        elif evidence.setbacks() or any(
+            any(evidence.objections[test].values()) for test in Test if test is not Test.SANITY
+        ):
+            self._reopen()
+
+    def _reopen(self) -> None:
+        """A proven gain stays proven, but no other verdict speaks for what comes later."""
+        self.is_decided, self.fresh_rounds = False, []
+        if self.last_decision and not self.last_decision.verdict.has_winner:
+            self.last_decision = None
+
     def _ruling(self, trial: Trial) -> Ruling:
-        rulings = self._derived().rulings
+        rulings = self._derived.rulings
         if trial.number not in rulings:
             least, pace = self.least_context(), self.pace(trial.machine_id)
             rulings[trial.number] = rule_on_trial(trial, self.evidence, least, pace)
         return rulings[trial.number]
 
-    def _derived(self) -> _Derived:
-        if self._memo.inputs != (inputs := (self.revision, len(self.repeats))):
-            paces = self._paces()
-            if self._memo.inputs[0] != self.revision or self._memo.paces != paces:
-                self._memo = _Derived(paces=paces)
-            self._memo.inputs = inputs
-        return self._memo
-
     def _paces(self) -> dict[str, float]:
         seconds = {
-            machine_id: geometric_mean(sample.seconds for sample in samples)
+            machine_id: median_low(sample.seconds for sample in samples)
             for machine_id, samples in self.baseline_samples().items()
         }
         first = seconds[self.trials[0].machine_id]

@@ -58,7 +58,7 @@ def _in_conversations(conversations: Conversations) -> Iterator[Break]:
     requests = conversations.requests
     for place, link in conversations.links.items():
         earlier, sent = requests[link.previous], requests[place]
-        mended = conversations.mended(place)
+        mended = conversations.cured(place)
         previous, *between = conversations.leading_up_to(place)
         healthy = Break(
             cause=Cause.OTHER_REQUESTS,

@@ -80,7 +80,7 @@ class Conversations:
                 return self.answered(earlier)
         return None
 
-    def mended(self, place: int) -> Request:
+    def cured(self, place: int) -> Request:
         """A later turn as it would be if only its new messages were added to the last."""
         link = self.links[place]
         added = self.requests[place].items(link.answer.start)

@@ -19,6 +19,8 @@ from tuner.study.records import Texts
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
 
+_LARGE_GAIN = 3
+
 
 def compare_answers(
     repository: Repository, answers: Answers, guard: Guard, options: Options, progress: Progress
@@ -33,7 +35,8 @@ def compare_answers(
         return
     progress.stage("Asking for the answers before and after")
     baseline = study.space.baseline
-    own = study.space.mended(baseline) if decision.raced else baseline
+    # The cures change no answer beyond its rounding, so a slow baseline isn't waited for again.
+    own = study.space.cured(baseline) if decision.speedup.ratio >= _LARGE_GAIN else baseline
 
     def answers_of(config: Config) -> list[Answer]:
         return with_retry(partial(answers.of, config))
@@ -50,9 +53,9 @@ def compare_answers(
         progress.warn(f"Your own settings gave no answers to compare: {failure}")
         before = after = []
     if options.keep_text:
-        for number, given in {0: before, decision.winner: after}.items() if before else ():
-            texts.answers[number] = [answer.text for answer in given]
-        repository.save_texts(texts)
+        both = {0: before, decision.winner: after} if before else {}
+        kept = {number: [answer.text for answer in given] for number, given in both.items()}
+        repository.add(replace(texts, answers=texts.answers | kept))
     if not (before and is_comparable and study.last_decision):
         return
     comparison = replace(compare(before, after), cures=changes(own, baseline))
@@ -60,7 +63,7 @@ def compare_answers(
         for line in difference_lines(comparison):
             progress.note(line)
         comparison = comparison.without_text()
-    repository.save_decision(replace(study.last_decision, answers=comparison))
+    repository.add(replace(study.last_decision, answers=comparison))
 
 
 def _is_comparable(study: Study, decision: Decision) -> bool:

@@ -27,7 +27,7 @@ _SPILL_SLOWNESS = 4  # a spill runs at main memory's pace, which the estimate ma
 
 
 def with_runners(spec: Spec, variants: Variants) -> Spec:
-    """Not in the presets, where it would rename the studies of all other models."""
+    """Only a model that has weights for several runners gets this knob."""
     wanted = variants.runners and spec.get("quantization") == "auto"
     return {"runner": "auto", **spec} if wanted else spec
 

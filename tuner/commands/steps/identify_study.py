@@ -14,8 +14,6 @@ from tuner.storage.naming import folder_name, unique_folder_name
 from tuner.study.identity import Identity
 
 DEFAULT_OUT = Path("tuned")
-# Format 1 didn't store the last, so it would rename the studies of those who set it.
-_NOT_IN_IDENTITY = (*CHOOSING_DEVICES, "CUDA_SCALE_LAUNCH_QUEUES")
 
 
 def identity_of(options: Options, setup: ServerSetup, quantizations: list[str]) -> Identity:
@@ -33,11 +31,11 @@ def identity_of(options: Options, setup: ServerSetup, quantizations: list[str]) 
         answer_tokens=workload.answer_tokens,
         client_options=workload.client_options,
         think=workload.think,
-        space=with_runners(options.spec_in_identity, variants),
+        space=with_runners(options.spec, variants),
         min_context=options.min_context,
         no_server_changes=not options.server_changes,
         ollama_version=server.version,
-        server_settings={n: v for n, v in server.settings.items() if n not in _NOT_IN_IDENTITY},
+        server_settings={n: v for n, v in server.settings.items() if n not in CHOOSING_DEVICES},
         system=machine.system,
         processor=[machine.cpu, f"{machine.cores} cores", f"{machine.threads} threads"],
         memory_gib=machine.memory_gib,

@@ -30,11 +30,11 @@ from tuner.knobs import config as configs
 from tuner.measure.calibration import calibrate
 from tuner.search.trial_lines import describe_trial, heading
 from tuner.space.space import Space
-from tuner.storage.coordinator import Coordinator
 from tuner.storage.database import Storage
 from tuner.storage.naming import derived_name, differences
+from tuner.storage.repository import Repository
 from tuner.study.identity import Identity
-from tuner.study.records import Record
+from tuner.study.records import Record, Repeat
 from tuner.study.study import Study
 from tuner.workload.workload import THINKING_ANSWER_CAP, Workload
 
@@ -60,7 +60,8 @@ class StudyOpener:
         self.setup = setup
         self.storage = storage
         self.progress = progress
-        self.started = time.monotonic()  # downloads are behind us
+        self.clock = time.monotonic
+        self.started = self.clock()  # Downloads are behind us.
         variants = setup.server.variants
         self._spec = with_slots(with_runners(options.spec, variants), setup.server.workload)
         quantizations = gather_variants(variants, self._spec, options.pull)
@@ -69,7 +70,7 @@ class StudyOpener:
         self.out = out_folder(options, self._name, storage)
         require_ours(self.out)
 
-    def join(self) -> Coordinator:
+    def join(self) -> Repository:
         machine_id = machine_id_of(self.setup)
         baseline = None
         if not (repository := self.storage.find(self._name)):
@@ -78,22 +79,21 @@ class StudyOpener:
             repository = self.storage.find_or_create(
                 self._name, record, baseline, machine_id, model_source
             )
-        coordinator = Coordinator(repository)
-        study = repository.study
-        together = bool(coordinator.heartbeats.others())
+        repository.refresh()
+        study, together = repository.study, bool(repository.running)
         self._require_alike(study, together)
-        study.machine_id = machine_id
+        repository.machine_id = machine_id
         self.setup.take_up_gpus_of(study.record)
         sample = baseline.sample if baseline else None
-        if sample == study.trials[0].outcome.sample:
+        if baseline and len(study.trials) == 1 and study.trials[0].machine_id == machine_id:
             self.progress.note(heading(study))
             self.progress.note(describe_trial(study, study.trials[0]))
-            return coordinator
+            return repository
         if sample and sample.answer_tokens == study.record.profile.answer_tokens:
-            repository.add_repeat(study.trials[0], sample)
+            repository.add(Repeat(0, sample, machine_id))
         verb = "Joining" if baseline or together else "Resuming"
         self.progress.note(f"{verb} {study.name}, which has {study.searched} trials.")
-        return coordinator
+        return repository
 
     def _name_of(self, identity: Identity) -> str:
         return self.options.study or derived_name(self.setup.server.variants.model.label, identity)

@@ -11,11 +11,12 @@ from tuner.core.values import Config
 from tuner.quality.answers import Answers
 from tuner.quality.cosine import CosineMeter
 from tuner.quality.drift import DriftMeter
-from tuner.quality.guard import Guard, Meter, Test, Tests
+from tuner.quality.guard import Guard, Judge, Meter
 from tuner.quality.sanity import why_nonsense
 from tuner.quality.user_check import run_check
 from tuner.space.space import Space
 from tuner.storage.repository import Repository
+from tuner.study.evidence import Test
 
 
 def guard_for(
@@ -23,27 +24,31 @@ def guard_for(
     setup: ServerSetup,
     options: Options,
     answers: Answers,
-    why_harmful: Test,
+    why_harmful: Judge,
     progress: Progress,
 ) -> Guard:
     study = repository.study
     profile = study.record.profile
     meter = CosineMeter if profile.embeds else DriftMeter
     space = study.space
-    sanity = functools.partial(why_nonsense, setup.server, profile, space.mended(space.baseline))
-    check = options.check and functools.partial(run_check, options.check, answers, progress)
+    sanity = functools.partial(why_nonsense, setup.server, profile, space.cured(space.baseline))
+    judges: dict[Test, Judge] = {Test.OTHER_MODELS: why_harmful}
+    if not profile.embeds:
+        judges[Test.SANITY] = sanity
+    if options.check:
+        judges[Test.CHECK] = functools.partial(run_check, options.check, answers, progress)
     return Guard(
         study.evidence,
-        repository.save_evidence,
+        repository.add,
         _references(space, setup),
-        lambda reference: _Mended(meter(setup.server, space.mended(reference), profile), space),
+        lambda reference: _CuredMeter(meter(setup.server, space.cured(reference), profile), space),
         progress,
-        Tests(None if profile.embeds else sanity, check or None, why_harmful),
+        judges,
     )
 
 
 @dataclass(frozen=True)
-class _Mended:
+class _CuredMeter:
     """A meter that doesn't wait for the baseline's slow faults."""
 
     meter: Meter
@@ -54,7 +59,7 @@ class _Mended:
 
     def measure(self, config: Config, positions: int) -> Drift:
         is_baseline = config == self.space.baseline
-        return self.meter.measure(self.space.mended(config) if is_baseline else config, positions)
+        return self.meter.measure(self.space.cured(config) if is_baseline else config, positions)
 
 
 def _references(space: Space, setup: ServerSetup) -> list[Config]:

@@ -17,7 +17,7 @@ _PINNING = ("num_gpu", "cpu_moe_layers")
 
 
 @dataclass(frozen=True)
-class Needless:
+class RedundantPlacement:
     space: Space
     fit: Fit
     placed: Mapping[str, int]  # the layers that trials had on the GPUs, by identity

@@ -1,0 +1,5 @@
+num_batch: [null, 32, 128]
+num_thread: [null, 1]
+quantization: [f16, q8_0]
+flash_attention: [null, false]
+kv_cache_type: [null, q8_0]

@@ -1,0 +1,177 @@
+"""The four steps of a run on a server. Each worker of a study takes the same ones."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tuner.commands.steps.compare_answers import compare_answers
+from tuner.commands.steps.open_study import StudyOpener, earlier_winner
+from tuner.commands.steps.set_up_guard import guard_for
+from tuner.commands.steps.try_other_models import OtherModels
+from tuner.confirm.confirmation import Confirmation
+from tuner.confirm.offers import make_offers
+from tuner.core.outcome import Outcome
+from tuner.core.requirement import requests_needed
+from tuner.core.units import show_seconds
+from tuner.core.values import Config, Value
+from tuner.export.folder import write_folder
+from tuner.export.handover import Handover
+from tuner.export.model_source import model_source_of
+from tuner.knobs.config import variant
+from tuner.measure.trial_runner import TrialRunner
+from tuner.measure.whole_answers import longest_call
+from tuner.ollama.capabilities import why_no_drift
+from tuner.quality.answers import Answers
+from tuner.quality.guard import no_drift_warning
+from tuner.report.dashboard_note import write_note
+from tuner.search.cache_hints import cache_hints
+from tuner.search.priors import InformedPriors
+from tuner.search.search import Search
+from tuner.search.surrogate import Surrogates
+from tuner.study.budget import Budget
+from tuner.study.observations import Exported
+from tuner.study.result import Result, result_of
+from tuner.study.verdict import decision_of, is_decided
+
+LONG_STUDY_SECONDS = 30 * 60
+SHORT_PLAN_TRIALS = 12
+
+
+class Job:
+    def __init__(self, opener: StudyOpener) -> None:
+        """It finds the study, or begins it by timing the user's own settings."""
+        self._opener, self._options, self._progress = opener, opener.options, opener.progress
+        self._repository = repository = opener.join()
+        self._study = study = repository.study
+        setup, options = opener.setup, opener.options
+        self._server = server = setup.server
+        here = [t.outcome for t in study.trials if t.machine_id == repository.machine_id]
+        earlier = [sample for each in here for sample in (*each.retaken, each.sample) if sample]
+        self._trial_runners: dict[Value, TrialRunner] = {
+            think: TrialRunner(
+                server,
+                study.record.profile_for(think),
+                study.space.baseline,
+                setup.machine.gpus,
+                requests_needed(options.limits.requirements),
+                earlier,
+            )
+            for think in (None, False)
+        }
+        in_full = bool(options.check or options.keep_text)
+        self._answers = Answers(server, study.record.profile, in_full=in_full)
+        self._others = OtherModels(setup, study.record.own, self._progress)
+        self._search = Search(
+            repository,
+            self._measure,
+            guard_for(
+                repository, setup, options, self._answers, self._others.why_harmful, self._progress
+            ),
+            Surrogates(study, InformedPriors(study.record)),
+            Budget(study, options.trials, server.deadline, opener.clock, opener.started),
+            self._progress,
+            options.seed,
+        )
+
+    def prepare(self) -> None:
+        study, progress, limits = self._study, self._progress, self._options.limits
+        if study.record.identity.min_context:  # The study then holds it for all of its runs.
+            limits = replace(limits, min_context=0)
+        # Every release gives vectors, and their cosine stands in for the drift.
+        no_drift = "" if study.record.profile.embeds else why_no_drift(self._server.version)
+        if no_drift and limits.max_drift is not None:
+            progress.warn(no_drift_warning(no_drift))
+        self._repository.join(limits, no_drift)
+        # A command that can't run is found now, and not after the search.
+        if not self._search.guard.passes_check(study.space.cured(study.space.baseline)):
+            progress.warn("Your current settings fail your check. So may all others.")
+        self._announce_time()
+
+    def search(self) -> None:
+        hints = [*cache_hints(self._study), *earlier_winner(self._study, self._opener.storage)]
+        self._search.run(self._options.sampler, hints)
+
+    def decide(self) -> None:
+        Confirmation(self._search).run()
+
+    def confirm(self) -> None:
+        """A winner that fails as its answers are compared gives way to the next."""
+        repository, guard = self._repository, self._search.guard
+        while True:
+            self.decide()
+            winner = self._winner()
+            compare_answers(repository, self._answers, guard, self._options, self._progress)
+            if self._winner() == winner:
+                break
+        decision = self._study.last_decision
+        if decision and winner and (others := self._others.under(winner)) != decision.other_models:
+            repository.add(replace(decision, other_models=others))
+        make_offers(self._search, partial(longest_call, self._server, self._study.record.profile))
+
+    def export(self) -> Result:
+        study, repository, out = self._study, self._repository, self._opener.out
+        self._server.release()
+        repository.refresh()
+        winner = Handover.safe(study).trial.config
+        model = self._server.variants.model_for(winner)  # This builds it again after a `clean`.
+        repository.add_variant(variant(winner), model_source_of(model))
+        handover = self._for_these_gpus(Handover.safe(study))
+        write_folder(handover, out, self._progress)
+        if study.out != str(out):
+            repository.add(Exported(str(out)))
+        repository.show_trials()
+        result = result_of(study)
+        write_note(repository, result, handover.parameters, handover.new_variables)
+        return result
+
+    def _announce_time(self) -> None:
+        study, progress, budget = self._study, self._progress, self._search.budget
+        if not budget.is_given and not is_decided(study):
+            progress.note(
+                f"This takes about {show_seconds(budget.expected_seconds())}, and up to twice as "
+                "long if a small gain needs proof. --timeout sets another time, and Ctrl-C gives "
+                "the best so far."
+            )
+        if not budget.is_given or budget.most_trials <= max(
+            study.searched, study.search_ended_within
+        ):
+            return
+        workers = max(self._options.workers, 1 + len(self._repository.running))
+        most = min(budget.most_trials, 2 * (study.space.size + 1))  # Some are timed twice.
+        expected, shorter = (
+            budget.expected_seconds(most, workers),
+            max(SHORT_PLAN_TRIALS, study.searched),
+        )
+        progress.note(
+            f"Up to {budget.most_trials} trials and confirmation: about {show_seconds(expected)}."
+        )
+        is_long = workers == 1 and expected > LONG_STUDY_SECONDS and shorter < most
+        if is_long and not budget.deadline.is_set:
+            short = show_seconds(budget.expected_seconds(shorter))
+            plan = f"{shorter} trials usually find most of the gain, in {short}"
+            if progress.ask(f"{plan}. Run that shorter plan?"):
+                budget.trials = shorter
+            else:
+                progress.note(
+                    f"{plan}. Ctrl-C gives the best so far, and the same command resumes."
+                )
+
+    def _winner(self) -> Config | None:
+        decision = decision_of(self._study)
+        return self._study.trial(decision.winner).config if decision.verdict.has_winner else None
+
+    def _for_these_gpus(self, handover: Handover) -> Handover:
+        """The cards on which the study began may be someone else's by now."""
+        setup = self._opener.setup
+        if not setup.variables_for or self._study.record.gpu_ids == setup.gpu_ids:
+            return handover
+        return replace(handover, variables_here=setup.variables_for(handover.trial.config))
+
+    def _measure(self, config: Config, **options: Any) -> Outcome:
+        """It notes how each variant is made as it is timed, so that any trial can be exported."""
+        outcome = self._trial_runners[config.get("think")](config, **options)
+        if outcome.sample and self._server.loaded:
+            self._repository.add_variant(
+                variant(config), model_source_of(self._server.loaded.model)
+            )
+        return outcome

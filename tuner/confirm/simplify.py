@@ -1,0 +1,67 @@
+"""Taking back each change of a configuration that adds nothing."""
+
+import math
+from collections.abc import Collection
+
+from tuner.core.decision import Speedup
+from tuner.core.outcome import Trial
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.knobs import knob
+from tuner.knobs.table import IMPLIED
+from tuner.search.search import Search
+from tuner.study.costs import Costs
+from tuner.study.eligibility import rule_on_config, rule_on_trial
+from tuner.study.evidence import Limits
+
+WORTH_A_LINE = 0.015  # A change must add this share to keep its line in the Modelfile.
+
+
+def simplified(search: Search, trial: Trial, limits: Limits, kept: Collection[str] = ()) -> Trial:
+    """The changes in `kept` stay. A change is dropped only once the rest was timed without it."""
+    study = search.study
+    changed = configs.changes(trial.config, study.space.baseline).keys()
+    names = changed - study.space.fixed.keys() - {*kept}
+    # What may harm goes first, and what another change may need goes last.
+    order = sorted(names, key=lambda name: (name in IMPLIED, not knob(name).changes_answers, name))
+    for done, name in enumerate(order):
+        if not (without := _without(search, trial.config, name, limits)):
+            continue
+        may_look = search.budget.allows(Costs.of(study).trial, done, is_promising=True)
+        is_new = not study.measurements_of(without)
+        if is_new and not _earns_its_line(search, trial.config, without, name, -1.0 * may_look):
+            search.progress.stage(f"Checking what {name} adds")
+            search.try_once(without)
+        plainer = study.timed_trial(without)
+        if not plainer or _earns_its_line(search, trial.config, without, name, 0):
+            continue
+        least, pace = study.least_context(limits), study.pace(plainer.machine_id)
+        if not rule_on_trial(plainer, study.evidence, least, pace, limits).is_refusal:
+            trial = plainer
+    return trial
+
+
+def worth_of_changes(search: Search, config: Config, limits: Limits) -> dict[str, Speedup | None]:
+    """These are estimates from all measurements, and so have no interval."""
+    space, worth = search.study.space, dict[str, Speedup | None]()
+    for name in configs.changes(config, space.baseline).keys() - space.fixed.keys():
+        without = _without(search, config, name, limits)
+        lead = search.surrogates().lead(config, without) if without else None
+        worth[name] = Speedup(math.exp(lead.mean)) if lead else None
+    return worth
+
+
+def _without(search: Search, config: Config, name: str, limits: Limits) -> Config | None:
+    space, evidence = search.study.space, search.study.evidence
+    without = config | {name: space.baseline[name]}
+    is_possible = (
+        space.can_run(without) and not rule_on_config(without, evidence, limits).is_refusal
+    )
+    return without if is_possible else None
+
+
+def _earns_its_line(
+    search: Search, config: Config, without: Config, name: str, deviations: float
+) -> bool:
+    lead = search.surrogates().lead(config, without)
+    return lead.at(deviations - 1.5 * knob(name).costly_to_keep) > WORTH_A_LINE

@@ -1,0 +1,83 @@
+"""What the trials have ruled out, and what they leave open."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.core.outcome import TRANSIENT, Status
+from tuner.core.values import Config
+from tuner.knobs import config as configs
+from tuner.search import ranking
+from tuner.search.candidate_pool import CandidatePool
+from tuner.search.surrogate import Surrogates
+from tuner.study.comparison import WORTHWHILE_GAIN
+from tuner.study.study import Study
+
+UPPER_END = 1.65  # A gain has one chance in 20 of lying this many standard deviations higher.
+TIMINGS_OF_A_KNOB = 2  # One timing may be a stall that hides its gain.
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """How much the others could gain on one configuration."""
+
+    at_most: float  # It is the upper end of the ratio, over the configurations that were timed.
+    left: float  # It is the same as a share, over all values of the knobs that were tried.
+    untried: list[str]
+    # Its trial would help most to rule out a worthwhile gain. It is None once that is done.
+    doubt: Config | None
+    has_new_knob: bool  # The doubt is about a knob that has had no trial.
+
+
+def outlook(surrogates: Surrogates, pool: CandidatePool, best: Config) -> Outlook:
+    study, timings = surrogates.study, _timings_of_knobs(surrogates.study)
+    baseline = study.space.baseline
+    pool.update()
+    timed = [trial.config for trial in study.contenders()]
+    given_up = [t.config for t in study.trials if t.outcome.status is Status.TOO_SLOW]
+    others = [
+        config
+        for config in [*pool.possible, *given_up]
+        if not ranking.holds_less(study, config)
+        and ranking.chance_to_keep_answers(surrogates, config) > 0.5
+    ]
+    candidates = [*timed, *others]
+    predicted = surrogates().predict([best, *candidates], against=best)
+    leads = np.log(predicted.cost[0] / predicted.cost[1:])
+    uppers = np.exp(leads + UPPER_END * predicted.spread[1:])
+    knobs = [configs.changes(config, baseline).keys() - study.space.fixed for config in candidates]
+    fewest = np.array([min((timings[name] for name in names), default=99) for names in knobs])
+    is_timed = np.arange(len(candidates)) < len(timed)
+    # A knob is in doubt if one stall could hide it, or if its prior alone leaves room for a gain.
+    is_single = np.array([len(names) == 1 for names in knobs], dtype=bool)
+    is_open = (is_timed | (is_single & (fewest == 0))) & (uppers >= WORTHWHILE_GAIN)
+    is_open |= (is_timed | is_single) & (fewest > 0) & (fewest < TIMINGS_OF_A_KNOB)
+    place = (
+        int(np.argmax(np.where(is_open, uppers + (fewest == 0), -math.inf)))
+        if is_open.any()
+        else None
+    )
+    return Outlook(
+        at_most=float(max(uppers[is_timed], default=1)),
+        left=float(max(uppers[fewest > 0], default=1)) - 1,
+        untried=[
+            name
+            for name in study.space.choices
+            if not timings[name] and name in study.space.parameters()
+        ],
+        doubt=None if place is None else candidates[place],
+        has_new_knob=place is not None and not fewest[place],
+    )
+
+
+def _timings_of_knobs(study: Study) -> Counter[str]:
+    """A failure that is the configuration's own has been repeated, or names its cause."""
+    counts = Counter[str]()
+    for each in study.measurements:
+        status = each.outcome.status
+        count = 1 if status in (Status.MEASURED, Status.TOO_SLOW) else TIMINGS_OF_A_KNOB
+        for name in configs.changes(each.config, study.space.baseline):
+            counts[name] += count * (status not in TRANSIENT)
+    return counts

@@ -1,0 +1,110 @@
+"""How long a run may go on, and how long it is expected to. No other module plans time."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tuner.core.deadline import Deadline
+from tuner.core.outcome import Status
+from tuner.knobs.config import harmless
+from tuner.study.comparison import MIN_ROUNDS, SMALLEST_GAIN
+from tuner.study.costs import Costs
+from tuner.study.offers import WORTH_A_PRICE
+from tuner.study.study import Study
+
+# A run without --trials or --timeout takes the time of so many of the user's calls. It may take
+# twice as long while a gain is in sight, and less once the cure of a fault has halved their time.
+CALLS, CALLS_AFTER_A_CURE = 19, 8
+MIN_SECONDS = 40
+MIN_TRIALS, MAX_TRIALS = 4, 50
+USUAL_ROUNDS = 5
+MAX_STEPS = 8  # of each kind after the search, and twice as many while a gain is in sight
+_SHORTEST_PATIENCE = 30  # A baseline that takes no longer than this is always waited for.
+
+
+@dataclass
+class Budget:
+    study: Study
+    trials: int | None = None
+    deadline: Deadline = field(default_factory=Deadline)
+    clock: Callable[[], float] = time.monotonic
+    started: float = 0
+
+    @property
+    def most_trials(self) -> int:
+        return self.trials or MAX_TRIALS
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.trials) or self.deadline.is_set
+
+    def allows_trial(self) -> bool:
+        """Whether the search may go on, and still leave time to prove what it finds."""
+        study, costs = self.study, Costs.of(self.study)
+        if study.searched < (2 if self.is_given else MIN_TRIALS):
+            return True
+        # A search that is starved leaves nothing to prove.
+        kept = min(self._proof(costs, USUAL_ROUNDS), self.deadline.seconds * 2 / 3)
+        if self.deadline.left < kept + costs.trial:
+            return False
+        is_ahead = costs.leader_share < 1 / WORTH_A_PRICE
+        kept = self._proof(costs, MIN_ROUNDS if self._is_cured(costs) else USUAL_ROUNDS)
+        return self.is_given or self._left(costs, is_ahead) > costs.trial + kept * is_ahead
+
+    def allows(self, seconds: float, done: int, *, is_promising: bool = False) -> bool:
+        """Whether one more step of this length may follow those that are done after the search."""
+        costs = Costs.of(self.study)
+        seconds += self._examination(costs) * is_promising
+        if self.deadline.is_set:
+            return self.deadline.left > seconds and done < MAX_TRIALS
+        is_within = self.is_given or self._left(costs, is_promising) > seconds
+        return is_within and done < MAX_STEPS * (1 + is_promising)
+
+    def patience_for_baseline(self) -> float | None:
+        """The seconds after which a round stops the baseline, where it can be stopped."""
+        study, costs = self.study, Costs.of(self.study)
+        if not study.only_speed_counts or study.record.identity.host:
+            return None
+        quick = costs.leader_share * costs.baseline_call
+        room = self.deadline.left / (MIN_ROUNDS + 1) - costs.whole_sample(costs.leader_share)
+        affordable = (room - costs.whole_sample(0)) / costs.confirming_calls
+        return max(min(patience_for(quick), affordable), 3 * quick)
+
+    def expected_seconds(self, trials: int | None = None, workers: int = 1) -> float:
+        """The time that is left, if the search goes on to this many trials."""
+        study, costs = self.study, Costs.of(self.study)
+        if not self.is_given:
+            least = max(MIN_TRIALS - study.searched, 0) * costs.trial + costs.trial
+            return max(self._left(costs, False), least)
+        to_go = max((trials or self.most_trials) - study.searched, 0)
+        # Builds, warm-ups and measurements of drift come between the trials.
+        seconds = 1.3 * to_go * costs.trial + self._proof(costs, USUAL_ROUNDS)
+        return max(min(seconds / workers, self.deadline.left), 0)
+
+    def _left(self, costs: Costs, is_promising: bool) -> float:
+        # Where a load takes longer than the call, no verdict could be had in a few calls.
+        call = max(costs.confirming_calls * costs.baseline_call, costs.whole_sample(1) * 2 / 3)
+        calls = CALLS_AFTER_A_CURE if self._is_cured(costs) else CALLS * (1 + is_promising)
+        return self.started + max(calls * call, MIN_SECONDS) - self.clock()
+
+    def _is_cured(self, costs: Costs) -> bool:
+        return bool(harmless(self.study.space.cures)) and costs.leader_share <= 0.5
+
+    def _proof(self, costs: Costs, rounds: int) -> float:
+        """The rounds and the examination of a winner, and of an offer if one is in sight."""
+        study = self.study
+        best = study.typical_cost(study.admitted()[0]) / SMALLEST_GAIN
+        priced = study.with_status(Status.SMALLER_CONTEXT) + study.with_status(Status.DRIFTED)
+        has_offer = any(WORTH_A_PRICE * study.typical_cost(trial) < best for trial in priced)
+        waited = min((self.patience_for_baseline() or costs.baseline_call) / costs.baseline_call, 1)
+        one = costs.whole_sample(waited) + costs.whole_sample(costs.leader_share)
+        return (rounds + MIN_ROUNDS * has_offer) * one + (1 + has_offer) * self._examination(costs)
+
+    def _examination(self, costs: Costs) -> float:
+        """Drift and sanity take about two trials, and each side then answers once."""
+        return 2 * costs.trial + 2 * costs.whole_sample(costs.leader_share)
+
+
+def patience_for(quick_seconds: float) -> float:
+    """How long a call of the baseline is waited for, where another setting takes only so long."""
+    return max(10 * quick_seconds, _SHORTEST_PATIENCE)

@@ -1,0 +1,94 @@
+"""What paired rounds show. Every gain that the tuner reports comes from here.
+
+A round's log ratio is taken to be the true gain plus noise of unknown size, except that a stall
+now and then puts a round anywhere. The interval comes from the posterior of that model, so one
+outlier can neither make a gain nor hide one.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from tuner.core.decision import Round, Speedup
+from tuner.core.metrics import Metric
+
+SMALLEST_GAIN = 1.02  # `faster` needs the whole interval above this.
+WORTHWHILE_GAIN = 1.1  # `no-gain` needs the whole interval below this.
+MIN_ROUNDS = 3  # Two of them can outvote an outlier.
+# The interval is looked at after every round, and a challenger is chosen for looking good. With
+# tails this small, it still holds the truth in 95% of simulated studies.
+_TAIL = 0.01
+_USUAL_NOISE, _NOISE_WITH_DRAFTS = 0.07, 0.2  # A drafter's gain depends on the answer's words.
+_STALL_SHARE, _STALL_SIZE = 0.07, 0.8
+
+
+@dataclass(frozen=True)
+class Judgement:
+    speedup: Speedup
+    chance: float  # that the gain is above SMALLEST_GAIN
+    outliers: list[int]
+    rounds: list[Round]
+
+    @property
+    def is_busy(self) -> bool:
+        noisy = sum(any(sample.noisy for sample in each.samples) for each in self.rounds)
+        return 2 * noisy > len(self.rounds)
+
+    @property
+    def is_faster(self) -> bool:
+        return (self.speedup.low or 0) > SMALLEST_GAIN and not self.is_busy
+
+    @property
+    def is_precise(self) -> bool:
+        """A large gain needs less precision than a small one."""
+        ratio, low = self.speedup.ratio, self.speedup.low
+        return bool(low) and ratio / (low or 1) < max(WORTHWHILE_GAIN, math.sqrt(ratio))
+
+    @property
+    def is_promising(self) -> bool:
+        return len(self.rounds) < MIN_ROUNDS or (self.chance > 0.5 and not self.is_busy)
+
+    def rules_out(self, gain: float) -> bool:
+        return (self.speedup.high or math.inf) < gain and not self.is_busy
+
+
+def judge(rounds: Sequence[Round], metric: Metric) -> Judgement:
+    """A baseline that was stopped counts with its bound, which can only understate the gain."""
+    gains = np.array([_log_gain(each, metric) for each in rounds])
+    if len(rounds) < MIN_ROUNDS:
+        # Too few rounds can't tell an outlier from a gain, so they show the least of theirs.
+        return Judgement(Speedup(math.exp(min(gains, default=0))), 0.5, [], list(rounds))
+    drafts = any(sample.drafted_tokens for each in rounds for sample in each.samples)
+    truths = np.linspace(gains.min() - 1, gains.max() + 1, 1201)[:, None, None]
+    steps = np.linspace(-2, 2, 13)[None, :, None]
+    noises = (_NOISE_WITH_DRAFTS if drafts else _USUAL_NOISE) * np.exp(steps)
+    usual = (1 - _STALL_SHARE) * _density(gains - truths, noises)
+    stalled = _STALL_SHARE * _density(gains - truths, noises + _STALL_SIZE)
+    logs = np.log(usual + stalled + 1e-300).sum(2, keepdims=True) - steps**2
+    posterior = np.exp(logs - logs.max())
+    posterior /= posterior.sum()
+    outliers = np.flatnonzero((posterior * stalled / (usual + stalled + 1e-300)).sum((0, 1)) > 0.5)
+    outliers = outliers if 2 * len(outliers) < len(rounds) else outliers[:0]
+    mean = fmean(np.delete(gains, outliers))
+    below = posterior.sum((1, 2)).cumsum()
+    low, high = np.interp([_TAIL, 1 - _TAIL], below, truths.ravel())
+    is_bound = 2 * sum(not each.before for each in rounds) >= len(rounds)
+    speedup = Speedup(
+        math.exp(mean), math.exp(min(low, mean)), None if is_bound else math.exp(max(high, mean))
+    )
+    chance = 1 - float(np.interp(math.log(SMALLEST_GAIN), truths.ravel(), below))
+    return Judgement(speedup, chance, outliers.tolist(), list(rounds))
+
+
+def _log_gain(played: Round, metric: Metric) -> float:
+    if not played.before:
+        return math.log((played.stopped_after or 0) / played.after.seconds)
+    return math.log(metric.cost([played.before]) / metric.cost([played.after]))
+
+
+def _density(distance: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """It is the normal density, but for a factor that cancels out."""
+    return np.asarray(np.exp(-0.5 * (distance / spread) ** 2) / spread)
