@@ -13,7 +13,7 @@ ABLATIONS = {
     "probes": {"tuner.search.probes.MIN_PROMPT_TOKENS": math.inf},
     "preferring fewer changes": {"tuner.search.ranking.WORTH_A_CHANGE": 0},
     "two timings of each knob": {"tuner.search.outlook.TIMINGS_OF_A_KNOB": 1},
-    "caution in choosing a challenger": {"tuner.confirm.confirmation.CAUTION": 0},
+    "caution in choosing a challenger": {"tuner.search.ranking.CAUTION": 0},
 }
 
 

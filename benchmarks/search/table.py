@@ -52,7 +52,10 @@ class _BySize(InformedPriors):
 
     def log_times(self, config: Config) -> tuple[float, float]:
         prompt, answer = super().log_times(config | {"quantization": ""})
-        return prompt, answer + 0.25 * math.log(self.sizes[config["quantization"]])
+        return prompt, answer + 0.25 * self.log_size(config["quantization"])
+
+    def log_size(self, quantization: str) -> float:
+        return math.log(self.sizes[quantization])
 
     def chance_to_keep_answers(self, lossy: Config) -> float:
         is_smaller = self.sizes.get(lossy.get("quantization"), 1) < 1

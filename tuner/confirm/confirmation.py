@@ -19,7 +19,6 @@ from tuner.study.comparison import MIN_ROUNDS, SMALLEST_GAIN, judge
 from tuner.study.costs import Costs
 from tuner.study.verdict import is_decided
 
-CAUTION = 0.7  # A challenger's gain must hold this many standard deviations below its estimate.
 
 
 class Confirmation:
@@ -76,7 +75,7 @@ class Confirmation:
         if self._misses_limits():
             return to_beat or simplified(search, best, study.evidence.limits)
         own = to_beat.config if to_beat else self._baseline
-        if not self._is_ahead(best.config, own):
+        if not ranking.is_ahead(search.surrogates, best.config, own):
             return to_beat
         plain = simplified(search, best, study.evidence.limits)
         if plain.number and plain.number not in self._passed_over:
@@ -101,7 +100,7 @@ class Confirmation:
         """The best changes may have been tried only beside a smaller context or other weights."""
         search, study = self._search, self._study
         space, evidence = study.space, study.evidence
-        own_context = {"num_ctx": space.baseline["num_ctx"]}
+        own_context = {"num_ctx": space.baseline.get("num_ctx")}
         mixes = [trial.config | own_context for trial in study.with_status(Status.SMALLER_CONTEXT)]
         mixes += [best.config | evidence.lossy(trial.config) for trial in study.admitted()]
         search.pool.update()
@@ -109,14 +108,10 @@ class Confirmation:
         if not new or evidence.limits.requirements:
             return best
         config = new[int(ranking.scores(search.surrogates, new).argmin())]
-        if not self._is_ahead(config, best.config):
+        if not ranking.is_ahead(search.surrogates, config, best.config):
             return best
         tried = search.try_once(config)
         return ranking.ranked(search.surrogates, [best, *[tried] * study.ruling(tried).may_win])[0]
-
-    def _is_ahead(self, config: Config, other: Config) -> bool:
-        lead = self._search.surrogates().lead(config, other)
-        return lead.at(-CAUTION) > math.log(SMALLEST_GAIN)
 
     def _is_refused(self, number: int) -> bool:
         return self._study.ruling(self._study.trial(number)).is_refusal
@@ -191,7 +186,7 @@ class Confirmation:
         if alone == winner or not study.space.can_run(alone):
             return None
         if not (
-            self._is_ahead(alone, self._baseline)
+            ranking.is_ahead(search.surrogates, alone, self._baseline)
             and search.budget.allows(seconds, self._proof.played + MIN_ROUNDS)
         ):
             return None

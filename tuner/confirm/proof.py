@@ -1,5 +1,6 @@
 """Proving one challenger: paired rounds against the baseline, and all that a winner must pass."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -73,6 +74,7 @@ class Proof:
             trial.number,
             search.random,
             search.repository.machine_id,
+            math.sqrt(2) * search.surrogates().noise,
             search.budget.patience_for_baseline,
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from tuner.core.decision import Round
+from tuner.core.decision import USUAL_NOISE, Round
 from tuner.core.metrics import Metric
 from tuner.core.outcome import Measure, Outcome, Status, TrialFailed, equally_long
 from tuner.core.values import Config
@@ -44,6 +44,7 @@ class Pair:
     number: int  # of the challenger's trial
     order: random.Random
     machine_id: str = ""
+    noise: float = USUAL_NOISE
     patience: Callable[[], float | None] = lambda: None  # The baseline is stopped after this long.
 
     def compare(
@@ -62,9 +63,9 @@ class Pair:
         assert after.sample
         if not before.sample:
             bound = before.gave_up_after
-            return Round(self.number, None, after.sample, bound, self.machine_id, seed)
+            return Round(self.number, None, after.sample, bound, self.machine_id, seed, self.noise)
         own, other = equally_long([before.sample, after.sample])
-        return Round(self.number, own, other, None, self.machine_id, seed)
+        return Round(self.number, own, other, None, self.machine_id, seed, self.noise)
 
     def _outcome(self, side: Side, seed: int) -> Outcome:
         is_baseline = side is self.baseline

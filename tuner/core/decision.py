@@ -6,6 +6,8 @@ from enum import StrEnum
 from tuner.core.comparison import Comparison
 from tuner.core.outcome import Sample
 
+USUAL_NOISE = 0.08
+
 
 class Verdict(StrEnum):
     FASTER = "faster"
@@ -69,6 +71,7 @@ class Round:
     stopped_after: float | None = None
     machine_id: str = ""
     seed: int = 0
+    expected_noise: float = USUAL_NOISE  # in its log ratio, going by the timings before it
 
     @property
     def samples(self) -> list[Sample]:

@@ -34,6 +34,7 @@ class CandidatePool:
         self._state: object = None
         self.open: list[Config] = []
         self.possible: list[Config] = []  # It has those that wait, too.
+        self.risky: list[Config] = []  # These wait, as they may not fit in memory.
         self.repeatable: list[Config] = []  # These were tried, and may compete again.
 
     def update(self, running: Sequence[Config] = ()) -> None:
@@ -76,7 +77,6 @@ class CandidatePool:
             trial.config
             for trial in rivals
             if trial.config not in running
-            and not study.ruling(trial).pending
             and study.measurements_of(trial.config)[-1].outcome.status is Status.MEASURED
         ]
         # What an estimate speaks against waits for loads to tell, or until nothing else is left.
@@ -84,8 +84,9 @@ class CandidatePool:
             is_redundant = RedundantPlacement(
                 space, self._fit, self._placed, self._is_likely_to_run
             )
-            likely = [c for c in self.open if self._fits(c, likely=True) and not is_redundant(c)]
-            self.open = likely or self.open
+            distinct = [config for config in self.open if not is_redundant(config)]
+            self.risky = [config for config in distinct if not self._fits(config, likely=True)]
+            self.open = [c for c in distinct if self._fits(c, likely=True)] or self.open
 
     def holds(self, config: Config) -> bool:
         new = self._space.identity(config) not in self._tried

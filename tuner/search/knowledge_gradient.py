@@ -41,7 +41,7 @@ def _expected_gains(
 ) -> Array:
     study = surrogates.study
     free, offered = (
-        [trial.config for trial in ranking.ranked(surrogates, trials)[:_RIVALS]] if trials else []
+        [trial.config for trial in ranking.ranked(surrogates, trials)[:_RIVALS]]
         for trials in (study.admitted(), study.with_status(Status.SMALLER_CONTEXT))
     )
     rivals = [*free, *offered]

@@ -36,6 +36,10 @@ class Priors:
         """For the prompt and the answer, each up to a constant."""
         return 0.0, 0.0
 
+    def log_size(self, quantization: str) -> float:
+        """It holds up to a constant."""
+        return math.log(bits(quantization) or 16)
+
     def chance_to_keep_answers(self, lossy: Config) -> float:
         return 1.0
 

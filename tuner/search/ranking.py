@@ -9,9 +9,11 @@ from tuner.core.outcome import Trial
 from tuner.core.values import Config
 from tuner.knobs import config as configs
 from tuner.search.surrogate import Array, Surrogates
+from tuner.study.comparison import SMALLEST_GAIN
 from tuner.study.study import Study
 
 WORTH_A_CHANGE = 0.01  # Of two configurations that are as fast, the plainer one is better.
+CAUTION = 0.5  # A lead must hold this many standard deviations below its estimate.
 
 
 def scores(surrogates: Surrogates, candidates: Sequence[Config]) -> Array:
@@ -22,6 +24,8 @@ def scores(surrogates: Surrogates, candidates: Sequence[Config]) -> Array:
 
 
 def ranked(surrogates: Surrogates, trials: Sequence[Trial]) -> list[Trial]:
+    if not trials:
+        return []
     order = np.argsort(scores(surrogates, [trial.config for trial in trials]), kind="stable")
     return [trials[index] for index in order]
 
@@ -29,6 +33,11 @@ def ranked(surrogates: Surrogates, trials: Sequence[Trial]) -> list[Trial]:
 def leader(surrogates: Surrogates) -> Trial:
     """The best of those that may win as things stand."""
     return ranked(surrogates, surrogates.study.admitted())[0]
+
+
+def is_ahead(surrogates: Surrogates, config: Config, other: Config) -> bool:
+    """Whether its gain is likely enough to spend time on."""
+    return surrogates().lead(config, other).at(-CAUTION) > math.log(SMALLEST_GAIN)
 
 
 def holds_less(study: Study, config: Config) -> bool:

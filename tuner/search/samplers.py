@@ -8,6 +8,7 @@ import numpy as np
 import optuna
 
 from tuner.core.metrics import LATENCY
+from tuner.core.quantization import bits
 from tuner.core.values import Config
 from tuner.knobs import Cost, knob
 from tuner.knobs import config as configs
@@ -21,10 +22,10 @@ from tuner.study.costs import Costs
 from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
 
-# A trial is worth its time if it is expected to gain this share. With --trials, it is less.
-WORTH_A_TRIAL, WORTH_A_SPARE_TRIAL = 0.002, 0.0003
+WORTH_A_TRIAL = 0.0005  # A usual trial is worth its time if it is expected to gain this share.
 _TPE_ATTEMPTS = 20
-_BUILD_LOADS = 4  # A build reads and writes all weights, and converts them.
+# A build converts all weights. For types of fewer than 8 bits, it searches for each block's scale.
+_BUILD_LOADS, _SMALL_TYPE_BUILD_LOADS = 3, 15
 
 
 @dataclass(frozen=True)
@@ -51,20 +52,20 @@ def guided(now: Situation) -> Config | None:
     """It takes the most knowledge for each second that the trial would cost."""
     study, pool = now.repository.study, now.pool
     untried = _keeping_cures(study, pool.open) or pool.open
-    if not (candidates := [*untried, *pool.repeatable]):
+    # What may not fit in memory is tried once nothing else is worth a trial.
+    for candidates in ([*untried, *pool.repeatable], _keeping_cures(study, pool.risky)):
+        if not candidates:
+            continue
+        seeds = [next_seed(study, config) for config in candidates]
+        worth = worth_of_timing(now.surrogates, candidates, seeds, now.repository.machine_id)
+        worth *= Costs.of(study).trial / _seconds(now, candidates)
+        worth *= np.random.default_rng(now.random.getrandbits(32)).uniform(1, 1.02, len(worth))
+        if worth.max() > WORTH_A_TRIAL * (study.constraint_ratio(study.admitted()[0]) <= 1):
+            return candidates[int(worth.argmax())]
+    if not (now.has_spare_trials and untried):
         return None
-    seeds = [0] * len(untried) + [next_seed(study, config) for config in pool.repeatable]
-    worth = worth_of_timing(now.surrogates, candidates, seeds, now.repository.machine_id)
-    least = WORTH_A_SPARE_TRIAL if now.has_spare_trials else WORTH_A_TRIAL
-    if worth.max() < least and study.constraint_ratio(study.admitted()[0]) <= 1:
-        if not (now.has_spare_trials and untried):
-            return None
-        predicted = now.surrogates().predict(untried, ranking.leader(now.surrogates).config)
-        return untried[int(np.argmin(np.log(predicted.cost) - 3 * predicted.spread))]
-    if not worth.any():
-        return None
-    ties = np.random.default_rng(now.random.getrandbits(32)).uniform(1, 1.02, len(worth))
-    return candidates[int(np.argmax(worth / _seconds(now, candidates) * ties))]
+    predicted = now.surrogates().predict(untried, ranking.leader(now.surrogates).config)
+    return untried[int(np.argmin(np.log(predicted.cost) - 3 * predicted.spread))]
 
 
 def tpe(now: Situation) -> Config | None:
@@ -121,7 +122,9 @@ def _seconds(now: Situation, candidates: list[Config]) -> Array:
     awaits_drift: dict[str, bool] = {}
     for index, config in enumerate(candidates):
         seconds[index] += costs.restart * (configs.server_variables(config) != running)
-        seconds[index] += costs.load * _BUILD_LOADS * (config["quantization"] not in built)
+        if (kind := str(config["quantization"])) not in built and bits(kind):
+            loads = _SMALL_TYPE_BUILD_LOADS if bits(kind) < 8 else _BUILD_LOADS
+            seconds[index] += costs.load * loads
         if (combination := repr(configs.answer_changing(config))) not in awaits_drift:
             awaits_drift[combination] = rule_on_config(config, study.evidence).pending
         seconds[index] += costs.trial * awaits_drift[combination]

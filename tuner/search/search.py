@@ -81,16 +81,19 @@ class Search:
         return trial
 
     def examine_leaders(self, *, everyones: bool = True) -> None:
-        """Each worker examines its own as it searches, or all would do the same work at once."""
+        """Drift takes long to measure, so it waits until a trial is likely to be the best.
+
+        Each worker examines its own as it searches, or all would do the same work at once.
+        """
         study, here = self.study, self.repository.machine_id
-        priced = study.with_status(Status.SMALLER_CONTEXT)
-        for trial in ranking.ranked(
-            self.surrogates, [*study.contenders(), *priced] or study.trials[:1]
-        ):
-            if everyones or trial.machine_id == here:
-                self.guard.examine(trial.config)
+        rivals = [*study.contenders(), *study.with_status(Status.SMALLER_CONTEXT)]
+        for trial in ranking.ranked(self.surrogates, rivals):
             if study.ruling(trial).may_win:
                 return
+            best = ranking.leader(self.surrogates)
+            is_ahead = ranking.is_ahead(self.surrogates, trial.config, best.config)
+            if (is_ahead or study.constraint_ratio(best) > 1) and (everyones or trial.machine_id == here):
+                self.guard.examine(trial.config)
 
     def tell_of_new_trials(self) -> None:
         for trial in self.study.trials:

@@ -21,13 +21,14 @@ from tuner.study.study import Study
 Array = NDArray[np.float64]
 
 # All of these are standard deviations on the log scale.
-LEVELS, USUAL_LEVEL = (0.015, 0.03, 0.06, 0.12, 0.22), 0.05
+LEVELS, USUAL_LEVEL = (0.015, 0.03, 0.06, 0.12, 0.22), 0.07
 FAULT_EFFECT = 0.5  # A diagnosed fault is expected to cost this, give or take as much.
 OWN_EFFECT = 0.02  # A configuration has this beyond its knobs and their pairs.
 PAIR_EFFECT = 2.0  # Two knobs with spreads a and b have a joint effect of this times a times b.
 SEED_EFFECT = 0.25  # The words of one answer do this to the pace of every drafter.
 _OTHER_MACHINE = 1.0  # It is so wide that only its own timings say how fast a machine is.
 _WANDER_LOADS = 20
+_SIZES_APART = 0.2  # Weights whose log sizes differ by less than this are about as fast.
 # A fit looks for the levels of noise anew once the points have grown by this share.
 _LEVELS_GROWTH = 1.15
 # What slows the prompt also slows the answer, so each tells of the other's luck.
@@ -214,8 +215,12 @@ class Surrogate:
         return max(float(np.max(faulty - cured)), FAULT_EFFECT)
 
     def _similarities(self, name: str) -> Array:
-        """Numbers are like their neighbours; other choices are like nothing else."""
+        """Numbers and sizes are like their neighbours, and other choices like nothing else."""
         values = self._values[name]
+        if name == "quantization":
+            sizes = np.array([self._priors.log_size(str(value)) for value in values])
+            alike = np.exp(-0.5 * ((sizes[:, None] - sizes) / _SIZES_APART) ** 2)
+            return np.asarray(0.8 * alike + 0.2 * np.eye(len(values)))
         numbers = sorted(value for value in values if isinstance(value, int) and value >= 0)
         if knob(name).type is not int:
             return np.eye(len(values))

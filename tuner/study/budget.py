@@ -12,10 +12,10 @@ from tuner.study.costs import Costs
 from tuner.study.offers import WORTH_A_PRICE
 from tuner.study.study import Study
 
-# A run without --trials or --timeout takes the time of so many of the user's calls. It may take
-# twice as long while a gain is in sight, and less once the cure of a fault has halved their time.
-CALLS, CALLS_AFTER_A_CURE = 19, 8
-MIN_SECONDS = 40
+# A run without --trials or --timeout takes the time of so many of the user's calls, or these
+# seconds if that is more. It takes less once the cure of a fault has halved their time.
+CALLS, MIN_SECONDS, CALLS_AFTER_A_CURE = 18, 38, 8
+FOR_A_GAIN = 2.5  # It may take this many times as long to prove a gain that is in sight.
 MIN_TRIALS, MAX_TRIALS = 4, 50
 USUAL_ROUNDS = 5
 MAX_STEPS = 8  # of each kind after the search, and twice as many while a gain is in sight
@@ -47,9 +47,8 @@ class Budget:
         kept = min(self._proof(costs, USUAL_ROUNDS), self.deadline.seconds * 2 / 3)
         if self.deadline.left < kept + costs.trial:
             return False
-        is_ahead = costs.leader_share < 1 / WORTH_A_PRICE
-        kept = self._proof(costs, MIN_ROUNDS if self._is_cured(costs) else USUAL_ROUNDS)
-        return self.is_given or self._left(costs, is_ahead) > costs.trial + kept * is_ahead
+        kept = self._proof(costs, MIN_ROUNDS) if self._is_cured(costs) else 0
+        return self.is_given or self._left(costs, False) > costs.trial + kept
 
     def allows(self, seconds: float, done: int, *, is_promising: bool = False) -> bool:
         """Whether one more step of this length may follow those that are done after the search."""
@@ -84,8 +83,10 @@ class Budget:
     def _left(self, costs: Costs, is_promising: bool) -> float:
         # Where a load takes longer than the call, no verdict could be had in a few calls.
         call = max(costs.confirming_calls * costs.baseline_call, costs.whole_sample(1) * 2 / 3)
-        calls = CALLS_AFTER_A_CURE if self._is_cured(costs) else CALLS * (1 + is_promising)
-        return self.started + max(calls * call, MIN_SECONDS) - self.clock()
+        seconds = max(CALLS * call, MIN_SECONDS) * (FOR_A_GAIN if is_promising else 1)
+        if self._is_cured(costs):
+            seconds = max(CALLS_AFTER_A_CURE * call, MIN_SECONDS)
+        return self.started + seconds - self.clock()
 
     def _is_cured(self, costs: Costs) -> bool:
         return bool(harmless(self.study.space.cures)) and costs.leader_share <= 0.5

@@ -20,8 +20,8 @@ WORTHWHILE_GAIN = 1.1  # `no-gain` needs the whole interval below this.
 MIN_ROUNDS = 3  # Two of them can outvote an outlier.
 # The interval is looked at after every round, and a challenger is chosen for looking good. With
 # tails this small, it still holds the truth in 95% of simulated studies.
-_TAIL = 0.01
-_USUAL_NOISE, _NOISE_WITH_DRAFTS = 0.07, 0.2  # A drafter's gain depends on the answer's words.
+_TAIL = 0.005
+_LEAST_NOISE, _NOISE_WITH_DRAFTS = 0.04, 0.2  # A drafter's gain depends on the answer's words.
 _STALL_SHARE, _STALL_SIZE = 0.07, 0.8
 
 
@@ -64,7 +64,8 @@ def judge(rounds: Sequence[Round], metric: Metric) -> Judgement:
     drafts = any(sample.drafted_tokens for each in rounds for sample in each.samples)
     truths = np.linspace(gains.min() - 1, gains.max() + 1, 1201)[:, None, None]
     steps = np.linspace(-2, 2, 13)[None, :, None]
-    noises = (_NOISE_WITH_DRAFTS if drafts else _USUAL_NOISE) * np.exp(steps)
+    expected = fmean(each.expected_noise for each in rounds)
+    noises = max(expected, _NOISE_WITH_DRAFTS if drafts else _LEAST_NOISE) * np.exp(steps)
     usual = (1 - _STALL_SHARE) * _density(gains - truths, noises)
     stalled = _STALL_SHARE * _density(gains - truths, noises + _STALL_SIZE)
     logs = np.log(usual + stalled + 1e-300).sum(2, keepdims=True) - steps**2
