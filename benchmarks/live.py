@@ -2,8 +2,8 @@
 
 import ast
 import functools
-import math
 import os
+import random
 import re
 import signal
 import subprocess
@@ -18,9 +18,10 @@ import tuner
 from benchmarks.search.plain import plain_search
 from tuner.commands.steps.derive_space import derive_space
 from tuner.commands.steps.server_setup import ALWAYS_KNOWN, private_ollama
-from tuner.confirm.rounds import Rounds, gain
-from tuner.confirm.statistics import mean_and_error
 from tuner.core.deadline import Deadline
+from tuner.core.decision import Round
+from tuner.core.metrics import LATENCY
+from tuner.core.outcome import equally_long
 from tuner.core.progress import Progress
 from tuner.knobs import config as configs
 from tuner.measure.calibration import calibrate
@@ -28,10 +29,12 @@ from tuner.measure.trial_runner import TrialRunner
 from tuner.quality.drift import DriftMeter
 from tuner.search.search import HOPELESS
 from tuner.space.spec import load_spec
+from tuner.study.comparison import judge
+from tuner.study.notes import show_speedup
 from tuner.workload.reading import load_workload
 
 ANSWER_TOKENS = 32
-ROUNDS, T_FOR_ROUNDS = 12, 2.201
+ROUNDS = 12
 ADVICE = {
     "flash_attention": True,
     "kv_cache_type": "q8_0",
@@ -111,16 +114,17 @@ def main(model: str, ollama: str, optimus_program: str, llama_bin: str, seconds:
             "plain TPE": by_tpe,
             "tune": own | result.winner.config,
         }
-        rounds = Rounds(trial_runner, seed=0)
-        played = [rounds.play(list(arms.values()), whole_answer=True) for _ in range(ROUNDS)]
+        played = []
+        for _ in range(ROUNDS):
+            samples = {name: whole(arms[name]).sample for name in random.sample([*arms], len(arms))}
+            played.append(equally_long([samples[name] for name in arms]))
         click.echo("| Settings from | Took | Changes | Against the defaults |\n|---|---|---|---|")
         for place, (name, config) in enumerate(arms.items()):
-            mean, error = mean_and_error([gain(row[0], row[place]) for row in played])
-            low, high = (math.exp(mean + side * T_FOR_ROUNDS * error) for side in (-1, 1))
+            speedup = judge([Round(place, row[0], row[place]) for row in played], LATENCY).speedup
             click.echo(
                 f"| {name} | {took.get(name, 0):.0f} s "
                 f"| {configs.describe(configs.changes(config, own)) or 'none'} "
-                f"| {math.exp(mean):.2f}× ({low:.2f}–{high:.2f}) |"
+                f"| {show_speedup(speedup)} |"
             )
         click.echo(f"tune itself reported {result.verdict}, {result.speedup}")
 

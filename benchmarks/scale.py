@@ -32,7 +32,7 @@ def trials(count: int) -> None:
     landscape = made.landscape({("num_thread", 8): 1.2}, choices=choices)
     with Storage("studies.db").opened(writing=True) as storage:
         tuner = Tuner(Replay(landscape, 0), storage=storage.database)
-        tuner.search.run(count)
+        tuner.run_search(count)
         tuner.conclude()
         assert storage.get(None).searched == count
         page(storage.get(None), [])

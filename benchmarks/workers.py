@@ -35,7 +35,7 @@ def study(folder: Path, url: str, workers: int, trials: int, speed: float) -> tu
         places = {"OLLAMA_MODELS": folder / "store", "TUNER_CACHE": home, "TMPDIR": home}
         variables = {variable: str(path) for variable, path in places.items()}
         prepare = partial(alone_on_a_machine, f"machine-{place}")
-        runs.append(Run(*arguments, prepare=prepare, brief=False, **variables))
+        runs.append(Run(*arguments, prepare=prepare, **variables))
     for run in runs:
         run.process.join()
         run.ended()
@@ -48,7 +48,7 @@ def study(folder: Path, url: str, workers: int, trials: int, speed: float) -> tu
             t.datetime_start for t in repository.adapter.optuna.trials if t.number in searched
         )
         click.echo(
-            f"{workers}: {made.searched} trials, {len(made.repeats)} repeats, "
+            f"{workers}: {made.searched} trials, "
             f"{len(decision.rounds)} rounds, "
             f"{decision.verdict} {decision.speedup.ratio:.2f}×, "
             f"search {last.timestamp() - started:.0f} s, all {ended - started:.0f} s"

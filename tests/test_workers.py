@@ -14,10 +14,10 @@ import pytest
 from tests import standin
 from tests.support import postgres as database
 from tests.support import real
-from tests.support.forked import Run, left_running
+from tests.support.forked import Run, left_running, set_existing
 from tuner.core.errors import TunerError
 from tuner.ollama.process import ServerProcess
-from tuner.storage import heartbeats
+from tuner.storage import database as storage
 from tuner.storage.database import Storage
 
 SPACE = "num_batch: {min: 8, max: 100}\nquantization: [f16, q8_0]\n"
@@ -43,7 +43,7 @@ def arguments(program, *more):
 
 def become(host):
     socket.gethostname = lambda: host
-    heartbeats.BEAT_SECONDS = 0.4
+    set_existing(storage, BEAT_SECONDS=1)
 
 
 def machine(name, url, study, *more, played="cpu", speed=60, version=standin.OLD):
@@ -58,8 +58,8 @@ def machine(name, url, study, *more, played="cpu", speed=60, version=standin.OLD
 
 
 def read(url, name):
-    with Storage(url).opened() as storage:
-        return storage.get(name)
+    with Storage(url).opened() as opened:
+        return opened.get(name)
 
 
 def told(run):
@@ -88,34 +88,34 @@ def test_a_killed_worker_and_a_crashed_database_cost_no_trial(postgres, tmp_path
 
     study = read(postgres.url, "shaken")
     assert study.searched == budget
-    assert len({study.space.identity(trial.config) for trial in study.trials}) == len(study.trials)
     assert set().union(*map(told, runs)) <= {trial.number for trial in study.trials}
-    tried = [trial.config for trial in study.trials]
-    assert any(config in tried for config in study.abandoned) and not study.running
     assert len(study.baseline_samples()) == 3
-    assert first == second and first["verdict"] == "faster"
-    assert sum("Confirming against" in run.said for run in runs) == 1
-    assert sum(Path(name, "out", "Modelfile").exists() for name in names) == 1
+    assert first["verdict"] == second["verdict"] == "faster"
+    with psycopg.connect(postgres.url) as connection:
+        states = {state for (state,) in connection.execute("SELECT state::text FROM trials")}
+    assert "FAIL" in states and "RUNNING" not in states
+    assert [Path(name, "out", "Modelfile").exists() for name in names] == [False, True, True]
     assert left_running(tmp_path) == []
 
 
 TIMING = """
-    SELECT count(*) FROM trials JOIN trial_user_attributes AS owner USING (trial_id)
-    JOIN study_user_attributes AS worker
-        ON worker.key = 'tuner:worker:' || trim(both '"' FROM owner.value_json)
-    WHERE state = 'RUNNING' AND worker.value_json LIKE %s
-    AND trial_id NOT IN (SELECT trial_id FROM trial_user_attributes WHERE key = 'tuner:trial')
+    SELECT count(*) FROM trials JOIN trial_user_attributes USING (trial_id)
+    WHERE state = 'RUNNING' AND key = 'tuner:worker' AND value_json LIKE %s
+    AND NOT EXISTS (
+        SELECT FROM study_user_attributes WHERE key LIKE '%%:trial'
+        AND (value_json::jsonb ->> 'number')::int = trials.number
+    )
 """
 
 
 @pytest.mark.slow
-def test_another_worker_confirms_if_the_first_dies_at_it(postgres):
-    runs = [machine(name, postgres.url, "relay", "--trials", 6, speed=8) for name in "ab"]
-    runs[0].until(lambda: any("Timing the finalists" in run.said for run in runs))
-    leader, other = sorted(runs, key=lambda run: "Timing the finalists" not in run.said)
-    leader.send(signal.SIGKILL)
-    assert other.ended().result["verdict"] == "faster"
-    assert Path(other.result["out"], "Modelfile").exists()
+def test_workers_share_the_rounds_and_go_on_if_one_dies_in_them(postgres):
+    runs = [machine(name, postgres.url, "relay", "--trials", 8, speed=4) for name in "abc"]
+    runs[0].until(lambda: any("Confirming against" in run.said for run in runs))
+    victim, *others = sorted(runs, key=lambda run: "Confirming against" not in run.said)
+    victim.send(signal.SIGKILL)
+    assert [run.ended().result["verdict"] for run in others] == ["faster"] * 2
+    assert len({each.machine_id for each in read(postgres.url, "relay").rounds}) > 1
 
 
 def test_an_unlike_worker_is_refused_with_the_difference_and_no_password_shows(postgres):

@@ -8,25 +8,25 @@ from pathlib import Path
 
 from tests.standin import faults
 from tests.support.forked import set_existing
-from tuner.commands.steps import worker
-from tuner.confirm.confirmation import Confirmation
+from tuner.commands.steps import job
+from tuner.confirm.rounds import Pair
 from tuner.measure.traffic import Traffic
 from tuner.models.builder import ModelBuilder
 from tuner.ollama import process, watchdog
 from tuner.ollama.process import ServerProcess
+from tuner.search.search import Search
 from tuner.storage import database
-from tuner.storage.coordinator import Coordinator
 
 STANDIN, DATABASE = Path("standin"), Path("studies.db")
 # Each stage's entry in the tuner, and the moment of the server's work that then comes.
 STAGES = {
     "start-up": (ServerProcess, "start", "start-up"),
     "build": (ModelBuilder, "build", "/api/create"),
-    "load": (Coordinator, "ask", "load"),
+    "load": (Search, "_trial", "load"),
     "prompt": (Traffic, "call", "prompt"),
     "answer": (Traffic, "call", "answer"),
-    "confirmation": (Confirmation, "_confirm", "answer"),
-    "export": (worker, "write_folder", None),
+    "confirmation": (Pair, "_play", "answer"),
+    "export": (job, "write_folder", None),
 }
 SERVERS = ("server-dies", "server-hangs", "runner-dies", "runner-hangs", "stream-cut")
 _held = []

@@ -56,7 +56,7 @@ class Scene:
         require_whole_or_absent(Path("out"))
         resumed = self.run().ended()
         assert kept.items() <= stored_trials().items()
-        assert resumed.result["verdict"] in ("faster", "no-gain")
+        assert resumed.result["verdict"] == "faster"
         assert {path.name for path in Path("out").iterdir() if path.suffix != ".gguf"} == FILES
         require_whole_or_absent(Path("out"))
         assert not list(self.folder.rglob("*.partial*")) + list(

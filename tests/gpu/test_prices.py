@@ -15,7 +15,8 @@ from tests.standin.machines import MACHINES
 from tests.standin.ollama import Ollama
 from tuner.cli import main
 from tuner.confirm.confirmation import Confirmation
-from tuner.core.decision import Verdict
+from tuner.confirm.proof import Proof
+from tuner.core.decision import Reason, Verdict
 from tuner.hardware import gpu
 from tuner.ollama.errors import OllamaError
 from tuner.quality.answers import Answers
@@ -125,14 +126,15 @@ def test_a_yes_holds_for_the_study_and_the_prompt_that_were_timed(monkeypatch):
 
 
 def test_an_offer_that_could_not_be_confirmed_is_named_and_timed_again(monkeypatch):
-    decide = Confirmation.decide
+    prove = Proof.of
 
-    def busy_for_offers(confirmation, *candidates):
-        decision = decide(confirmation, *candidates)
-        return replace(decision, verdict=Verdict.UNCONFIRMED) if confirmation._terms else decision
+    def busy_for_offers(proof, *challenger):
+        decision = prove(proof, *challenger)
+        busy = replace(decision, verdict=Verdict.UNCONFIRMED, reason=Reason.BUSY)
+        return busy if proof.limits.min_context else decision
 
     with monkeypatch.context() as patch:
-        patch.setattr(Confirmation, "decide", busy_for_offers)
+        patch.setattr(Proof, "of", busy_for_offers)
         assert study(SPILLED, CONTEXTS, trials=6).offers == []
     assert "run this again for an offer" in " ".join(printed("show").split())
     again = study(SPILLED, CONTEXTS, trials=6)
@@ -143,7 +145,7 @@ def test_after_ctrl_c_the_best_so_far_is_handed_over_only_by_its_number(monkeypa
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Confirmation, "decide", interrupt)
+    monkeypatch.setattr(Confirmation, "run", interrupt)
     with pytest.raises(KeyboardInterrupt) as stopped:
         study(SLOW_BATCH, CONTEXTS, trials=4)
     best = stopped.value.result.winner

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.decision import Decision, Round, Speedup, Verdict
 from tuner.core.outcome import Memory, Outcome, Sample, Status, Timing
 from tuner.core.profile import WorkloadProfile
 from tuner.hardware.machine import Machine
 from tuner.space.space import Space
-from tuner.storage.coordinator import Coordinator
 from tuner.storage.database import Storage
 from tuner.storage.repository import Repository
 from tuner.study.evidence import Limits
@@ -59,13 +58,13 @@ def invent(changes, model_sources=None, name="invented", others=(), **fields):
         repository = Repository.create(
             storage.database, name, replace(record, **fields), outcome(3)
         )
-        Coordinator(repository).join(Limits(None), "")
+        repository.join(Limits(None))
         for changed, result in trials:
-            repository.add_trial(baseline | changed, result, searched=True)
+            repository.run_trial(baseline | changed, lambda result=result: result)
         for quantization, model_source in (model_sources or {"f16": TAGGED}).items():
-            repository.save_model_source(quantization, model_source)
+            repository.add_variant(quantization, model_source)
         worth = dict.fromkeys(changes, Speedup(1.2, 1.1, 1.3))
-        rounds = [(sample(3 + n / 50), sample(2 + n / 40)) for n in range(5)]
+        rounds = [Round(1, sample(3 + n / 50), sample(2 + n / 40)) for n in range(5)]
         gain = Speedup(1.5, 1.4, 1.6)
-        repository.save_decision(Decision(Verdict.FASTER, 1, gain, "", rounds, worth))
+        repository.add(Decision(Verdict.FASTER, 1, gain, None, rounds, worth=worth))
     return repository.study

@@ -66,7 +66,7 @@ def test_no_dashboard_serves_the_text_of_a_new_study(tmp_path, monkeypatch):
         repository = storage.repository(storage.names()[0])
         answers = Comparison(1, [Difference(1, 0, before=CANARY)])
         decision = replace(repository.study.last_decision, answers=answers, rounds=[])
-        repository.save_decision(decision)
+        repository.add(decision)
     with Storage("studies.db").opened() as storage:
         study = storage.get(None)
     for kept in (study.texts.requests[0].payload, study.model_sources, study.last_decision):

@@ -11,11 +11,12 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.handover.invented import AWKWARD, MACHINE, TAGGED, invent, outcome, sample
 from tests.support import programs, real
-from tuner.core.decision import Decision, Speedup, Verdict
+from tuner.core.decision import Decision, Round, Speedup, Verdict
 from tuner.core.outcome import GpuUse, Outcome, Status
 from tuner.hardware.gpu import Gpu
 from tuner.report.dashboard_note import write_note
 from tuner.storage.database import Storage
+from tuner.study.evidence import Limits, Run
 from tuner.study.records import Texts
 from tuner.study.result import result_of
 from tuner.workload.request import Request
@@ -122,7 +123,7 @@ def test_users_text_stays_text_and_answers_need_keep_text(report):
     assert report().locator("#answers").count() == 0
     with stored() as repository:
         answers = {0: ["Plain."], 1: [MARKUP]}
-        repository.save_texts(Texts([Request({"prompt": "the secret prompt"}, "")], answers))
+        repository.add(Texts([Request({"prompt": "the secret prompt"}, "")], answers))
     page = report()
     assert page.locator("#answers pre").all_inner_texts() == ["Plain.", MARKUP]
     assert page.locator("img").count() == 0 and "secret" not in page.content()
@@ -144,7 +145,7 @@ def test_gpu_use_is_shown_before_and_after(report):
     before = sample(3, gpus=[GpuUse("a", 40 * 10**9, 0.25), GpuUse("b", None, None)])
     after = sample(2, gpus=[GpuUse("a", 70 * 10**9, 0.9)])
     with stored() as repository:
-        repository.save_decision(replace(repository.study.last_decision, rounds=[(before, after)]))
+        repository.add(replace(repository.study.last_decision, rounds=[Round(1, before, after)]))
     assert [
         " ".join(row.split()) for row in report().locator("#gpus tbody tr").all_inner_texts()
     ] == [
@@ -157,12 +158,15 @@ def test_gpu_use_is_shown_before_and_after(report):
 
 @pytest.mark.parametrize(
     ("decision", "title"),
-    [(None, "Unconfirmed"), (Decision(Verdict.NO_GAIN, 0, Speedup(1, 1, 1)), "No gain")],
+    [
+        (Run(Limits(0.5)), "Unconfirmed"),
+        (Decision(Verdict.NO_GAIN, 0, Speedup(1, 1, 1)), "No gain"),
+    ],
 )
 def test_no_gain_is_claimed_that_was_not_confirmed(report, decision, title):
     invent({"num_batch": 64})
     with stored() as repository:
-        repository.save_decision(decision)
+        repository.add(decision)
     assert report().locator("h1").inner_text() == title
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tests.support import real
 from tuner.commands import verify
 from tuner.commands.steps.inspect_server import inspect, look_at_own_server
 from tuner.commands.steps.recall_workload import recall_workload
-from tuner.confirm.rounds import Rounds
+from tuner.confirm.rounds import Pair, Side
 from tuner.core.errors import BadInput
 from tuner.core.profile import WorkloadProfile
 from tuner.core.progress import Progress
@@ -140,8 +141,8 @@ def test_the_verdict_follows_the_rounds(seconds, interference, verdict):
     def measure(config, **limits):
         return outcome(next(times[config["side"]]), interference=interference)
 
-    handover, pair = Handover.of(invent({"num_batch": 64})), [{"side": side} for side in times]
-    assert verify._compare(handover, Rounds(measure, 0), pair, Progress())[0].verdict == verdict
+    pair = Pair(*(Side(measure, {"side": side}) for side in times), 1, random.Random(0))
+    assert verify._compare(invent({"num_batch": 64}), pair, Progress())[0].verdict == verdict
 
 
 def test_the_prompt_is_read_again_and_must_be_the_studys():

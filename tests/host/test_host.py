@@ -76,7 +76,7 @@ def test_a_study_through_a_failing_gateway_leaves_the_server_as_it_was(server, t
         ended = real.cli(
             *("--host", gateway.url, "--model", "smol:f16", "--prompt", PROMPT),
             *("--answer-tokens", 8, "--space", "space.yaml", "--max-drift", "off", "--json"),
-            brief=True,
+            idle=True,
         )
     result, screen = json.loads(ended.stdout), " ".join(real.cli("show").stdout.split())
     measured = [t["config"]["quantization"] for t in result["trials"] if t["outcome"] == "measured"]

@@ -85,19 +85,19 @@ def faster_but_lossy(version=None):
 
 @pytest.mark.slow
 def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
-    refused = cli_json(*faster_but_lossy(), brief=True)
+    refused = cli_json(*faster_but_lossy(), idle=True)
     assert (refused["verdict"], refused["trials"][1]["outcome"]) == ("no-gain", "drifted")
     (entry,) = refused["refused"]
     assert [offer["accepted_by"] for offer in refused["offers"]] == [entry["admitted_by"]]
     assert f"same command with {entry['admitted_by']}" in " ".join(cli("show").stdout.split())
 
-    admitted = cli_json(*faster_but_lossy(), *entry["admitted_by"].split(), brief=True)
+    admitted = cli_json(*faster_but_lossy(), *entry["admitted_by"].split(), idle=True)
     assert (admitted["study"], len(admitted["trials"])) == (refused["study"], 2)
     assert (admitted["verdict"], admitted["winner"]["trial"]) == ("faster", 1)
     assert admitted["winner"]["drift"] > 0.01
 
     check = ("--max-drift", "off", "--check")
-    failed = cli_json(*faster_but_lossy(), *check, "cat >> answers.txt; exit 3", brief=True)
+    failed = cli_json(*faster_but_lossy(), *check, "cat >> answers.txt; exit 3", idle=True)
     assert (failed["verdict"], failed["trials"][1]["outcome"]) == ("no-gain", "failed-check")
     assert len(Path("answers.txt").read_text().split()) > 10
     assert "can't run" in cli(*faster_but_lossy(), *check, "no-such-check", status=2).stderr

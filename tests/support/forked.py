@@ -14,11 +14,9 @@ from pathlib import Path
 import psutil
 
 from tuner.cli import main
-from tuner.confirm import confirmation, drop_changes
 from tuner.core.outcome import Timing
 from tuner.hardware import cpu
 from tuner.ollama import client
-from tuner.quality import guard
 
 PATIENCE_SECONDS = 240
 
@@ -36,11 +34,11 @@ _context.set_forkserver_preload(
 class Run:
     """`prepare` is called in the new process first.
 
-    A `brief` study takes the fewest samples to choose a winner, and then confirms it as shipped.
+    An `idle` run is shown a machine on which no other program runs.
     A `steady` one times calls by the stand-in's account, so that other tests can run beside it.
     """
 
-    def __init__(self, *arguments, prepare=None, brief=True, steady=False, **variables):
+    def __init__(self, *arguments, prepare=None, idle=True, steady=False, **variables):
         self.texts = ["", ""]
         pipes = [_context.Pipe(duplex=False) for _ in self.texts]
         setting = (
@@ -48,7 +46,7 @@ class Run:
             os.environ | variables,
             Path.cwd(),
             prepare,
-            brief,
+            idle,
             steady,
         )
         self.process = _context.Process(target=_tune, args=(*setting, [end for _, end in pipes]))
@@ -114,21 +112,13 @@ def set_existing(owner, **values):
         setattr(owner, name, value)
 
 
-def _shorten():
-    set_existing(confirmation, SELECTION_ROUNDS=1, MODELFILE_ONLY_ROUNDS=2)
-    set_existing(drop_changes, MIN_ROUNDS=1, MAX_ROUNDS=1)
-    set_existing(guard, MIN_POSITIONS=8)
-    # No retakes: the gains are too large for load to hide.
-    set_existing(cpu, busy_seconds=lambda: (0, 1))
-
-
 def _by_the_servers_account(last, arrivals):
     """Much longer than it took, so that no deadline comes near."""
     prompt, answer = last["prompt_eval_duration"] / 1e6 + 5, last["eval_duration"] / 1e6 * 5
     return Timing(prompt, prompt + answer, last["prompt_eval_count"], last["eval_count"])
 
 
-def _tune(arguments, variables, folder, prepare, brief, steady, pipes):
+def _tune(arguments, variables, folder, prepare, idle, steady, pipes):
     os.environ.clear()
     os.environ.update(variables)
     os.chdir(folder)
@@ -139,8 +129,8 @@ def _tune(arguments, variables, folder, prepare, brief, steady, pipes):
     sys.stdout, sys.stderr = (os.fdopen(n, "w", buffering=1, closefd=False) for n in (1, 2))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # a test run in the background ignores both
-    if brief:
-        _shorten()
+    if idle:
+        set_existing(cpu, busy_seconds=lambda: (0, 1))
     if steady:
         set_existing(client, _timing=_by_the_servers_account)
     if prepare:

@@ -170,10 +170,10 @@ def command(*arguments):
     return [sys.executable, "-m", "tuner", *map(str, arguments)]
 
 
-def cli(*arguments, status=0, stdin="", through=(), brief=False):
+def cli(*arguments, status=0, stdin="", through=(), idle=False):
     """Run `tune` as a user would."""
     if not (stdin or through or "STANDIN_GPUS" in os.environ):  # these need a program of its own
-        printed, said = Run(*arguments, brief=brief).ended(status).texts
+        printed, said = Run(*arguments, idle=idle).ended(status).texts
         return subprocess.CompletedProcess(arguments, status, printed, said)
     whole = [*through, *command(*arguments)]
     ended = subprocess.run(whole, input=stdin, capture_output=True, text=True)

@@ -1,29 +1,26 @@
 import math
-import random
 from dataclasses import replace
 
+import optuna
 import pytest
 
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
-from tuner.confirm import statistics
-from tuner.confirm.confirmation import Confirmation
-from tuner.core.deadline import OutOfTime
+from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
-from tuner.core.progress import Progress
+from tuner.space.space import Space
 from tuner.study.notes import show_speedup
 from tuner.study.result import result_of
 from tuner.study.verdict import decision_of
-from tuner.workload.workload import BUNDLED, Source
 
 
 def tuned(landscape, seed=0, trials=20, meddle=None):
     tuner = Tuner(replay := Replay(landscape, seed))
-    tuner.search.run(trials, seed=seed)
+    tuner.run_search(trials)
     if meddle:
         tuner.search.measure = lambda config, **limits: meddle(config, replay(config, **limits))
-    tuner.conclude(seed)
+    tuner.conclude()
     return result_of(tuner.study)
 
 
@@ -42,7 +39,7 @@ def shares_of_two(worth):
     speedups = {("num_batch", 64): 1.1, ("num_thread", 2): 2}
     choices = {"num_batch": [None, 64], "num_thread": [None, 2]}
     tuner = Tuner(Replay(made.landscape(speedups, 0.01, choices), 0))
-    tuner.search.run(4)
+    tuner.run_search(4)
     both = next(t for t in tuner.study.trials if t.config["num_batch"] and t.config["num_thread"])
     decision = Decision(Verdict.FASTER, both.number, Speedup(2.2, 2.1, 2.3), worth=worth)
     return {change.knob: change.share for change in result_of(tuner.study, decision).changes}
@@ -76,17 +73,7 @@ def test_what_was_faster_but_refused_is_listed_with_the_option_that_admits_it():
 def test_luck_in_the_search_is_no_gain():
     results = [tuned(made.landscape({}, noise=0.1), seed, trials=10) for seed in range(20)]
     assert all(min(t.seconds or 99 for t in r.trials) < 9.9 for r in results)
-    assert {(r.verdict, r.winner.trial, r.speedup.ratio) for r in results} == {("no-gain", 0, 1)}
-
-
-def test_a_small_gain_in_much_noise_gets_many_rounds_but_not_for_the_bundled_prompt(monkeypatch):
-    monkeypatch.setattr("tuner.confirm.planning.LONG_SECONDS", math.inf)
-    noisy = made.landscape(
-        {("flash_attention", False): 1.1}, 0.2, {"flash_attention": [None, False]}
-    )
-    bundled = replace(noisy, record=replace(noisy.record, prompts=[Source(BUNDLED, "", 1)]))
-    own, made_up = (max(tuned(each, seed).rounds for seed in range(8)) for each in (noisy, bundled))
-    assert own > made_up == statistics.MANY_ROUNDS
+    assert {result.verdict for result in results} == {"no-gain", "unconfirmed"}
 
 
 def test_rounds_on_a_busy_machine_confirm_nothing():
@@ -115,7 +102,7 @@ def test_a_finalist_that_crashes_when_run_again_gives_way_to_the_next():
 def test_the_timeout_includes_confirmation():
     replay = Replay(made.landscape(), 0)
     tuner = Tuner(replay, seconds=320)
-    tuner.search.run(50)
+    tuner.run_search(50)
     tuner.conclude()
     assert replay.now <= 320
     assert 1 < tuner.study.searched < 50
@@ -124,7 +111,7 @@ def test_the_timeout_includes_confirmation():
 
 def test_running_out_of_time_before_the_first_look_leaves_it_unconfirmed():
     tuner = Tuner(replay := Replay(made.landscape({("quantization", "q8_0"): 1.5}), 0))
-    tuner.search.run(10)
+    tuner.run_search(10)
     whole = []
 
     def measure(config, whole_answer=False, **limits):
@@ -139,35 +126,10 @@ def test_running_out_of_time_before_the_first_look_leaves_it_unconfirmed():
     assert (decision.verdict, decision.speedup.low) == ("unconfirmed", None)
 
 
-@pytest.mark.parametrize("spread", [0.02, 0.15])
-@pytest.mark.slow
-def test_stopping_early_does_not_raise_the_rate_of_false_wins(spread):
-    draws, wins = random.Random(1), 0
-    for _ in range(2000):
-        gains = []
-        while not statistics.is_clear(gains):
-            gains.append(draws.gauss(math.log(statistics.SMALLEST_GAIN), spread))
-        wins += statistics.is_faster(statistics.speedup_at_last_look(gains))
-    assert 0 < wins / 2000 <= 0.03
-
-
-@pytest.mark.parametrize("affordable", [3, 4, 7, 13, 30])
-@pytest.mark.slow
-def test_nor_does_a_last_look_when_time_is_up(affordable):
-    draws, wins = random.Random(1), 0
-    for _ in range(3000):
-        gains = []
-        while not (clear := statistics.is_clear(gains)) and len(gains) < affordable:
-            gains.append(draws.gauss(math.log(statistics.SMALLEST_GAIN), 0.15))
-        look = statistics.speedup_at_last_look if clear else statistics.speedup_when_time_is_up
-        wins += statistics.is_faster(look(gains))
-    assert 0 < wins / 3000 <= 0.03
-
-
 def test_all_rounds_count_when_time_runs_out_between_two_looks():
     two = {"quantization": ["f16", "q8_0"]}
     tuner = Tuner(replay := Replay(made.landscape({("quantization", "q8_0"): 1.3}, 0, two), 0))
-    tuner.search.run(2)
+    tuner.run_search(2)
     paces = [1, 1.2, 0.85, 1.15, 0.87, 1.1, 0.9]
 
     def measure(config, whole_answer=False, **limits):
@@ -187,6 +149,59 @@ def test_all_rounds_count_when_time_runs_out_between_two_looks():
     assert (decision.verdict, len(decision.rounds)) == ("faster", 7)
 
 
+def test_rounds_that_were_stopped_are_kept_and_the_next_run_goes_on_from_them():
+    storage = optuna.storages.InMemoryStorage()
+    landscape = made.landscape(
+        {("quantization", "q8_0"): 1.5}, choices={"quantization": ["f16", "q8_0"]}
+    )
+    tuner = Tuner(replay := Replay(landscape, 0), storage=storage)
+    tuner.run_search(2)
+    assert result_of(tuner.study).speedup == Speedup(1)
+
+    def measure(config, **options):
+        if len(tuner.study.rounds) == 2:
+            raise KeyboardInterrupt
+        return replay(config, **options)
+
+    tuner.search.measure = measure
+    with pytest.raises(KeyboardInterrupt):
+        tuner.conclude()
+    loads, again = replay.loads, Tuner(replay, storage=storage)
+    assert (result_of(again.study).verdict, result_of(again.study).rounds) == ("unconfirmed", 2)
+    decision = again.run(2)
+    assert (decision.verdict, decision.rounds[:2]) == ("faster", tuner.study.rounds)
+    assert replay.loads - loads == 2 + 2  # One round, and each side's answer.
+
+
+@pytest.mark.parametrize("stall", [2.5, 15])
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "no-gain"), (1.3, "faster")])
+@pytest.mark.parametrize("place", range(8))
+def test_one_stall_anywhere_neither_makes_a_gain_nor_hides_one(place, gain, verdict, stall):
+    choices = {"flash_attention": [None, False], "num_batch": [None, 64]}
+    landscape = made.landscape({("flash_attention", False): gain}, 0.02, choices)
+    start = Replay(landscape, 0)._noise_at + 1
+    landscape.noise[start + place] = (math.log(stall),) * 2
+    decision = Tuner(Replay(landscape, 0)).run(6)
+    assert (decision.verdict, decision.speedup.ratio) == (verdict, pytest.approx(gain, rel=0.05))
+
+
+def test_a_drafter_that_was_lucky_with_one_answer_is_judged_on_several():
+    space = Space(
+        {"speculation": [None, "ngram-mod"]},
+        {},
+        made.BASELINE | {"speculation": None},
+        made.DEFAULTS,
+    )
+    small = made.landscape({}, choices={})
+    point = replace(small.point(made.BASELINE), prompt=0.5, token=0.15)
+    points = dict.fromkeys(map(space.identity, space.configs()), point)
+    landscape = replace(small, record=replace(small.record, space=space), points=points)
+    for seed in range(12):
+        tuner = Tuner(Replay(landscape, seed))
+        assert tuner.run(2).verdict != "faster"
+        assert len({each.seed for each in tuner.study.rounds}) == len(tuner.study.rounds)
+
+
 def answering(tokens):
     """Each token takes a little longer than the one before."""
     at = [1 + 0.01 * n + 0.0001 * n**2 for n in range(tokens)]
@@ -203,22 +218,12 @@ def test_an_answer_that_ends_early_gains_nothing():
 def against_a_crawl(seconds_left, batch_gain=1):
     """The baseline's call takes 10 s, and the best one's 0.2 s."""
     choices = {"num_thread": [None, 2], "num_batch": [None, 64]}
-    replay = Replay(
-        made.landscape({("num_thread", 2): 50, ("num_batch", 64): batch_gain}, 0.03, choices), 0
-    )
-    tuner, spent = Tuner(replay), []
-    tuner.search.run(4)
-
-    def measure(config, **limits):
-        outcome = replay(config, **limits)
-        spent.append(1.5 + (outcome.gave_up_after or outcome.seconds))
-        return outcome
-
-    clock = type("Clock", (), {"left": property(lambda _: seconds_left - sum(spent))})()
-    search = tuner.search
-    confirmation = Confirmation(tuner.repository, measure, search.guard, clock, Progress())
-    decision = confirmation.decide([t.config for t in search.ranked()], search.expected_gain)
-    return result_of(tuner.study, decision), sum(spent)
+    speedups = {("num_thread", 2): 50, ("num_batch", 64): batch_gain}
+    tuner = Tuner(replay := Replay(made.landscape(speedups, 0.03, choices), 0))
+    tuner.run_search(4)
+    started, tuner.search.budget.deadline = replay.now, Deadline(seconds_left, lambda: replay.now)
+    tuner.conclude()
+    return result_of(tuner.study), replay.now - started
 
 
 def test_a_baseline_too_slow_for_the_time_left_gives_a_least_gain():
@@ -238,5 +243,5 @@ def test_the_change_that_is_too_slow_to_take_back_still_gets_its_share():
 
 
 def test_with_time_enough_the_same_baseline_is_timed_whole():
-    speedup = against_a_crawl(math.inf)[0].speedup
+    speedup = against_a_crawl(None)[0].speedup
     assert speedup.low < 50 < speedup.high

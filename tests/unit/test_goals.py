@@ -8,10 +8,9 @@ from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tuner.core.errors import BadInput
 from tuner.core.metrics import Figures
-from tuner.core.outcome import Drift, Sample, Status, Timing
+from tuner.core.outcome import Sample, Status, Timing
 from tuner.core.requirement import Requirement
-from tuner.storage.merging import merged
-from tuner.study.evidence import Evidence, Limits
+from tuner.study.evidence import Limits
 from tuner.study.result import result_of
 
 # Smaller weights are slower here, and a larger batch reads prompts faster but takes memory.
@@ -39,13 +38,13 @@ def tuner_for(objective="latency", *limits, landscape=None):
     landscape = landscape or made.landscape(SPEEDUPS)
     landscape = replace(landscape, record=replace(landscape.record, objective=objective))
     tuner = Tuner(Sized(landscape, 0))
-    tuner.begin(Limits(requirements=tuple(map(Requirement.parse, limits))))
+    tuner.repository.join(Limits(requirements=tuple(map(Requirement.parse, limits))))
     return tuner
 
 
 def tuned(*goal, **options):
     tuner = tuner_for(*goal, **options)
-    tuner.search.run(20)
+    tuner.run_search(20)
     tuner.conclude()
     return tuner, result_of(tuner.study)
 
@@ -95,7 +94,7 @@ def test_where_nothing_keeps_the_limits_the_nearest_is_named_until_they_are_ease
     assert (result.verdict, result.winner.trial, result.requirements[0].met) == ("unmet", 0, False)
     assert result.trials[result.nearest].metrics.memory_bytes == 3e9
     assert Status.OVER_LIMIT in {trial.outcome for trial in result.trials}
-    tuner.begin(Limits())
+    tuner.repository.join(Limits())
     eased = result_of(tuner.study)
     assert eased.verdict == "unconfirmed"
     assert Status.OVER_LIMIT not in {trial.outcome for trial in eased.trials}
@@ -103,7 +102,7 @@ def test_where_nothing_keeps_the_limits_the_nearest_is_named_until_they_are_ease
 
 def test_a_limit_that_was_kept_by_luck_is_missed_in_confirmation():
     tuner = tuner_for("latency", "latency<=7s")
-    tuner.search.run(20)
+    tuner.run_search(20)
     assert tuner.study.constraint_ratio(tuner.study.admitted()[0]) < 1
     tuner.search.measure.pace = 1.2
     assert tuner.conclude().verdict == "unmet"
@@ -122,21 +121,12 @@ def test_a_worker_with_another_pace_does_not_bias_the_search(pace):
     tuner = tuner_for(landscape=(landscape := made.landscape(SPEEDUPS)))
     study, replay = tuner.study, tuner.search.measure
     for budget in range(2, 26):
-        study.machine_id, replay.pace = ("other", pace) if budget % 2 else ("", 1)
-        tuner.search.run(budget)
+        tuner.repository.machine_id, replay.pace = ("other", pace) if budget % 2 else ("", 1)
+        tuner.run_search(budget)
     for trial in (t for t in study.trials if t.outcome.sample):
         assert study.cost(trial) == pytest.approx(landscape.seconds(trial.config), rel=0.05)
     assert {trial.machine_id for trial in study.trials if trial.outcome.sample} == {"", "other"}
-    assert landscape.seconds(tuner.search.ranked()[0].config) == landscape.seconds(landscape.best())
-
-
-def test_evidence_that_two_workers_gather_adds_up():
-    def with_drift(*names):
-        drifts = dict.fromkeys(names, Drift([0.1], 1))
-        reference = {"quantization": "f16"} if names else None
-        return Evidence({}, reference=reference, drifts=drifts)
-
-    assert [*merged(with_drift("a"), with_drift(), with_drift("b")).drifts] == ["a", "b"]
+    assert landscape.seconds(tuner.leader) == landscape.seconds(landscape.best())
 
 
 @pytest.mark.parametrize(

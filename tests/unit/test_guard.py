@@ -7,10 +7,8 @@ import pytest
 from tests.support.made import BASELINE
 from tuner.core.outcome import Drift, Status, TrialFailed
 from tuner.core.progress import Progress
-from tuner.knobs.config import key
 from tuner.quality.divergence import divergence
 from tuner.quality.guard import Guard
-from tuner.storage.upgrades import upgraded_evidence
 from tuner.study.eligibility import rule_on_config
 from tuner.study.evidence import Evidence, Limits
 
@@ -35,7 +33,7 @@ def at(quantization, **more):
 
 def guard(meter, own="f16", limits=None, **options):
     evidence = Evidence(at(own), limits or Limits(), **options)
-    return Guard(evidence, lambda: None, [at("f16")], lambda _: meter, Progress())
+    return Guard(evidence, evidence.add, [at("f16")], lambda _: meter, Progress())
 
 
 def test_a_token_that_the_candidate_lacks_gets_at_most_its_least_share():
@@ -112,7 +110,7 @@ def test_a_reference_that_does_not_load_gives_way_to_the_next():
     evidence = Evidence(at("q8_0"))
     references = [at("f16"), at("q8_0")]
     watching = Guard(
-        evidence, lambda: None, references, lambda c: meters[c["quantization"]], Progress()
+        evidence, evidence.add, references, lambda c: meters[c["quantization"]], Progress()
     )
     assert not watching.examine(at("q4_K_M"))
     assert evidence.reference == at("q8_0")
@@ -149,7 +147,7 @@ def test_a_damaged_file_of_a_more_precise_type_is_no_reference_and_cannot_win():
     meters = {"q8_0": Meter({"q8_0": 0, "q4_K_M": 0.3}), "q4_K_M": Meter({"q8_0": 0.3})}
     evidence, references = Evidence(at("q4_K_M")), [at("q8_0"), at("q4_K_M")]
     watching = Guard(
-        evidence, lambda: None, references, lambda c: meters[c["quantization"]], Progress()
+        evidence, evidence.add, references, lambda c: meters[c["quantization"]], Progress()
     )
     assert not watching.clears(at("q8_0"))
     assert evidence.reference == at("q4_K_M")
@@ -159,18 +157,3 @@ def test_no_limit_admits_nonsense():
     watching = guard(Meter({"q2_K": 3}), limits=Limits(100))
     assert not watching.examine(at("q2_K"))
     assert rule_on_config(at("q2_K"), watching.evidence).status is Status.NONSENSE
-
-
-def test_a_drift_of_the_first_formula_admits_nothing_in_a_new_run():
-    evidence = Evidence(BASELINE, drifts={key(at("q8_0")): Drift([0.00006] * 32, 0.9)})
-    evidence.begin_run(Limits(), "")
-    assert rule_on_config(at("q8_0"), evidence).pending
-    evidence.drifts[key(at("q8_0"))] = Drift([0.002] * 32, 0.9)
-    evidence.begin_run(Limits(), "")
-    assert rule_on_config(at("q8_0"), evidence).may_win
-
-
-@pytest.mark.parametrize("embeds", [False, True])
-def test_nonsense_that_the_first_formula_let_win_is_refused_as_it_is_read(embeds):
-    stored = Evidence(BASELINE, drifts={key(at("q8_0")): Drift([0.00006] * 32, 0.0)})
-    assert rule_on_config(at("q8_0"), upgraded_evidence(stored, embeds)).may_win is embeds

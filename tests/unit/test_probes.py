@@ -20,7 +20,7 @@ def with_prompt_of(tokens, landscape):
 
 def searched(landscape, trials=16):
     tuner = Tuner(replay := Replay(landscape, 0))
-    tuner.search.run(trials)
+    tuner.run_search(trials)
     return tuner, replay
 
 
@@ -42,7 +42,7 @@ def test_a_gain_that_shows_only_at_depth_is_not_hidden():
         for name, point in landscape.points.items()
     }
     tuner, _ = searched(replace(landscape, points=points))
-    assert tuner.search.ranked()[0].config["flash_attention"] is False
+    assert tuner.leader["flash_attention"] is False
 
 
 def test_a_crash_that_a_probe_misses_keeps_the_configuration_from_winning():
@@ -58,8 +58,8 @@ def test_a_crash_that_a_probe_misses_keeps_the_configuration_from_winning():
         return replay(config, depth=depth, **limits)
 
     tuner.search.measure = measure
-    tuner.search.run(6, hints=[{"num_thread": 2}])
-    assert tuner.search.ranked()[0].config["num_batch"] == 64
+    tuner.run_search(6, hints=[{"num_thread": 2}])
+    assert tuner.leader["num_batch"] == 64
     tuner.conclude()
     assert result_of(tuner.study).winner.config["num_batch"] == 256
 

@@ -7,16 +7,13 @@ import pytest
 from benchmarks.search.replay import Replay, Tuner
 from tests.support import made
 from tests.support.real import cli
-from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import Outcome, Status, TrialFailed
-from tuner.knobs.config import key
 from tuner.ollama.errors import error_for
 from tuner.report import words
 from tuner.servers.failures import trial_failure
 from tuner.storage.database import Storage
 from tuner.study.evidence import Limits
 from tuner.study.result import result_of
-from tuner.study.verdict import needs_confirmation
 
 CHOICES = {"quantization": ["f16", "q8_0"], "num_batch": [None, 64, 256]}
 LANDSCAPE = made.landscape({("quantization", "q8_0"): 1.5}, choices=CHOICES)
@@ -36,12 +33,12 @@ class Faulty(Replay):
     def strike(self, times, outcome, when=lambda limits: True):
         self.times, self.outcome, self.when = times, outcome, when
 
-    def __call__(self, config, **limits):
+    def attempt(self, config, **limits):
         self.calls += 1
         if self.times and config["quantization"] == "q8_0" and self.when(limits):
             self.times -= 1
             return self.outcome
-        return super().__call__(config, **limits)
+        return super().attempt(config, **limits)
 
     def measure(self, config, positions):
         if self.drift_failures and config["quantization"] == "q8_0":
@@ -61,10 +58,9 @@ def tuner():
 
 def run(tuner, trials=50):
     """As the same command does it each time."""
-    tuner.begin(Limits())
-    tuner.search.run(trials)
-    if needs_confirmation(tuner.study):
-        tuner.conclude()
+    tuner.repository.join(Limits())
+    tuner.run_search(trials)
+    tuner.conclude()
     return result_of(tuner.study)
 
 
@@ -156,13 +152,13 @@ def test_a_settled_study_times_nothing_when_it_is_run_again(speedups):
 
 @pytest.mark.parametrize(
     ("choices", "trials", "advice"),
-    [(CHOICES, 1, "--trials 6"), (made.CHOICES, 4, "--trials 10"), ({}, 50, "nothing to try")],
+    [(CHOICES, 1, "--trials 11"), (made.CHOICES, 2, "--trials 12"), ({}, 50, "nothing to try")],
 )
 def test_no_gain_is_said_only_after_a_fair_search(choices, trials, advice):
     result = run(Tuner(Replay(made.landscape({}, choices=choices), 0)), trials)
     assert (result.verdict, result.speedup.ratio) == ("unconfirmed", 1)
     assert advice in result.note
-    assert words.headline(result).startswith("No result yet")
+    assert words.headline(result).startswith("Not known yet")
 
 
 def test_a_busy_machine_shows_no_lack_of_gain_either():
@@ -178,33 +174,12 @@ def test_a_busy_machine_shows_no_lack_of_gain_either():
     assert run(tuner).verdict == "no-gain"
 
 
-@pytest.mark.parametrize("fault", ["load", "confirmation", "check", "drift"])
-def test_what_the_first_release_took_for_final_is_tried_again(fault):
-    """It stored these faults as below, and then "no gain"."""
-    landscape = made.landscape(choices={"quantization": ["f16", "q8_0"]})
-    with Storage("studies.db").opened(writing=True) as storage:
-        tuner = Tuner(replay := Replay(landscape, 0), storage=storage.database)
-        repository, evidence = tuner.repository, tuner.study.evidence
-        killed = Outcome(
-            Status.OUT_OF_MEMORY, "llama runner process has terminated: signal: killed"
-        )
-        repository.add_trial(WINNER, killed if fault == "load" else replay(WINNER), searched=True)
-        tuner.search.guard.examine(WINNER)
-        if fault == "confirmation":
-            evidence.failures[key(WINNER)] = Status.CRASHED, "when run again, unexpected EOF"
-        if fault == "check":
-            evidence.checks[key(WINNER)] = "it gave no answer to check: unexpected EOF"
-        repository.save_evidence()
-        repository.save_decision(Decision(Verdict.NO_GAIN, 0, Speedup(1, 1, 1)))
-        assert_won(run(Tuner(replay, storage=storage.database), trials=2))
-
-
 def test_an_unconfirmed_winner_comes_with_no_advice_to_install_it():
     with Storage("studies.db").opened(writing=True) as storage:
         tuner = Tuner(Replay(LANDSCAPE, 0), storage=storage.database)
         for variant in CHOICES["quantization"]:
-            tuner.repository.save_model_source(variant, made.MODEL_SOURCE)
-        tuner.search.run(6)
+            tuner.repository.add_variant(variant, made.MODEL_SOURCE)
+        tuner.run_search(6)
     screen = cli("show").stdout
     assert "Unconfirmed" in screen and "confirm it" in screen
     assert "tune apply" not in screen and "ollama create" not in screen

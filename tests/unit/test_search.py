@@ -23,28 +23,35 @@ class Notes(Progress):
 
 def searched(landscape, trials, **options):
     tuner = Tuner(Replay(landscape, 0), progress=Notes())
-    tuner.search.run(trials, **options)
+    tuner.run_search(trials, **options)
     return tuner
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.slow
-def test_no_configuration_runs_twice_and_a_spent_space_ends_the_search(sampler):
+def test_a_spent_space_ends_the_search_at_its_best(sampler):
     landscape = made.landscape()
     tuner = searched(landscape, 500, sampler=sampler)
     space, trials = tuner.study.space, tuner.study.trials
-    identities = [space.identity(trial.config) for trial in trials]
-    assert len(set(identities)) == len(identities) < len(distinct(space))
+    assert len({space.identity(trial.config) for trial in trials}) < len(distinct(space))
+    assert len(trials) < 2 * len(distinct(space))
     assert all(space.can_run(trial.config) for trial in trials)
-    assert "every distinct configuration" in tuner.search.progress.lines[-1]
-    assert landscape.seconds(tuner.search.ranked()[0].config) == landscape.seconds(landscape.best())
+    assert landscape.seconds(tuner.leader) == landscape.seconds(landscape.best())
+
+
+@pytest.mark.parametrize(("noise", "repeats"), [(0.005, False), (0.2, True)])
+def test_tried_configurations_compete_again_where_noise_hides_the_best(noise, repeats):
+    study = searched(made.landscape(noise=noise), 20).study
+    seeds = [[each.seed for each in study.measurements_of(t.config)] for t in study.trials]
+    assert any(len(own) > 1 for own in seeds) is repeats
+    assert all(own == list(range(len(own))) for own in seeds)
 
 
 def test_the_budget_is_the_total_of_the_study():
     tuner = searched(made.landscape(), 5)
-    tuner.search.run(5)
+    tuner.run_search(5)
     assert len(tuner.study.trials) == 5
-    tuner.search.run(7)
+    tuner.run_search(7)
     assert len(tuner.study.trials) == 7
     assert tuner.study.trials[0].config == made.BASELINE
 
@@ -62,11 +69,11 @@ def test_a_refused_quantization_is_tried_once_and_is_never_the_best_trial():
 def test_a_raised_limit_starts_no_search_but_a_larger_budget_does():
     tuner = searched(made.landscape(), 500)
     count = tuner.study.searched
-    tuner.begin(Limits(0.1))
-    tuner.search.run(500)
+    tuner.repository.join(Limits(0.1))
+    tuner.run_search(500)
     assert tuner.study.searched == count
-    assert tuner.search.ranked()[0].config["quantization"] == "q4_K_M"
-    tuner.search.run(501)
+    assert tuner.leader["quantization"] == "q4_K_M"
+    tuner.run_search(501)
     assert tuner.study.searched > count
 
 
@@ -74,7 +81,7 @@ def test_a_hopeless_trial_is_given_up_early():
     choices = {"num_thread": [None, 2]}
     tuner = Tuner(replay := Replay(made.landscape({("num_thread", 2): 0.01}, choices=choices), 0))
     before = replay.now
-    tuner.search.run(2)
+    tuner.run_search(2)
     assert tuner.study.trials[1].outcome.status is Status.TOO_SLOW
     assert replay.now - before < 2 * before
 
@@ -104,16 +111,9 @@ def test_a_machine_that_slows_down_does_not_favour_early_trials():
     landscape = made.landscape({("flash_attention", False): 1.2})
     tuner = Tuner(replay := Replay(landscape, 0))
     replay.landscape = replace(landscape, noise=[(a + 0.7, b + 0.7) for a, b in landscape.noise])
-    tuner.search.run(25)
-    assert any(repeat.of == 0 for repeat in tuner.study.repeats)
+    tuner.run_search(25)
     assert min(tuner.study.trials, key=lambda trial: trial.seconds).number == 0
-    assert tuner.search.ranked()[0].config["flash_attention"] is False
-
-
-@pytest.mark.parametrize(("noise", "repeats"), [(0.01, False), (0.2, True)])
-def test_leaders_are_timed_again_only_where_noise_hides_the_best(noise, repeats):
-    study = searched(made.landscape(noise=noise), 20).study
-    assert any(repeat.of for repeat in study.repeats) is repeats
+    assert tuner.leader["flash_attention"] is False
 
 
 @pytest.mark.slow
@@ -140,7 +140,6 @@ def test_an_interrupted_trial_is_not_counted():
 
     tuner.search.measure = interrupt
     with pytest.raises(KeyboardInterrupt):
-        tuner.search.run(4)
-    tuner.coordinator.catch_up()
+        tuner.run_search(4)
     assert tuner.study.searched == 3
     assert tuner.repository.adapter.optuna.trials[-1].state.name == "FAIL"

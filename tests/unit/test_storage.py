@@ -12,14 +12,13 @@ from tests.support import made
 from tests.support.real import cli, cli_json
 from tuner.commands.steps.open_study import earlier_winner
 from tuner.core.errors import BadInput, TunerError
-from tuner.storage.coordinator import Coordinator
 from tuner.storage.database import Storage
 from tuner.storage.repository import Repository
 from tuner.storage.schema import FORMAT
 from tuner.study.evidence import Limits
 from tuner.study.identity import Identity
 from tuner.study.result import result_of
-from tuner.study.verdict import needs_confirmation
+from tuner.study.verdict import is_decided
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +27,7 @@ pytestmark = pytest.mark.slow
 def stored():
     with Storage("studies.db").opened(writing=True) as storage:
         tuner = Tuner(Replay(made.landscape(), 0), storage=storage.database)
-        tuner.search.run(10)
+        tuner.run_search(10)
         tuner.conclude()
         return result_of(tuner.study)
 
@@ -47,9 +46,9 @@ def test_a_study_reads_back_as_it_was_written(stored):
 @pytest.mark.parametrize(("limit", "best"), [(0.1, "q4_K_M"), (0.01, "q8_0"), (0.0001, "f16")])
 def test_optunas_own_best_trial_follows_a_changed_limit(stored, limit, best):
     with Storage("studies.db").opened(writing=True) as storage:
-        coordinator = Coordinator(storage.repository("replay"))
-        coordinator.join(replace(coordinator.study.evidence.limits, max_drift=limit), "")
-        assert needs_confirmation(coordinator.study) is (limit != 0.01)
+        repository = storage.repository("replay")
+        repository.join(replace(repository.study.evidence.limits, max_drift=limit), "")
+        assert is_decided(repository.study) is (limit == 0.01)
     assert plain_study().best_params["quantization"] == best
     assert len(plain_study().trials) == len(stored.trials)
 
@@ -57,16 +56,16 @@ def test_optunas_own_best_trial_follows_a_changed_limit(stored, limit, best):
 def test_a_trial_left_running_by_a_killed_tuner_is_failed(stored):
     plain_study().ask()
     with Storage("studies.db").opened(writing=True) as storage:
-        coordinator = Coordinator(storage.repository("replay"))
-        coordinator.join(Limits(), "")
-        assert coordinator.study.searched == 10
+        repository = storage.repository("replay")
+        repository.join(Limits(), "")
+        assert repository.study.searched == 10
     assert plain_study().trials[-1].state.name == "FAIL"
 
 
 def test_ctrl_c_in_the_middle_of_a_write_waits_for_its_end(stored):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with Storage("studies.db").opened(writing=True) as storage:
-        coordinator = Coordinator(storage.repository("replay"))
+        repository = storage.repository("replay")
         sqlalchemy.event.listen(
             storage.database.engine,
             "commit",
@@ -74,7 +73,7 @@ def test_ctrl_c_in_the_middle_of_a_write_waits_for_its_end(stored):
             once=True,
         )
         with pytest.raises(KeyboardInterrupt):
-            coordinator.join(Limits(0.1), "")
+            repository.join(Limits(0.1), "")
     signal.signal(signal.SIGINT, previous)
     assert plain_study().best_params["quantization"] == "q4_K_M"
 
@@ -113,9 +112,9 @@ def test_a_locked_database_gets_a_message(stored, monkeypatch):
     monkeypatch.setattr("tuner.storage.database.LOCK_SECONDS", 0.1)
     other = sqlite3.connect("studies.db")
     with pytest.raises(TunerError, match="locked"), Storage("studies.db").opened() as storage:
-        coordinator = Coordinator(storage.repository("replay"))
+        repository = storage.repository("replay")
         other.execute("BEGIN EXCLUSIVE")
-        coordinator.join(Limits(0.5), "")
+        repository.join(Limits(0.5), "")
     other.close()
 
 

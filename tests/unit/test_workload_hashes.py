@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tuner.storage import schema
+from tuner.storage import format_1, schema
 from tuner.study.records import Texts
 from tuner.workload.reading import load_workload
 
@@ -105,7 +105,7 @@ def test_several_files_keep_their_sources_and_the_order_of_their_timed_requests(
     assert [workload.mix(confirming=side) for side in (False, True)] == MIXES
 
 
-def test_kept_texts_are_stored_in_format_1_and_come_back_as_they_were():
+def test_kept_texts_come_back_as_they_were_from_both_formats():
     lines = [LINES[kind] for kind in ("weight", "system", "schema")]
     texts = Texts(load_workload(None, [saved("a.jsonl", lines)], {}, None, None).given, {3: ["A"]})
     source = str(Path("a.jsonl").absolute())
@@ -123,5 +123,5 @@ def test_kept_texts_are_stored_in_format_1_and_come_back_as_they_were():
         ],
         "answers": {"3": ["A"]},
     }
-    assert schema.dump(texts) == stored
-    assert schema.load(Texts, stored) == texts
+    assert list(map(format_1._request, stored["requests"])) == texts.requests
+    assert schema.load(Texts, json.loads(json.dumps(schema.dump(texts)))) == texts

@@ -15,10 +15,9 @@ from tuner.knobs import config as configs
 from tuner.search import ranking
 from tuner.search.outlook import outlook
 from tuner.search.search import Search
-from tuner.study.comparison import MIN_ROUNDS, SMALLEST_GAIN, judge
+from tuner.study.comparison import MIN_ROUNDS, NOTABLE_GAIN, SMALLEST_GAIN, WORTHWHILE_GAIN, judge
 from tuner.study.costs import Costs
 from tuner.study.verdict import is_decided
-
 
 
 class Confirmation:
@@ -65,23 +64,29 @@ class Confirmation:
         rivals = [t for t in study.admitted() if t.number and t.number not in self._passed_over]
         proven = [t for t in rivals if judge(study.rounds_of(t), study.objective).is_faster]
         to_beat = ranking.ranked(search.surrogates, proven)[0] if proven else None
-        has_time = not self._proof.played or search.budget.allows(
-            MIN_ROUNDS * Costs.of(study).round, self._proof.played, is_promising=True
-        )
-        # A challenger that was refused after its rounds has not used up the next one's right.
-        if not rivals or not (has_time or self._is_refused(study.rounds[-1].challenger)):
+        if not rivals:
             return to_beat
         best = self._recombined(ranking.ranked(search.surrogates, rivals)[0])
         if self._misses_limits():
             return to_beat or simplified(search, best, study.evidence.limits)
-        own = to_beat.config if to_beat else self._baseline
-        if not ranking.is_ahead(search.surrogates, best.config, own):
+        if not self._deserves_rounds(best.config, to_beat.config if to_beat else self._baseline):
             return to_beat
         plain = simplified(search, best, study.evidence.limits)
         if plain.number and plain.number not in self._passed_over:
             return plain
         self._passed_over.add(best.number)
         return self._challenger()
+
+    def _deserves_rounds(self, config: Config, other: Config) -> bool:
+        """The first that may win gets them whatever the time, if it promises a notable gain."""
+        search, study, played = self._search, self._study, self._proof.played
+        if not ranking.is_ahead(search.surrogates, config, other):
+            return False
+        is_notable = search.surrogates().lead(config, other).mean >= math.log(NOTABLE_GAIN)
+        if is_notable and (not played or self._is_refused(study.rounds[-1].challenger)):
+            return True
+        seconds = MIN_ROUNDS * Costs.of(study).round
+        return search.budget.allows(seconds, played)
 
     def _begun(self) -> Trial | None:
         """It is the one with the most rounds, so that all workers agree."""
@@ -147,7 +152,7 @@ class Confirmation:
             return Decision(Verdict.UNMET, 0, Speedup(1, 1, 1))
         if unproven and not self._is_refused(unproven.winner):
             found = judge(rounds, study.objective)
-            if found.chance > 0.5 and found.speedup.ratio > SMALLEST_GAIN:
+            if found.chance > 0.5 and not found.rules_out(WORTHWHILE_GAIN):
                 return unproven
         seen = outlook(search.surrogates, search.pool, self._baseline)
         decision = Decision(

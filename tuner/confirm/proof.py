@@ -15,7 +15,7 @@ from tuner.core.values import Config
 from tuner.search.search import Search
 from tuner.storage.repository import Repository
 from tuner.study.budget import MAX_STEPS, USUAL_ROUNDS
-from tuner.study.comparison import MIN_ROUNDS, Judgement
+from tuner.study.comparison import MIN_ROUNDS, NOTABLE_GAIN, Judgement
 from tuner.study.costs import Costs
 from tuner.study.eligibility import rule_on_context
 from tuner.study.evidence import Limits
@@ -86,7 +86,7 @@ class Proof:
                     is_needed = not found.is_precise and count < MAX_STEPS
                 else:
                     is_needed = found.is_promising or self.played == before
-                is_promising = not found.is_faster
+                is_promising = not found.is_faster and found.speedup.ratio >= NOTABLE_GAIN
                 if not (
                     is_needed
                     and search.budget.allows(seconds, self.played, is_promising=is_promising)

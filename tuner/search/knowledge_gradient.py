@@ -56,4 +56,7 @@ def _expected_gains(
     with_it = np.minimum(without, own[:, None] + shifts[:, -1])
     chance = np.array([ranking.chance_to_keep_answers(surrogates, c) for c in candidates])
     after = chance * (with_it @ _WEIGHTS) + (1 - chance) * (without @ _WEIGHTS)
-    return np.asarray(np.maximum(known.min(1) - after, 0))
+    # One that only awaits the measurement of its drift can be named without another timing.
+    is_timed = np.array([bool(study.timed_trial(config)) for config in candidates])
+    before = known.min(1) - chance * is_timed * np.maximum(known.min(1) - own, 0)
+    return np.asarray(np.maximum(before - after, 0))

@@ -92,7 +92,9 @@ class Search:
                 return
             best = ranking.leader(self.surrogates)
             is_ahead = ranking.is_ahead(self.surrogates, trial.config, best.config)
-            if (is_ahead or study.constraint_ratio(best) > 1) and (everyones or trial.machine_id == here):
+            if (is_ahead or study.constraint_ratio(best) > 1) and (
+                everyones or trial.machine_id == here
+            ):
                 self.guard.examine(trial.config)
 
     def tell_of_new_trials(self) -> None:

@@ -25,7 +25,7 @@ LEVELS, USUAL_LEVEL = (0.015, 0.03, 0.06, 0.12, 0.22), 0.07
 FAULT_EFFECT = 0.5  # A diagnosed fault is expected to cost this, give or take as much.
 OWN_EFFECT = 0.02  # A configuration has this beyond its knobs and their pairs.
 PAIR_EFFECT = 2.0  # Two knobs with spreads a and b have a joint effect of this times a times b.
-SEED_EFFECT = 0.25  # The words of one answer do this to the pace of every drafter.
+USUAL_LUCK = 0.15  # The words of one answer do this to the pace of every drafter.
 _OTHER_MACHINE = 1.0  # It is so wide that only its own timings say how fast a machine is.
 _WANDER_LOADS = 20
 _SIZES_APART = 0.2  # Weights whose log sizes differ by less than this are about as fast.
@@ -87,7 +87,7 @@ class Surrogate:
             earlier._expectations if earlier else {}
         )
         self._fault_spreads = {name: self._fault_spread(name) for name in self._faults}
-        self._levels: list[float] = []  # These are the prompt's noise, the answer's and the wander.
+        self._levels: list[float] = []  # See `_fit`.
         self._levels_from = self.size
         if earlier and self.size < _LEVELS_GROWTH * earlier._levels_from:
             self._levels, self._levels_from = earlier._levels, earlier._levels_from
@@ -138,7 +138,7 @@ class Surrogate:
         drafts = self._expected(timed)[:, 2]
         observed = across[:count] + own.T @ (self._levels[2] ** 2 * wanders + offsets)
         same_seed = np.where(drafts, seeds, -2)[:, None] == self._seeds
-        observed[:, len(self._when) :] += own[1, :, None] * SEED_EFFECT**2 * same_seed
+        observed[:, len(self._when) :] += own[1, :, None] * self._levels[3] ** 2 * same_seed
         luck = _NOISE_SHARED * np.outer(self._levels[:2], self._levels[:2])
         luck += _WANDER_SHARED * self._levels[2] ** 2
         luck += _OFFSET_SHARED * _OTHER_MACHINE**2 * (machine != self._first_machine)
@@ -150,7 +150,9 @@ class Surrogate:
             for p in (0, 1)
         )
         explained = observed @ self._inverse
-        variance = with_itself + (own * (luck @ own)).sum(0) + drafts * (own[1] * SEED_EFFECT) ** 2
+        variance = (
+            with_itself + (own * (luck @ own)).sum(0) + drafts * (own[1] * self._levels[3]) ** 2
+        )
         variance -= (explained * observed).sum(1)
         moves = np.column_stack(
             [
@@ -174,7 +176,10 @@ class Surrogate:
         return np.kron(_WANDER_SHARED, near), np.kron(_OFFSET_SHARED, apart)
 
     def _fit(self, points: list[Point]) -> None:
-        """Unless they are known, it takes the levels of noise and wander that explain the most."""
+        """Unless they are known, it takes the levels that explain the most.
+
+        They are those of the prompt's noise, the answer's, the wander and the luck of an answer.
+        """
         configs, count = [point.config for point in points], len(points)
         self._known, self._when = self._encode(configs), np.array([point.when for point in points])
         self._machine_ids = np.array([point.machine_id for point in points])
@@ -188,21 +193,22 @@ class Surrogate:
         effects[:count, :count] += self._kernel(self._known, self._known, 0)
         effects[count:, count:] += self._kernel(self._known, self._known, 1)
         same_seed = (self._seeds[:, None] == self._seeds) & (self._seeds >= 0)
-        effects[count:, count:] += SEED_EFFECT**2 * same_seed
+        lucks = np.kron([[0, 0], [0, 1]], same_seed)
+        usual = [USUAL_LEVEL] * 3 + [USUAL_LUCK]
         wanders, offsets = self._paces(self._when, self._machine_ids)
         effects += offsets
 
         def covariance(levels: list[float]) -> Array:
             noises = np.kron(_NOISE_SHARED * np.outer(levels[:2], levels[:2]), np.eye(count))
-            return np.array(effects + noises + levels[2] ** 2 * wanders)
+            return np.array(effects + noises + levels[2] ** 2 * wanders + levels[3] ** 2 * lucks)
 
         def misfit(levels: list[float]) -> float:
             fit = _deviance(covariance(levels), surprise)
             apart = np.log(levels[0] / levels[1]) ** 2
-            return float(fit + apart + np.sum(np.log(np.divide(levels, USUAL_LEVEL)) ** 2) / 2)
+            return float(fit + apart + np.sum(np.log(np.divide(levels, usual)) ** 2) / 2)
 
-        levels = self._levels or [USUAL_LEVEL] * 3
-        for place in () if self._levels else (2, 1, 0, 2):
+        levels = self._levels or usual
+        for place in () if self._levels else (2, 1, 0, 2, 3)[: 4 + same_seed.any()]:
             levels = min(([*levels[:place], x, *levels[place + 1 :]] for x in LEVELS), key=misfit)
         self._levels = levels
         self._inverse = np.linalg.inv(covariance(levels))

@@ -35,7 +35,7 @@ from tuner.system.files import replacing, require_writable
 from tuner.system.locks import holding, machine_lock
 
 LOCK_SECONDS = 30
-BEAT_SECONDS = 5  # Optuna fails a trial that has missed six heartbeats.
+BEAT_SECONDS = 5
 _LOCK_NUMBER = int.from_bytes(b"tuner")
 _FORMS = "Give a path such as studies.db, or postgresql://USER@HOST/DATABASE."
 # Or a connection to a machine that has vanished would be waited on for hours.
@@ -103,12 +103,8 @@ class Storage:
                     private.create(partial).close()  # SQLite gives its journals the same mode
                     new = self.url.set(database=str(partial)).render_as_string()
                     RDBStorage(new).engine.dispose()
-            self._database = Database(
-                self.url.render_as_string(hide_password=False),
-                engine_kwargs=self._engine_options,
-                heartbeat_interval=BEAT_SECONDS,
-                grace_period=6 * BEAT_SECONDS,
-            )
+            url = self.url.render_as_string(hide_password=False)
+            self._database = Database(url, self._engine_options, BEAT_SECONDS)
         return self._database
 
     def names(self) -> list[str]:

@@ -23,6 +23,13 @@ _ATTRIBUTE_TABLES = "study_user_attributes", "study_system_attributes"
 
 
 class Database(RDBStorage):
+    def __init__(self, url: str, engine_options: dict[str, Any], beat_seconds: int) -> None:
+        """Optuna fails a trial that has missed six heartbeats."""
+        with warnings.catch_warnings(action="ignore"):
+            super().__init__(
+                url, engine_options, heartbeat_interval=beat_seconds, grace_period=6 * beat_seconds
+            )
+
     def record_heartbeat(self, trial_id: int) -> None:
         """An outage would otherwise end Optuna's thread with a traceback."""
         with suppress(*FAILURES):

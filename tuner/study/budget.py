@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import Status
 from tuner.knobs.config import harmless
-from tuner.study.comparison import MIN_ROUNDS, SMALLEST_GAIN
+from tuner.study.comparison import MIN_ROUNDS, SMALLEST_GAIN, WORTHWHILE_GAIN
 from tuner.study.costs import Costs
 from tuner.study.offers import WORTH_A_PRICE
 from tuner.study.study import Study
@@ -17,8 +17,9 @@ from tuner.study.study import Study
 CALLS, MIN_SECONDS, CALLS_AFTER_A_CURE = 18, 38, 8
 FOR_A_GAIN = 2.5  # It may take this many times as long to prove a gain that is in sight.
 MIN_TRIALS, MAX_TRIALS = 4, 50
-USUAL_ROUNDS = 5
+USUAL_ROUNDS = 4
 MAX_STEPS = 8  # of each kind after the search, and twice as many while a gain is in sight
+_TRIALS_TO_RULE_OUT = 5
 _SHORTEST_PATIENCE = 30  # A baseline that takes no longer than this is always waited for.
 
 
@@ -48,6 +49,8 @@ class Budget:
         if self.deadline.left < kept + costs.trial:
             return False
         kept = self._proof(costs, MIN_ROUNDS) if self._is_cured(costs) else 0
+        if costs.leader_share > 1 / WORTHWHILE_GAIN:
+            kept = _TRIALS_TO_RULE_OUT * costs.trial
         return self.is_given or self._left(costs, False) > costs.trial + kept
 
     def allows(self, seconds: float, done: int, *, is_promising: bool = False) -> bool:
@@ -77,7 +80,7 @@ class Budget:
             return max(self._left(costs, False), least)
         to_go = max((trials or self.most_trials) - study.searched, 0)
         # Builds, warm-ups and measurements of drift come between the trials.
-        seconds = 1.3 * to_go * costs.trial + self._proof(costs, USUAL_ROUNDS)
+        seconds = 1.1 * to_go * costs.trial + self._proof(costs, USUAL_ROUNDS)
         return max(min(seconds / workers, self.deadline.left), 0)
 
     def _left(self, costs: Costs, is_promising: bool) -> float:

@@ -17,6 +17,7 @@ from tuner.core.metrics import Metric
 
 SMALLEST_GAIN = 1.02  # `faster` needs the whole interval above this.
 WORTHWHILE_GAIN = 1.1  # `no-gain` needs the whole interval below this.
+NOTABLE_GAIN = 1.05  # A run takes longer than usual only to prove a gain of this size.
 MIN_ROUNDS = 3  # Two of them can outvote an outlier.
 # The interval is looked at after every round, and a challenger is chosen for looking good. With
 # tails this small, it still holds the truth in 95% of simulated studies.

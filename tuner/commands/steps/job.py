@@ -128,9 +128,9 @@ class Job:
         study, progress, budget = self._study, self._progress, self._search.budget
         if not budget.is_given and not is_decided(study):
             progress.note(
-                f"This takes about {show_seconds(budget.expected_seconds())}, and up to twice as "
-                "long if a small gain needs proof. --timeout sets another time, and Ctrl-C gives "
-                "the best so far."
+                f"This takes about {show_seconds(budget.expected_seconds())}: less if a cure "
+                "gains much, and up to twice as long if a small gain needs proof. --timeout sets "
+                "another time, and Ctrl-C gives the best so far."
             )
         if not budget.is_given or budget.most_trials <= max(
             study.searched, study.search_ended_within
