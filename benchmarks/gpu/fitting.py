@@ -73,8 +73,8 @@ def score(name: str, trials: int = 50, seed: int = 0, space_name: str = "default
             )
 
         class Watched(CandidatePool):
-            def _update(self) -> None:
-                super()._update()
+            def _update(self, running) -> None:
+                super()._update(running)
                 ruled_out.append(space.identity(best) not in self._tried and not self.holds(best))
 
         with patch("tuner.search.search.CandidatePool", Watched):

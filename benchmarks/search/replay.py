@@ -86,7 +86,9 @@ class Replay:
             self.now, self.restarts = self.now + self.landscape.restart, self.restarts + 1
             outcome = replace(outcome, restart_seconds=self.landscape.restart)
         if runs_as != config:
-            return replace(outcome, status=Status.IGNORED, ignored=["kv_cache_type"])
+            return replace(
+                outcome, status=Status.IGNORED, ignored=list(config.keys() & {"kv_cache_type"})
+            )
         if point.status not in (Status.MEASURED, Status.TIMED_OUT):
             self.crashes, self._variables = self.crashes + 1, None
             return outcome
@@ -160,6 +162,7 @@ class Tuner:
             replay.now += replay.landscape.seconds(record.space.cured(baseline))
             self.repository = Repository.create(storage, "replay", record, replay(baseline))
         self.study = study = self.repository.study
+        study.space = record.space  # A table has its own rule for which combinations exist.
         priors = replay.landscape.priors or InformedPriors(record)
         self.search = Search(
             self.repository,

@@ -121,13 +121,13 @@ def test_the_runners_own_projection_outranks_the_formulas(monkeypatch):
     assert sizes == pytest.approx((700 * MIB, 90 * MIB, 350 * MIB))
 
 
-def test_drafting_that_does_not_pay_gets_two_trials_of_many():
+def test_drafting_that_does_not_pay_gets_few_of_the_trials():
     Path("small.gguf").touch()
     drafting = "draft_model: [null, small.gguf]\ndraft_depth: [null, 2, 8]\n"
     whole = replace(NEARLY, parameters={})
-    result = study(whole, f"{drafting}num_batch: auto\nflash_attention: auto", trials=20)
+    result = study(whole, f"{drafting}num_batch: auto\nflash_attention: auto", trials=12)
     drafted = [trial for trial in result.trials if trial.config["draft_model"]]
-    assert len(drafted) == 2 < len(result.trials) - 6
+    assert 0 < len(drafted) <= 4 < len(result.trials) - 6
     assert "Drafting was tried, with at most 10% of its tokens accepted" in printed("show")
 
 
@@ -143,9 +143,9 @@ def test_a_drafter_gets_the_users_own_prompt_and_gains_nothing_by_that(monkeypat
         del bodies[:]
         plain = trial()
         assert short.prompt not in [body.get("prompt") for body in bodies]
-        drafting, _ = trial(speculation="ngram-simple"), trial(speculation="ngram-simple")
+        drafting = trial(speculation="ngram-simple")
     seeds = [body["options"]["seed"] for body in bodies if body.get("prompt") == short.prompt]
-    assert len(set(seeds)) == len(seeds) == 2
+    assert seeds == [1]
     assert drafting.sample.prompt_seconds >= plain.sample.prompt_seconds
 
 

@@ -29,10 +29,14 @@ def test_each_format_has_a_study():
 
 def test_it_opens_whole(then):
     stored, now = Path("studies.db").read_bytes(), cli_json("show", then["study"])
+    for trial in then["trials"]:
+        if 0 < (trial["config"].get("num_ctx") or 0) < then["baseline"]["context"]:
+            assert now["trials"][trial["number"]]["outcome"] != "measured"
+            del trial["outcome"], trial["reason"]
     if not then["rounds"] and then["verdict"] == "unconfirmed":
-        # Its figure was that of the best single timing, which no result shows any more.
-        then["speedup"]["ratio"] = 1
-        del then["note"]
+        # Its winner was the best single timing, which no result shows as a gain any more.
+        assert now["speedup"]["ratio"] == 1
+        then = {name: then[name] for name in ("study", "model", "verdict", "baseline", "trials")}
     assert known_then(now, then) == then
     assert Path("studies.db").read_bytes() == stored
     assert then["study"] in cli("list").stdout

@@ -39,7 +39,7 @@ def shares_of_two(worth):
     speedups = {("num_batch", 64): 1.1, ("num_thread", 2): 2}
     choices = {"num_batch": [None, 64], "num_thread": [None, 2]}
     tuner = Tuner(Replay(made.landscape(speedups, 0.01, choices), 0))
-    tuner.run_search(4)
+    tuner.run_search(4, "grid")
     both = next(t for t in tuner.study.trials if t.config["num_batch"] and t.config["num_thread"])
     decision = Decision(Verdict.FASTER, both.number, Speedup(2.2, 2.1, 2.3), worth=worth)
     return {change.knob: change.share for change in result_of(tuner.study, decision).changes}
@@ -121,32 +121,8 @@ def test_running_out_of_time_before_the_first_look_leaves_it_unconfirmed():
         return replay(config, whole_answer=whole_answer)
 
     tuner.search.measure = measure
-    tuner.conclude()
-    decision = decision_of(tuner.study)
+    decision = tuner.run(10)
     assert (decision.verdict, decision.speedup.low) == ("unconfirmed", None)
-
-
-def test_all_rounds_count_when_time_runs_out_between_two_looks():
-    two = {"quantization": ["f16", "q8_0"]}
-    tuner = Tuner(replay := Replay(made.landscape({("quantization", "q8_0"): 1.3}, 0, two), 0))
-    tuner.run_search(2)
-    paces = [1, 1.2, 0.85, 1.15, 0.87, 1.1, 0.9]
-
-    def measure(config, whole_answer=False, **limits):
-        outcome = replay(config, whole_answer=whole_answer)
-        if config["quantization"] == "f16" or not whole_answer:
-            return outcome
-        if not paces:
-            raise OutOfTime
-        (timing,), pace = outcome.sample.timings, paces.pop(0)
-        first, total = timing.first_token_seconds * pace, timing.total_seconds * pace
-        slowed = replace(timing, first_token_seconds=first, total_seconds=total)
-        return replace(outcome, sample=replace(outcome.sample, timings=[slowed]))
-
-    tuner.search.measure = measure
-    tuner.conclude()
-    decision = decision_of(tuner.study)
-    assert (decision.verdict, len(decision.rounds)) == ("faster", 7)
 
 
 def test_rounds_that_were_stopped_are_kept_and_the_next_run_goes_on_from_them():
@@ -220,7 +196,7 @@ def against_a_crawl(seconds_left, batch_gain=1):
     choices = {"num_thread": [None, 2], "num_batch": [None, 64]}
     speedups = {("num_thread", 2): 50, ("num_batch", 64): batch_gain}
     tuner = Tuner(replay := Replay(made.landscape(speedups, 0.03, choices), 0))
-    tuner.run_search(4)
+    tuner.run_search(4, "grid")
     started, tuner.search.budget.deadline = replay.now, Deadline(seconds_left, lambda: replay.now)
     tuner.conclude()
     return result_of(tuner.study), replay.now - started

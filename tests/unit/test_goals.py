@@ -14,7 +14,7 @@ from tuner.study.evidence import Limits
 from tuner.study.result import result_of
 
 # Smaller weights are slower here, and a larger batch reads prompts faster but takes memory.
-SPEEDUPS = {("quantization", "q8_0"): 0.8, ("num_batch", 256): 1.3, ("flash_attention", False): 1.2}
+SPEEDUPS = {("quantization", "q8_0"): 0.8, ("num_batch", 256): 1.5, ("flash_attention", False): 1.2}
 GIGABYTES = {("quantization", "f16"): 4, ("quantization", "q8_0"): 2, ("num_batch", 256): 1.5}
 
 
@@ -58,7 +58,7 @@ def test_the_gain_is_that_of_the_objective():
     assert (lean.verdict, changed(lean)) == ("faster", {"quantization": "q8_0"})
     assert lean.speedup.ratio == pytest.approx(5 / 3)
     tuner, quick = tuned("throughput")
-    assert quick.speedup.ratio == pytest.approx(1.3 * 1.2, rel=0.03)
+    assert quick.speedup.ratio == pytest.approx(1.5 * 1.2, rel=0.03)
     shown = tuner.repository.adapter.optuna
     assert shown.best_value == pytest.approx(quick.winner.metrics.throughput, rel=0.05)
 
@@ -101,7 +101,7 @@ def test_where_nothing_keeps_the_limits_the_nearest_is_named_until_they_are_ease
 
 
 def test_a_limit_that_was_kept_by_luck_is_missed_in_confirmation():
-    tuner = tuner_for("latency", "latency<=7s")
+    tuner = tuner_for("latency", "latency<=6s")
     tuner.run_search(20)
     assert tuner.study.constraint_ratio(tuner.study.admitted()[0]) < 1
     tuner.search.measure.pace = 1.2

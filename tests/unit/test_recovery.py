@@ -127,7 +127,7 @@ def test_one_slow_sample_does_not_end_a_configuration():
     tuner = Tuner(Faulty(made.landscape(choices={"quantization": ["f16", "q8_0"]}), 0))
     tuner.search.measure.strike(1, Outcome(Status.TOO_SLOW, "no answer", gave_up_after=13))
     result = run(tuner)
-    assert [trial.outcome for trial in result.trials] == ["measured", "too-slow", "measured"]
+    assert [trial.outcome for trial in result.trials[:3]] == ["measured", "too-slow", "measured"]
     assert_won(result)
 
 

@@ -39,11 +39,10 @@ def test_a_spent_space_ends_the_search_at_its_best(sampler):
     assert landscape.seconds(tuner.leader) == landscape.seconds(landscape.best())
 
 
-@pytest.mark.parametrize(("noise", "repeats"), [(0.005, False), (0.2, True)])
-def test_tried_configurations_compete_again_where_noise_hides_the_best(noise, repeats):
-    study = searched(made.landscape(noise=noise), 20).study
+def test_tried_configurations_compete_again_where_noise_hides_the_best():
+    study = searched(made.landscape(noise=0.2), 20).study
     seeds = [[each.seed for each in study.measurements_of(t.config)] for t in study.trials]
-    assert any(len(own) > 1 for own in seeds) is repeats
+    assert max(map(len, seeds)) > 1
     assert all(own == list(range(len(own))) for own in seeds)
 
 

@@ -15,7 +15,7 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.storage.database import Storage
 from tuner.storage.repository import Repository
 from tuner.storage.schema import FORMAT
-from tuner.study.evidence import Limits
+from tuner.study.evidence import Limits, Run
 from tuner.study.identity import Identity
 from tuner.study.result import result_of
 from tuner.study.verdict import is_decided
@@ -73,7 +73,7 @@ def test_ctrl_c_in_the_middle_of_a_write_waits_for_its_end(stored):
             once=True,
         )
         with pytest.raises(KeyboardInterrupt):
-            repository.join(Limits(0.1), "")
+            repository.add(Run(Limits(0.1)))
     signal.signal(signal.SIGINT, previous)
     assert plain_study().best_params["quantization"] == "q4_K_M"
 

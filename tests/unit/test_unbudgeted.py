@@ -35,8 +35,10 @@ def test_the_cures_come_first_and_a_large_gain_is_confirmed_in_few_calls():
     assert changes(tuner.study.trials[1].config, made.BASELINE) == CURES
     assert all(t.config[name] for t in tuner.study.trials[1:] for name in CURES)
     assert (result.verdict, result.rounds) == ("faster", 3)
-    assert landscape.seconds(result.winner.config) < 1.1 * landscape.seconds(landscape.best())
     assert calls < 10
+    assert "--trials" in words.ruled_out(result)
+    further = tuner.study.trial(tuner.run(20).winner).config
+    assert landscape.seconds(further) == landscape.seconds(landscape.best())
 
 
 def test_cures_that_fail_together_are_tried_alone():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tuner.confirm.proof import Proof
 from tuner.confirm.simplify import simplified
 from tuner.core.decision import Decision, Reason, Speedup, Verdict
-from tuner.core.outcome import TRANSIENT, Status, Trial
+from tuner.core.outcome import TRANSIENT, Trial
 from tuner.core.requirement import violations
 from tuner.core.values import Config
 from tuner.knobs import Place
@@ -17,6 +17,7 @@ from tuner.search.outlook import outlook
 from tuner.search.search import Search
 from tuner.study.comparison import MIN_ROUNDS, NOTABLE_GAIN, SMALLEST_GAIN, WORTHWHILE_GAIN, judge
 from tuner.study.costs import Costs
+from tuner.study.eligibility import rule_on_config
 from tuner.study.verdict import is_decided
 
 
@@ -83,7 +84,7 @@ class Confirmation:
         if not ranking.is_ahead(search.surrogates, config, other):
             return False
         is_notable = search.surrogates().lead(config, other).mean >= math.log(NOTABLE_GAIN)
-        if is_notable and (not played or self._is_refused(study.rounds[-1].challenger)):
+        if is_notable and all(self._is_refused(each.challenger) for each in study.fresh_rounds):
             return True
         seconds = MIN_ROUNDS * Costs.of(study).round
         return search.budget.allows(seconds, played)
@@ -102,18 +103,21 @@ class Confirmation:
         return not is_decided(self._study) and self._begun() in (None, challenger)
 
     def _recombined(self, best: Trial) -> Trial:
-        """The best changes may have been tried only beside a smaller context or other weights."""
+        """The best changes may never have met, or only beside a smaller context or more drift."""
         search, study = self._search, self._study
-        space, evidence = study.space, study.evidence
-        own_context = {"num_ctx": space.baseline.get("num_ctx")}
-        mixes = [trial.config | own_context for trial in study.with_status(Status.SMALLER_CONTEXT)]
-        mixes += [best.config | evidence.lossy(trial.config) for trial in study.admitted()]
+        seen = {item for trial in study.timed_trials() for item in trial.config.items()}
         search.pool.update()
-        new = [c for c in map(space.choice_for, mixes) if c and search.pool.holds(c)]
-        if not new or evidence.limits.requirements:
+        new = [
+            config
+            for config in search.pool.open
+            if seen >= config.items()
+            and not ranking.holds_less(study, config)
+            and rule_on_config(config, study.evidence).may_win
+        ]
+        if not new or study.evidence.limits.requirements:
             return best
         config = new[int(ranking.scores(search.surrogates, new).argmin())]
-        if not ranking.is_ahead(search.surrogates, config, best.config):
+        if search.surrogates().lead(config, best.config).mean < math.log(NOTABLE_GAIN):
             return best
         tried = search.try_once(config)
         return ranking.ranked(search.surrogates, [best, *[tried] * study.ruling(tried).may_win])[0]
@@ -163,7 +167,7 @@ class Confirmation:
         samples = [each.outcome.sample for each in study.measurements[-10:] if each.outcome.sample]
         if not study.space.count_changes(1):
             reason = Reason.NOTHING_TO_TRY
-        elif 2 * sum(sample.noisy for sample in samples) > len(samples):
+        elif seen.doubt and 2 * sum(sample.noisy for sample in samples) > len(samples):
             reason = Reason.BUSY
         elif seen.doubt:
             reason = Reason.UNTRIED if seen.has_new_knob else Reason.UNCLEAR

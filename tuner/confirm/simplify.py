@@ -10,6 +10,8 @@ from tuner.knobs import config as configs
 from tuner.knobs import knob
 from tuner.knobs.table import IMPLIED
 from tuner.search.search import Search
+from tuner.search.surrogate import Lead
+from tuner.study.comparison import WORTHWHILE_GAIN
 from tuner.study.costs import Costs
 from tuner.study.eligibility import rule_on_config, rule_on_trial
 from tuner.study.evidence import Limits
@@ -27,13 +29,15 @@ def simplified(search: Search, trial: Trial, limits: Limits, kept: Collection[st
     for done, name in enumerate(order):
         if not (without := _without(search, trial.config, name, limits)):
             continue
-        may_look = search.budget.allows(Costs.of(study).trial, done, is_promising=True)
-        is_new = not study.measurements_of(without)
-        if is_new and not _earns_its_line(search, trial.config, without, name, -1.0 * may_look):
+        lead = search.surrogates().lead(trial.config, without)
+        is_doubtful = lead.mean < math.log(WORTHWHILE_GAIN) and not _earns_its_line(lead, name, 1)
+        has_time = search.budget.allows(Costs.of(study).trial, done, is_promising=True)
+        is_due = (is_doubtful and has_time) or not _earns_its_line(lead, name)
+        if is_due and not study.measurements_of(without):
             search.progress.stage(f"Checking what {name} adds")
             search.try_once(without)
         plainer = study.timed_trial(without)
-        if not plainer or _earns_its_line(search, trial.config, without, name, 0):
+        if not plainer or _earns_its_line(search.surrogates().lead(trial.config, without), name):
             continue
         least, pace = study.least_context(limits), study.pace(plainer.machine_id)
         if not rule_on_trial(plainer, study.evidence, least, pace, limits).is_refusal:
@@ -60,8 +64,6 @@ def _without(search: Search, config: Config, name: str, limits: Limits) -> Confi
     return without if is_possible else None
 
 
-def _earns_its_line(
-    search: Search, config: Config, without: Config, name: str, deviations: float
-) -> bool:
-    lead = search.surrogates().lead(config, without)
-    return lead.at(deviations - 1.5 * knob(name).costly_to_keep) > WORTH_A_LINE
+def _earns_its_line(lead: Lead, name: str, deviations: float = 0.3) -> bool:
+    """A change that costs something to keep must show its gain more clearly."""
+    return lead.at(-deviations - 1.5 * knob(name).costly_to_keep) > WORTH_A_LINE

@@ -12,6 +12,7 @@ import numpy as np
 from tuner.core.outcome import Status
 from tuner.core.values import Config
 from tuner.search import ranking
+from tuner.search.offers import AS_GOOD
 from tuner.search.surrogate import Array, Surrogates
 from tuner.study.offers import WORTH_A_PRICE
 
@@ -50,6 +51,9 @@ def _expected_gains(
     price = math.log(WORTH_A_PRICE)
     known = np.tile(ranking.scores(surrogates, rivals), (len(candidates), 1))
     known[:, len(free) :] += np.where(is_priced, price, math.inf)[:, None]
+    # A gain too small to act on is worth nothing, so the best of each kind has a head start.
+    known[:, 0] -= ranking.WORTH_A_CHANGE
+    known[:, len(free) : len(free) + 1] -= math.log(AS_GOOD)
     own = ranking.scores(surrogates, candidates) + price * is_priced
     shifts = surrogates().shifts(candidates, seeds, rivals, machine)[:, :, None] * _SURPRISES
     without = (known[:, :, None] + shifts[:, :-1]).min(1)

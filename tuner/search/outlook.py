@@ -54,6 +54,7 @@ def outlook(surrogates: Surrogates, pool: CandidatePool, best: Config) -> Outloo
     is_single = np.array([len(names) == 1 for names in knobs], dtype=bool)
     is_open = (is_timed | (is_single & (fewest == 0))) & (uppers >= WORTHWHILE_GAIN)
     is_open |= (is_timed | is_single) & (fewest > 0) & (fewest < TIMINGS_OF_A_KNOB)
+    is_open |= ~is_timed & (leads >= math.log(WORTHWHILE_GAIN))
     place = (
         int(np.argmax(np.where(is_open, uppers + (fewest == 0), -math.inf)))
         if is_open.any()
@@ -74,10 +75,14 @@ def outlook(surrogates: Surrogates, pool: CandidatePool, best: Config) -> Outloo
 
 def _timings_of_knobs(study: Study) -> Counter[str]:
     """A failure that is the configuration's own has been repeated, or names its cause."""
-    counts = Counter[str]()
+    counts, disturbed = Counter[str](), set[str]()
     for each in study.measurements:
-        status = each.outcome.status
-        count = 1 if status in (Status.MEASURED, Status.TOO_SLOW) else TIMINGS_OF_A_KNOB
-        for name in configs.changes(each.config, study.space.baseline):
-            counts[name] += count * (status not in TRANSIENT)
-    return counts
+        status, sample = each.outcome.status, each.outcome.sample
+        names = configs.changes(each.config, study.space.baseline).keys()
+        if sample and sample.noisy:
+            disturbed |= names
+        elif status not in TRANSIENT:
+            count = 1 if status in (Status.MEASURED, Status.TOO_SLOW) else TIMINGS_OF_A_KNOB
+            counts.update(dict.fromkeys(names, count))
+    # Timings on a busy machine make a knob a tried one, but can't rule its gain out.
+    return counts | Counter(disturbed)

@@ -19,7 +19,9 @@ CAUTION = 0.5  # A lead must hold this many standard deviations below its estima
 def scores(surrogates: Surrogates, candidates: Sequence[Config]) -> Array:
     """The predicted log costs, with a little added for each change. Lower is better."""
     baseline = surrogates.study.space.baseline
-    changes = np.array([len(configs.changes(config, baseline)) for config in candidates])
+    changed = (configs.changes(config, baseline) for config in candidates)
+    # A fixed placement stops fitting when the context or the free memory changes.
+    changes = np.array([len(each) + 2 * configs.pins_placement(each) for each in changed])
     return np.asarray(np.log(surrogates().predict(candidates).cost) + WORTH_A_CHANGE * changes)
 
 

@@ -18,6 +18,7 @@ from tuner.search.knowledge_gradient import worth_of_timing
 from tuner.search.surrogate import Array, Surrogates
 from tuner.storage.optuna_adapter import distributions
 from tuner.storage.repository import Repository
+from tuner.study.budget import Budget
 from tuner.study.costs import Costs
 from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
@@ -34,7 +35,7 @@ class Situation:
     surrogates: Surrogates
     pool: CandidatePool
     random: random.Random
-    has_spare_trials: bool  # The user has asked for a number of trials, or for a time.
+    budget: Budget
 
     @property
     def last(self) -> Config:
@@ -52,20 +53,15 @@ def guided(now: Situation) -> Config | None:
     """It takes the most knowledge for each second that the trial would cost."""
     study, pool = now.repository.study, now.pool
     untried = _keeping_cures(study, pool.open) or pool.open
+    if last_chances := _last_chances(now, untried):
+        return _worthiest(now, last_chances)[0]
     # What may not fit in memory is tried once nothing else is worth a trial.
     for candidates in ([*untried, *pool.repeatable], _keeping_cures(study, pool.risky)):
-        if not candidates:
-            continue
-        seeds = [next_seed(study, config) for config in candidates]
-        worth = worth_of_timing(now.surrogates, candidates, seeds, now.repository.machine_id)
-        worth *= Costs.of(study).trial / _seconds(now, candidates)
-        worth *= np.random.default_rng(now.random.getrandbits(32)).uniform(1, 1.02, len(worth))
-        if worth.max() > WORTH_A_TRIAL * (study.constraint_ratio(study.admitted()[0]) <= 1):
-            return candidates[int(worth.argmax())]
-    if not (now.has_spare_trials and untried):
-        return None
-    predicted = now.surrogates().predict(untried, ranking.leader(now.surrogates).config)
-    return untried[int(np.argmin(np.log(predicted.cost) - 3 * predicted.spread))]
+        if candidates:
+            best, worth = _worthiest(now, candidates)
+            if worth > WORTH_A_TRIAL * (study.constraint_ratio(study.admitted()[0]) <= 1):
+                return best
+    return _most_hopeful(now, untried) if now.budget.is_given and untried else None
 
 
 def tpe(now: Situation) -> Config | None:
@@ -102,6 +98,34 @@ SAMPLERS: dict[str, Callable[[Situation], Config | None]] = {
     "random": at_random,
     "grid": grid,
 }
+
+
+def _worthiest(now: Situation, candidates: list[Config]) -> tuple[Config, float]:
+    """With its worth for the seconds of a usual trial."""
+    study = now.repository.study
+    seeds = [next_seed(study, config) for config in candidates]
+    worth = worth_of_timing(now.surrogates, candidates, seeds, now.repository.machine_id)
+    worth *= Costs.of(study).trial / _seconds(now, candidates)
+    worth *= np.random.default_rng(now.random.getrandbits(32)).uniform(1, 1.02, len(worth))
+    return candidates[int(worth.argmax())], float(worth.max())
+
+
+def _last_chances(now: Situation, untried: list[Config]) -> list[Config]:
+    """A prior can be wrong, so the last of --trials go to the knobs that have had none."""
+    study, baseline = now.repository.study, now.repository.study.space.baseline
+    tried = {name for trial in study.trials for name in configs.changes(trial.config, baseline)}
+    new = [configs.changes(config, baseline).keys() - tried for config in untried]
+    knobs = set[str]().union(*new)
+    is_due = now.budget.trials and now.budget.trials - study.searched <= len(knobs)
+    return [config for config, names in zip(untried, new, strict=True) if names and is_due]
+
+
+def _most_hopeful(now: Situation, candidates: list[Config]) -> Config:
+    """It would come out best after a timing that is two standard deviations luckier than usual."""
+    leader, machine = ranking.leader(now.surrogates).config, now.repository.machine_id
+    shifts = now.surrogates().shifts(candidates, [0] * len(candidates), [leader], machine)
+    hopes = ranking.scores(now.surrogates, candidates) - 2 * (shifts[:, 1] - shifts[:, 0])
+    return candidates[int(hopes.argmin())]
 
 
 def _keeping_cures(study: Study, candidates: list[Config]) -> list[Config]:

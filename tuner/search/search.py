@@ -55,7 +55,7 @@ class Search:
         self._time_baseline_here()
         for trial in study.unsettled() if not repository.running else ():
             self.try_once(trial.config)
-        now = Situation(repository, self.surrogates, self.pool, self.random, budget.is_given)
+        now = Situation(repository, self.surrogates, self.pool, self.random, budget)
         while self._catch_up() and study.searched < budget.most_trials and budget.allows_trial():
             self.pool.update(list(repository.running.values()))
             config = None

@@ -6,6 +6,7 @@ for each knob, smaller ones for each pair of knobs, and one for each worker's wa
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +22,10 @@ from tuner.study.study import Study
 Array = NDArray[np.float64]
 
 # All of these are standard deviations on the log scale.
-LEVELS, USUAL_LEVEL = (0.015, 0.03, 0.06, 0.12, 0.22), 0.07
+_NOISE_LEVELS = (0.015, 0.03, 0.06, 0.12, 0.22)
 FAULT_EFFECT = 0.5  # A diagnosed fault is expected to cost this, give or take as much.
 OWN_EFFECT = 0.02  # A configuration has this beyond its knobs and their pairs.
 PAIR_EFFECT = 2.0  # Two knobs with spreads a and b have a joint effect of this times a times b.
-USUAL_LUCK = 0.15  # The words of one answer do this to the pace of every drafter.
 _OTHER_MACHINE = 1.0  # It is so wide that only its own timings say how fast a machine is.
 _WANDER_LOADS = 20
 _SIZES_APART = 0.2  # Weights whose log sizes differ by less than this are about as fast.
@@ -35,6 +35,24 @@ _LEVELS_GROWTH = 1.15
 _NOISE_SHARED = np.array([[1, 0.5], [0.5, 1]])
 _WANDER_SHARED = np.array([[1, 0.9], [0.9, 1]])
 _OFFSET_SHARED = np.array([[1, 0.99], [0.99, 1]])
+
+
+class _Levels(NamedTuple):
+    """These are fitted to the study, and the defaults are what is usual."""
+
+    prompt: float = 0.07
+    answer: float = 0.07
+    wander: float = 0.07
+    luck: float = 0.15  # The words of one answer do this to the pace of every drafter.
+    scale: float = 1.0  # The knobs' effects are this many times as large as their priors say.
+
+    @property
+    def noises(self) -> Array:
+        return np.asarray(_NOISE_SHARED * np.outer(self[:2], self[:2]))
+
+
+_SCALES = (1.0, 2.5, 8.0)
+_FIRMNESS = np.array([0.5, 0.5, 0.5, 0.5, 2])  # The fit keeps each level this close to the usual.
 
 
 @dataclass(frozen=True)
@@ -87,10 +105,10 @@ class Surrogate:
             earlier._expectations if earlier else {}
         )
         self._fault_spreads = {name: self._fault_spread(name) for name in self._faults}
-        self._levels: list[float] = []  # See `_fit`.
-        self._levels_from = self.size
+        self._levels, self._levels_from, self._are_levels_known = _Levels(), self.size, False
         if earlier and self.size < _LEVELS_GROWTH * earlier._levels_from:
             self._levels, self._levels_from = earlier._levels, earlier._levels_from
+            self._are_levels_known = True
         points = timed_points(study, metric)
         self._fit(points)
         if failed := untimed(study, metric):
@@ -101,7 +119,7 @@ class Surrogate:
 
     @property
     def noise(self) -> float:
-        return max(self._levels[:2])
+        return max(self._levels.prompt, self._levels.answer)
 
     def predict(self, candidates: Sequence[Config], against: Config | None = None) -> Prediction:
         """At the machine's usual pace. The spread is that of each one's ratio to `against`."""
@@ -136,11 +154,10 @@ class Surrogate:
         # A timing also holds the machine's pace, the noise, and for a drafter its answer's luck.
         wanders, offsets = self._paces(np.array([self.size]), np.array([machine]))
         drafts = self._expected(timed)[:, 2]
-        observed = across[:count] + own.T @ (self._levels[2] ** 2 * wanders + offsets)
+        observed = across[:count] + own.T @ (self._levels.wander**2 * wanders + offsets)
         same_seed = np.where(drafts, seeds, -2)[:, None] == self._seeds
-        observed[:, len(self._when) :] += own[1, :, None] * self._levels[3] ** 2 * same_seed
-        luck = _NOISE_SHARED * np.outer(self._levels[:2], self._levels[:2])
-        luck += _WANDER_SHARED * self._levels[2] ** 2
+        observed[:, len(self._when) :] += own[1, :, None] * self._levels.luck**2 * same_seed
+        luck = self._levels.noises + _WANDER_SHARED * self._levels.wander**2
         luck += _OFFSET_SHARED * _OTHER_MACHINE**2 * (machine != self._first_machine)
         tops = np.array([self._kernel(encoded[:, :1], encoded[:, :1], p)[0] for p in (0, 1)])
         with_itself = (own**2 * tops).sum(0)
@@ -151,7 +168,7 @@ class Surrogate:
         )
         explained = observed @ self._inverse
         variance = (
-            with_itself + (own * (luck @ own)).sum(0) + drafts * (own[1] * self._levels[3]) ** 2
+            with_itself + (own * (luck @ own)).sum(0) + drafts * (own[1] * self._levels.luck) ** 2
         )
         variance -= (explained * observed).sum(1)
         moves = np.column_stack(
@@ -166,7 +183,7 @@ class Surrogate:
         """How many times slower than usual a machine was at a measurement's place, or is now."""
         moment = np.array([self.size if when is None else when])
         wanders, offsets = self._paces(moment, np.array([machine_id]))
-        return float(np.exp(np.mean((self._levels[2] ** 2 * wanders + offsets) @ self._weights)))
+        return float(np.exp(np.mean((self._levels.wander**2 * wanders + offsets) @ self._weights)))
 
     def _paces(self, when: Array, machine_ids: NDArray[np.str_]) -> tuple[Array, Array]:
         """What those moments share with the points: wandering, and a machine's lasting offset."""
@@ -176,10 +193,7 @@ class Surrogate:
         return np.kron(_WANDER_SHARED, near), np.kron(_OFFSET_SHARED, apart)
 
     def _fit(self, points: list[Point]) -> None:
-        """Unless they are known, it takes the levels that explain the most.
-
-        They are those of the prompt's noise, the answer's, the wander and the luck of an answer.
-        """
+        """Unless they are known, it takes the levels that explain the most."""
         configs, count = [point.config for point in points], len(points)
         self._known, self._when = self._encode(configs), np.array([point.when for point in points])
         self._machine_ids = np.array([point.machine_id for point in points])
@@ -189,28 +203,32 @@ class Surrogate:
         surprises = logs - expected[:, :2]
         self._level = np.median(surprises, axis=0)
         surprise = (surprises - self._level).T.ravel()
-        effects = np.diag([point.doubt**2 for point in points] * 2)
-        effects[:count, :count] += self._kernel(self._known, self._known, 0)
-        effects[count:, count:] += self._kernel(self._known, self._known, 1)
+        self._scale, effects = 1.0, np.zeros((2 * count, 2 * count))
+        effects[:count, :count] = self._kernel(self._known, self._known, 0)
+        effects[count:, count:] = self._kernel(self._known, self._known, 1)
         same_seed = (self._seeds[:, None] == self._seeds) & (self._seeds >= 0)
         lucks = np.kron([[0, 0], [0, 1]], same_seed)
-        usual = [USUAL_LEVEL] * 3 + [USUAL_LUCK]
         wanders, offsets = self._paces(self._when, self._machine_ids)
-        effects += offsets
+        fixed = offsets + np.diag([point.doubt**2 for point in points] * 2)
 
-        def covariance(levels: list[float]) -> Array:
-            noises = np.kron(_NOISE_SHARED * np.outer(levels[:2], levels[:2]), np.eye(count))
-            return np.array(effects + noises + levels[2] ** 2 * wanders + levels[3] ** 2 * lucks)
+        def covariance(levels: _Levels) -> Array:
+            noises = np.kron(levels.noises, np.eye(count))
+            varying = levels.wander**2 * wanders + levels.luck**2 * lucks
+            return np.array(fixed + levels.scale**2 * effects + noises + varying)
 
-        def misfit(levels: list[float]) -> float:
-            fit = _deviance(covariance(levels), surprise)
-            apart = np.log(levels[0] / levels[1]) ** 2
-            return float(fit + apart + np.sum(np.log(np.divide(levels, usual)) ** 2) / 2)
+        def misfit(levels: _Levels) -> float:
+            apart = np.log(levels.prompt / levels.answer) ** 2
+            unusual = np.sum(np.log(np.divide(levels, _Levels())) ** 2 * _FIRMNESS)
+            return float(_deviance(covariance(levels), surprise) + apart + unusual)
 
-        levels = self._levels or usual
-        for place in () if self._levels else (2, 1, 0, 2, 3)[: 4 + same_seed.any()]:
-            levels = min(([*levels[:place], x, *levels[place + 1 :]] for x in LEVELS), key=misfit)
-        self._levels = levels
+        if not self._are_levels_known:
+            self._levels, self._are_levels_known = _Levels(), True
+            for name in ("scale", "wander", "answer", "prompt") * 2 + ("luck",) * bool(
+                same_seed.any()
+            ):
+                steps = _SCALES if name == "scale" else _NOISE_LEVELS
+                self._levels = min((self._levels._replace(**{name: x}) for x in steps), key=misfit)
+        levels, self._scale = self._levels, self._levels.scale
         self._inverse = np.linalg.inv(covariance(levels))
         self._weights = self._inverse @ surprise
 
@@ -266,7 +284,8 @@ class Surrogate:
             if name in self._faults:  # the baseline's value comes first, and is like no other
                 faults += self._fault_spreads[name] ** 2 * ((row[:, None] == 0) == (column == 0))
         pairs = (singles**2 - squares) / 2
-        return 0.1 + faults + singles + PAIR_EFFECT**2 * pairs + OWN_EFFECT**2 * same
+        effects = 0.1 + faults + singles + PAIR_EFFECT**2 * pairs + OWN_EFFECT**2 * same
+        return self._scale**2 * effects
 
 
 def _deviance(covariance: Array, values: Array) -> float:
