@@ -9,6 +9,7 @@ import pytest
 from benchmarks.gpu.fitting import score
 from benchmarks.gpu.virtual import Scenario, simulated
 from tests import standin
+from tests.support.real import cli_json
 from tuner.commands.options import parse_options
 from tuner.commands.tune import run
 from tuner.core.progress import Progress
@@ -38,9 +39,10 @@ def test_a_long_study_without_a_timeout_offers_a_shorter_plan(agrees, timeout):
     questions, slow = [], Scenario("cpu", standin.NEW, MODEL, ("q4_K_M",), 3000, 32)
     with simulated(slow):
         profile = {"model": MODEL, "prompt": slow.prompt, "answer_tokens": 32, "pull": False}
-        result = run(parse_options(**profile, space="cpu", trials=16, timeout=timeout), Asked())
+        run(parse_options(**profile, space="cpu", trials=16, timeout=timeout), Asked())
     assert ["12 trials" in question for question in questions] == [True] * (not timeout)
-    assert (len(result.trials) < 16) == (agrees and not timeout)
+    (listed,) = cli_json("list")["studies"]
+    assert listed["trials"] == (12 if agrees and not timeout else 16)
 
 
 @pytest.mark.slow

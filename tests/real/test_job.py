@@ -18,9 +18,9 @@ from tests.support import real
 from tests.support.real import cli, cli_json
 from tuner.commands.options import parse_options
 from tuner.commands.tune import run
-from tuner.confirm import planning, statistics
 from tuner.core.progress import Progress
 from tuner.ollama.store import Store
+from tuner.storage.database import Storage
 
 SPACE = f"num_batch: [{real.TINY_BATCH}, 64]\nquantization: q8_0\nflash_attention: false\n"
 
@@ -129,13 +129,9 @@ def test_ollama_create_gives_exactly_the_winner_even_after_cleaning(study, model
 
 
 @pytest.mark.quiet
-def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
-    models, ollama, busy_machine, monkeypatch
+def test_equivalent_choices_are_not_faster_though_the_baseline_met_a_busy_machine(
+    models, ollama, busy_machine
 ):
-    # Stopping at the second look can't make a gain appear, and each look keeps its t.
-    monkeypatch.setattr(planning, "LONG_SECONDS", 0)
-    monkeypatch.setattr(statistics, "PATIENT_ROUNDS", 5)
-
     class BusyAtFirst(Progress):
         busy = None
 
@@ -157,8 +153,10 @@ def test_equivalent_choices_give_no_gain_though_the_baseline_met_a_busy_machine(
         keep_text=True,
     )
     result = run(options, BusyAtFirst())
-    assert result.trials[0].noisy
-    assert (result.verdict, result.winner.trial, result.speedup.ratio) == ("no-gain", 0, 1)
+    with Storage("studies.db").opened() as storage:
+        first = storage.get(None).trials[0].outcome
+    assert any(sample.noisy for sample in (*first.retaken, first.sample))
+    assert not result.verdict.has_winner
     assert "FROM single:latest\n" in (result.out / "Modelfile").read_text()
     assert b"about a harbour" in Path("studies.db").read_bytes()
 

@@ -11,8 +11,9 @@ import pytest
 from tests.support import real
 from tests.support.forked import Run, set_existing
 from tests.support.real import cli, cli_json
-from tuner.confirm import slow_baseline
+from tuner.commands.steps import time_baseline
 from tuner.ollama.store import Store
+from tuner.study.budget import Budget
 
 pytestmark = pytest.mark.quiet
 
@@ -54,7 +55,7 @@ def test_it_diagnoses_cures_compares_and_applies(arguments, store, tmp_path, mon
     assert result["answers"]["requests"] == 1
     assert not any(each["before"] for each in result["answers"]["differences"])
     assert Store(users_store).read(created).parameters["num_batch"] == batch
-    assert screen.index("Using your prompt") < screen.index("This takes up to")
+    assert screen.index("Using your prompt") < screen.index("This takes about")
     assert f"line 2: PARAMETER num_batch 2  →  PARAMETER num_batch {batch}" in screen
 
 
@@ -71,4 +72,5 @@ def test_a_baseline_that_outlasts_the_patience_is_reported_as_a_bound(arguments)
 
 
 def be_impatient():
-    set_existing(slow_baseline, USUAL_BOUND=1.5, MIN_BOUND=1.4, MIN_PATIENCE=0)
+    set_existing(time_baseline, patience_for=lambda quick: 1.5 * quick)
+    set_existing(Budget, patience_for_baseline=lambda it: 1.5 * it.study.trials[1].seconds)

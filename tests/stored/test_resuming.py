@@ -23,15 +23,14 @@ def tune(trials=4, **options):
 
 
 @pytest.mark.parametrize("named", [False, True])
-def test_a_run_leaves_a_released_study_whole_and_starts_from_its_winner(named):
+def test_a_run_leaves_a_released_study_whole_and_begins_a_new_one(named):
     shutil.copy(RELEASED, "studies.db")
     before = cli_json("show", NAME)
     result = tune(study=NAME if named else None)
     kept = f"{NAME}-format-1" if named else NAME
     assert (result.study == NAME) is named
     assert cli_json("show", kept) == before | {"study": kept}
-    changes = {change["knob"]: change["after"] for change in before["changes"]}
-    assert changes and changes.items() <= result.trials[1].config.items()
+    assert result.trials[0].seconds != before["trials"][0]["seconds"]
 
 
 @pytest.mark.parametrize("names", [("Перевод", "要約"), ("My run", "my-run"), ("🚀", "🐢")])

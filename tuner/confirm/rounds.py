@@ -13,7 +13,7 @@ from tuner.measure.retries import ATTEMPTS
 from tuner.study.comparison import Judgement, judge
 
 MAX_FAILURES = 2  # of one side in a run. With more, one that fails now and then could still win.
-_MAY_NOT_RECUR = (*ATTEMPTS, Status.OUT_OF_MEMORY, Status.UNAVAILABLE)
+_MAY_NOT_RECUR = (*ATTEMPTS, Status.OUT_OF_MEMORY)
 
 
 class SideFailed(TrialFailed):

@@ -13,6 +13,7 @@ ATTEMPTS = {
     Status.MEASURED: 3,
     Status.STOPPED_EARLY: 3,
     Status.INTERRUPTED: 3,
+    Status.UNAVAILABLE: 2,
     Status.CRASHED: 2,
     Status.REFUSED: 2,
     Status.TIMED_OUT: 2,

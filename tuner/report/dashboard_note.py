@@ -23,7 +23,7 @@ def write_note(
     number = result.winner.trial
     title = words.headline(replace(result, model="the model"))
     if result.verdict.has_winner:
-        title = f"Confirmed winner: trial {number}. {title}"
+        title = f"Confirmed winner: trial {number}, {words.gain(result)}"
     changes = words.changes_of(study, study.trial(number)) or "your own settings"
     note = (
         f"## {title}\n\n"

@@ -49,6 +49,12 @@ def is_undecided(result: Result) -> bool:
     return result.verdict is Verdict.UNCONFIRMED and not result.changes
 
 
+def gain(result: Result) -> str:
+    clients = result.workload.concurrency
+    load = f" for {clients} clients" if clients > 1 else ""
+    return f"{show_speedup(result.speedup)} {OBJECTIVES[result.objective].gain_words}{load}"
+
+
 def headline(result: Result) -> str:
     if is_undecided(result):
         beaten = "only an offer has" if result.offers else "nothing has"
@@ -57,15 +63,12 @@ def headline(result: Result) -> str:
         return f"No free gain: only an offer beats your settings for {result.model}"
     if result.verdict is Verdict.UNCONFIRMED and result.speedup.low is None:
         return f"Unconfirmed: trial {result.winner.trial} leads, but its gain is not measured yet"
-    metric = OBJECTIVES[result.objective]
-    gain = f"{show_speedup(result.speedup)} {metric.gain_words}"
-    clients = result.workload.concurrency
-    gain += f" for {clients} clients" if clients > 1 else ""
+    metric, claim = OBJECTIVES[result.objective], gain(result)
     return {
-        Verdict.FASTER: f"{'Faster' if metric.timed else 'Smaller'}: {result.model} is {gain}",
+        Verdict.FASTER: f"{'Faster' if metric.timed else 'Smaller'}: {result.model} is {claim}",
         Verdict.NO_GAIN: f"No gain: nothing that was tried is worth a change for {result.model}",
-        Verdict.UNCONFIRMED: f"Unconfirmed: {result.model} may be {gain}",
-        Verdict.WITHIN_LIMITS: f"Within your limits: {result.model} keeps them, and is {gain}",
+        Verdict.UNCONFIRMED: f"Unconfirmed: {result.model} may be {claim}",
+        Verdict.WITHIN_LIMITS: f"Within your limits: {result.model} keeps them, and is {claim}",
         Verdict.UNMET: f"Limits not met: nothing that was tried for {result.model} keeps them",
     }[result.verdict]
 

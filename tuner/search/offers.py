@@ -29,8 +29,14 @@ def with_less_context(
             options.append((config, int(size or 0)))
     if not (options := [(config, size) for config, size in options if size >= least]):
         return None
-    costs = surrogates().predict([config for config, _ in options]).cost
-    near = [options[n] for n in np.argsort(costs) if costs[n] <= AS_GOOD * costs.min()]
+    candidates = [config for config, _ in options]
+    best = candidates[int(surrogates().predict(candidates).cost.argmin())]
+    predicted = surrogates().predict(candidates, against=best)
+    # The best of many is partly lucky, so a larger context gets the benefit of the doubt.
+    hopes = predicted.cost * np.exp(-np.minimum(predicted.spread, np.log(AS_GOOD)))
+    near = [
+        options[n] for n in np.argsort(predicted.cost) if hopes[n] <= AS_GOOD * predicted.cost.min()
+    ]
     worthwhile = (option for option in near if _is_worth_it(surrogates, option[0], winner))
     return max(worthwhile, key=lambda option: option[1], default=None)
 

@@ -43,7 +43,9 @@ class Search:
     def __post_init__(self) -> None:
         self.study = study = self.repository.study
         # A resumed study, or another worker, would otherwise draw the same numbers.
-        self.random = random.Random(f"{self.seed} {study.revision} {self.repository.machine_id}")
+        here = self.repository.machine_id
+        worker = "" if here == study.trials[0].machine_id else here
+        self.random = random.Random(f"{self.seed} {len(study.measurements)} {worker}")
         self.pool = CandidatePool(study, self.random.getrandbits(32))
         self._told = {trial.number for trial in study.trials}
 

@@ -42,6 +42,8 @@ class Persistence:
 
 def _is_transient(error: BaseException | None) -> bool:
     while error and not isinstance(error, sqlalchemy.exc.DBAPIError):
+        if isinstance(error, sqlalchemy.exc.PendingRollbackError):
+            return True  # Optuna went on with a session whose connection was lost.
         error = error.__cause__
     kinds = sqlalchemy.exc.OperationalError, sqlalchemy.exc.InterfaceError
     return isinstance(error, sqlalchemy.exc.DBAPIError) and (

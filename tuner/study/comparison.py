@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuner.core.decision import Round, Speedup
 from tuner.core.metrics import Metric
@@ -23,7 +24,9 @@ MIN_ROUNDS = 3  # Two of them can outvote an outlier.
 # tails this small, it still holds the truth in 95% of simulated studies.
 _TAIL = 0.005
 _LEAST_NOISE, _NOISE_WITH_DRAFTS = 0.04, 0.2  # A drafter's gain depends on the answer's words.
-_STALL_SHARE, _STALL_SIZE = 0.07, 0.8
+_STALL_SHARE, _STALL_SIZE, _ROUNDS_FOR_A_STALL = 0.07, 0.8, 6
+
+Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Judgement:
 
     @property
     def is_promising(self) -> bool:
+        """It goes by most rounds, so that one stall doesn't end them."""
         return len(self.rounds) < MIN_ROUNDS or (self.chance > 0.5 and not self.is_busy)
 
     def rules_out(self, gain: float) -> bool:
@@ -63,26 +67,35 @@ def judge(rounds: Sequence[Round], metric: Metric) -> Judgement:
         # Too few rounds can't tell an outlier from a gain, so they show the least of theirs.
         return Judgement(Speedup(math.exp(min(gains, default=0))), 0.5, [], list(rounds))
     drafts = any(sample.drafted_tokens for each in rounds for sample in each.samples)
-    truths = np.linspace(gains.min() - 1, gains.max() + 1, 1201)[:, None, None]
-    steps = np.linspace(-2, 2, 13)[None, :, None]
     expected = fmean(each.expected_noise for each in rounds)
-    noises = max(expected, _NOISE_WITH_DRAFTS if drafts else _LEAST_NOISE) * np.exp(steps)
-    usual = (1 - _STALL_SHARE) * _density(gains - truths, noises)
-    stalled = _STALL_SHARE * _density(gains - truths, noises + _STALL_SIZE)
-    logs = np.log(usual + stalled + 1e-300).sum(2, keepdims=True) - steps**2
-    posterior = np.exp(logs - logs.max())
-    posterior /= posterior.sum()
-    outliers = np.flatnonzero((posterior * stalled / (usual + stalled + 1e-300)).sum((0, 1)) > 0.5)
-    outliers = outliers if 2 * len(outliers) < len(rounds) else outliers[:0]
+    noise = max(expected, _NOISE_WITH_DRAFTS if drafts else _LEAST_NOISE)
+    truths, below, outliers = _posterior(gains, noise, _STALL_SHARE)
+    chance = 1 - float(np.interp(math.log(SMALLEST_GAIN), truths, below))
+    # Stalls are rare. Many of them are how these settings behave, and count in full.
+    if len(outliers) > min(len(rounds) - MIN_ROUNDS, 1 + len(rounds) // _ROUNDS_FOR_A_STALL):
+        truths, below, outliers = _posterior(gains, noise, 0)
     mean = fmean(np.delete(gains, outliers))
-    below = posterior.sum((1, 2)).cumsum()
-    low, high = np.interp([_TAIL, 1 - _TAIL], below, truths.ravel())
+    low, high = np.interp([_TAIL, 1 - _TAIL], below, truths)
     is_bound = 2 * sum(not each.before for each in rounds) >= len(rounds)
     speedup = Speedup(
         math.exp(mean), math.exp(min(low, mean)), None if is_bound else math.exp(max(high, mean))
     )
-    chance = 1 - float(np.interp(math.log(SMALLEST_GAIN), truths.ravel(), below))
-    return Judgement(speedup, chance, outliers.tolist(), list(rounds))
+    return Judgement(speedup, chance, outliers, list(rounds))
+
+
+def _posterior(gains: Array, noise: float, stall_share: float) -> tuple[Array, Array, list[int]]:
+    """Gives true gains, the chance that the truth is below each, and the likely stalls."""
+    truths = np.linspace(gains.min() - 1, gains.max() + 1, 1201)
+    # The noise may be smaller or larger than expected, by a factor that is log-normal.
+    steps = np.linspace(-2, 3, 16)[:, None]
+    errors, noises = gains - truths[:, None, None], noise * np.exp(steps)
+    stalled = stall_share * _density(errors, noises + _STALL_SIZE)
+    either = stalled + (1 - stall_share) * _density(errors, noises) + 1e-300
+    logs = np.log(either).sum(2, keepdims=True) - steps**2
+    posterior = np.exp(logs - logs.max())
+    posterior /= posterior.sum()
+    outliers = np.flatnonzero((posterior * stalled / either).sum((0, 1)) > 0.5)
+    return truths, posterior.sum((1, 2)).cumsum(), outliers.tolist()
 
 
 def _log_gain(played: Round, metric: Metric) -> float:
@@ -91,6 +104,6 @@ def _log_gain(played: Round, metric: Metric) -> float:
     return math.log(metric.cost([played.before]) / metric.cost([played.after]))
 
 
-def _density(distance: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _density(distance: Array, spread: Array) -> Array:
     """It is the normal density, but for a factor that cancels out."""
     return np.asarray(np.exp(-0.5 * (distance / spread) ** 2) / spread)

@@ -36,7 +36,8 @@ def compare_answers(
     progress.stage("Asking for the answers before and after")
     baseline = study.space.baseline
     # The cures change no answer beyond its rounding, so a slow baseline isn't waited for again.
-    own = study.space.cured(baseline) if decision.speedup.ratio >= _LARGE_GAIN else baseline
+    is_slow = decision.speedup.ratio >= _LARGE_GAIN or not decision.speedup.high
+    own = study.space.cured(baseline) if is_slow and is_comparable else baseline
 
     def answers_of(config: Config) -> list[Answer]:
         return with_retry(partial(answers.of, config))
