@@ -91,7 +91,7 @@ def test_a_killed_worker_and_a_crashed_database_cost_no_trial(postgres, tmp_path
     assert set().union(*map(told, runs)) <= {trial.number for trial in study.trials}
     assert len(study.baseline_samples()) == 3
     assert first["verdict"] == second["verdict"] == "faster"
-    with psycopg.connect(postgres.url) as connection:
+    with psycopg.connect(postgres.url, client_encoding="utf8") as connection:
         states = {state for (state,) in connection.execute("SELECT state::text FROM trials")}
     assert "FAIL" in states and "RUNNING" not in states
     assert [Path(name, "out", "Modelfile").exists() for name in names] == [False, True, True]

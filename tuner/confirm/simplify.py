@@ -65,5 +65,6 @@ def _without(search: Search, config: Config, name: str, limits: Limits) -> Confi
 
 
 def _earns_its_line(lead: Lead, name: str, deviations: float = 0.3) -> bool:
-    """A change that costs something to keep must show its gain more clearly."""
-    return lead.at(-deviations - 1.5 * knob(name).costly_to_keep) > WORTH_A_LINE
+    """A change that can alter answers, or costs something else, must show its gain more clearly."""
+    is_costly = knob(name).costly_to_keep or knob(name).changes_answers
+    return lead.at(-deviations - is_costly) > WORTH_A_LINE

@@ -7,11 +7,12 @@ import socket
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 from optuna.storages import BaseStorage
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.metrics import OBJECTIVES
@@ -26,6 +27,8 @@ from tuner.study.observations import Observation, Variant
 from tuner.study.records import ModelSource, Record
 from tuner.study.study import Study
 from tuner.system.processes import is_running
+
+_LONGEST_SILENCE = timedelta(minutes=1)
 
 
 class Repository:
@@ -106,10 +109,22 @@ class Repository:
         self._limits = None
         self.refresh()
         # The workers that began a moment ago may not have stated their limits yet.
-        if not self.running or not self.study.runs:
+        if not self.has_other_workers() or not self.study.runs:
             self.add(Run(limits, drift_unavailable))
         self._limits = limits
         self._require_own_limits()
+        self.persist(lambda: self.adapter.set(schema.WORKER_KEY, _this_worker()))
+
+    def leave(self) -> None:
+        self.persist(lambda: show_all_trials(self.adapter, self.study))
+        self.persist(lambda: self.adapter.set(schema.WORKER_KEY, None))
+
+    def has_other_workers(self) -> bool:
+        """Optuna's heartbeats show only running trials, so a recent write counts between them."""
+        shown = self.persist(lambda: self.adapter.attributes(hidden=False))
+        quiet = datetime.now(UTC) - datetime.fromisoformat(shown[schema.UPDATED_KEY])
+        is_at_work = quiet < _LONGEST_SILENCE and not _has_ended(shown.get(schema.WORKER_KEY))
+        return bool(self.running) or is_at_work
 
     def refresh(self) -> None:
         """Read what other workers have added, and free the trials of those that have died."""
@@ -134,12 +149,9 @@ class Repository:
             self.add(Trial(number, config, outcome, searched, self.machine_id, seed))
         return self.study.trial(number)
 
-    def show_trials(self) -> None:
-        self.persist(lambda: show_all_trials(self.adapter, self.study))
-
     @contextmanager
     def _running_trial(self, config: Config) -> Iterator[int]:
-        adapter, worker = self.adapter, {"host": _this_host(), "pid": os.getpid()}
+        adapter, worker = self.adapter, _this_worker()
         choices = self.study.space.parameters()
         number = self.persist(lambda: adapter.begin_trial(config, choices, worker))
         try:
@@ -157,7 +169,7 @@ class Repository:
         finished = {trial.number for trial in self.study.trials}
         self.running = {}
         for trial in (trial for trial in running if trial.number not in finished):
-            if _has_ended_here(trial):
+            if _has_ended(own_attributes(trial.user_attrs).get(schema.WORKER_KEY)):
                 self.adapter.fail(trial.number)
             else:
                 self.running[trial.number] = self.study.space.baseline | trial.params
@@ -183,9 +195,13 @@ class Repository:
                 self._seen.add(name)
 
 
-def _has_ended_here(trial: FrozenTrial) -> bool:
+def _this_worker() -> dict[str, Any]:
+    return {"host": _this_host(), "pid": os.getpid()}
+
+
+def _has_ended(worker: dict[str, Any] | None) -> bool:
     """A run that follows a kill on the same machine need not wait for the heartbeat to go stale."""
-    if not (worker := own_attributes(trial.user_attrs).get(schema.WORKER_KEY)):
+    if not worker:
         return True
     is_gone = worker["pid"] == os.getpid() or not is_running(worker["pid"])
     return bool(worker["host"] == _this_host() and is_gone)

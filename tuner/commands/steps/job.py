@@ -119,7 +119,7 @@ class Job:
         write_folder(handover, out, self._progress)
         if study.out != str(out):
             repository.add(Exported(str(out)))
-        repository.show_trials()
+        repository.leave()
         result = result_of(study)
         write_note(repository, result, handover.parameters, handover.new_variables)
         return result

@@ -80,7 +80,7 @@ class StudyOpener:
                 self._name, record, baseline, machine_id, model_source
             )
         repository.refresh()
-        study, together = repository.study, bool(repository.running)
+        study, together = repository.study, repository.has_other_workers()
         self._require_alike(study, together)
         repository.machine_id = machine_id
         self.setup.take_up_gpus_of(study.record)
