@@ -57,12 +57,6 @@ class _BySize(InformedPriors):
     def log_size(self, quantization: str) -> float:
         return math.log(self.sizes[quantization])
 
-    def chance_to_keep_answers(self, lossy: Config) -> float:
-        is_smaller = self.sizes.get(lossy.get("quantization"), 1) < 1
-        return super().chance_to_keep_answers(
-            lossy | ({"quantization": "q4_0"} if is_smaller else {})
-        )
-
 
 def read(path: Path, prompt_tokens: int, answer_tokens: int) -> Landscape:
     with path.open(encoding="utf-8-sig", newline="") as file:

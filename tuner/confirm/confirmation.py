@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tuner.confirm.proof import Proof
 from tuner.confirm.simplify import simplified
-from tuner.core.decision import Decision, Reason, Speedup, Verdict
+from tuner.core.decision import Decision, Reason, Round, Speedup, Verdict
 from tuner.core.outcome import TRANSIENT, Trial
 from tuner.core.requirement import violations
 from tuner.core.values import Config
@@ -26,7 +26,6 @@ class Confirmation:
         self._search, self._study = search, search.study
         self._baseline = search.study.space.baseline
         self._proof = Proof(search, search.study.evidence.limits)
-        self._extra_trials = 0
         self._passed_over: set[int] = set()  # These trials have had their turn in this run.
 
     def run(self) -> None:
@@ -52,8 +51,10 @@ class Confirmation:
                     return self._completed(decision)
                 self._passed_over.add(challenger.number)
                 unproven = decision or unproven
+            elif unproven and self._may_yet_win(unproven):
+                return unproven
             elif not self._try_to_rule_out():
-                return self._without_winner(unproven)
+                return self._without_winner(unproven.rounds if unproven else [])
 
     def _challenger(self) -> Trial | None:
         """Rounds that a stopped run or another worker has begun go on first."""
@@ -73,7 +74,9 @@ class Confirmation:
         if not self._deserves_rounds(best.config, to_beat.config if to_beat else self._baseline):
             return to_beat
         plain = simplified(search, best, study.evidence.limits)
-        if plain.number and plain.number not in self._passed_over:
+        if not ranking.is_ahead(search.surrogates, plain.config, self._baseline):
+            plain = best  # The change that was taken back had the gain, if there is one.
+        if plain.number not in self._passed_over:
             return plain
         self._passed_over.add(best.number)
         return self._challenger()
@@ -139,25 +142,24 @@ class Confirmation:
         found = outlook(search.surrogates, search.pool, self._baseline)
         if not found.doubt or (found.has_new_knob and budget.trials):
             return False
-        if not budget.allows(Costs.of(study).trial, self._extra_trials // 2):
+        if not budget.allows(Costs.of(study).trial, search.extra_trials // 2):
             return False
         # Every gain is one against the baseline, so that needs the most timings.
         own, other = (len(study.measurements_of(c)) for c in (self._baseline, found.doubt))
         search.progress.stage("Ruling out a gain")
         trial = search.try_once(self._baseline if own <= other else found.doubt)
-        self._extra_trials += 1
         return trial.outcome.status not in TRANSIENT
 
-    def _without_winner(self, unproven: Decision | None) -> Decision:
+    def _may_yet_win(self, unproven: Decision) -> bool:
+        found = judge(unproven.rounds, self._study.objective)
+        is_open = found.chance > 0.5 and not found.rules_out(WORTHWHILE_GAIN)
+        return is_open and not self._is_refused(unproven.winner)
+
+    def _without_winner(self, rounds: list[Round]) -> Decision:
         search, study = self._search, self._study
         search.guard.examine_baseline()
-        rounds = unproven.rounds if unproven else []
-        if self._misses_limits() and not (unproven and unproven.reason is Reason.BUSY):
+        if self._misses_limits():
             return Decision(Verdict.UNMET, 0, Speedup(1, 1, 1))
-        if unproven and not self._is_refused(unproven.winner):
-            found = judge(rounds, study.objective)
-            if found.chance > 0.5 and not found.rules_out(WORTHWHILE_GAIN):
-                return unproven
         seen = outlook(search.surrogates, search.pool, self._baseline)
         decision = Decision(
             Verdict.NO_GAIN, 0, Speedup(1, 1, 1), None, rounds, untried=seen.untried

@@ -17,6 +17,7 @@ from tuner.study.eligibility import rule_on_config, rule_on_trial
 from tuner.study.evidence import Limits
 
 WORTH_A_LINE = 0.015  # A change must add this share to keep its line in the Modelfile.
+MAX_TRIALS_OF_A_CHANGE = 4
 
 
 def simplified(search: Search, trial: Trial, limits: Limits, kept: Collection[str] = ()) -> Trial:
@@ -26,16 +27,11 @@ def simplified(search: Search, trial: Trial, limits: Limits, kept: Collection[st
     names = changed - study.space.fixed.keys() - {*kept}
     # What may harm goes first, and what another change may need goes last.
     order = sorted(names, key=lambda name: (name in IMPLIED, not knob(name).changes_answers, name))
-    for done, name in enumerate(order):
-        if not (without := _without(search, trial.config, name, limits)):
+    for name in order:
+        without = _without(search, trial.config, name, limits)
+        if not without or without == study.space.baseline:  # The rounds judge the last change.
             continue
-        lead = search.surrogates().lead(trial.config, without)
-        is_doubtful = lead.mean < math.log(WORTHWHILE_GAIN) and not _earns_its_line(lead, name, 1)
-        has_time = search.budget.allows(Costs.of(study).trial, done, is_promising=True)
-        is_due = (is_doubtful and has_time) or not _earns_its_line(lead, name)
-        if is_due and not study.measurements_of(without):
-            search.progress.stage(f"Checking what {name} adds")
-            search.try_once(without)
+        _settle(search, trial.config, without, name)
         plainer = study.timed_trial(without)
         if not plainer or _earns_its_line(search.surrogates().lead(trial.config, without), name):
             continue
@@ -43,6 +39,25 @@ def simplified(search: Search, trial: Trial, limits: Limits, kept: Collection[st
         if not rule_on_trial(plainer, study.evidence, least, pace, limits).is_refusal:
             trial = plainer
     return trial
+
+
+def _settle(search: Search, config: Config, without: Config, name: str) -> None:
+    """It times the two again while a change's worth is in doubt and the budget allows."""
+    study = search.study
+    for _ in range(MAX_TRIALS_OF_A_CHANGE):
+        lead = search.surrogates().lead(config, without)
+        is_doubtful = not _earns_its_line(lead, name, 1) and lead.mean < math.log(WORTHWHILE_GAIN)
+        is_doubtful &= lead.mean > 2 * WORTH_A_LINE or not study.measurements_of(without)
+        has_time = search.budget.allows(
+            Costs.of(study).trial, search.extra_trials * 2, is_promising=True
+        )
+        is_needed = not _earns_its_line(lead, name) and not study.measurements_of(without)
+        if not (is_needed or (is_doubtful and has_time)):
+            return
+        search.progress.stage(f"Checking what {name} adds")
+        less_known = min(without, config, key=lambda each: len(study.measurements_of(each)))
+        if not search.try_once(less_known).outcome.sample:
+            return
 
 
 def worth_of_changes(search: Search, config: Config, limits: Limits) -> dict[str, Speedup | None]:
@@ -67,4 +82,4 @@ def _without(search: Search, config: Config, name: str, limits: Limits) -> Confi
 def _earns_its_line(lead: Lead, name: str, deviations: float = 0.3) -> bool:
     """A change that can alter answers, or costs something else, must show its gain more clearly."""
     is_costly = knob(name).costly_to_keep or knob(name).changes_answers
-    return lead.at(-deviations - is_costly) > WORTH_A_LINE
+    return lead.at(-deviations - 0.7 * is_costly) > WORTH_A_LINE

@@ -16,6 +16,7 @@ from tuner.study.study import Study
 
 MAX_LISTED = 3000  # a larger space is sampled
 _PLACING = {name for name, row in KNOBS.items() if row.places}
+_TIMED = (Status.MEASURED, Status.TOO_SLOW)
 _NOT_FOR_ANSWERS = (Status.DRIFTED, Status.UNGUARDED, Status.NONSENSE)
 
 
@@ -73,11 +74,19 @@ class CandidatePool:
         self.open = [c for name, c in known.items() if name not in self._tried and self._viable(c)]
         self.possible = self.open
         rivals = [*study.contenders(), *study.with_status(Status.SMALLER_CONTEXT)]
+        # One timeout may be a stall, so a configuration that was given up once competes again.
+        rivals += [
+            trial
+            for trial in study.trials
+            if trial.outcome.status is Status.TOO_SLOW
+            and len(study.measurements_of(trial.config)) == 1
+            and self._viable(trial.config)
+        ]
         self.repeatable = [
             trial.config
             for trial in rivals
             if trial.config not in running
-            and study.measurements_of(trial.config)[-1].outcome.status is Status.MEASURED
+            and study.measurements_of(trial.config)[-1].outcome.status in _TIMED
         ]
         # What an estimate speaks against waits for loads to tell, or until nothing else is left.
         if self._fit:

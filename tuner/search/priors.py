@@ -18,6 +18,7 @@ from tuner.knobs.definition import Prior
 from tuner.study.records import Record
 
 _USUAL_GB_S, _USUAL_TFLOPS = 500.0, 60.0  # for a card that isn't in the table
+_NEARLY_AS_LARGE = 0.25  # This is a difference in log size.
 _CPU_LAYER_COST = 8  # a layer on the CPU, in layers on a GPU: about the ratio of their bandwidths
 # Where the GPU has proved slower than a CPU should be, little more than the direction is known.
 _CPU_LAYER_COST_BESIDE_SLOW_GPU, _SLOW_GPU_SPREAD = 0.5, (1.0, 1.0)
@@ -107,7 +108,14 @@ class InformedPriors(Priors):
         return prompt, answer + on_cpu[1] * (0.6 * fewer + stalled)
 
     def chance_to_keep_answers(self, lossy: Config) -> float:
-        return math.prod(0.25 if 0 < bits(str(value)) < 6 else 0.9 for value in lossy.values())
+        """Fewer than six bits seldom keep them, unless the user's own weights are as small."""
+        own, chance = self.log_size(str(self.record.own["quantization"])), 1.0
+        for name, value in lossy.items():
+            if name == "quantization" and -_NEARLY_AS_LARGE < self.log_size(str(value)) - own < 0:
+                chance *= 0.5
+            else:
+                chance *= 0.1 if 0 < bits(str(value)) < 6 else 0.9
+        return chance
 
     @cached_property
     def _fit(self) -> Fit | None:

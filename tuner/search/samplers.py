@@ -24,6 +24,7 @@ from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
 
 WORTH_A_TRIAL = 0.0005  # A usual trial is worth its time if it is expected to gain this share.
+_OUT_OF_REACH = 12  # No timing is this many standard deviations luckier than usual.
 _TPE_ATTEMPTS = 20
 # A build converts all weights. For types of fewer than 8 bits, it searches for each block's scale.
 _BUILD_LOADS, _SMALL_TYPE_BUILD_LOADS = 3, 15
@@ -61,7 +62,7 @@ def guided(now: Situation) -> Config | None:
             best, worth = _worthiest(now, candidates)
             if worth > WORTH_A_TRIAL * (study.constraint_ratio(study.admitted()[0]) <= 1):
                 return best
-    return _most_hopeful(now, untried) if now.budget.is_given and untried else None
+    return _most_hopeful(now, untried) if now.budget.is_given else None
 
 
 def tpe(now: Situation) -> Config | None:
@@ -120,12 +121,21 @@ def _last_chances(now: Situation, untried: list[Config]) -> list[Config]:
     return [config for config, names in zip(untried, new, strict=True) if names and is_due]
 
 
-def _most_hopeful(now: Situation, candidates: list[Config]) -> Config:
-    """It would come out best after a timing that is two standard deviations luckier than usual."""
-    leader, machine = ranking.leader(now.surrogates).config, now.repository.machine_id
-    shifts = now.surrogates().shifts(candidates, [0] * len(candidates), [leader], machine)
-    hopes = ranking.scores(now.surrogates, candidates) - 2 * (shifts[:, 1] - shifts[:, 0])
-    return candidates[int(hopes.argmin())]
+def _most_hopeful(now: Situation, untried: list[Config]) -> Config | None:
+    """A spare trial goes to the likeliest to overtake the leader, as in top-two sampling."""
+    study, leader = now.repository.study, ranking.leader(now.surrogates).config
+    if not (rivals := [config for config in [*untried, *now.pool.repeatable] if config != leader]):
+        return None
+    seeds = [next_seed(study, config) for config in rivals]
+    shifts = now.surrogates().shifts(rivals, seeds, [leader], now.repository.machine_id)
+    lead, *costs = np.log(now.surrogates().predict([leader, *rivals]).cost)
+    lags = np.abs(np.array(costs) - lead) + ranking.WORTH_A_CHANGE
+    chances = np.array([ranking.chance_to_keep_answers(now.surrogates, c) for c in rivals])
+    deviations = lags / np.maximum(shifts[:, 1] - shifts[:, 0], 1e-9) - np.log(chances)
+    if deviations.min() > _OUT_OF_REACH:
+        return rivals[int(deviations[: len(untried)].argmin())] if untried else None
+    rival = rivals[int(deviations.argmin())]
+    return leader if next_seed(study, leader) < next_seed(study, rival) else rival
 
 
 def _keeping_cures(study: Study, candidates: list[Config]) -> list[Config]:

@@ -47,6 +47,7 @@ class Search:
         worker = "" if here == study.trials[0].machine_id else here
         self.random = random.Random(f"{self.seed} {len(study.measurements)} {worker}")
         self.pool = CandidatePool(study, self.random.getrandbits(32))
+        self.extra_trials = 0
         self._told = {trial.number for trial in study.trials}
 
     def run(self, sampler: str = "guided", hints: Sequence[Config] = ()) -> None:
@@ -79,6 +80,7 @@ class Search:
     def try_once(self, config: Config) -> Trial:
         """This trial is outside the budget."""
         trial = self._trial(config, None)
+        self.extra_trials += 1
         assert trial
         return trial
 

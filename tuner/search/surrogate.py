@@ -52,7 +52,7 @@ class _Levels(NamedTuple):
 
 
 _SCALES = (1.0, 2.5, 8.0)
-_FIRMNESS = np.array([0.5, 0.5, 0.5, 0.5, 2])  # The fit keeps each level this close to the usual.
+_FIRMNESS = np.array([1.5, 1.5, 1.5, 0.5, 2])  # The fit keeps each level this close to the usual.
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,9 @@ class Surrogate:
 
     @property
     def noise(self) -> float:
-        return max(self._levels.prompt, self._levels.answer)
+        """It is that of one timing of the baseline."""
+        shares = self.predict([self._space.baseline]).shares[:, 0]
+        return float(np.sqrt(shares @ self._levels.noises @ shares))
 
     def predict(self, candidates: Sequence[Config], against: Config | None = None) -> Prediction:
         """At the machine's usual pace. The spread is that of each one's ratio to `against`."""

@@ -15,7 +15,7 @@ from tuner.study.study import Study
 # A run without --trials or --timeout takes the time of so many of the user's calls, or these
 # seconds if that is more. It takes less once the cure of a fault has halved their time.
 CALLS, MIN_SECONDS, CALLS_AFTER_A_CURE = 18, 38, 8
-FOR_A_GAIN = 2.5  # It may take this many times as long to prove a gain that is in sight.
+FOR_A_GAIN = 3  # It may take this many times as long to prove a gain that is in sight.
 MIN_TRIALS, MAX_TRIALS = 4, 50
 USUAL_ROUNDS = 4
 MAX_STEPS = 8  # of each kind after the search, and twice as many while a gain is in sight
@@ -60,7 +60,9 @@ class Budget:
         if self.deadline.is_set:
             return self.deadline.left > seconds and done < MAX_TRIALS
         is_within = self.is_given or self._left(costs, is_promising) > seconds
-        return is_within and done < MAX_STEPS * (1 + is_promising)
+        # The time of the --trials that the search had no use for is left for these steps.
+        spare = max((self.trials or 0) - self.study.searched, 0) * costs.trial / costs.round
+        return is_within and done < MAX_STEPS * (1 + is_promising) + min(spare, 2 * MAX_STEPS)
 
     def patience_for_baseline(self) -> float | None:
         """The seconds after which a round stops the baseline, where it can be stopped."""

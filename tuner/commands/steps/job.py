@@ -129,8 +129,8 @@ class Job:
         if not budget.is_given and not is_decided(study):
             progress.note(
                 f"This takes about {show_seconds(budget.expected_seconds())}: less if a cure "
-                "gains much, and up to twice as long if a small gain needs proof. --timeout sets "
-                "another time, and Ctrl-C gives the best so far."
+                "gains much, and up to three times as long if a small gain needs proof. "
+                "--timeout sets another time, and Ctrl-C gives the best so far."
             )
         if not budget.is_given or budget.most_trials <= max(
             study.searched, study.search_ended_within
