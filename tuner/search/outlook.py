@@ -74,15 +74,16 @@ def outlook(surrogates: Surrogates, pool: CandidatePool, best: Config) -> Outloo
 
 
 def _timings_of_knobs(study: Study) -> Counter[str]:
-    """A failure that is the configuration's own has been repeated, or names its cause."""
-    counts, disturbed = Counter[str](), set[str]()
+    """A knob that was never timed counts by its failures, of which each may be another's doing."""
+    timed, failed, disturbed = Counter[str](), Counter[str](), set[str]()
     for each in study.measurements:
         status, sample = each.outcome.status, each.outcome.sample
         names = configs.changes(each.config, study.space.baseline).keys()
         if sample and sample.noisy:
             disturbed |= names
+        elif status in (Status.MEASURED, Status.TOO_SLOW):
+            timed.update(names)
         elif status not in TRANSIENT:
-            count = 1 if status in (Status.MEASURED, Status.TOO_SLOW) else TIMINGS_OF_A_KNOB
-            counts.update(dict.fromkeys(names, count))
+            failed.update(dict.fromkeys(names, TIMINGS_OF_A_KNOB if len(names) == 1 else 1))
     # Timings on a busy machine make a knob a tried one, but can't rule its gain out.
-    return counts | Counter(disturbed)
+    return Counter({**dict.fromkeys(disturbed, 1), **failed, **timed})
