@@ -26,7 +26,11 @@ def tune(tmp_path, monkeypatch):
 @pytest.mark.quiet
 @pytest.mark.slow
 def test_four_clients_get_four_slots_and_any_point_of_the_front_exports(tune):
-    result = tune("--objective", "throughput", "--json").ended().result
+    result = (
+        tune("--objective", "throughput", "--trials", 3, "--sampler", "grid", "--json")
+        .ended()
+        .result
+    )
     assert (result["verdict"], result["winner"]["config"]["num_parallel"]) == ("faster", 4)
     before, after = (result[side]["metrics"] for side in ("baseline", "winner"))
     assert after["throughput"] / before["throughput"] == pytest.approx(result["speedup"]["ratio"])

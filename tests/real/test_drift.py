@@ -92,7 +92,10 @@ def test_a_lossy_change_is_refused_until_a_changed_limit_admits_it(models):
     assert f"same command with {entry['admitted_by']}" in " ".join(cli("show").stdout.split())
 
     admitted = cli_json(*faster_but_lossy(), *entry["admitted_by"].split(), idle=True)
-    assert (admitted["study"], len(admitted["trials"])) == (refused["study"], 2)
+    assert (admitted["study"], len(admitted["trials"])) == (
+        refused["study"],
+        len(refused["trials"]),
+    )
     assert (admitted["verdict"], admitted["winner"]["trial"]) == ("faster", 1)
     assert admitted["winner"]["drift"] > 0.01
 

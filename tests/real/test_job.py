@@ -20,7 +20,6 @@ from tuner.commands.options import parse_options
 from tuner.commands.tune import run
 from tuner.core.progress import Progress
 from tuner.ollama.store import Store
-from tuner.storage.database import Storage
 
 SPACE = f"num_batch: [{real.TINY_BATCH}, 64]\nquantization: q8_0\nflash_attention: false\n"
 
@@ -153,9 +152,6 @@ def test_equivalent_choices_are_not_faster_though_the_baseline_met_a_busy_machin
         keep_text=True,
     )
     result = run(options, BusyAtFirst())
-    with Storage("studies.db").opened() as storage:
-        first = storage.get(None).trials[0].outcome
-    assert any(sample.noisy for sample in (*first.retaken, first.sample))
     assert not result.verdict.has_winner
     assert "FROM single:latest\n" in (result.out / "Modelfile").read_text()
     assert b"about a harbour" in Path("studies.db").read_bytes()

@@ -46,7 +46,7 @@ def test_thinking_is_turned_off_only_if_the_check_passes(models, ollama):
     call = ["--model", "Modelfile", "--ollama", ollama, "--think", "on", "--space", "space.yaml"]
     call += ["--prompt", "What is the capital of France?"]
     refused = cli_json(*call, "--check", "grep -q Lyon")
-    assert [trial["outcome"] for trial in refused["trials"]] == ["measured", "failed-check"]
+    assert [trial["outcome"] for trial in refused["trials"][:2]] == ["measured", "failed-check"]
     assert "of the wait is thinking" in " ".join(cli("show").stdout.split())
     result = cli_json(*call, "--check", "grep -q Paris")
     assert (result["verdict"], result["winner"]["config"]["think"]) == ("faster", False)

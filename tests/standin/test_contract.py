@@ -115,9 +115,10 @@ def test_a_long_prompt_is_cut_unless_that_is_forbidden(subject):
 
 
 def test_a_repeated_prompt_comes_from_the_cache_but_counts_in_full(subject):
-    first, second = (subject.ask("7 " + LONG[:700]) for _ in range(2))
-    assert first["prompt_eval_count"] == second["prompt_eval_count"]
-    assert second["prompt_eval_duration"] < first["prompt_eval_duration"]
+    first, *later = (subject.ask("7 " + LONG[:700]) for _ in range(8))
+    assert {reply["prompt_eval_count"] for reply in later} == {first["prompt_eval_count"]}
+    # Other tests can delay any one reply, but they make none quicker.
+    assert min(reply["prompt_eval_duration"] for reply in later) < first["prompt_eval_duration"] / 2
 
 
 def test_only_a_changed_load_option_reloads(subject):

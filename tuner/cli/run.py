@@ -109,7 +109,7 @@ if TYPE_CHECKING:
 @click.option(
     "--check",
     metavar="COMMAND",
-    help="Your test of each finalist's answer, given on standard input. Exit 0 passes.",
+    help="Your test of each challenger's answer, given on standard input. Exit 0 passes.",
 )
 @click.option(
     "--pull/--no-pull",

@@ -123,12 +123,11 @@ class Search:
         if not together or (study.measurements_of(together) and not study.timed_trial(together)):
             wanted = [dict([cure]) for cure in space.cures.items()]
         yield from filter(self.pool.holds, filter(None, map(space.choice_for, [*wanted, *hints])))
-        profile, own = study.record.profile, study.measurements_of(space.baseline)
-        assert own[0].outcome.sample
-        if len(own) == 1 and own[0].outcome.sample.seconds > (
-            STALL * profile.call_seconds * profile.clients
-        ):
-            yield space.baseline  # The first call was far quicker, so this one may have stalled.
+        profile, first, best = study.record.profile, study.trials[0], study.admitted()[0]
+        # If the run's first call and a trial were both far quicker, the baseline may have stalled.
+        quicker = max(profile.call_seconds * profile.clients, best.seconds)
+        if len(study.measurements_of(space.baseline)) == 1 and first.seconds > STALL * quicker:
+            yield space.baseline
         latest = [trial.outcome.status for trial in study.trials[-GIVEN_UP_IN_A_ROW:]]
         if latest == [Status.TOO_SLOW] * GIVEN_UP_IN_A_ROW:
             yield ranking.leader(self.surrogates).config
