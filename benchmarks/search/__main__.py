@@ -14,6 +14,7 @@ import click
 from benchmarks.search import landscape, race, unbudgeted, verdicts
 from benchmarks.search.ablations import ABLATIONS, without
 from benchmarks.search.plot import plot
+from benchmarks.search.table import kept
 from tuner.core.units import show_seconds
 from tuner.knobs import config as configs
 
@@ -103,9 +104,14 @@ def claims(pool: Executor, names: list[str], runs: int, first: int) -> None:
         )
 
 
+def _recorded(sources: list[race.Source]) -> list[str]:
+    """These have the noise of a real machine."""
+    return [each for each in sources if isinstance(each, str) and not each.startswith("simulated")]
+
+
 def ablations(pool: Executor, names: list[str], seeds: int) -> None:
     heading("Taken out", "Mean regret", "Mean calls", "No gain: mean calls", "15% gain: no-gain")
-    recorded = [name for name in names if not name.startswith("simulated")]
+    recorded = _recorded(names)
     for name in ABLATIONS:
 
         def played(work, sources, *more, name=name):
@@ -147,7 +153,8 @@ def main(
     as_json: bool,
     picture: str,
 ) -> None:
-    chosen = [(table, prompt_tokens, answer_tokens)] if table else list(names) or landscape.names()
+    chosen = [(table, prompt_tokens, answer_tokens)] if table else list(names)
+    chosen = chosen or [*landscape.names(), *kept()]
     with ProcessPoolExecutor() as pool:
         if as_json:
             click.echo(json.dumps(figures(pool, chosen[0], seeds)[0]))
@@ -159,7 +166,7 @@ def main(
             if picture:
                 plot(courses, picture)
         if verdict_runs:
-            recorded = [name for name in chosen if not name.startswith("simulated")]
+            recorded = _recorded(chosen)
             claims(pool, recorded, verdict_runs, first_seed)
 
 

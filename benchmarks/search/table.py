@@ -21,6 +21,8 @@ from tuner.search.priors import InformedPriors
 from tuner.space.space import Space
 
 NOISE, LOAD_SECONDS = 0.03, 5.0
+FOLDER = Path(__file__).with_name("tables")
+_PROMPT_TOKENS = {"rtx4070": 4096, "rtx3050": 4096, "radeon8060s": 512, "strix": 1024}
 _FIGURES = ("weights_gib", "drift", "prompt_tps", "answer_tps")
 
 
@@ -56,6 +58,12 @@ class _BySize(InformedPriors):
 
     def log_size(self, quantization: str) -> float:
         return math.log(self.sizes[quantization])
+
+
+def kept() -> list[tuple[Path, int, int]]:
+    """Each table in the folder, with the tokens that it was timed with."""
+    paths = sorted(FOLDER.glob("*.csv"))
+    return [(path, _PROMPT_TOKENS[path.name.partition("-")[0]], 128) for path in paths]
 
 
 def read(path: Path, prompt_tokens: int, answer_tokens: int) -> Landscape:
