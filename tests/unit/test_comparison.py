@@ -28,7 +28,13 @@ def test_rounds_that_leave_a_gain_open_rule_nothing_out():
 
 def test_too_few_rounds_show_no_interval_and_not_their_best_ratio():
     speedup = judged([4, 1.01]).speedup
-    assert (speedup.ratio, speedup.low) == (pytest.approx(1.01), None)
+    assert (speedup.ratio, speedup.low) == (1, None)
+
+
+def test_a_stall_in_the_first_three_rounds_calls_for_a_fourth():
+    assert judged([6.7, 2.67, 2.7]).needs_more
+    fourth = judged([6.7, 2.67, 2.7, 2.64])
+    assert (fourth.needs_more, fourth.speedup.ratio) == (False, pytest.approx(2.67, rel=0.01))
 
 
 def test_a_stopped_baseline_gives_a_least_gain():

@@ -9,7 +9,9 @@ from tests.support import made
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.decision import Decision, Speedup, Verdict
 from tuner.core.outcome import Outcome, Sample, Status, Timing, equally_long
+from tuner.core.requirement import Requirement
 from tuner.space.space import Space
+from tuner.study.evidence import Limits
 from tuner.study.notes import show_speedup
 from tuner.study.result import result_of
 from tuner.study.verdict import decision_of
@@ -155,10 +157,34 @@ def test_rounds_that_were_stopped_are_kept_and_the_next_run_goes_on_from_them():
 def test_one_stall_anywhere_neither_makes_a_gain_nor_hides_one(place, gain, verdict, stall):
     choices = {"flash_attention": [None, False], "num_batch": [None, 64]}
     landscape = made.landscape({("flash_attention", False): gain}, 0.02, choices)
-    start = Replay(landscape, 0)._noise_at + 1
-    landscape.noise[start + place] = (math.log(stall),) * 2
-    decision = Tuner(Replay(landscape, 0)).run(6)
+    decision = with_a_stall(landscape, place, stall).run(6)
     assert (decision.verdict, decision.speedup.ratio) == (verdict, pytest.approx(gain, rel=0.05))
+
+
+def with_a_stall(landscape, place, stall=2.5):
+    landscape.noise[Replay(landscape, 0)._noise_at + 1 + place] = (math.log(stall),) * 2
+    return Tuner(Replay(landscape, 0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change", [("flash_attention", False), ("quantization", "q8_0"), ("num_batch", 64)]
+)
+def test_one_stall_in_a_default_run_costs_no_gain_and_adds_no_lossy_change(change):
+    for place in range(10):
+        tuner = with_a_stall(made.landscape({change: 1.3}), place)
+        decision = tuner.run()
+        winner = tuner.study.trial(decision.winner).config
+        assert decision.verdict != "no-gain", place
+        assert (winner["quantization"] == "f16") or change[0] == "quantization", place
+        assert decision.speedup.ratio < 1.35, place
+
+
+def test_a_baseline_that_stalled_over_a_limit_is_not_said_to_miss_it():
+    tuner = with_a_stall(made.landscape({}), 0)
+    tuner.repository.join(Limits(requirements=(Requirement.parse("latency<=12s"),)))
+    assert tuner.run(6).verdict in ("no-gain", "unconfirmed")
+    assert result_of(tuner.study).requirements[0].met
 
 
 def test_a_drafter_that_was_lucky_with_one_answer_is_judged_on_several():

@@ -290,7 +290,7 @@ def _compare(study: Study, pair: Pair, progress: Progress) -> tuple[Decision, Sp
     def goes_on(found: Judgement) -> bool:
         count = len(found.rounds)
         progress.stage("Timing the winner against your settings", count, max(count + 1, MIN_ROUNDS))
-        if count < MIN_ROUNDS:
+        if found.needs_more:
             return True
         if found.is_faster:
             return not found.is_precise and count < MAX_STEPS

@@ -70,7 +70,8 @@ class Confirmation:
             return to_beat
         best = self._recombined(ranking.ranked(search.surrogates, rivals)[0])
         if self._misses_limits():
-            return to_beat or simplified(search, best, study.evidence.limits)
+            plain = to_beat or simplified(search, best, study.evidence.limits)
+            return best if plain.number in self._passed_over or not plain.number else plain
         if not self._deserves_rounds(best.config, to_beat.config if to_beat else self._baseline):
             return to_beat
         plain = simplified(search, best, study.evidence.limits)
@@ -129,16 +130,22 @@ class Confirmation:
         return self._study.ruling(self._study.trial(number)).is_refusal
 
     def _misses_limits(self) -> bool:
-        """Whether the user's own settings do."""
-        study = self._study
+        """Whether the user's own settings do, in the rounds or else in most of their timings."""
+        study, requirements = self._study, self._study.evidence.limits.requirements
+        if len(played := [each.before for each in study.rounds if each.before]) >= MIN_ROUNDS:
+            return bool(violations(requirements, played))
         own = study.baseline_samples()[study.trials[0].machine_id]
-        return bool(violations(study.evidence.limits.requirements, own))
+        return 2 * sum(bool(violations(requirements, [sample])) for sample in own) > len(own)
 
     def _try_to_rule_out(self) -> bool:
         """A short trial is the cheapest way to narrow an interval. False if none is due."""
         search, study, budget = self._search, self._study, self._search.budget
-        if is_decided(study) or self._misses_limits():
+        if is_decided(study):
             return False
+        if self._misses_limits():
+            # One timing that misses a limit may be a stall.
+            is_once = len(study.measurements_of(self._baseline)) == 1
+            return is_once and bool(search.try_once(self._baseline))
         found = outlook(search.surrogates, search.pool, self._baseline)
         if not found.doubt or (found.has_new_knob and budget.trials):
             return False

@@ -80,7 +80,7 @@ class Proof:
 
         def goes_on(found: Judgement) -> bool:
             count, seconds = len(found.rounds), Costs.of(study).round
-            if count >= MIN_ROUNDS:
+            if not found.needs_more:
                 self._require_limits_kept(found)
                 if found.is_faster:
                     is_needed = not found.is_precise and count < MAX_STEPS

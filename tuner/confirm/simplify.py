@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 
 from tuner.core.decision import Speedup
-from tuner.core.outcome import Trial
+from tuner.core.outcome import Status, Trial
 from tuner.core.values import Config
 from tuner.knobs import config as configs
 from tuner.knobs import knob
@@ -51,12 +51,15 @@ def _settle(search: Search, config: Config, without: Config, name: str) -> None:
         has_time = search.budget.allows(
             Costs.of(study).trial, search.extra_trials * 2, is_promising=True
         )
-        is_needed = not _earns_its_line(lead, name) and not study.measurements_of(without)
+        # No change is dropped on an estimate alone, and none that can alter answers is kept on one.
+        is_needed = knob(name).changes_answers or not _earns_its_line(lead, name)
+        is_needed &= not study.timed_trial(without) and len(study.measurements_of(without)) < 2
         if not (is_needed or (is_doubtful and has_time)):
             return
         search.progress.stage(f"Checking what {name} adds")
         less_known = min(without, config, key=lambda each: len(study.measurements_of(each)))
-        if not search.try_once(less_known).outcome.sample:
+        outcome = search.try_once(without if is_needed else less_known).outcome
+        if not outcome.sample and outcome.status is not Status.TOO_SLOW:
             return
 
 

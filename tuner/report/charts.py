@@ -54,7 +54,7 @@ class Charts:
     def times(self) -> str:
         result = self._result
         rows = {"before": result.baseline, "after": result.winner}
-        rows = rows if result.changes and result.rounds else {"now": result.baseline}
+        rows = rows if result.changes and result.speedup.low else {"now": result.baseline}
         longest = max(timed.seconds for timed in rows.values())
 
         def draw(axes: Axes) -> None:

@@ -146,7 +146,7 @@ def _front(study: Study, result: Result) -> Iterator[RenderableType]:
 
 def _times(result: Result) -> Table:
     size, sides = result.workload, {"before": result.baseline, "after": result.winner}
-    sides = sides if result.changes and result.rounds else {"now": result.baseline}
+    sides = sides if result.changes and result.speedup.low else {"now": result.baseline}
     if size.concurrency > 1 or result.requirements or result.objective != "latency":
         headings, rows = words.figure_rows([timed.metrics for timed in sides.values()])
         figures = table("", *(f"{heading}>" for heading in headings))

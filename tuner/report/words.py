@@ -101,10 +101,11 @@ def trial_rows(
         percentiles = {"p50": None, "p95": own.p95 and own.p95 / pace, "p99": None}
         figures.append(replace(own, throughput=own.throughput * pace, **times, **percentiles))  # type: ignore[arg-type]
     headings, cells = figure_rows(figures)
+    has_winner = decision_of(study).verdict.has_winner
     notes = [
         (changes_of(study, trial) or "your settings")
         + _TRADED.get(study.ruling(trial).status, "")
-        + (" (the winner)" if trial.number == winner != 0 else "")
+        + (" (the winner)" if trial.number == winner != 0 and has_winner else "")
         for trial in trials
     ]
     rows = [[str(n), *row, note] for n, row, note in zip(numbers, cells, notes, strict=True)]
@@ -121,7 +122,8 @@ def diagnosis(study: Study, result: Result) -> Iterator[str]:
     for fault in result.diagnosed:
         cured = {name: winner[name] for name in fault.cure if winner[name] != baseline[name]}
         evidence = "" if fault.cause in answers.ANSWER_FAULTS else f"{fault.evidence} "
-        remedy = f"The winner has {configs.describe(cured)}." if cured else f"Fix: {fault.fix}"
+        who = "The winner" if result.verdict.has_winner else f"Trial {result.winner.trial}"
+        remedy = f"{who} has {configs.describe(cured)}." if cured else f"Fix: {fault.fix}"
         if fault.cause == "cpu-spill" and not cured and ends_a_spill(study, result):
             remedy = "The winner fits."
         yield f"{fault.cause}: {evidence}{remedy}"

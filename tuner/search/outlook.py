@@ -9,8 +9,10 @@ import numpy as np
 from tuner.core.outcome import TRANSIENT, Status
 from tuner.core.values import Config
 from tuner.knobs import config as configs
+from tuner.knobs.table import IMPLIED
 from tuner.search import ranking
 from tuner.search.candidate_pool import CandidatePool
+from tuner.search.points import STALL
 from tuner.search.surrogate import Surrogates
 from tuner.study.comparison import WORTHWHILE_GAIN
 from tuner.study.study import Study
@@ -33,7 +35,6 @@ class Outlook:
 
 def outlook(surrogates: Surrogates, pool: CandidatePool, best: Config) -> Outlook:
     study, timings = surrogates.study, _timings_of_knobs(surrogates.study)
-    baseline = study.space.baseline
     pool.update()
     timed = [trial.config for trial in study.contenders()]
     given_up = [t.config for t in study.trials if t.outcome.status is Status.TOO_SLOW]
@@ -47,13 +48,15 @@ def outlook(surrogates: Surrogates, pool: CandidatePool, best: Config) -> Outloo
     predicted = surrogates().predict([best, *candidates], against=best)
     leads = np.log(predicted.cost[0] / predicted.cost[1:])
     uppers = np.exp(leads + UPPER_END * predicted.spread[1:])
-    knobs = [configs.changes(config, baseline).keys() - study.space.fixed for config in candidates]
+    knobs = [_changes(study, config).keys() for config in candidates]
     fewest = np.array([min((timings[name] for name in names), default=99) for names in knobs])
     is_timed = np.arange(len(candidates)) < len(timed)
     # A knob is in doubt if one stall could hide it, or if its prior alone leaves room for a gain.
-    is_single = np.array([len(names) == 1 for names in knobs], dtype=bool)
+    is_single = np.array([len(names - {*IMPLIED} or names) == 1 for names in knobs], dtype=bool)
     is_open = (is_timed | (is_single & (fewest == 0))) & (uppers >= WORTHWHILE_GAIN)
     is_open |= (is_timed | is_single) & (fewest > 0) & (fewest < TIMINGS_OF_A_KNOB)
+    suspects = _only_slow_timings(study)
+    is_open |= np.array([config in suspects for config in candidates], dtype=bool)
     is_open |= ~is_timed & (leads >= math.log(WORTHWHILE_GAIN))
     place = (
         int(np.argmax(np.where(is_open, uppers + (fewest == 0), -math.inf)))
@@ -73,12 +76,34 @@ def outlook(surrogates: Surrogates, pool: CandidatePool, best: Config) -> Outloo
     )
 
 
+def _changes(study: Study, config: Config) -> Config:
+    """Those that Ollama wouldn't have made by itself, and that the user hasn't fixed."""
+    space = study.space
+    changed = configs.changes(space.resolved(config), space.resolved(space.baseline))
+    return {name: value for name, value in changed.items() if name not in space.fixed}
+
+
+def _only_slow_timings(study: Study) -> list[Config]:
+    """Each has a value whose one timing was slow enough to have been a stall."""
+    counts = Counter(
+        item for each in study.measurements for item in _changes(study, each.config).items()
+    )
+    slow = math.sqrt(STALL) * study.typical_cost(study.trials[0])
+    return [
+        trial.config
+        for trial in study.trials
+        if (study.cost(trial) > slow if trial.outcome.sample else trial.outcome.gave_up_after)
+        and study.objective.timed
+        and any(counts[item] == 1 for item in _changes(study, trial.config).items())
+    ]
+
+
 def _timings_of_knobs(study: Study) -> Counter[str]:
     """A knob that was never timed counts by its failures, of which each may be another's doing."""
     timed, failed, disturbed = Counter[str](), Counter[str](), set[str]()
     for each in study.measurements:
         status, sample = each.outcome.status, each.outcome.sample
-        names = configs.changes(each.config, study.space.baseline).keys()
+        names = _changes(study, each.config).keys()
         if sample and sample.noisy:
             disturbed |= names
         elif status in (Status.MEASURED, Status.TOO_SLOW):

@@ -35,6 +35,7 @@ class Judgement:
     chance: float  # that the gain is above SMALLEST_GAIN
     outliers: list[int]
     rounds: list[Round]
+    needs_more: bool  # There are too few rounds without a stall.
 
     @property
     def is_busy(self) -> bool:
@@ -53,8 +54,7 @@ class Judgement:
 
     @property
     def is_promising(self) -> bool:
-        """It goes by most rounds, so that one stall doesn't end them."""
-        return len(self.rounds) < MIN_ROUNDS or (self.chance > 0.5 and not self.is_busy)
+        return self.needs_more or (self.chance > 0.5 and not self.is_busy)
 
     def rules_out(self, gain: float) -> bool:
         return (self.speedup.high or math.inf) < gain and not self.is_busy
@@ -64,13 +64,14 @@ def judge(rounds: Sequence[Round], metric: Metric) -> Judgement:
     """A baseline that was stopped counts with its bound, which can only understate the gain."""
     gains = np.array([_log_gain(each, metric) for each in rounds])
     if len(rounds) < MIN_ROUNDS:
-        # Too few rounds can't tell an outlier from a gain, so they show the least of theirs.
-        return Judgement(Speedup(math.exp(min(gains, default=0))), 0.5, [], list(rounds))
+        # Too few rounds can't tell a stall from a gain, so they give no figure.
+        return Judgement(Speedup(1), 0.5, [], list(rounds), needs_more=True)
     drafts = any(sample.drafted_tokens for each in rounds for sample in each.samples)
     expected = fmean(each.expected_noise for each in rounds)
     noise = max(expected, _NOISE_WITH_DRAFTS if drafts else _LEAST_NOISE)
     truths, below, outliers = _posterior(gains, noise, _STALL_SHARE)
     chance = 1 - float(np.interp(math.log(SMALLEST_GAIN), truths, below))
+    needs_more = len(rounds) < MIN_ROUNDS + min(len(outliers), 2)
     # Stalls are rare. Many of them are how these settings behave, and count in full.
     if len(outliers) > min(len(rounds) - MIN_ROUNDS, 1 + len(rounds) // _ROUNDS_FOR_A_STALL):
         truths, below, outliers = _posterior(gains, noise, 0)
@@ -80,7 +81,7 @@ def judge(rounds: Sequence[Round], metric: Metric) -> Judgement:
     speedup = Speedup(
         math.exp(mean), math.exp(min(low, mean)), None if is_bound else math.exp(max(high, mean))
     )
-    return Judgement(speedup, chance, outliers, list(rounds))
+    return Judgement(speedup, chance, outliers, list(rounds), needs_more)
 
 
 def _posterior(gains: Array, noise: float, stall_share: float) -> tuple[Array, Array, list[int]]:

@@ -7,7 +7,7 @@ from tuner.core.requirement import violations
 from tuner.core.units import show_seconds
 from tuner.knobs import ENV_PREFIX
 from tuner.knobs import config as configs
-from tuner.study.comparison import judge
+from tuner.study.comparison import MIN_ROUNDS, judge
 from tuner.study.study import Study
 from tuner.study.verdict import faults
 
@@ -47,12 +47,11 @@ def _findings(study: Study, decision: Decision) -> str:
         )
     if count := len(decision.outliers):
         sentences.append(f"The ratio leaves out {count} round{'s' * (count > 1)} with a stall.")
-    if rounds and rounds[0].challenger and not decision.winner:
+    if len(rounds) >= MIN_ROUNDS and rounds[0].challenger and not decision.winner:
         config = study.trial(rounds[0].challenger).config
         changes = configs.describe(configs.changes(config, study.space.baseline))
         gain = show_speedup(judge(rounds, study.objective).speedup)
-        count = len(rounds)
-        sentences.append(f"In {count} paired round{'s' * (count > 1)}, {changes} gave {gain}.")
+        sentences.append(f"In {len(rounds)} paired rounds, {changes} gave {gain}.")
     if decision.gain_at_most is not None:
         most = show_share(max(decision.gain_at_most - 1, 0.01))
         sentences.append(
@@ -67,9 +66,10 @@ def _findings(study: Study, decision: Decision) -> str:
 
 
 def _advice(study: Study, decision: Decision) -> str:
-    if not decision.reason:
-        return ""
     more = f"--trials {study.searched + 10}"
+    if not decision.reason:
+        is_partial = decision.verdict is Verdict.NO_GAIN and decision.untried
+        return f"For a wider search, run it again with {more}." if is_partial else ""
     return {
         Reason.STOPPED: f"{_AGAIN} to {'confirm it' if decision.winner else 'go on'}.",
         Reason.BUSY: (

@@ -157,8 +157,12 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
     decision, profile = decision or decision_of(study), study.record.profile
     baseline, winner = study.trials[0], study.trial(decision.winner)
     kept = [each for place, each in enumerate(decision.rounds) if place not in decision.outliers]
-    before = [each.before for each in kept if each.before] or _own_samples(baseline)
-    after = before if winner is baseline else [each.after for each in kept] or _own_samples(winner)
+    before = [each.before for each in kept if each.before] or _own_samples(study, baseline)
+    after = (
+        before
+        if winner is baseline
+        else [each.after for each in kept] or _own_samples(study, winner)
+    )
     # A limit is about slow calls too, so no round is left out for it.
     limited = [each.after for each in decision.rounds if winner is not baseline] or after
     offered = study.with_same_answers()
@@ -223,9 +227,11 @@ def _offered(study: Study, price: Price, offer: Offer) -> Offered:
     )
 
 
-def _own_samples(trial: Trial) -> list[Sample]:
-    assert trial.outcome.sample
-    return [trial.outcome.sample]
+def _own_samples(study: Study, trial: Trial) -> list[Sample]:
+    """The median of its configuration's trials, which one stall doesn't move."""
+    same = (each.outcome.sample for each in study.trials if each.config == trial.config)
+    samples = sorted(filter(None, same), key=lambda sample: sample.seconds)
+    return [samples[(len(samples) - 1) // 2]]
 
 
 def _drift(study: Study, trial: Trial) -> float | None:
@@ -254,7 +260,7 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
 
 def _changes(baseline: Trial, winner: Trial, decision: Decision) -> list[Change]:
     changed, worth = configs.changes(winner.config, baseline.config), decision.worth
-    if len(changed) == 1 and decision.rounds:
+    if len(changed) == 1 and decision.speedup.low:
         worth = dict.fromkeys(changed, decision.speedup)  # the rounds timed just this, and longer
     worth = _with_the_rest(worth, decision.speedup)
     gains = {name: max(math.log(w.ratio), 0) for name, w in worth.items() if w}

@@ -83,8 +83,6 @@ class Study:
             case Decision():
                 self.last_decision = observation
                 self.is_decided = observation.verdict is not Verdict.UNCONFIRMED
-                if not self.is_decided and not observation.winner:
-                    self.search_ended_within = 0
             case Variant(name, source):
                 self.model_sources[name] = source
             case Texts():
@@ -275,6 +273,8 @@ class Study:
         elif self.unsettled():
             self.search_ended_within = 0
             self._reopen()
+        elif self.last_decision and not self.is_decided and not self.last_decision.winner:
+            self.search_ended_within = 0  # Nothing is known yet, so the search goes on too.
         elif evidence.setbacks() or any(
             any(evidence.objections[test].values()) for test in Test if test is not Test.SANITY
         ):

@@ -93,6 +93,8 @@ def _so_far(study: Study) -> Decision:
     if not latest:
         return Decision(Verdict.UNCONFIRMED, leader.number, Speedup(1), stopped)
     found = judge(study.rounds_of(study.trial(latest[-1])), study.objective)
+    if found.needs_more:
+        return Decision(Verdict.UNCONFIRMED, latest[-1], Speedup(1), stopped, found.rounds)
     if found.speedup.ratio <= SMALLEST_GAIN:
         return Decision(Verdict.UNCONFIRMED, 0, Speedup(1), stopped, found.rounds)
     return Decision(
