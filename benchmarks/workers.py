@@ -49,7 +49,7 @@ def study(folder: Path, url: str, workers: int, trials: int, speed: float) -> tu
         )
         click.echo(
             f"{workers}: {made.searched} trials, "
-            f"{len(decision.rounds)} rounds, "
+            f"{len(made.trials) - made.searched} more, {len(made.rounds)} rounds, "
             f"{decision.verdict} {decision.speedup.ratio:.2f}×, "
             f"search {last.timestamp() - started:.0f} s, all {ended - started:.0f} s"
         )

@@ -126,7 +126,7 @@ def test_drafting_that_does_not_pay_gets_few_of_the_trials():
     drafting = "draft_model: [null, small.gguf]\ndraft_depth: [null, 2, 8]\n"
     whole = replace(NEARLY, parameters={})
     result = study(whole, f"{drafting}num_batch: auto\nflash_attention: auto", trials=12)
-    drafted = [trial for trial in result.trials if trial.config["draft_model"]]
+    drafted = [trial for trial in result.trials[:12] if trial.config["draft_model"]]
     assert 0 < len(drafted) <= 4 < len(result.trials) - 6
     assert "Drafting was tried, with at most 10% of its tokens accepted" in printed("show")
 

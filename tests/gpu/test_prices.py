@@ -73,7 +73,7 @@ def test_a_smaller_context_that_gains_nothing_is_neither_kept_nor_offered():
 
 def test_a_context_that_ollama_lowers_by_itself_is_a_price_too():
     pair = Scenario("pair", NEW, "llama3.1:8b", ("q4_K_M",), 600, 200)
-    result = study(pair, "gpus: auto\nnum_batch: [null, 256]", trials=8)
+    result = study(pair, "gpus: auto\nnum_batch: [null, 256]", trials=8, sampler="grid")
     assert result.winner.context == result.baseline.context == 32768
     assert "smaller-context" in [trial.outcome for trial in result.trials]
 

@@ -53,6 +53,7 @@ class Search:
     def run(self, sampler: str = "guided", hints: Sequence[Config] = ()) -> None:
         """It ends when the budget is spent, or when no trial is worth its time."""
         study, budget, repository = self.study, self.budget, self.repository
+        self.extra_trials = 0
         if not self._catch_up():
             return
         self._time_baseline_here()
