@@ -7,7 +7,7 @@ from tuner.core.requirement import violations
 from tuner.core.units import show_seconds
 from tuner.knobs import ENV_PREFIX
 from tuner.knobs import config as configs
-from tuner.study.comparison import MIN_ROUNDS, judge
+from tuner.study.comparison import MIN_ROUNDS, WORTHWHILE_GAIN, judge
 from tuner.study.study import Study
 from tuner.study.verdict import faults
 
@@ -54,11 +54,15 @@ def _findings(study: Study, decision: Decision) -> str:
         sentences.append(f"In {len(rounds)} paired rounds, {changes} gave {gain}.")
     if decision.gain_at_most is not None:
         most = show_share(max(decision.gain_at_most - 1, 0.01))
-        sentences.append(
-            f"No setting that was tried gains more than {most}."
-            if decision.verdict is Verdict.NO_GAIN
-            else f"The settings that were tried gain between nothing and {most}."
-        )
+        if decision.verdict is Verdict.NO_GAIN:
+            sentences.append(f"No setting that was tried gains more than {most}.")
+        else:
+            doubt = ", but some have too few timings to be sure" * (
+                decision.gain_at_most < WORTHWHILE_GAIN
+            )
+            sentences.append(
+                f"The settings that were tried gain between nothing and {most}{doubt}."
+            )
     if decision.untried and not decision.verdict.has_winner:
         names = ", ".join(name.removeprefix(ENV_PREFIX) for name in decision.untried)
         sentences.append(f"Not tried: {names}.")
