@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.search.race import NEAR, RUNNERS, TRIALS, Course
 
-LINES = ("-", "--", "-.", ":")
+LINES = ("-", "--")
 
 
 def plot(courses: dict[tuple[str, str], list[Course]], path: str) -> None:

@@ -124,7 +124,12 @@ class Replay:
         timing = Timing(prompt, seconds, self.profile.prompt_tokens[0], tokens)
         return replace(
             outcome,
-            sample=Sample([timing], self.profile.answer_tokens, drafted_tokens=tokens * drafts),
+            sample=Sample(
+                [timing],
+                self.profile.answer_tokens,
+                drafted_tokens=tokens * drafts,
+                accepted_tokens=tokens // 2 * drafts,
+            ),
         )
 
     def prepare(self, positions: int) -> None:

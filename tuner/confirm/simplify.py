@@ -9,6 +9,7 @@ from tuner.core.values import Config
 from tuner.knobs import config as configs
 from tuner.knobs import knob
 from tuner.knobs.table import IMPLIED
+from tuner.search.drafting import idle_drafters
 from tuner.search.search import Search
 from tuner.search.surrogate import Lead
 from tuner.study.comparison import WORTHWHILE_GAIN
@@ -33,7 +34,9 @@ def simplified(search: Search, trial: Trial, limits: Limits, kept: Collection[st
             continue
         _settle(search, trial.config, without, name)
         plainer = study.timed_trial(without)
-        if not plainer or _earns_its_line(search.surrogates().lead(trial.config, without), name):
+        is_idle = {name: trial.config[name]} in idle_drafters(study)
+        lead = search.surrogates().lead(trial.config, without)
+        if not plainer or (_earns_its_line(lead, name) and not is_idle):
             continue
         least, pace = study.least_context(limits), study.pace(plainer.machine_id)
         if not rule_on_trial(plainer, study.evidence, least, pace, limits).is_refusal:
@@ -52,7 +55,7 @@ def _settle(search: Search, config: Config, without: Config, name: str) -> None:
             Costs.of(study).trial, search.extra_trials * 2, is_promising=True
         )
         # No change is dropped on an estimate alone, and none that can alter answers is kept on one.
-        is_needed = knob(name).changes_answers or not _earns_its_line(lead, name)
+        is_needed = _can_alter_answers(name) or not _earns_its_line(lead, name)
         is_needed &= not study.timed_trial(without) and len(study.measurements_of(without)) < 2
         if not (is_needed or (is_doubtful and has_time)):
             return
@@ -82,7 +85,11 @@ def _without(search: Search, config: Config, name: str, limits: Limits) -> Confi
     return without if is_possible else None
 
 
+def _can_alter_answers(name: str) -> bool:
+    return knob(name).changes_answers or knob(name).drafts
+
+
 def _earns_its_line(lead: Lead, name: str, deviations: float = 0.3) -> bool:
     """A change that can alter answers, or costs something else, must show its gain more clearly."""
-    is_costly = knob(name).costly_to_keep or knob(name).changes_answers
+    is_costly = knob(name).costly_to_keep or _can_alter_answers(name)
     return lead.at(-deviations - 0.7 * is_costly) > WORTH_A_LINE

@@ -10,6 +10,7 @@ from tuner.core.values import Config, Value
 from tuner.estimate.fit import Fit
 from tuner.knobs import KNOBS, Place, knob
 from tuner.knobs import config as configs
+from tuner.search.drafting import idle_drafters
 from tuner.search.placements import RedundantPlacement
 from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
@@ -52,7 +53,8 @@ class CandidatePool:
                 if self._fit:
                     self._fit.observe(trial.config, trial.outcome)
         self._tried = {*self._identities.values(), *map(space.identity, running)}
-        self._ruled_out, self._too_large = [], []
+        idle = idle_drafters(study)
+        self._ruled_out, self._too_large = [*idle], []
         for trial in study.trials:
             config, outcome = trial.config, trial.outcome
             for name in outcome.ignored:
@@ -86,6 +88,7 @@ class CandidatePool:
             trial.config
             for trial in rivals
             if trial.config not in running
+            and not any(part.items() <= trial.config.items() for part in idle)
             and study.measurements_of(trial.config)[-1].outcome.status in _TIMED
         ]
         # What an estimate speaks against waits for loads to tell, or until nothing else is left.

@@ -84,7 +84,7 @@ def _changes(study: Study, config: Config) -> Config:
 
 
 def _only_slow_timings(study: Study) -> list[Config]:
-    """Each has a value whose one timing was slow enough to have been a stall."""
+    """Each is the one timing of a value, or of that value alone, and may have been a stall."""
     counts = Counter(
         item for each in study.measurements for item in _changes(study, each.config).items()
     )
@@ -94,7 +94,11 @@ def _only_slow_timings(study: Study) -> list[Config]:
         for trial in study.trials
         if (study.cost(trial) > slow if trial.outcome.sample else trial.outcome.gave_up_after)
         and study.objective.timed
-        and any(counts[item] == 1 for item in _changes(study, trial.config).items())
+        and len(study.measurements_of(trial.config)) == 1
+        and (
+            len(changes := _changes(study, trial.config)) == 1
+            or any(counts[item] == 1 for item in changes.items())
+        )
     ]
 
 
