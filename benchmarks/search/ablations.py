@@ -7,7 +7,6 @@ from unittest import mock
 ABLATIONS = {
     "none": {},
     "giving up slow trials": {"tuner.search.search.HOPELESS": 10**6},
-    "timing the leader after three given up": {"tuner.search.search.GIVEN_UP_IN_A_ROW": 10**3},
     "timing a suspect baseline again": {"tuner.search.search.STALL": math.inf},
     "doubting a stalled timing": {"tuner.search.points.STALL": math.inf},
     "probes": {"tuner.search.probes.MIN_PROMPT_TOKENS": math.inf},

@@ -26,7 +26,6 @@ from tuner.study.records import Repeat
 
 HOPELESS = 1.3  # A trial is given up at this many times the best, and twice the noise on top.
 MIN_PATIENCE = 1.0  # Giving up costs a restart, and a hiccup can double a call of fewer seconds.
-GIVEN_UP_IN_A_ROW = 3  # After so many, it may be the machine that has become slow.
 _POLL_SECONDS = 0.5
 
 
@@ -129,9 +128,6 @@ class Search:
         quicker = max(profile.call_seconds * profile.clients, best.seconds)
         if len(study.measurements_of(space.baseline)) == 1 and first.seconds > STALL * quicker:
             yield space.baseline
-        latest = [trial.outcome.status for trial in study.trials[-GIVEN_UP_IN_A_ROW:]]
-        if latest == [Status.TOO_SLOW] * GIVEN_UP_IN_A_ROW:
-            yield ranking.leader(self.surrogates).config
 
     def _trial(self, config: Config, most: int | None) -> Trial | None:
         seed = next_seed(self.study, config)
