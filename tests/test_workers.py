@@ -8,6 +8,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import optuna
 import psycopg
 import pytest
 
@@ -16,9 +17,11 @@ from tests.support import postgres as database
 from tests.support import real
 from tests.support.forked import Run, left_running, set_existing
 from tuner.core.errors import TunerError
+from tuner.core.metrics import LATENCY
 from tuner.ollama.process import ServerProcess
 from tuner.storage import database as storage
 from tuner.storage.database import Storage
+from tuner.storage.optuna_adapter import OptunaAdapter
 
 SPACE = "num_batch: {min: 8, max: 100}\nquantization: [f16, q8_0]\n"
 
@@ -106,6 +109,21 @@ TIMING = """
         AND (value_json::jsonb ->> 'number')::int = trials.number
     )
 """
+
+
+def test_a_trial_whose_worker_died_before_its_first_heartbeat_is_freed(postgres):
+    shared = Storage(postgres.url).database
+    shared.grace_period = 1
+    OptunaAdapter.create(shared, "silent", LATENCY, {})
+    adapter = OptunaAdapter(shared, "silent")
+    adapter.begin_trial({}, {}, {"host": "gone", "pid": 1})
+    adapter.fail_stale_trials()
+    assert [trial.state.name for trial in adapter.trials()] == ["RUNNING"]
+    time.sleep(1.5)
+    adapter.fail_stale_trials()
+    assert [trial.state.name for trial in adapter.trials()] == ["FAIL"]
+    optuna.delete_study(study_name="silent", storage=shared)
+    shared.engine.dispose()
 
 
 @pytest.mark.slow

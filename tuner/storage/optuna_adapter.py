@@ -35,6 +35,18 @@ class Database(RDBStorage):
         with suppress(*FAILURES):
             super().record_heartbeat(trial_id)
 
+    def _get_stale_trial_ids(self, study_id: int) -> list[int]:
+        """Optuna would wait for ever on a trial whose worker died before its first heartbeat."""
+        statement = (
+            "SELECT trial_id FROM trials WHERE study_id = :id AND state = 'RUNNING' "
+            "AND trial_id NOT IN (SELECT trial_id FROM trial_heartbeats)"
+        )
+        with self.engine.connect() as connection:
+            silent = connection.scalars(sqlalchemy.text(statement), {"id": study_id}).all()
+        for trial_id in silent:
+            self.record_heartbeat(trial_id)
+        return super()._get_stale_trial_ids(study_id)
+
 
 def distributions(choices: Mapping[str, Sequence[Value]]) -> dict[str, BaseDistribution]:
     return {name: CategoricalDistribution(values) for name, values in choices.items()}
