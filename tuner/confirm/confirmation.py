@@ -180,6 +180,8 @@ class Confirmation:
             reason = Reason.BUSY
         elif seen.doubt:
             reason = Reason.UNTRIED if seen.has_new_knob else Reason.UNCLEAR
+        elif all(trial.config == self._baseline for trial in study.trials):
+            reason = Reason.UNTRIED  # The priors alone rule nothing out.
         else:
             return replace(decision, gain_left=max(seen.left, SMALLEST_GAIN - 1))
         return replace(decision, verdict=Verdict.UNCONFIRMED, speedup=Speedup(1), reason=reason)
