@@ -60,12 +60,9 @@ def test_it_diagnoses_cures_compares_and_applies(arguments, store, tmp_path, mon
 
 
 def test_a_baseline_that_outlasts_the_patience_is_reported_as_a_bound(arguments):
-    """A tiny batch is only a few times slower, so the patience is cut to match.
-
-    So low a bound is worth timing again, and two trials leave no room for that.
-    """
+    """A tiny batch is only a few times slower, so the patience is cut to match."""
     longer = [word * 5 if word == real.PROMPT else word for word in arguments]
-    result = Run(*longer, "--trials", 2, "--json", prepare=be_impatient).ended().result
+    result = Run(*longer, "--json", prepare=be_impatient).ended().result
     assert result["baseline"]["cut_off"]
     assert (result["verdict"], result["speedup"]["high"]) == ("faster", None)
     assert result["answers"]["cures"] == {"num_batch": 512}

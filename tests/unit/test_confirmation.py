@@ -78,6 +78,12 @@ def test_luck_in_the_search_is_no_gain():
     assert {result.verdict for result in results} == {"no-gain", "unconfirmed"}
 
 
+def test_the_priors_alone_rule_no_gain_out():
+    result = tuned(made.landscape({}, noise=0.001, choices={"num_thread": [None, 1]}), trials=1)
+    assert result.verdict == "unconfirmed"
+    assert "too little" in result.note
+
+
 def test_rounds_on_a_busy_machine_confirm_nothing():
     def busy(config, outcome):
         return replace(outcome, sample=replace(outcome.sample, interference=0.5))

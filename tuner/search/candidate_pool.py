@@ -88,6 +88,8 @@ class CandidatePool:
             trial.config
             for trial in rivals
             if trial.config not in running
+            # A baseline that was too slow to wait for would be waited for in a second trial.
+            and not (trial.outcome.sample and trial.outcome.sample.cut_off)
             and not any(part.items() <= trial.config.items() for part in idle)
             and study.measurements_of(trial.config)[-1].outcome.status in _TIMED
         ]
