@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from optuna.storages import InMemoryStorage
+
 from benchmarks.search.race import read
 from benchmarks.search.replay import Replay, Tuner
 from tuner.core.decision import Verdict
@@ -15,6 +17,7 @@ class Truth:
     seconds: float | None = None  # --timeout
     call: float | None = None  # The baseline's call is made to take this many seconds.
     noise: float | None = None  # The noise is scaled to this size.
+    reruns: int = 0  # The same command follows each `unconfirmed`, up to this many times.
 
 
 TRUTHS = {
@@ -22,6 +25,8 @@ TRUTHS = {
     "no gain, 4% noise": Truth(noise=0.04),
     "no gain, 12 trials": Truth(trials=12),
     "no gain, in 4 min": Truth(seconds=240),
+    "no gain, 3 reruns": Truth(noise=0.1, reruns=3),
+    "15% gain, 3 reruns": Truth(1.15, noise=0.1, reruns=3),
     "15% gain": Truth(1.15),
     "15% gain, 4% noise": Truth(1.15, noise=0.04),
     "15% gain, 12 trials": Truth(1.15, trials=12),
@@ -47,8 +52,11 @@ def claim(name: str, truth: Truth, seed: int) -> Claim:
         landscape = replace(landscape, noise=[(a * scale, b * scale) for a, b in landscape.noise])
     if truth.call:
         landscape = landscape.slowed(truth.call / landscape.seconds(baseline))
-    tuner = Tuner(replay := Replay(landscape, seed), seconds=truth.seconds)
-    decision, own = tuner.run(truth.trials), landscape.seconds(baseline)
+    replay, storage, own = Replay(landscape, seed), InMemoryStorage(), landscape.seconds(baseline)
+    for _ in range(1 + truth.reruns):
+        tuner = Tuner(replay, seconds=truth.seconds, storage=storage)
+        if (decision := tuner.run(truth.trials)).verdict is not Verdict.UNCONFIRMED:
+            break
     speedup, covers = decision.speedup, None
     if decision.winner and speedup.low:
         ratio = own / landscape.seconds(tuner.study.trial(decision.winner).config)

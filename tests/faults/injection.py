@@ -4,6 +4,7 @@ import os
 import resource
 import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 
 from tests.standin import faults
@@ -61,9 +62,12 @@ def _bring_about(fault, moment, port):
         _held.append(sqlite3.connect(DATABASE))
         _held[-1].execute("BEGIN EXCLUSIVE")
     elif fault == "database-corrupt":
-        whole = DATABASE.read_bytes() if DATABASE.exists() else b""
-        Path("whole").write_bytes(whole)
-        DATABASE.write_bytes(b"\xff" * 4096 + whole[4096:])
+        # A heartbeat that is being written would put the first page back.
+        with closing(sqlite3.connect(DATABASE)) as writer:
+            writer.execute("BEGIN EXCLUSIVE")
+            whole = DATABASE.read_bytes()
+            Path("whole").write_bytes(whole)
+            DATABASE.write_bytes(b"\xff" * 4096 + whole[4096:])
     elif fault == "port-taken":
         ports, free = [port], process.free_port
         process.free_port = lambda: ports.pop() if ports else free()

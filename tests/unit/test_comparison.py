@@ -1,5 +1,6 @@
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -54,3 +55,9 @@ def test_looking_after_every_round_seldom_gives_a_false_gain(noise):
         ratios = [stall * math.exp(draws.gauss(0, noise)) for stall in stalls]
         wins += any(judged(ratios[:count]).is_faster for count in range(MIN_ROUNDS, 11))
     assert wins / runs <= 0.015
+
+
+def test_a_rerun_needs_more_proof_than_a_first_run():
+    rounds = [Round(1, sample(ratio), sample(1)) for ratio in (1.14, 1.2, 1.08, 1.16, 1.1, 1.13)]
+    assert judge(rounds, LATENCY).is_faster
+    assert not judge([*rounds[:-1], replace(rounds[-1], attempt=4)], LATENCY).is_faster

@@ -33,7 +33,7 @@ class _Stored:
         return self.repository.study.rounds_of(self.trial)
 
     def add(self, played: Round) -> None:
-        self.repository.add(played)
+        self.repository.add(replace(played, attempt=self.repository.study.attempt))
 
 
 @dataclass

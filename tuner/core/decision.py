@@ -72,6 +72,7 @@ class Round:
     machine_id: str = ""
     seed: int = 0
     expected_noise: float = USUAL_NOISE  # in its log ratio, going by the timings before it
+    attempt: int = 1  # It is one more than the earlier runs that ended without a winner.
 
     @property
     def samples(self) -> list[Sample]:

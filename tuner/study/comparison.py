@@ -76,7 +76,9 @@ def judge(rounds: Sequence[Round], metric: Metric) -> Judgement:
     if len(outliers) > min(len(rounds) - MIN_ROUNDS, 1 + len(rounds) // _ROUNDS_FOR_A_STALL):
         truths, below, outliers = _posterior(gains, noise, 0)
     mean = fmean(np.delete(gains, outliers))
-    low, high = np.interp([_TAIL, 1 - _TAIL], below, truths)
+    # Each rerun gives chance another try. With these shares, all reruns add two thirds of a first.
+    tail = _TAIL / max(each.attempt for each in rounds) ** 2
+    low, high = np.interp([tail, 1 - _TAIL], below, truths)
     is_bound = 2 * sum(not each.before for each in rounds) >= len(rounds)
     speedup = Speedup(
         math.exp(mean), math.exp(min(low, mean)), None if is_bound else math.exp(max(high, mean))

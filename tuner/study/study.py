@@ -55,6 +55,7 @@ class Study:
         self.fresh_rounds: list[Round] = []  # These came after the last change of the question.
         self.evidence = Evidence(record.space.baseline)
         self.runs = 0
+        self.attempt = 1
         self.searched = 0
         self.search_ended_within = 0
         self.last_decision: Decision | None = None
@@ -265,6 +266,8 @@ class Study:
     def _begin_run(self, run: Run) -> None:
         evidence = self.evidence
         self.runs += 1
+        if self.last_decision and not self.last_decision.verdict.has_winner:
+            self.attempt += 1
         # A busy machine's rounds would otherwise outvote those of every later run.
         self.rounds = [r for r in self.rounds if not any(sample.noisy for sample in r.samples)]
         if run.limits != evidence.limits:
