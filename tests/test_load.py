@@ -49,7 +49,9 @@ def test_a_percentile_is_judged_on_enough_requests_and_a_miss_is_told(tune):
     assert "Limits not met" in Path("report.html").read_text()
     trials = Run("show", "--json").ended().result["trials"]
     assert all(t["metrics"]["requests"] == 10 and t["metrics"]["p90"] for t in trials)
-    firsts = {str(trial["config"]): trial for trial in reversed(trials)}  # Each stands for its kind.
+    firsts = {
+        str(trial["config"]): trial for trial in reversed(trials)
+    }  # Each stands for its kind.
     nearest = min(firsts.values(), key=lambda trial: trial["metrics"]["p90"])["number"]
     assert "Limits not met" in screen and f"The nearest is trial {nearest} (" in screen
 

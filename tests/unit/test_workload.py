@@ -60,7 +60,7 @@ def test_a_run_may_reuse_the_warm_up_and_its_own_work_but_not_that_of_another_ru
     for _ in range(2):
         assert len(player.play(Run(tuple(map(Entry, requests))), sender)) == 2
     steps = sender.steps
-    assert [(step.place, step.cacheable_tokens) for step in steps] == [(0, 10), (1, 35)] * 2
+    assert [step.cacheable_tokens for step in steps] == [10, 35] * 2
     systems, nonces, prompts = zip(*(step.request.text.split("\n") for step in steps), strict=True)
     assert (systems, prompts) == (("Be brief.",) * 4, ("a", "b c") * 2)
     assert nonces[0] == nonces[1] and nonces[2] == nonces[3] and nonces[0][0] != nonces[2][0]

@@ -189,12 +189,13 @@ def _run_and_print(options: dict[str, Any], workload: "Workload", as_json: bool)
 
 def _ask_about_offers(result: "Result") -> dict[str, Any]:
     """Gives the option that accepts the offer to which the user says yes."""
+    from tuner.core.decision import Price
     from tuner.report.console import ConsoleProgress
     from tuner.report.offers import question
 
     with ConsoleProgress() as progress:
         for offer in result.offers if sys.stdout.isatty() else ():
-            if progress.ask(question(result, offer)):
+            if offer.price is not Price.ANSWERS and progress.ask(question(result, offer)):
                 option, value = offer.accepted_by.split()
                 return (
                     {"min_context": int(value)}

@@ -153,11 +153,6 @@ def _check_choices(options: Options) -> None:
             f"There is no sampler {options.sampler}.{did_you_mean(options.sampler, SAMPLERS)} "
             f"Choose one of {', '.join(SAMPLERS)}."
         )
-    if "think" in options.spec and not options.check:
-        raise BadInput(
-            "Drift can't tell what thinking is worth. To search `think`, give a test of the "
-            "answers with --check."
-        )
     if "think" in options.spec and options.answer_tokens:
         raise BadInput("`think` changes how long the answers are. Leave --answer-tokens out.")
     servers = options.ollama, options.host, options.serve_command

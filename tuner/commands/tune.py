@@ -10,6 +10,7 @@ from tuner.commands.options import Options, parse_options
 from tuner.commands.steps.choose_server import ollama_for
 from tuner.commands.steps.job import Job
 from tuner.commands.steps.open_study import StudyOpener
+from tuner.commands.steps.set_up_guard import scorer_for
 from tuner.commands.steps.spawn_workers import further_workers
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import TunerError
@@ -67,6 +68,7 @@ def _opener(
     options: Options, workload: Workload, progress: Progress, place: int = 0
 ) -> Iterator[StudyOpener]:
     deadline = Deadline(options.timeout and options.timeout - CLOSING_SECONDS)
+    scorer = scorer_for(options, workload, deadline, progress)
     if options.out:
         require_ours(options.out)
     try:
@@ -76,7 +78,7 @@ def _opener(
             Storage(options.storage).opened(writing=True, progress=progress) as storage,
             ollama_for(options, workload, progress, deadline, place) as setup,
         ):
-            yield StudyOpener(options, setup, storage, progress)
+            yield StudyOpener(options, setup, storage, scorer, progress)
     except OutOfTime:
         raise TunerError(
             "The time ran out before your own settings were timed. Give a longer --timeout."

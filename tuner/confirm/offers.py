@@ -35,9 +35,12 @@ def make_offers(search: Search, longest_call: LongestCall) -> None:
             if price is Price.CONTEXT:
                 to_beat = None if decision.verdict is Verdict.UNMET else winner
                 offer = _less_context(search, to_beat, longest_call)
-            else:
+            elif price is Price.DRIFT:
                 found = offers.with_more_drift(search.surrogates, winner)
                 offer = found and _timed(search, found[0], price, found[1])
+            else:
+                config = offers.with_other_values(search.surrogates, winner)
+                offer = _timed(search, config, price, 0) if config else None
         except _Unconfirmed:
             continue
         decision = study.last_decision or decision
@@ -75,7 +78,8 @@ def _timed(search: Search, config: Config, price: Price, limit: float) -> Offer 
     if not trial.outcome.sample:
         return None
     priced = ["num_ctx"] if price is Price.CONTEXT else study.evidence.lossy(config)
-    trial = simplified(search, trial, limits, kept=priced)
+    if price is not Price.ANSWERS:  # Only this very configuration is known to have that price.
+        trial = simplified(search, trial, limits, kept=priced)
     if not (decision := Proof(search, limits, "Timing an offer").of(trial)):
         return None
     if decision.verdict.has_winner:

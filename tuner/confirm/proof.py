@@ -46,7 +46,7 @@ class Proof:
     def of(self, trial: Trial, is_wanted: Callable[[], bool] = lambda: True) -> Decision | None:
         """None if the challenger is refused. Without a gain, the decision is `unconfirmed`."""
         search, guard = self.search, self.search.guard
-        if not (guard.examine(trial.config, self.limits) and guard.passes_check(trial.config)):
+        if not guard.examine(trial.config, self.limits):
             return None
         try:
             found = self._rounds(trial, is_wanted)

@@ -37,6 +37,7 @@ class Price(StrEnum):
 
     CONTEXT = "context"
     DRIFT = "drift"
+    ANSWERS = "answers"  # They have other values in JSON, tool calls or labels.
 
 
 @dataclass(frozen=True)

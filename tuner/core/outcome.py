@@ -25,6 +25,8 @@ class Status(StrEnum):
     DRIFTED = "drifted"
     UNGUARDED = "unguarded"
     FAILED_CHECK = "failed-check"
+    FEWER_RIGHT = "fewer-right"
+    OTHER_VALUES = "other-values"
     OVER_LIMIT = "over-limit"
     NONSENSE = "nonsense"
     HARMS_OTHERS = "harms-others"

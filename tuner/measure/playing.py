@@ -41,7 +41,7 @@ class Playing:
 
     def time(self, step: Step) -> Timing:
         entry = step.entry
-        length = self.profile.answer_length(step.place)
+        length = self.profile.answer_length(self.server.workload.place(entry.request))
         weight = self.weight * entry.weight
         self.starts.append(time.monotonic())
         seconds = self.patience(weight, self.timings)

@@ -18,7 +18,7 @@ import ollama
 
 from tuner.core.deadline import Deadline
 from tuner.core.outcome import TOKENS_PER_MARK, Timing
-from tuner.ollama.dialects import native_chunks, on_the_wire, route_of
+from tuner.ollama.dialects import calls_in, native_chunks, on_the_wire, route_of
 from tuner.ollama.errors import BrokeOff, OllamaError, TimedOut, error_for
 from tuner.system.signals import interruptibly
 
@@ -41,6 +41,7 @@ class Reply:
     thinking_tokens: int = 0
     thinking_until: float = 0.0
     thoughts: str = field(default="", repr=False)
+    calls: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
     @property
     def done(self) -> bool:
@@ -273,7 +274,7 @@ def _reply(body: Mapping[str, Any], chunks: Sequence[Chunk]) -> Reply | None:
         timing, pieces, last, thinking_tokens=len(thinking), thinking_until=max(thinking, default=0)
     )
     thought = (chunk.get("message", chunk).get("thinking") or "" for _, chunk in chunks)
-    reply = replace(reply, thoughts="".join(thought))
+    reply = replace(reply, thoughts="".join(thought), calls=calls_in(chunk for _, chunk in chunks))
     thoughts = sum(bool(chunk.get("message", {}).get("thinking")) for _, chunk in chunks)
     if not (body.get("format") and thoughts and len(pieces) - 1 > timing.answer_tokens):
         return reply

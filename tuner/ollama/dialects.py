@@ -5,7 +5,7 @@ comes back is turned into native chunks.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tuner.core.route import ROUTE, Route
@@ -13,6 +13,7 @@ from tuner.ollama.errors import OllamaError
 
 Chunk = dict[str, Any]
 
+CALLS = "_calls"  # A chunk has parts of tool calls under this key: names, arguments or both.
 _STOP_KEYS = {
     Route.OPENAI_CHAT: "stop",
     Route.OPENAI_COMPLETIONS: "stop",
@@ -71,20 +72,37 @@ def native_chunks(route: Route, line: bytes) -> Iterator[Chunk]:
         yield from _from_openai(event)
 
 
+def calls_in(chunks: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each tool call's name and arguments. Ollama sends a call's arguments in one piece."""
+    calls: list[dict[str, Any]] = []
+    for chunk in chunks:
+        native = chunk.get("message", {}).get("tool_calls") or []
+        for part in (*(call["function"] for call in native), *chunk.get(CALLS, ())):
+            if "name" in part or not calls:
+                calls.append({"name": part.get("name"), "arguments": {}})
+            calls[-1]["arguments"] = part.get("arguments") or {}
+    return calls
+
+
 def _from_openai(event: Chunk) -> Iterator[Chunk]:
     for choice in event.get("choices") or []:
         delta = choice.get("delta") or {}
         text = choice.get("text") or delta.get("content") or ""
         calls = [call["function"] for call in delta.get("tool_calls") or []]
         if text or calls or delta.get("reasoning"):
-            yield _said(text + "".join(map(json.dumps, calls)), delta.get("reasoning") or "")
+            said = _said(text + "".join(map(json.dumps, calls)), delta.get("reasoning") or "")
+            yield said | {CALLS: calls}
     if (usage := event.get("usage")) and not event.get("choices"):
         yield _done(usage["prompt_tokens"], usage["completion_tokens"])
 
 
 def _from_responses(event: Chunk) -> Iterator[Chunk]:
     kind = event.get("type", "")
-    if kind.endswith(".delta"):
+    if kind == "response.output_item.added" and event["item"].get("type") == "function_call":
+        yield _said() | {CALLS: [{"name": event["item"]["name"]}]}
+    elif kind == "response.function_call_arguments.delta":
+        yield _said(event["delta"]) | {CALLS: [{"arguments": event["delta"]}]}
+    elif kind.endswith(".delta"):
         yield _said(thinking=event["delta"]) if "reasoning" in kind else _said(event["delta"])
     elif kind in ("response.completed", "response.incomplete"):
         usage = event["response"]["usage"]
@@ -92,9 +110,12 @@ def _from_responses(event: Chunk) -> Iterator[Chunk]:
 
 
 def _from_anthropic(event: Chunk) -> Iterator[Chunk]:
-    if event.get("type") == "content_block_delta":
-        delta = event["delta"]
-        yield _said(delta.get("text") or delta.get("partial_json", ""), delta.get("thinking", ""))
+    if (block := event.get("content_block", {})).get("type") == "tool_use":
+        yield _said() | {CALLS: [{"name": block["name"]}]}
+    elif arguments := event.get("delta", {}).get("partial_json"):
+        yield _said(arguments) | {CALLS: [{"arguments": arguments}]}
+    elif event.get("type") == "content_block_delta":
+        yield _said(event["delta"].get("text", ""), event["delta"].get("thinking", ""))
     elif event.get("type") == "message_delta":
         usage = event["usage"]
         cached = usage.get("cache_read_input_tokens") or 0  # counted apart in this dialect

@@ -50,6 +50,10 @@ class Killed(OllamaError):
     """Its runner was ended from outside: by a person, or by the kernel for lack of memory."""
 
 
+class UnreadableAnswer(OllamaError):
+    """The model wrote a tool call that Ollama can't parse."""
+
+
 class BrokeOff(OllamaError):
     """A stream ended without `done`."""
 
@@ -61,7 +65,7 @@ class BrokeOff(OllamaError):
 def error_for(words: str) -> OllamaError:
     """From a reply or a line of the log."""
     if _UNREADABLE_ANSWER.match(words):  # the answer that it quotes may speak of anything
-        return OllamaError(words)
+        return UnreadableAnswer(words)
     if _TOO_LONG.search(words):
         return PromptTooLong(words)
     if "server busy" in words:

@@ -1,58 +1,101 @@
-"""A configuration's greedy answers to the user's requests."""
+"""Greedy answers to the user's requests, so that a difference is never the dice's doing."""
 
 import json
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
+from tuner.core.outcome import Timing
 from tuner.core.profile import WorkloadProfile
+from tuner.core.progress import Progress
 from tuner.core.values import Config
 from tuner.knobs.config import key
-from tuner.ollama.errors import BrokeOff
+from tuner.measure.calibration import own_answer_limit
+from tuner.ollama.errors import BrokeOff, PromptTooLong, UnreadableAnswer
+from tuner.quality.json_text import opens_json
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
 from tuner.workload.request import Request
 
-_STRUCTURING = ("format", "response_format", "tools")
+LEAST_WHOLE_TOKENS, ROOM_FOR_MORE = 256, 4  # An answer may be this many times as long as usual.
+LABEL_TOKENS = 32
 
 
 @dataclass(frozen=True)
 class Answer:
     text: str = field(repr=False)
     thoughts: str = field(default="", repr=False)
-    cut_at: int | None = None  # the limit in tokens, where that ended it
+    cut_at: int | None = None  # This is the tuner's limit in tokens, where that ended it.
+    calls: list[dict[str, Any]] = field(default_factory=list, repr=False)
+
+
+def ask(
+    server: Server, loaded: Loaded, request: Request, tokens: int, seconds: float
+) -> tuple[Answer, Timing]:
+    """What the application would get as an error is an answer too, and never a right one."""
+    own = own_answer_limit(server, request)
+    is_own = 0 < own <= tokens
+    body = server.request(loaded, request, temperature=0, num_predict=own if is_own else tokens)
+    started = time.perf_counter()
+    try:
+        reply = server.client.generate(body, seconds)
+    except (BrokeOff, UnreadableAnswer, PromptTooLong) as failure:
+        pieces = failure.pieces if isinstance(failure, BrokeOff) else []
+        waited = time.perf_counter() - started
+        return Answer("".join(pieces)), Timing(waited, waited, 0, len(pieces))
+    if vectors := reply.last.get("embeddings"):
+        return Answer(json.dumps(vectors)), reply.timing
+    cut_at = tokens if reply.timing.answer_tokens >= tokens and not is_own else None
+    return Answer("".join(reply.pieces), reply.thoughts, cut_at, reply.calls), reply.timing
 
 
 class Answers:
-    """Greedy, so that a difference is the configuration's doing and not the dice's."""
+    """Those of each configuration to the workload's `judged` requests."""
 
-    def __init__(self, server: Server, profile: WorkloadProfile, *, in_full: bool) -> None:
+    def __init__(
+        self, server: Server, profile: WorkloadProfile, progress: Progress, *, in_full: bool
+    ) -> None:
         """Unless `in_full`, plain text is taken only as far as it is timed."""
-        self.server = server
-        self._profile = profile
-        self._in_full = in_full
-        self._known: dict[str, list[Answer]] = {}
+        self.server, self.requests = server, server.workload.judged
+        self.seconds = 0.0  # They have taken this long so far.
+        self._profile, self._progress = profile, progress
+        self._in_full = in_full or bool(profile.thinking_tokens)
+        self._known: dict[tuple[str, bool], list[Answer]] = {}
 
-    def of(self, config: Config) -> list[Answer]:
-        if key(config) not in self._known:
-            # Afresh, as what is in the cache changes how sums are rounded.
-            with self.server.load(config) as loaded:
-                requests = enumerate(self.server.workload.requests)
-                self._known[key(config)] = [self._ask(loaded, *each) for each in requests]
-        return self._known[key(config)]
+    def of(
+        self, config: Config, enough: Callable[[list[Answer]], bool], *, again: bool = False
+    ) -> list[Answer]:
+        """The first few, or all. Those that are asked for `again` are a second set."""
+        answers = self._known.get((key(config), again), [])
+        if len(answers) == len(self.requests) or (answers and enough(answers)):
+            return answers
+        answers, started = [], time.monotonic()
+        # Each set begins on a fresh load, as what is in the cache changes how sums are rounded.
+        with self.server.load(config) as loaded:
+            for place, request in enumerate(self.requests):
+                self._progress.stage("Asking for the answers", place, len(self.requests))
+                answers.append(self._ask(loaded, place, request))
+                if enough(answers):
+                    break
+        self.seconds += time.monotonic() - started
+        self._known[key(config), again] = answers
+        return answers
 
     def _ask(self, loaded: Loaded, place: int, request: Request) -> Answer:
         profile = self._profile
-        tokens = profile.answer_length(place)
-        if self._in_full or any(map(request.payload.get, _STRUCTURING)):
-            tokens = max(4 * tokens, 256)
-        room = (loaded.context or profile.context_floor) - profile.prompt_tokens[place] - 1
-        tokens = min(tokens, max(room, 1))
-        body = self.server.request(loaded, request, temperature=0, num_predict=tokens)
-        seconds = 10 * profile.call_seconds * max(tokens / profile.answer_tokens, 1) + 60
-        try:
-            reply = self.server.client.generate(body, seconds)
-        except BrokeOff as broken:
-            return Answer("".join(broken.pieces))
-        if vectors := reply.last.get("embeddings"):
-            return Answer(json.dumps(vectors))
-        is_cut = reply.timing.answer_tokens >= tokens
-        return Answer("".join(reply.pieces), reply.thoughts, tokens if is_cut else None)
+        is_timed = place < len(profile.prompt_tokens)
+        prompt = profile.prompt_tokens[place] if is_timed else max(profile.prompt_tokens)
+        usual = max(profile.answer_lengths, default=profile.answer_tokens)
+        usual = profile.answer_length(place) if is_timed else usual
+        room = max((loaded.context or profile.context_floor) - prompt - 1, 1)
+
+        def up_to(tokens: int) -> Answer:
+            seconds = 10 * profile.call_seconds * max(tokens / profile.answer_tokens, 1) + 60
+            return ask(self.server, loaded, request, min(tokens, room), seconds)[0]
+
+        if not (self._in_full or request.asks_for_structure):
+            start = up_to(max(usual, LABEL_TOKENS))
+            if not (start.cut_at and opens_json(start.text)):
+                return start
+        return up_to(max(ROOM_FOR_MORE * usual, LEAST_WHOLE_TOKENS))

@@ -1,72 +1,66 @@
 """Where two configurations' answers differ."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any
 
 from tuner.core.comparison import Comparison, Difference
 from tuner.quality.answers import Answer
+from tuner.quality.json_text import as_call, json_in, leaves, opens_json
+from tuner.workload.request import Request
 
 QUOTED_BEFORE, QUOTED_AFTER = 15, 30  # characters around the first difference
+LABEL_CHARACTERS = 80
+WHOLE = ""  # An answer without fields has its value under this name.
+_JSON_SHARE = 0.3  # With less of its text in JSON, an answer is prose that has an example.
 
 
-def compare(before: Sequence[Answer], after: Sequence[Answer]) -> Comparison:
-    pairs = enumerate(zip(before, after, strict=True), 1)
-    found = [difference for number, pair in pairs if (difference := _difference(number, *pair))]
-    limits = [answer.cut_at for answer in (*before, *after) if answer.cut_at]
-    return Comparison(len(before), found, min(limits, default=None))
+def compare(
+    requests: Sequence[Request], before: Sequence[Answer], after: Sequence[Answer]
+) -> Comparison:
+    """It goes as far as both have answered."""
+    rows = list(zip(requests, before, after, strict=False))
+    found = [each for number, row in enumerate(rows, 1) if (each := _difference(number, *row))]
+    limits = [answer.cut_at for _, *answers in rows for answer in answers if answer.cut_at]
+    return Comparison(len(rows), found, min(limits, default=None))
 
 
-def _difference(number: int, before: Answer, after: Answer) -> Difference | None:
+def values_of(request: Request, answer: Answer) -> dict[str, str]:
+    """What a program would take from an answer, by field. Prose has none."""
+    if calls := list(map(as_call, answer.calls)):
+        return dict(leaves(calls if len(calls) > 1 else calls[0]))
+    text = answer.text.strip()
+    value, length = json_in(text)
+    if length and length >= _JSON_SHARE * len(text):
+        return dict(leaves(value))
+    if not length and opens_json(text):
+        return {WHOLE: "".join(text.split())}
+    if not answer.cut_at and len(text) <= LABEL_CHARACTERS:
+        return {WHOLE: text.casefold()}
+    return {"tool call": "none"} if request.tools else {}
+
+
+def _difference(number: int, request: Request, before: Answer, after: Answer) -> Difference | None:
     texts = [before.text, after.text]
     if before.cut_at or after.cut_at:  # then the thoughts may be all that there is
         texts = [before.thoughts + before.text, after.thoughts + after.text]
-    if texts[0] == texts[1]:
+    if texts[0] == texts[1] and before.calls == after.calls:
         return None
-    same = next(n for n, (a, b) in enumerate(zip_longest(*texts)) if a != b)
-    old, new = (_excerpt(text, same) for text in texts)
-    fields = _changed_fields(before.text, after.text)
-    return Difference(number, same, None if fields is None else len(fields), fields or [], old, new)
+    same = next((n for n, (a, b) in enumerate(zip_longest(*texts)) if a != b), 0)
+    old, new = values_of(request, before), values_of(request, after)
+    changed = [path for path in old | new if old.get(path) != new.get(path)]
+    has_fields = old and new and WHOLE not in old | new
+    return Difference(
+        number,
+        same,
+        len(changed) if has_fields else None,
+        changed if has_fields else [],
+        _excerpt(texts[0], same),
+        _excerpt(texts[1], same),
+        request.origin,
+        changes_value=bool(old and changed),
+    )
 
 
 def _excerpt(text: str, place: int) -> str:
     start, end = max(place - QUOTED_BEFORE, 0), place + QUOTED_AFTER
     return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
-
-
-def _changed_fields(*texts: str) -> list[str] | None:
-    """None unless both answers are structured."""
-    before, after = (dict(_leaves(_structure(text), "")) for text in texts)
-    if "" in before or "" in after:
-        return None
-    return [path for path in before | after if before.get(path) != after.get(path)]
-
-
-def _structure(text: str) -> Any:
-    """The JSON that ends an answer. Several tool calls stand one after another."""
-    start = min((place for place in map(text.find, "{[") if place >= 0), default=len(text))
-    rest, values = text[start:].strip().removesuffix("```"), []
-    try:
-        while rest := rest.lstrip():
-            value, end = json.JSONDecoder().raw_decode(rest)
-            values.append(value)
-            rest = rest[end:]
-    except (ValueError, RecursionError):
-        return None
-    return values[0] if len(values) == 1 else values or None
-
-
-def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, str) and path.endswith("arguments"):  # OpenAI's are JSON in a string
-        with suppress(ValueError):
-            value = json.loads(value)
-    if value and isinstance(value, dict):
-        for name, item in value.items():
-            yield from _leaves(item, f"{path}.{name}".removeprefix("."))
-    elif value and isinstance(value, list):
-        for place, item in enumerate(value):
-            yield from _leaves(item, f"{path}[{place}]")
-    else:
-        yield path, json.dumps(value)

@@ -69,10 +69,13 @@ class Guard:
     def clears(self, config: Config, limits: Limits | None = None) -> bool:
         """Whether it passes all that a winner must, each on a load of its own settings."""
         harmful = self.evidence.harmful(config)
+        same_values = (limits or self.evidence.limits).same_values
         return (
             self.examine(config, limits, exactly=True)
             and self._passes(Test.SANITY, config)
-            and self.passes_check(config)
+            and self._passes(Test.CHECK, config)
+            and self._passes(Test.EXPECTED, config)
+            and (not same_values or self._passes(Test.VALUES, config))
             and (not harmful or self._passes(Test.OTHER_MODELS, config, harmful))
         )
 
@@ -81,9 +84,6 @@ class Guard:
         baseline = self.evidence.baseline
         if answer_changing(self._references[0]) != answer_changing(baseline):
             self.examine(baseline, exactly=True)
-
-    def passes_check(self, config: Config) -> bool:
-        return self._passes(Test.CHECK, config)
 
     def record_failure(self, config: Config, failure: TrialFailed) -> None:
         self._record(Failure(config, failure.status, f"when run again, {failure}"))

@@ -3,6 +3,7 @@
 import os
 
 from tuner.record.summary import Summary
+from tuner.workload.known_answers import ENOUGH_REQUESTS
 
 Step = tuple[str, list[str]]  # a sentence, and the commands that follow it
 
@@ -43,6 +44,11 @@ def _outcome(summary: Summary) -> list[str]:
         sentences.append(f"Left out {requests(summary.skipped)} whose body is no JSON object.")
     if summary.file and not summary.model:
         sentences.append("No request gave a model any text, so there is nothing to tune.")
+    elif summary.file and summary.requests < ENOUGH_REQUESTS:
+        sentences.append(
+            f"That is enough to time, but too few to show that answers stay the same. Record "
+            f"{ENOUGH_REQUESTS} or more different ones for that."
+        )
     if summary.requests or summary.skipped or summary.lost:
         sentences.append(f"Point your application back at {summary.host}.")
     else:

@@ -1,12 +1,13 @@
 """What is said about the answers: the user's own, and the winner's against them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tuner.core.comparison import Comparison, Difference
 from tuner.knobs import config as configs
 from tuner.study.evidence import DEFAULT_MAX_DRIFT
 from tuner.study.result import Result
 from tuner.study.study import Study
+from tuner.workload.known_answers import ENOUGH_REQUESTS, MAX_JUDGED
 
 MAX_LISTED = 4
 ANSWER_FAULTS = ("lossy-cache",)
@@ -25,6 +26,54 @@ def own_damage(study: Study, result: Result) -> str:
 
 
 def summary(study: Study, result: Result) -> str:
+    sentences = [_right(study, result), _same(study, result)]
+    counts = [result.baseline.judged, result.answers and result.answers.requests]
+    count, all_given = next(filter(None, counts), 0), result.workload.requests
+    if count == MAX_JUDGED < all_given:
+        sentences.append(f"No more than {MAX_JUDGED} of your {all_given} requests are judged.")
+    elif count and (result.baseline.judged or all_given < ENOUGH_REQUESTS):
+        sentences.append(too_few(count))
+    return " ".join(filter(None, sentences))
+
+
+def too_few(requests: int) -> str:
+    if requests >= ENOUGH_REQUESTS:
+        return ""
+    return (
+        f"That rests on {requests} request{'s' * (requests != 1)}, and others may fare worse: "
+        f"give {ENOUGH_REQUESTS} or more."
+    )
+
+
+def listed(sources: Sequence[str]) -> str:
+    """Requests by their files and lines."""
+    shown, last_file = [], ""
+    for source in sources[:MAX_LISTED]:
+        file, line, place = source.rpartition(", line ")
+        shown.append(f"line {place}" if line and file == last_file else source)
+        last_file = file
+    more = len(sources[MAX_LISTED:])
+    return "; ".join(shown + [f"and {more} more"] * bool(more))
+
+
+def _right(study: Study, result: Result) -> str:
+    before, after, is_checked = result.baseline, result.winner, study.evidence.limits.check
+    if before.right is None:
+        return ""
+    counts = f"{before.right} of {before.of}"
+    if result.changes and after.right is not None:
+        counts += f" before, and {after.right} after"
+    what = "Passing your check" if is_checked else "Right"
+    what += " fields" if before.of != before.judged else "" if is_checked else " answers"
+    sentence = f"{what}: {counts}, over {before.judged} request{'s' * (before.judged != 1)}."
+    if before.right:
+        return sentence
+    if is_checked:
+        return f"{sentence} Your own settings fail it, so see whether the check is right."
+    return f"{sentence} That can't show a loss, so your own answers were the reference."
+
+
+def _same(study: Study, result: Result) -> str:
     if not (comparison := result.answers):
         is_due = result.verdict.has_winner and not study.record.profile.embeds
         return "The answers were not compared word for word." if is_due else ""
@@ -46,13 +95,15 @@ def summary(study: Study, result: Result) -> str:
 
 def difference_lines(comparison: Comparison | None) -> Iterator[str]:
     differences = comparison.differences if comparison else []
+    differences = sorted(differences, key=lambda each: not each.changes_value)
     yield from map(_line, differences[:MAX_LISTED])
     if more := len(differences[MAX_LISTED:]):
         yield f"And {more} more."
 
 
 def _line(difference: Difference) -> str:
-    line = f"Answer {difference.request} differs from character {difference.same_characters + 1}"
+    which = f"The answer to {source}" if (source := difference.source) else "An answer"
+    line = f"{which} differs from character {difference.same_characters + 1}"
     if (count := difference.changed_fields) == 0:
         line += ", but in no field"
     elif count:

@@ -2,10 +2,15 @@
 
 from tuner.core.decision import Price
 from tuner.core.metrics import OBJECTIVES
+from tuner.report.answers import listed
 from tuner.study.notes import show_speedup
 from tuner.study.result import Offered, Refused, Result
 
-_TITLES = {Price.CONTEXT: "with a smaller context", Price.DRIFT: "with other answers"}
+_TITLES = {
+    Price.CONTEXT: "with a smaller context",
+    Price.DRIFT: "with more drift",
+    Price.ANSWERS: "with other values in the answers",
+}
 
 
 def title(result: Result, offer: Offered) -> str:
@@ -16,6 +21,11 @@ def title(result: Result, offer: Offered) -> str:
 def terms(result: Result, offer: Offered) -> str:
     what = f"Trial {offer.trial} ({offer.changes}) was timed in {offer.rounds} paired rounds."
     how = f"To accept it without a new search, run the same command with {offer.accepted_by}."
+    if offer.price is Price.ANSWERS:
+        how = (
+            "Give the right answers as `expected`, or a --check, and run the same command: it "
+            "then wins without a new search if no fewer are right."
+        )
     return f"{what} {_price(result, offer)} {how}"
 
 
@@ -39,6 +49,11 @@ def _price(result: Result, offer: Offered) -> str:
             "Ollama cuts longer prompts without an error. The longest call here took "
             f"{offer.longest_call}, with its whole answer."
         )
+    if offer.price is Price.ANSWERS:
+        if not offer.answers:
+            return "It changes a value in JSON, a tool call or a label."
+        changed = [each.source for each in offer.answers.differences]
+        return f"It changes {len(changed)} of {offer.answers.requests} answers: {listed(changed)}."
     if offer.same_top_token is None:
         return f"Its vectors have a cosine of {1 - (offer.drift or 0):.4f}."
     return f"Its drift is {offer.drift:.3g}, with the same top token {offer.same_top_token:.0%}."

@@ -14,7 +14,6 @@ from tuner.knobs import config as configs
 from tuner.report import answers
 from tuner.report.gpus import ends_a_spill, gpu_sentences
 from tuner.report.levers import drafting_sentences, thinking_sentences
-from tuner.study.evidence import Test
 from tuner.study.notes import show_share, show_speedup
 from tuner.study.result import Refused, Result
 from tuner.study.study import Study
@@ -213,9 +212,6 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
             f"(limit {evidence.limits.max_drift:g}{' beyond yours' if own else ''}), same top "
             f"token {drift.same_top_token:.0%}."
         )
-    was_checked = evidence.objection(Test.CHECK, study.trial(winner.trial).config) == ""
-    if was_checked and result.changes and result.verdict is Verdict.FASTER:
-        yield "It passed your check."
     for limit, stands in zip(evidence.limits.requirements, result.requirements, strict=True):
         over = f" over {winner.metrics.requests} requests" if limit.metric.timed else ""
         who = "It" if result.changes else "Yours"

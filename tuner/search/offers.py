@@ -8,6 +8,7 @@ from tuner.core.outcome import Status
 from tuner.core.values import Config
 from tuner.search.ranking import holds_less
 from tuner.search.surrogate import Surrogates
+from tuner.study.evidence import Test
 from tuner.study.offers import WORTH_A_PRICE
 
 AS_GOOD = 1.05  # A larger context is preferred while it costs no more than this.
@@ -51,6 +52,19 @@ def with_more_drift(surrogates: Surrogates, winner: Config) -> tuple[Config, flo
         if config and drift and space.can_run(config) and _is_worth_it(surrogates, config, winner):
             options.append((config, evidence.admitting_drift(drift)))
     return min(options, key=lambda option: option[1], default=None)
+
+
+def with_other_values(surrogates: Surrogates, winner: Config) -> Config | None:
+    """The fastest of those that were seen to change a value, and that have no other price."""
+    study = surrogates.study
+    seen = [
+        trial.config
+        for trial in study.with_status(Status.OTHER_VALUES)
+        if study.evidence.objection(Test.VALUES, trial.config)
+        and not holds_less(study, trial.config)
+    ]
+    best = seen[int(surrogates().predict(seen).cost.argmin())] if seen else None
+    return best if best and _is_worth_it(surrogates, best, winner) else None
 
 
 def _is_worth_it(surrogates: Surrogates, config: Config, winner: Config | None) -> bool:

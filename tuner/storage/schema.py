@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from tuner.core.decision import Decision, Round
 from tuner.core.outcome import Trial
-from tuner.study.evidence import Drifted, Failure, Reference, Run, Tested
+from tuner.study.evidence import Drifted, Failure, Reference, Run, Scored, Tested
 from tuner.study.observations import Exported, Observation, SearchEnded, Variant
 from tuner.study.records import Repeat, Texts
 
@@ -30,6 +30,7 @@ KINDS: dict[str, type[Observation]] = {
     "drift": Drifted,
     "test": Tested,
     "failure": Failure,
+    "score": Scored,
     "search-ended": SearchEnded,
     "decision": Decision,
     "variant": Variant,

@@ -30,6 +30,7 @@ class Budget:
     deadline: Deadline = field(default_factory=Deadline)
     clock: Callable[[], float] = time.monotonic
     started: float = 0
+    answering_calls: int = 0  # They judge a winner's answers, and only --timeout counts them.
 
     @property
     def most_trials(self) -> int:
@@ -45,7 +46,8 @@ class Budget:
         if study.searched < (2 if self.is_given else MIN_TRIALS):
             return True
         # A search that is starved leaves nothing to prove.
-        kept = min(self._proof(costs, USUAL_ROUNDS), self.deadline.seconds * 2 / 3)
+        kept = self._proof(costs, USUAL_ROUNDS) + self.answering_seconds()
+        kept = min(kept, self.deadline.seconds * 2 / 3)
         if self.deadline.left < kept + costs.trial:
             return False
         kept = self._proof(costs, MIN_ROUNDS) if self._is_cured(costs) else 0
@@ -58,11 +60,15 @@ class Budget:
         costs = Costs.of(self.study)
         seconds += self._examination(costs) * is_promising
         if self.deadline.is_set:
-            return self.deadline.left > seconds and done < MAX_TRIALS
+            return self.deadline.left > seconds + self.answering_seconds() and done < MAX_TRIALS
         is_within = self.is_given or self._left(costs, is_promising) > seconds
         # The time of the --trials that the search had no use for is left for these steps.
         spare = max((self.trials or 0) - self.study.searched, 0) * costs.trial / costs.round
         return is_within and done < MAX_STEPS * (1 + is_promising) + min(spare, 2 * MAX_STEPS)
+
+    def answering_seconds(self) -> float:
+        calls = self.answering_calls
+        return calls * Costs.of(self.study).baseline_call if calls else 0
 
     def patience_for_baseline(self) -> float | None:
         """The seconds after which a round stops the baseline, where it can be stopped."""

@@ -31,13 +31,17 @@ def rule_on_config(config: Config, evidence: Evidence, limits: Limits | None = N
         return Ruling(*failure)
     objections = {
         Status.NONSENSE: evidence.objection(Test.SANITY, config),
-        Status.FAILED_CHECK: evidence.objection(Test.CHECK, config),
+        Status.FAILED_CHECK: evidence.objection_to_answers(Test.CHECK, config),
+        Status.FEWER_RIGHT: evidence.objection_to_answers(Test.EXPECTED, config),
         Status.HARMS_OTHERS: evidence.harm(config),
     }
     for status, reason in objections.items():
         if reason:
             return Ruling(status, reason)
-    return _rule_on_drift(config, evidence, (limits or evidence.limits).max_drift)
+    limits = limits or evidence.limits
+    ruling = _rule_on_drift(config, evidence, limits.max_drift)
+    changed = limits.same_values and evidence.objection_to_answers(Test.VALUES, config)
+    return Ruling(Status.OTHER_VALUES, changed) if changed and not ruling.is_refusal else ruling
 
 
 def rule_on_context(context: int | None, least: int) -> Ruling:

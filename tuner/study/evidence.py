@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from statistics import fmean
 
+from tuner.core.comparison import Score
 from tuner.core.decision import Price
 from tuner.core.outcome import Drift, Status
 from tuner.core.requirement import Requirement
@@ -22,16 +23,21 @@ class Limits:
     check: str = ""  # the hash of the user's command
     requirements: tuple[Requirement, ...] = ()
     min_context: int = 0  # With 0, a winner keeps the context that the study began with.
+    expected: str = ""  # This is the hash of the known answers.
+    same_values: bool = True  # Only an offer is timed without this.
 
     def __str__(self) -> str:
         drift = "off" if self.max_drift is None else f"{self.max_drift:g}"
         check = [f"a --check with the hash {self.check}"] if self.check else []
+        check += [f"known answers with the hash {self.expected}"] if self.expected else []
         context = [f"--min-context {self.min_context}"] if self.min_context else []
         return ", ".join([f"--max-drift {drift}", *context, *check, *map(str, self.requirements)])
 
     def accepting(self, price: Price, limit: float) -> "Limits":
         if price is Price.CONTEXT:
             return replace(self, min_context=int(limit))
+        if price is Price.ANSWERS:
+            return replace(self, same_values=False)
         return replace(self, max_drift=limit)
 
 
@@ -39,7 +45,13 @@ class Test(StrEnum):
     MEASURABLE = "measurable"  # Its drift can be measured.
     SANITY = "sanity"
     CHECK = "check"  # This one is the user's own.
+    EXPECTED = "expected"  # No fewer of the known answers are right.
+    VALUES = "values"  # The other answers have the baseline's values.
     OTHER_MODELS = "other-models"
+
+
+# The same command can give these another outcome, so each run repeats them.
+REPEATED_TESTS = Test.CHECK, Test.OTHER_MODELS, Test.MEASURABLE
 
 
 @dataclass(frozen=True)
@@ -81,7 +93,13 @@ class Failure:
     reason: str
 
 
-Finding = Run | Reference | Drifted | Tested | Failure
+@dataclass(frozen=True)
+class Scored:
+    config: Config
+    score: Score
+
+
+Finding = Run | Reference | Drifted | Tested | Failure | Scored
 
 
 @dataclass
@@ -94,6 +112,7 @@ class Evidence:
     reference: Config | None = None
     drifts: dict[str, Drift] = field(default_factory=dict)
     failures: dict[str, tuple[Status, str]] = field(default_factory=dict)
+    scores: dict[str, Score] = field(default_factory=dict)
     objections: dict[Test, dict[str, str]] = field(default_factory=lambda: {t: {} for t in Test})
 
     def add(self, finding: Finding) -> None:
@@ -110,10 +129,23 @@ class Evidence:
                 self.objections[test][key(config)] = objection
             case Failure(config, status, reason):
                 self.failures[key(config)] = status, reason
+            case Scored(config, score):
+                self.scores[key(config)] = score
 
     def objection(self, test: Test, config: Config) -> str | None:
         """It is None before the test, and empty after a pass."""
         return self.objections[test].get(key(config))
+
+    def objection_to_answers(self, test: Test, config: Config) -> str:
+        """Answers take long, so an untested configuration shares the failure of its changes."""
+        if (own := self.objection(test, config)) is not None:
+            return own
+        for name, why in self.objections[test].items():
+            failed = configs.from_key(name)
+            part = self.lossy(failed) or configs.changes(failed, self.baseline)
+            if why and part and part.items() <= config.items():
+                return f"with {configs.describe(part)}, {why}"
+        return ""
 
     def lossy(self, config: Config) -> Config:
         return configs.lossy_changes(config, self.baseline)
@@ -169,9 +201,10 @@ class Evidence:
 
     def _begin_run(self, run: Run) -> None:
         """Each run gives a new chance to what failed before, and to what other limits refused."""
-        # The user's check and their other models can change while the command stays the same.
-        for test in (Test.CHECK, Test.OTHER_MODELS, Test.MEASURABLE):
+        for test in REPEATED_TESTS:
             self.objections[test] = {}
+        if (run.limits.check, run.limits.expected) != (self.limits.check, self.limits.expected):
+            self.scores, self.objections[Test.EXPECTED], self.objections[Test.VALUES] = {}, {}, {}
         if run.limits.requirements != self.limits.requirements:
             self.failures = {}
         for name in self.setbacks():

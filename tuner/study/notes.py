@@ -30,6 +30,9 @@ def show_share(share: float) -> str:
 
 def note_on(study: Study, decision: Decision) -> str:
     sentences = [decision.note or _findings(study, decision), _advice(study, decision)]
+    is_over = not decision.winner and decision.reason is not Reason.STOPPED
+    if is_over and study.record.has_other_models:
+        sentences.append("Another of your models may be faster: `tune compare` tries them.")
     return " ".join(filter(None, [*sentences, _faults(study)]))
 
 

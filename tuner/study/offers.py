@@ -10,6 +10,8 @@ OPTIONS = {Price.CONTEXT: "--min-context", Price.DRIFT: "--max-drift"}
 
 
 def accepting_option(price: Price, limit: float) -> str:
+    if price is Price.ANSWERS:
+        return "--check"  # Known answers do as well, and they are no option.
     return f"{OPTIONS[price]} {limit:.10g}"
 
 

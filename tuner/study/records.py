@@ -50,6 +50,7 @@ class Record:
     diagnosed: list[Fault] = field(default_factory=list)
     without_thinking: WorkloadProfile | None = None  # where `think` is searched
     draft_names: dict[str, str] = field(default_factory=dict)  # of stored models, by their files
+    has_other_models: bool = False  # They write text, and are installed beside this one.
 
     def profile_for(self, think: Value) -> WorkloadProfile:
         return self.without_thinking if think is False and self.without_thinking else self.profile

@@ -44,6 +44,9 @@ class Timed:
     turns: list[TurnFigures] = field(default_factory=list)  # of a conversation
     cut_off: bool = False  # it was stopped, and takes longer than `seconds`
     drafts_accepted: float | None = None  # the share of drafted tokens
+    right: int | None = None  # It counts fields, or whole answers where there are none.
+    of: int | None = None
+    judged: int | None = None  # These many requests have a known answer or were checked.
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class Offered:
     longest_call: int | None  # the tokens of the longest prompt with its whole answer
     drift: float | None
     same_top_token: float | None
+    answers: Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -224,6 +228,7 @@ def _offered(study: Study, price: Price, offer: Offer) -> Offered:
         longest_call=offer.longest_call or None,
         drift=drift.mean_kl if drift else None,
         same_top_token=drift.same_top_token if drift and not study.record.profile.embeds else None,
+        answers=decision.answers,
     )
 
 
@@ -242,6 +247,7 @@ def _drift(study: Study, trial: Trial) -> float | None:
 def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
     seconds = geometric_mean(sample.seconds for sample in samples)
     in_prompt = sum(s.prompt_seconds for s in samples) / sum(s.seconds for s in samples)
+    score = study.evidence.scores.get(configs.key(trial.config))
     return Timed(
         trial.number,
         configs.nested(trial.config),
@@ -255,6 +261,7 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
         turns_of(samples),
         samples[0].cut_off,
         accepted_share(samples),
+        *((score.right, score.of, score.requests) if score else (None, None, None)),
     )
 
 
@@ -322,6 +329,8 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
             option = accepting_option(Price.DRIFT, evidence.admitting_drift(drift))
         elif status is Status.UNGUARDED and evidence.why_unmeasurable(trial.config):
             option = "--max-drift off"
+        elif status is Status.OTHER_VALUES and Price.ANSWERS in standing:
+            continue  # The offer stands for them all.
         if option and rule_on_context(trial.context, study.least_context()).is_refusal:
             option += f" {accepting_option(Price.CONTEXT, trial.context or 0)}"
         if option in dismissed:

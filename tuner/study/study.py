@@ -12,7 +12,7 @@ from tuner.core.outcome import TRANSIENT, Outcome, Sample, Status, Trial, least_
 from tuner.core.values import Config
 from tuner.knobs.config import key
 from tuner.study.eligibility import Ruling, rule_on_trial
-from tuner.study.evidence import Evidence, Limits, Run, Test
+from tuner.study.evidence import REPEATED_TESTS, Evidence, Limits, Run
 from tuner.study.observations import Exported, Observation, SearchEnded, Variant
 from tuner.study.offers import accepted_offer
 from tuner.study.records import ModelSource, Record, Repeat, Texts
@@ -279,7 +279,7 @@ class Study:
         elif self.last_decision and not self.is_decided and not self.last_decision.winner:
             self.search_ended_within = 0  # Nothing is known yet, so the search goes on too.
         elif evidence.setbacks() or any(
-            any(evidence.objections[test].values()) for test in Test if test is not Test.SANITY
+            any(evidence.objections[test].values()) for test in REPEATED_TESTS
         ):
             self._reopen()
 

@@ -7,6 +7,7 @@ from tuner.core.units import parse_count, parse_switch
 from tuner.knobs import KNOBS, Place
 from tuner.workload.fields import BODY_KEYS, LIST_KEYS, MESSAGE_KEYS, NOT_SENT, misspelling, spelled
 from tuner.workload.json_values import without_repeats
+from tuner.workload.known_answers import expected_in
 from tuner.workload.messages import list_key, system_key
 from tuner.workload.request import Request
 from tuner.workload.routing import chosen, possible_routes
@@ -39,7 +40,13 @@ def body_from(value: Any) -> dict[str, Any]:
 
 
 def request_from(
-    value: Any, source: str, route: Route | None = None, *, as_sent: bool = False
+    value: Any,
+    source: str,
+    route: Route | None = None,
+    *,
+    as_sent: bool = False,
+    file: str = "",
+    place: str = "",
 ) -> Request:
     """Spellings that mean the same give the same payload, and so the same hash.
 
@@ -61,8 +68,10 @@ def request_from(
         _require(payload, name, (int, float, type(None)), "a number, without quotes")
     _require(payload, "suffix", str, "text. Put it in quotes")
     _require(payload, "tools", list, "a list. Put it in brackets")
-    model = body.get("model")
-    request = Request(payload, source, route, weight(body), model if isinstance(model, str) else "")
+    model = body["model"] if isinstance(body.get("model"), str) else ""
+    if (expected := expected_in(body)) is not None and route.embeds:
+        raise ValueError("text to embed has no right answer. Leave `expected` out.")
+    request = Request(payload, source, route, weight(body), model, expected, file, place)
     if not any(turn.text.strip() for turn in request.turns):
         raise NoText("a request must have some text. Add it.")
     return request

@@ -15,7 +15,8 @@ ANTHROPIC = frozenset({Route.ANTHROPIC})
 RESPONSES = frozenset({Route.OPENAI_RESPONSES})
 
 LIST_KEYS = ("prompt", "messages", "input")
-NOT_SENT = ("model", "stream", "stream_options", "keep_alive", "weight", "id")
+EXPECTED_KEYS = ("expected", "expected_answer", "expected_output", "ground_truth", "ideal")
+NOT_SENT = ("model", "stream", "stream_options", "keep_alive", "weight", "id", *EXPECTED_KEYS)
 SIGNS = {
     name: routes
     for names, routes in (

@@ -18,7 +18,6 @@ class Step:
 
     request: Request  # with its nonce
     entry: Entry
-    place: int  # in the workload's `requests`
     cacheable_tokens: int  # the most of its prompt that may come from the cache
 
 
@@ -66,8 +65,7 @@ class Player:
         for entry in run.entries:
             request = entry.request.marked(spot, mark)
             if entry.weight:
-                place = self._workload.place(entry.request)
-                timings.append(timing := sender.time(Step(request, entry, place, cacheable)))
+                timings.append(timing := sender.time(Step(request, entry, cacheable)))
                 cacheable = max(cacheable, timing.prompt_tokens + timing.answer_tokens)
             # In production the answer is in the cache, unless thoughts came before it: those are
             # left out of the history. Ours differs from the recorded one, which takes its place.

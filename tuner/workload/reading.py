@@ -10,6 +10,7 @@ from typing import Any
 from tuner.core.errors import BadInput
 from tuner.core.units import show_bytes
 from tuner.system.files import NotText, decode, opened
+from tuner.workload import tables
 from tuner.workload.fields import objects
 from tuner.workload.json_values import Pool
 from tuner.workload.prompt_file import MAX_BYTES, PromptFile
@@ -137,7 +138,10 @@ class _Reader:
             self.skipped += reader.skipped
         else:
             text = file.whole()
-            requests = [Request({"prompt": text}, source)] if text.strip() else []
+            requests = [Request({"prompt": text}, source, file=label)] if text.strip() else []
+            if path.suffix.lower() in tables.SUFFIXES and not self._as_text:
+                rows = tables.requests_in_table(text, label, source)
+                requests = requests if rows is None else rows
         self._bytes += file.bytes_read
         return requests
 

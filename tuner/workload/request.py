@@ -32,6 +32,14 @@ class Request:
     route: Route = Route.GENERATE
     weight: float = 1.0
     model: str = ""  # that the body named
+    expected: Any = field(default=None, repr=False)  # This known answer is never sent.
+    file: str = field(default="", compare=False)  # It is spelled as the user named it.
+    place: str = field(default="", compare=False)  # This is "line 3", or "line 1, item 3".
+
+    @property
+    def origin(self) -> str:
+        """Where the user can find it."""
+        return ", ".join(filter(None, [self.file or "your prompt", self.place]))
 
     def body(self) -> dict[str, Any]:
         """A copy, for the sender to add to."""
@@ -56,6 +64,10 @@ class Request:
     @property
     def tools(self) -> list[Any]:
         return list(self.payload.get("tools") or [])
+
+    @property
+    def asks_for_structure(self) -> bool:
+        return any(map(self.payload.get, ("format", "response_format", "tools")))
 
     @cached_property
     def turns(self) -> tuple[Turn, ...]:

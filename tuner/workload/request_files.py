@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tuner.core.errors import BadInput
 from tuner.core.route import Route
 from tuner.workload import sharegpt
 from tuner.workload.bodies import NoText, body_from, request_from
-from tuner.workload.fields import LIST_KEYS, spelled
+from tuner.workload.fields import EXPECTED_KEYS, LIST_KEYS, spelled
 from tuner.workload.json_values import Pool, Torn, Values
+from tuner.workload.known_answers import expected_in
 from tuner.workload.request import Request
 from tuner.workload.routing import Routes, chosen, narrowed, possible_routes, route_at
 
@@ -80,7 +82,14 @@ class RequestFile:
         if self._logged:
             yield _Entry(place, body, frozenset({self._logged}), True, True)
         elif sharegpt.turns_in(body) is not None:
-            yield from sharegpt.requests_in(body, self._source)
+            said = sharegpt.requests_in(body, self._source)
+            for turn, request in enumerate(said, 1):
+                yield replace(request, file=self._label, place=f"{place}, turn {turn}")
+            if expected_in(body) is not None:
+                raise ValueError(
+                    "a conversation is several requests, so `expected` may mean any. Write the "
+                    'one that it means as {"messages": […], "expected": …}.'
+                )
         elif not is_body and isinstance(outer.get("requests"), list):
             for number, inner in enumerate(outer["requests"], 1):
                 yield from self._entries(inner, f"{place}, request {number}")
@@ -100,6 +109,9 @@ class RequestFile:
             raise ValueError(f"the url {url} takes no prompt. Give one of {', '.join(Route)}.")
         body = body_from(outer.get("body", outer.get("params")))
         body |= {"weight": outer["weight"]} if "weight" in outer else {}
+        expected = expected_in(outer, body)
+        body = {n: item for n, item in body.items() if n not in EXPECTED_KEYS}
+        body["expected"] = expected
         routes = frozenset({route}) if route else possible_routes(body)
         yield _Entry(place, body, routes, bool(route), is_recorded)
 
@@ -113,7 +125,14 @@ class RequestFile:
 
     def _request(self, entry: _Entry, routes: Routes) -> Request | None:
         try:
-            return request_from(entry.body, self._source, chosen(routes), as_sent=entry.has_url)
+            return request_from(
+                entry.body,
+                self._source,
+                chosen(routes),
+                as_sent=entry.has_url,
+                file=self._label,
+                place=entry.place,
+            )
         except ValueError as error:
             if isinstance(error, NoText) and entry.is_recorded:
                 return None

@@ -11,6 +11,7 @@ from tuner.core.errors import BadInput
 from tuner.knobs import KNOBS
 from tuner.workload.conversations import Conversations
 from tuner.workload.excerpts import excerpts
+from tuner.workload.known_answers import MAX_JUDGED, distinct, sampled
 from tuner.workload.prefix import end_of_shared_prefix
 from tuner.workload.request import START, Request, Spot
 from tuner.workload.run import Run, runs_of
@@ -76,6 +77,15 @@ class Workload:
         """Those of the timed runs. A `WorkloadProfile` has their lengths in this order."""
         timed = (request for run in self.runs for request in run.requests)
         return list({request.sha256: request for request in timed}.values())
+
+    @cached_property
+    def judged(self) -> list[Request]:
+        """Those whose answers are judged. The timed ones are first, and a chat stays in order."""
+        everyone = {request.sha256: request for request in distinct(self.given)}
+        timed = [request.sha256 for request in self.requests]
+        others = [each.sha256 for each in sampled(self.given) if each.sha256 not in timed]
+        chosen = set(others[: max(MAX_JUDGED - len(timed), 0)])
+        return [everyone[name] for name in (*timed, *(n for n in everyone if n in chosen))]
 
     def place(self, request: Request) -> int:
         """Where it is in `requests`."""

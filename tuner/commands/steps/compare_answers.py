@@ -3,70 +3,81 @@
 from dataclasses import replace
 from functools import partial
 
-from tuner.commands.options import Options
-from tuner.core.decision import Decision
+from tuner.core.comparison import Comparison
+from tuner.core.decision import Price
 from tuner.core.outcome import TrialFailed
 from tuner.core.progress import Progress
-from tuner.core.values import Config
-from tuner.knobs.config import changes
+from tuner.knobs.config import key
 from tuner.measure.retries import with_retry
-from tuner.quality.answers import Answer, Answers
-from tuner.quality.differences import compare
 from tuner.quality.guard import Guard
+from tuner.quality.referee import Referee
 from tuner.report.answers import difference_lines
 from tuner.storage.repository import Repository
 from tuner.study.records import Texts
-from tuner.study.study import Study
 from tuner.study.verdict import decision_of
+from tuner.workload.workload import Workload
 
-_LARGE_GAIN = 3
 
+class AnswerComparison:
+    """The text is shown as it is found, and stored only with a `kept` workload."""
 
-def compare_answers(
-    repository: Repository, answers: Answers, guard: Guard, options: Options, progress: Progress
-) -> None:
-    """The text is shown now, and stored only under --keep-text. A winner that fails is out."""
-    study = repository.study
-    decision = decision_of(study)
-    texts = study.texts or Texts(answers.server.workload.given)
-    lacks_text = options.keep_text and not {0, decision.winner} <= texts.answers.keys()
-    is_comparable = _is_comparable(study, decision)
-    if not lacks_text and (decision.answers or not is_comparable):
-        return
-    progress.stage("Asking for the answers before and after")
-    baseline = study.space.baseline
-    # The cures change no answer beyond its rounding, so a slow baseline isn't waited for again.
-    is_slow = decision.speedup.ratio >= _LARGE_GAIN or not decision.speedup.high
-    own = study.space.cured(baseline) if is_slow and is_comparable else baseline
+    def __init__(
+        self, repository: Repository, referee: Referee, kept: Workload | None, progress: Progress
+    ) -> None:
+        self._repository, self._study = repository, repository.study
+        self._referee, self._kept, self._progress = referee, kept, progress
 
-    def answers_of(config: Config) -> list[Answer]:
-        return with_retry(partial(answers.of, config))
-
-    winner = study.trial(decision.winner).config
-    before: list[Answer] = []
-    try:
-        before = answers_of(own)
-        after = answers_of(winner)
-    except TrialFailed as failure:
-        if before and is_comparable:
+    def of_winner(self, guard: Guard) -> None:
+        """A winner that fails now is out."""
+        study, referee = self._study, self._referee
+        decision = decision_of(study)
+        winner = study.trial(decision.winner).config
+        # Vectors have their cosine.
+        is_due = decision.verdict.has_winner and not study.record.profile.embeds
+        is_due = is_due and not decision.answers
+        stored = study.texts.answers.keys() if study.texts else set()
+        lacks_text = bool(self._kept) and not {0, decision.winner} <= stored
+        lacks_score = referee.scorer and key(study.space.baseline) not in study.evidence.scores
+        if not (is_due or lacks_text or lacks_score):
+            return
+        try:
+            answers = {0: with_retry(referee.before)}
+        except TrialFailed as failure:
+            self._progress.warn(f"Your own settings gave no answers to compare: {failure}")
+            return
+        if referee.scorer:
+            referee.score_baseline()
+        try:
+            if decision.winner and (is_due or lacks_text):
+                answers[decision.winner] = with_retry(partial(referee.after, winner))
+        except TrialFailed as failure:
             guard.record_failure(winner, failure)
             return
-        progress.warn(f"Your own settings gave no answers to compare: {failure}")
-        before = after = []
-    if options.keep_text:
-        both = {0: before, decision.winner: after} if before else {}
-        kept = {number: [answer.text for answer in given] for number, given in both.items()}
-        repository.add(replace(texts, answers=texts.answers | kept))
-    if not (before and is_comparable and study.last_decision):
-        return
-    comparison = replace(compare(before, after), cures=changes(own, baseline))
-    if not options.keep_text:
-        for line in difference_lines(comparison):
-            progress.note(line)
-        comparison = comparison.without_text()
-    repository.add(replace(study.last_decision, answers=comparison))
+        if self._kept:
+            texts = {number: [each.text for each in given] for number, given in answers.items()}
+            earlier = study.texts.answers if study.texts else {}
+            self._repository.add(Texts(self._kept.given, earlier | texts))
+        if is_due and study.last_decision:
+            found = self._told(referee.comparison(winner), bool(self._kept))
+            self._repository.add(replace(study.last_decision, answers=found))
 
+    def of_offer(self) -> None:
+        """The test stops at the first value that changes, but a price is told in full."""
+        decision = self._study.last_decision
+        offer = decision and decision.offers.get(Price.ANSWERS)
+        if not (decision and offer) or offer.decision.answers:
+            return
+        config = self._study.trial(offer.decision.winner).config
+        try:
+            found = with_retry(partial(self._referee.comparison, config))
+        except TrialFailed as failure:
+            self._progress.warn(f"The offer's answers can't be compared: {failure}")
+            return
+        found = self._told(replace(found, differences=found.changed_values), keeps_text=False)
+        offer = replace(offer, decision=replace(offer.decision, answers=found))
+        self._repository.add(replace(decision, offers=decision.offers | {Price.ANSWERS: offer}))
 
-def _is_comparable(study: Study, decision: Decision) -> bool:
-    """Vectors have their cosine."""
-    return decision.verdict.has_winner and not study.record.profile.embeds
+    def _told(self, found: Comparison, keeps_text: bool) -> Comparison:
+        for line in () if keeps_text else difference_lines(found):
+            self._progress.note(line)
+        return found if keeps_text else found.without_text()

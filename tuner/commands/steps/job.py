@@ -1,16 +1,17 @@
 """The four steps of a run on a server. Each worker of a study takes the same ones."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tuner.commands.steps.compare_answers import compare_answers
+from tuner.commands.steps.compare_answers import AnswerComparison
 from tuner.commands.steps.open_study import StudyOpener, earlier_winner
 from tuner.commands.steps.set_up_guard import guard_for
 from tuner.commands.steps.try_other_models import OtherModels
 from tuner.confirm.confirmation import Confirmation
 from tuner.confirm.offers import make_offers
-from tuner.core.outcome import Outcome
+from tuner.core.outcome import Outcome, TrialFailed
 from tuner.core.requirement import requests_needed
 from tuner.core.units import show_seconds
 from tuner.core.values import Config, Value
@@ -23,6 +24,7 @@ from tuner.measure.whole_answers import longest_call
 from tuner.ollama.capabilities import why_no_drift
 from tuner.quality.answers import Answers
 from tuner.quality.guard import no_drift_warning
+from tuner.quality.referee import Referee
 from tuner.report.dashboard_note import write_note
 from tuner.search.cache_hints import cache_hints
 from tuner.search.priors import InformedPriors
@@ -32,6 +34,7 @@ from tuner.study.budget import Budget
 from tuner.study.observations import Exported
 from tuner.study.result import Result, result_of
 from tuner.study.verdict import decision_of, is_decided
+from tuner.workload.known_answers import digest_of
 
 LONG_STUDY_SECONDS = 30 * 60
 SHORT_PLAN_TRIALS = 12
@@ -58,17 +61,27 @@ class Job:
             )
             for think in (None, False)
         }
-        in_full = bool(options.check or options.keep_text)
-        self._answers = Answers(server, study.record.profile, in_full=in_full)
+        scorer, progress = opener.scorer, self._progress
+        in_full = bool(scorer) or options.keep_text
+        answers = Answers(server, study.record.profile, progress, in_full=in_full)
+        self._referee = referee = Referee(study, answers, scorer, repository.add)
+        kept = server.workload if options.keep_text else None
+        self._answers = AnswerComparison(repository, referee, kept, progress)
         self._others = OtherModels(setup, study.record.own, self._progress)
         self._search = Search(
             repository,
             self._measure,
-            guard_for(
-                repository, setup, options, self._answers, self._others.why_harmful, self._progress
-            ),
+            guard_for(repository, setup, referee, self._others.why_harmful, progress),
             Surrogates(study, InformedPriors(study.record)),
-            Budget(study, options.trials, server.deadline, opener.clock, opener.started),
+            Budget(
+                study,
+                options.trials,
+                server.deadline,
+                # The time of the answers would otherwise be taken from the search and the rounds.
+                lambda: opener.clock() - answers.seconds,
+                opener.started,
+                referee.most_calls,
+            ),
             self._progress,
             options.seed,
         )
@@ -81,10 +94,11 @@ class Job:
         no_drift = "" if study.record.profile.embeds else why_no_drift(self._server.version)
         if no_drift and limits.max_drift is not None:
             progress.warn(no_drift_warning(no_drift))
+        limits = replace(limits, expected=digest_of(self._server.workload.given))
         self._repository.join(limits, no_drift)
-        # A command that can't run is found now, and not after the search.
-        if not self._search.guard.passes_check(study.space.cured(study.space.baseline)):
-            progress.warn("Your current settings fail your check. So may all others.")
+        if self._options.check:
+            with suppress(TrialFailed):  # The search deals with a server that fails.
+                self._referee.try_check()
         self._announce_time()
 
     def search(self) -> None:
@@ -100,13 +114,14 @@ class Job:
         while True:
             self.decide()
             winner = self._winner()
-            compare_answers(repository, self._answers, guard, self._options, self._progress)
+            self._answers.of_winner(guard)
             if self._winner() == winner:
                 break
         decision = self._study.last_decision
         if decision and winner and (others := self._others.under(winner)) != decision.other_models:
             repository.add(replace(decision, other_models=others))
         make_offers(self._search, partial(longest_call, self._server, self._study.record.profile))
+        self._answers.of_offer()
 
     def export(self) -> Result:
         study, repository, out = self._study, self._repository, self._opener.out
@@ -126,6 +141,11 @@ class Job:
 
     def _announce_time(self) -> None:
         study, progress, budget = self._study, self._progress, self._search.budget
+        if budget.answering_calls and not is_decided(study):
+            progress.note(
+                f"A winner is judged on the answers to {len(self._server.workload.judged)} "
+                f"requests, which adds up to {show_seconds(budget.answering_seconds())}."
+            )
         if not budget.is_given and not is_decided(study):
             progress.note(
                 f"This takes about {show_seconds(budget.expected_seconds())}: less if a cure "

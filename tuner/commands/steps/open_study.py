@@ -1,6 +1,7 @@
 """Finding the study that these inputs belong to, or starting it with the baseline."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from tuner.export.folder import require_ours
 from tuner.export.model_source import model_source_of
 from tuner.knobs import config as configs
 from tuner.measure.calibration import calibrate
+from tuner.quality.scorer import Scorer
 from tuner.search.trial_lines import describe_trial, heading
 from tuner.space.space import Space
 from tuner.storage.database import Storage
@@ -54,8 +56,14 @@ _SHARE_OF_GPUS = (
 
 class StudyOpener:
     def __init__(
-        self, options: Options, setup: ServerSetup, storage: Storage, progress: Progress
+        self,
+        options: Options,
+        setup: ServerSetup,
+        storage: Storage,
+        scorer: Scorer,
+        progress: Progress,
     ) -> None:
+        self.scorer = scorer
         self.options = options
         self.setup = setup
         self.storage = storage
@@ -183,6 +191,7 @@ class StudyOpener:
             gpu_ids=setup.gpu_ids,
             diagnosed=preflight.faults_with(space.cures),
             without_thinking=without_thinking,
+            has_other_models=not workload.embeds and _has_other_text_model(setup),
             draft_names=drafts,
         )
         return record, outcome
@@ -250,6 +259,14 @@ def _describe_conversations(workload: Workload) -> str:
     if timed < len(turns):
         sentence += f" A trial times {timed} of the requests, the longest included."
     return sentence
+
+
+def _has_other_text_model(setup: ServerSetup) -> bool:
+    for model in setup.other_models.values():
+        with suppress(BadInput):  # Its weights may be damaged.
+            if model.header.generates_text:
+                return True
+    return False
 
 
 def _minds_memory(options: Options) -> bool:

@@ -5,25 +5,42 @@ from dataclasses import dataclass
 
 from tuner.commands.options import Options
 from tuner.commands.steps.server_setup import ServerSetup
+from tuner.core.deadline import Deadline
+from tuner.core.errors import BadInput
 from tuner.core.outcome import Drift
 from tuner.core.progress import Progress
 from tuner.core.values import Config
-from tuner.quality.answers import Answers
 from tuner.quality.cosine import CosineMeter
 from tuner.quality.drift import DriftMeter
 from tuner.quality.guard import Guard, Judge, Meter
+from tuner.quality.referee import Referee
 from tuner.quality.sanity import why_nonsense
-from tuner.quality.user_check import run_check
+from tuner.quality.scorer import Scorer
 from tuner.space.space import Space
 from tuner.storage.repository import Repository
 from tuner.study.evidence import Test
+from tuner.workload.known_answers import doubt_about
+from tuner.workload.workload import Workload
+
+
+def scorer_for(
+    options: Options, workload: Workload, deadline: Deadline, progress: Progress
+) -> Scorer:
+    scorer = Scorer(workload.given, options.check, deadline)
+    if "think" in options.spec and not scorer:
+        raise BadInput(
+            "Drift can't tell what thinking is worth. To search `think`, give known answers as "
+            "`expected`, or a test of the answers with --check."
+        )
+    if doubt := doubt_about(workload.given):
+        progress.warn(doubt)
+    return scorer
 
 
 def guard_for(
     repository: Repository,
     setup: ServerSetup,
-    options: Options,
-    answers: Answers,
+    referee: Referee,
     why_harmful: Judge,
     progress: Progress,
 ) -> Guard:
@@ -35,8 +52,9 @@ def guard_for(
     judges: dict[Test, Judge] = {Test.OTHER_MODELS: why_harmful}
     if not profile.embeds:
         judges[Test.SANITY] = sanity
-    if options.check:
-        judges[Test.CHECK] = functools.partial(run_check, options.check, answers, progress)
+        judges[Test.VALUES] = referee.why_other_values
+    if referee.scorer:
+        judges[Test.CHECK if referee.scorer.check else Test.EXPECTED] = referee.why_fewer_right
     return Guard(
         study.evidence,
         repository.add,
