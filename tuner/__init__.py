@@ -7,14 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tuner.commands.compare import compare
     from tuner.commands.tune import tune
     from tuner.core.errors import BadInput, TunerError
+    from tuner.study.model_choice import ModelChoice
     from tuner.study.result import Result
 
-__all__ = ["BadInput", "Result", "TunerError", "tune"]
+__all__ = ["BadInput", "ModelChoice", "Result", "TunerError", "compare", "tune"]
 
 _HOMES = {
     "BadInput": "tuner.core.errors",
+    "ModelChoice": "tuner.study.model_choice",
+    "compare": "tuner.commands.compare",
     "Result": "tuner.study.result",
     "TunerError": "tuner.core.errors",
     "tune": "tuner.commands.tune",

@@ -1,6 +1,5 @@
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -183,22 +182,16 @@ def test_well_known_models_are_ranked_where_none_is_installed():
     limits = [row["limit"] if not row["fits"] else "fits" for row in found["models"]]
     assert limits == sorted(limits, key=["fits", "spill", "capacity"].index)
     assert len(set(limits)) == 3
-    pull, write, *_ = found["commands"]
-    assert pull == f"ollama pull {found['suggested']}"
-    context = re.search(r"num_ctx (\d+)", write)[1]
-    assert plan(found["suggested"], "Radeon 780M", "--context", context)["fits"]
     assert "OLLAMA_IGPU_ENABLE=1" in screen("--gpus", "Radeon 780M")
 
 
-def test_installed_models_are_ranked_and_the_commands_write_a_modelfile(tmp_path, monkeypatch):
+def test_installed_models_are_ranked_and_none_is_recommended_unseen(tmp_path, monkeypatch):
     for name in ("qwen2.5:32b", "llama3.1:8b"):
         monkeypatch.setenv("OLLAMA_MODELS", str(standin.stock(tmp_path / "store", name, "q8_0")))
     found = json.loads(screen("--gpus", "RTX 4080", "--json"))
     fits = [(row["model"], row["fits"]) for row in found["models"]]
     assert fits == [("llama3.1:8b", True), ("qwen2.5:32b", False)]
-    write, create, _ = found["commands"]
-    subprocess.run(write, shell=True, check=True)
-    assert Path(create.split()[-1]).read_text() == "FROM llama3.1:8b\nPARAMETER num_ctx 32768\n"
+    assert (found["suggested"], found["commands"][0].split()[:2]) == (None, ["tune", "compare"])
     assert "None of them can run" in screen("--cpu", "4GB")
 
 

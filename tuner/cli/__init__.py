@@ -13,6 +13,7 @@ from click.shell_completion import CompletionItem
 from tuner.cli import (
     apply,
     clean,
+    compare,
     dashboard,
     diagnose,
     export,
@@ -120,6 +121,7 @@ def main() -> None:
 
 for _module in (
     run,
+    compare,
     diagnose,
     record,
     plan,

@@ -18,8 +18,6 @@ _PRIVATE = ("ollama", "unload")
 @click.option("--log", metavar="FILE", help="Read a saved server log, and make no call.")
 @json_option
 def command(
-    client_options: tuple[str, ...],
-    think: str | None,
     log: str | None,
     as_json: bool,
     **options: Any,
@@ -41,14 +39,10 @@ def command(
     from tuner.report.console import ConsoleProgress
 
     if log is None:
-        checked = parse_options(
-            client_options=run._by_name(client_options),
-            think=None if think is None else think == "on",
-            **options,
-        )
+        checked = parse_options(**options)
         with ConsoleProgress() as progress:
             diagnosis = diagnose(checked, progress)
-    elif any([client_options, think, *options.values()]):
+    elif any(options.values()) or options["think"] is not None:
         raise BadInput("--log reads a saved log alone, and makes no call. Give it only --json.")
     else:
         diagnosis = diagnose_log(log)

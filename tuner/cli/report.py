@@ -32,8 +32,9 @@ def command(study: str | None, storage: str, output: Path, force: bool) -> None:
     """
     from tuner.export.handover import Handover
     from tuner.export.steps import without_files
-    from tuner.report.page import SIGNATURE, page
+    from tuner.report.page import SIGNATURE, comparison_page, page
     from tuner.storage.database import Storage
+    from tuner.study.standings import Standings
 
     with Storage(storage).opened() as opened, writing():
         earlier = False
@@ -41,7 +42,11 @@ def command(study: str | None, storage: str, output: Path, force: bool) -> None:
             with output.open("rb") as file:
                 earlier = SIGNATURE.encode() in file.read(200)
         require_free(output, force or earlier, opened.path)
-        found = opened.get(study)
-        write_bytes(output, page(found, without_files(Handover.of(found))).encode())
-    kept = " It may show the answers that --keep-text stored." if found.texts else ""
+        found = opened.get_any(study)
+        if isinstance(found, Standings):
+            html, has_text = comparison_page(found), found.has_text
+        else:
+            html, has_text = page(found, without_files(Handover.of(found))), bool(found.texts)
+        write_bytes(output, html.encode())
+    kept = " It may show the answers that --keep-text stored." if has_text else ""
     click.echo(f"Wrote {output}.{kept}", err=True)

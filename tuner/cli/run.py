@@ -7,7 +7,18 @@ import click
 from tuner.cli.apply import apply_and_tell
 from tuner.cli.shared import as_text_option, count, json_option, storage_option
 from tuner.cli.show import print_result
-from tuner.core.errors import BadInput, TunerError
+from tuner.cli.workload_options import (
+    check_option,
+    client_option,
+    ollama_option,
+    prompt_file_option,
+    prompt_option,
+    serve_command_option,
+    study_option,
+    think_option,
+    unload_option,
+)
+from tuner.core.errors import TunerError
 
 if TYPE_CHECKING:
     from tuner.study.result import Result
@@ -21,15 +32,8 @@ if TYPE_CHECKING:
     help="A model in your Ollama, a Modelfile, a GGUF file or a safetensors folder. "
     "Default: the loaded model, else the newest.",
 )
-@click.option("--prompt", metavar="TEXT", help="The prompt, or what goes before each prompt file.")
-@click.option(
-    "--prompt-file",
-    "prompt_files",
-    metavar="F",
-    multiple=True,
-    help="A file with one prompt or with requests in JSON, or a folder of such files; - is "
-    "standard input. Repeat it for several.",
-)
+@prompt_option
+@prompt_file_option
 @as_text_option
 @click.option(
     "--answer-tokens",
@@ -37,18 +41,8 @@ if TYPE_CHECKING:
     metavar="N",
     help="Answer length to tune for. Default: as measured, up to 512, or 4096 with thoughts.",
 )
-@click.option(
-    "--client-option",
-    "client_options",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="An option that your application sends. It is held fixed.",
-)
-@click.option(
-    "--think",
-    type=click.Choice(["on", "off"], case_sensitive=False),
-    help="What your application sends as `think`.",
-)
+@client_option
+@think_option
 @click.option("--no-server-changes", is_flag=True, help="Search only what a Modelfile can hold.")
 @click.option(
     "--min-context",
@@ -106,18 +100,14 @@ if TYPE_CHECKING:
     show_default=True,
     help="How much drift (mean KL divergence) a winner may add to that of your own settings.",
 )
-@click.option(
-    "--check",
-    metavar="COMMAND",
-    help="Your test of each challenger's answer, given on standard input. Exit 0 passes.",
-)
+@check_option
 @click.option(
     "--pull/--no-pull",
     default=None,
     help="Pull other quantizations without asking, or don't look for any.",
 )
-@click.option("--unload", is_flag=True, help="Unload what your own server has on the GPU first.")
-@click.option("--study", metavar="NAME", help="The study's name. Default: derived from the inputs.")
+@unload_option
+@study_option
 @storage_option
 @click.option(
     "--out",
@@ -126,18 +116,11 @@ if TYPE_CHECKING:
     "replaced. Default: tuned/STUDY.",
 )
 @click.option("--keep-text", is_flag=True, help="Store the prompts and answers, not only hashes.")
-@click.option("--ollama", metavar="PATH", help="The Ollama program for the private server.")
-@click.option(
-    "--serve-command",
-    metavar="COMMAND",
-    help="Start the private server with this command, as for Docker. The tuner fills in {port}, "
-    "{env_file} and {cache}.",
-)
+@ollama_option
+@serve_command_option
 @click.option("--host", metavar="URL", help="Use this running server, and never restart it.")
 @json_option
 def command(
-    client_options: tuple[str, ...],
-    think: str | None,
     no_server_changes: bool,
     as_json: bool,
     **options: Any,
@@ -153,8 +136,6 @@ def command(
     from tuner.report import words
     from tuner.storage.database import Storage
 
-    options["client_options"] = _by_name(client_options)
-    options["think"] = None if think is None else think == "on"
     options["server_changes"] = not no_server_changes
     workload = parse_options(**options).read_workload()
     result = _run_and_print(options, workload, as_json)
@@ -219,15 +200,3 @@ def _offer_to_apply(place: str, study: str) -> None:
         is_wanted = name and progress.ask(f"Create {name} in your Ollama now?")
     if name and is_wanted:
         apply_and_tell(place, study, name)
-
-
-def _by_name(assignments: tuple[str, ...]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise BadInput(f"--client-option takes NAME=VALUE, not {assignment!r}.")
-        if name != "stop" and name in found:
-            raise BadInput(f"--client-option {name} is given twice. Keep one.")
-        found[name] = [*found.get(name, []), value] if name == "stop" else value
-    return found

@@ -1,6 +1,11 @@
+from typing import TYPE_CHECKING
+
 import click
 
 from tuner.cli.shared import json_option, print_json, storage_option, study_argument
+
+if TYPE_CHECKING:
+    from tuner.study.standings import Standings
 
 
 @click.command("show")
@@ -24,12 +29,24 @@ def print_result(place: str, name: str | None, as_json: bool, *, with_trials: bo
     from tuner.report import screen
     from tuner.storage.database import Storage
     from tuner.study.result import result_of
+    from tuner.study.standings import Standings
 
     with Storage(place).opened() as storage:
-        study = storage.get(name)
+        study = storage.get_any(name)
+        if isinstance(study, Standings):
+            print_comparison(study, as_json)
+            return
         result = result_of(study)
         if as_json:
             print_json(result.as_json())
             return
         parts = screen.result_screen(study, result, after_tuning(Handover.of(study), storage))
         screen.show([screen.trials_table(study), *parts] if with_trials else parts)
+
+
+def print_comparison(standings: "Standings", as_json: bool) -> None:
+    from tuner.report.choice import choice_screen
+    from tuner.report.screen import show
+    from tuner.study.model_choice import choice_of
+
+    print_json(choice_of(standings).as_json()) if as_json else show(choice_screen(standings))

@@ -70,7 +70,7 @@ def ranking(options: Options, *, well_known: bool) -> Ranking:
     question = _question(options, _context(Subject("A model", "", None), options))
     subjects = subjects or plan_models.well_known()
     kind = canonical(options.quantization or "")
-    return rank(subjects, question, kind, left_out, context_given=options.context is not None)
+    return rank(subjects, question, kind, left_out)
 
 
 def as_json(made: Plan) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def ranking_as_json(made: Ranking) -> dict[str, Any]:
         "installed": made.installed,
         "models": [{"model": row.subject.label, **asdict(row.estimate)} for row in made.rows],
         "left_out": made.left_out,
-        "suggested": made.choice and made.choice.subject.label,
+        "suggested": None,
     }
 
 

@@ -94,8 +94,8 @@ def _calibrate(
             repeated = max(repeated, repeated_share(request.text, answered))
             continue
         context = loaded.context or trained
-        counted = max(_count_tokens(server, own | cures, request), context)
-        config = _with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
+        counted = max(count_tokens(server, own | cures, request), context)
+        config = with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
 
     prompts = [timing.prompt_tokens for timing in timings]
     most = max(trained - max(prompts) - NONCE_TOKENS, answer_room)
@@ -106,7 +106,7 @@ def _calibrate(
     if max(needed, min_context) <= own_context:
         config = own  # the larger context was only to be sure
     elif max(needed, min_context) > (loaded.context or trained):
-        config = _with_context(server, config, max(needed, min_context), trained)
+        config = with_context(server, config, max(needed, min_context), trained)
     with server.load(config, fresh=False) as loaded:
         floor = max(needed, min_context)
     seconds = max(
@@ -163,10 +163,10 @@ def _holding_all_turns(server: Server, own: Config, own_context: int, trained: i
         if request.may_lose_turns(own_context) and not (refuses and request.route.is_native)
     ]
     longest = sorted(chats, key=lambda request: request.size)[-FEW:]
-    counted = max((_count_tokens(server, own, request) for request in longest), default=0)
+    counted = max((count_tokens(server, own, request) for request in longest), default=0)
     room = (workload.answer_tokens or 1) + NONCE_TOKENS
     if counted >= own_context:
-        return _with_context(server, own, counted + room, trained)
+        return with_context(server, own, counted + room, trained)
     if counted * TEMPLATE_MARGIN >= own_context and not _how_to_raise_context(server, 0):
         return own | {"num_ctx": roomy_context(counted + room, trained)}
     return own
@@ -210,7 +210,7 @@ def _plain_call(server: Server, loaded: Loaded, request: Request) -> Reply | Non
     return None if is_cut else replace(reply, timing=timing)
 
 
-def _count_tokens(server: Server, own: Config, request: Request) -> int:
+def count_tokens(server: Server, own: Config, request: Request) -> int:
     """Ollama has no call for this, but it returns all the tokens of a prompt that it has cut."""
     with server.load(own | {"num_ctx": COUNTING_CONTEXT}) as loaded:
         body = server.request(loaded, request.text, num_predict=1) | {"truncate": True}
@@ -221,7 +221,7 @@ def _count_tokens(server: Server, own: Config, request: Request) -> int:
     return len(tokens) - 1 + request.template_tokens
 
 
-def _with_context(server: Server, config: Config, needed: int, trained: int) -> Config:
+def with_context(server: Server, config: Config, needed: int, trained: int) -> Config:
     if needed > trained:
         raise BadInput(
             f"The prompt and answer need at least {needed} tokens, and "

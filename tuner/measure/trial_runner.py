@@ -16,8 +16,8 @@ from tuner.hardware.resource_monitor import ResourceMonitor
 from tuner.knobs import KNOBS, setting
 from tuner.knobs import config as configs
 from tuner.measure.headroom import Headroom
+from tuner.measure.interference import Interference
 from tuner.measure.retries import measured
-from tuner.measure.steady_load import SteadyLoad
 from tuner.measure.traffic import Traffic, WeightedRun
 from tuner.ollama.log.events import Drafted
 from tuner.servers.protocol import Server
@@ -66,9 +66,7 @@ class TrialRunner:
         min_requests: int = 1,
         earlier: Sequence[Sample] = (),
     ) -> None:
-        """`earlier` samples on this machine show what other programs usually take."""
-        self._cpu_load = SteadyLoad(sample.other_cpu_load for sample in earlier)
-        self._gpu_load = SteadyLoad(sample.other_gpu_load for sample in earlier)
+        self._interference = Interference(earlier)
         self.server, self.profile, self.baseline, self.gpus = server, profile, baseline, gpus
         self.traffic = Traffic(server, profile, min_requests)
         self._longest_warm_up = self._load_allowance = 0.0
@@ -148,11 +146,12 @@ class TrialRunner:
                         timings += self._time_workload(plan, loaded, part)
                 attempt.outcome = replace(attempt.outcome, probe=probe)
                 monitors.append(attempt.monitor)
-                self._cpu_load.note(attempt.monitor.other_cpu_load)
-                self._gpu_load.note(attempt.monitor.other_gpu_load)
+                self._interference.note(attempt.monitor)
                 drafts += [] if since is None else self.server.history(since).events.of(Drafted)
             self._require_paces(timings, plan.tokens)
-            attempt.monitor = max(monitors, key=lambda w: (w.slept, self._interference(w, loaded)))
+            attempt.monitor = max(
+                monitors, key=lambda w: (w.slept, self._interference.of(w, loaded))
+            )
             sample = self._sample(timings, attempt.monitor, loaded, loading.gpu_use())
             sample = replace(
                 sample,
@@ -310,15 +309,6 @@ class TrialRunner:
             reason = f"it answered with {short[0][0].answer_tokens} of {short[0][1]} tokens"
             raise TrialFailed(Status.STOPPED_EARLY, reason)
 
-    def _interference(self, monitor: ResourceMonitor, loaded: Loaded) -> float:
-        memory = loaded.memory
-        cpu_experts = memory.spilled_experts or loaded.effective.get("cpu_moe_layers")
-        on_gpu = loaded.listed_as_on_gpu and not cpu_experts
-        # A model that is wholly on a GPU needs little of the CPU, and minds its load far less.
-        cpu_matters = self._cpu_load.beyond(monitor.other_cpu_load) / (3 if on_gpu else 1)
-        gpu_matters = self._gpu_load.beyond(monitor.other_gpu_load)
-        return max(cpu_matters, gpu_matters, float(monitor.shared))
-
     def _sample(
         self, timings: list[Timing], monitor: ResourceMonitor, loaded: Loaded, loading: list[GpuUse]
     ) -> Sample:
@@ -330,7 +320,7 @@ class TrialRunner:
             self.profile.answer_tokens,
             other_cpu_load=monitor.other_cpu_load,
             other_gpu_load=monitor.other_gpu_load,
-            interference=self._interference(monitor, loaded),
+            interference=self._interference.of(monitor, loaded),
             gpus=use,
             clients=self.profile.clients,
             memory_bytes=loaded.memory.model_bytes,

@@ -2,7 +2,6 @@
 
 import glob
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,7 +69,8 @@ def _named(source: str, store: Store, builder: ModelBuilder) -> Model:
 
 
 def _default(store: Store, builder: ModelBuilder) -> Model:
-    for model, why in _candidates(store):
+    if found := default_text_model(store):
+        model, why = found
         if not model.runs_on_mlx:
             builder.progress.note(f"Tuning {model.label}, {why}. Name another with --model.")
         return model
@@ -90,16 +90,18 @@ def _demo_model(builder: ModelBuilder) -> Model:
     return replace(model, label=model.label.removeprefix("starter/"))
 
 
-def _candidates(store: Store) -> Iterator[tuple[Model, str]]:
+def default_text_model(store: Store) -> tuple[Model, str] | None:
+    """The model that is meant where none is named, and why."""
     loaded = served_models("ps")
     for name in sorted(store.names(), key=lambda name: str(name) not in loaded):
         try:
             model = store.read(name)
             if model.runs_on_mlx or model.header.generates_text:
                 is_loaded = str(name) in loaded
-                yield model, "which your server has loaded" if is_loaded else "your newest model"
+                return model, "which your server has loaded" if is_loaded else "your newest model"
         except BadInput:
             continue
+    return None
 
 
 def _unknown(source: str, store: Store) -> Model:

@@ -57,7 +57,7 @@ def mark(request: Request, answer: Answer) -> Mark:
         named = answer.calls[0]["name"] if len(answer.calls) == 1 else answer.text
         pairs = [("the answer", expected, _MISSING if answer.cut_at else named)]
     mistakes = [
-        f"{path} is {_shown(given)}, not {_shown(known)}"
+        f"{path} is {shown(given)}, not {shown(known)}"
         for path, known, given in pairs
         if not _is_same(known, given)
     ]
@@ -119,7 +119,7 @@ def _plain(value: Any) -> str | Decimal:
     return Decimal(text) if _NUMBER.fullmatch(text) else text
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if value is _MISSING:
         return "missing"
     text = json.dumps(value, ensure_ascii=False)

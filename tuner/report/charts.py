@@ -1,47 +1,20 @@
-"""The page's charts, as SVG whose colours and font are the page's own."""
+"""The pages' charts."""
 
-import html
-import io
 import itertools
 import math
-import re
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import PureWindowsPath
 
-import matplotlib.style
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from tuner.core.metrics import LATENCY, Metric
 from tuner.core.outcome import Outcome, Trial
 from tuner.core.units import show_seconds
+from tuner.report.svg import BLUE, CARD, INK, LINE, MARKS, ORANGE, SOFT, svg
 from tuner.report.words import ChangeRow, changes_of
+from tuner.study.model_choice import ModelChoice
 from tuner.study.result import Result
 from tuner.study.study import Study
-
-# Stand-ins, each of which becomes the CSS variable of its name.
-_COLOURS = {
-    name: f"#0000{number:02d}"
-    for number, name in enumerate(("ink", "soft", "line", "card", "blue", "green", "orange"), 1)
-}
-INK, SOFT, LINE, CARD, BLUE, GREEN, ORANGE = _COLOURS.values()
-_WIDTH_INCHES = 4.6  # a phone's width at a readable size; wide screens get two side by side
-_STYLE: dict[str, Any] = {
-    **{"svg.fonttype": "none", "text.parse_math": False, "font.size": 11.5},
-    **{"text.color": INK, "axes.labelcolor": SOFT, "xtick.color": SOFT, "ytick.color": SOFT},
-    **{"axes.edgecolor": LINE, "grid.color": LINE, "axes.axisbelow": True, "legend.frameon": False},
-    **{"axes.spines.top": False, "axes.spines.right": False, "axes.spines.left": False},
-    **{"ytick.major.size": 0, "xtick.major.size": 0, "axes.formatter.useoffset": False},
-    **{"legend.fontsize": 11, "legend.handletextpad": 0.3, "legend.columnspacing": 1.0},
-}
-# Each kind of trial has a shape of its own, for readers who can't tell the colours apart.
-_MARKS: dict[str, dict[str, Any]] = {
-    "trial": {"marker": "o", "color": BLUE, "markersize": 6, "markerfacecolor": "none"},
-    "refused": {"marker": "x", "color": ORANGE, "markersize": 7, "markeredgewidth": 1.8},
-    "yours": {"marker": "s", "color": INK, "markersize": 8, "zorder": 3},
-    "winner": {"marker": "*", "color": GREEN, "markersize": 15, "zorder": 4},
-}
 
 
 class Charts:
@@ -168,7 +141,7 @@ class Charts:
         for (trial, x), y in zip(points, heights, strict=True):
             kind = self._kind(trial)
             name = None if kind in named else kind
-            axes.plot(x, y, ls="", label=name, gid=f"trial-{trial.number}", **_MARKS[kind])
+            axes.plot(x, y, ls="", label=name, gid=f"trial-{trial.number}", **MARKS[kind])
             named.add(kind)
         unit = metric.unit if metric.timed else "GB"
         axes.set(xlabel=label, ylabel=unit, ylim=(min(heights) * 0.85, max(heights) * 1.08))
@@ -184,28 +157,41 @@ class Charts:
         return "refused" if self._study.ruling(trial).is_refusal else "trial"
 
     def _svg(self, title: str, height: float, draw: Callable[[Axes], None]) -> str:
-        text = io.StringIO()
-        # The browser draws the letters, so those that matplotlib's own font lacks don't matter.
-        with (
-            matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": title}]),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            figure = Figure((_WIDTH_INCHES, height), layout="constrained")
-            draw(axes := figure.subplots())
-            if entries := len(axes.get_legend_handles_labels()[1]):
-                figure.legend(loc="outside upper center", ncols=3 if entries > 4 else entries)
-            figure.savefig(text, format="svg", transparent=True)
-        box, body = re.findall(r'(viewBox="[^"]*").*?</defs>(.*)', text.getvalue(), re.DOTALL)[0]
-        for name, colour in _COLOURS.items():
-            body = body.replace(f": {colour}", f": var(--{name})")
-        body = re.sub(r'<g id="trial-(\d+)">', self._tooltip, body)
-        body = re.sub(r'<g id="[^"]*"', "<g", body)  # every chart has the same ones
-        return f'<svg {box} role="img" aria-label="{title}">{body}'
+        return svg(title, height, draw, self._tooltip)
 
-    def _tooltip(self, match: re.Match[str]) -> str:
-        trial = self._study.trial(int(match[1]))
-        changes = changes_of(self._study, trial) or "your settings"
-        return f"<g><title>{html.escape(f'Trial {trial.number}: {changes}')}</title>"
+    def _tooltip(self, number: int) -> str:
+        changes = changes_of(self._study, self._study.trial(number))
+        return f"Trial {number}: {changes or 'your settings'}"
+
+
+def models_chart(choice: ModelChoice, best: str) -> str:
+    """Time against right answers, with each model's number in the table."""
+    rows = choice.models
+
+    def draw(axes: Axes) -> None:
+        named = set()
+        for number, row in enumerate(rows):
+            kind = "winner" if row.label == best else "refused" if row.unfinished else "trial"
+            kind = kind if number else "yours"
+            name = {"winner": "best", "refused": "dropped", "trial": "other"}.get(kind, kind)
+            share = row.right / row.of if row.of else 0
+            axes.plot([row.seconds] * 2, [row.share_low, row.share_high], color=LINE, linewidth=3)
+            label = None if kind in named else name
+            axes.plot(row.seconds, share, ls="", label=label, gid=f"trial-{number}", **MARKS[kind])
+            axes.annotate(
+                str(number + 1), (row.seconds, share), (9, -4), textcoords="offset points"
+            )
+            named.add(kind)
+        axes.set(xlabel="seconds for a request", ylabel="right", ylim=(-0.04, 1.06))
+        axes.set_xlim(0, 1.12 * max(row.seconds for row in rows))
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.grid(axis="y")
+
+    return (
+        svg("Time against right answers", 3.4, draw, lambda n: PureWindowsPath(rows[n].label).name)
+        if rows
+        else ""
+    )
 
 
 def _height(cost: float, metric: Metric) -> float:

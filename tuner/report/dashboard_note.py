@@ -8,7 +8,10 @@ from optuna_dashboard import save_note
 
 from tuner.core.values import Value
 from tuner.report import words
+from tuner.report.choice import headline
+from tuner.storage.comparisons import ComparisonLog
 from tuner.storage.repository import Repository
+from tuner.study.model_choice import choice_of
 from tuner.study.result import Result
 
 
@@ -38,6 +41,15 @@ def write_note(
         if lines:
             note += f"\n### {heading}\n\n{_literal(''.join(lines))}\n"
     repository.persist(lambda: save_note(repository.adapter.optuna, note))
+
+
+def write_comparison_note(log: ComparisonLog) -> None:
+    standings = log.standings
+    note = (
+        f"{_literal(headline(standings, choice_of(standings)))}\n\nEach trial is a model, and its "
+        "attributes name it. A pruned one was not asked to the end. `tune show` has the rest.\n"
+    )
+    log.persist(lambda: save_note(log.adapter.optuna, note))
 
 
 def _literal(text: str) -> str:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import PureWindowsPath
 from statistics import fmean
 from typing import Any
@@ -15,11 +14,13 @@ from tuner.core.units import show_bytes, show_seconds
 from tuner.core.values import Config
 from tuner.knobs import config as configs
 from tuner.knobs import knob
-from tuner.report import answers, offers, words
-from tuner.report.charts import Charts
+from tuner.report import answers, choice, offers, words
+from tuner.report.charts import Charts, models_chart
 from tuner.report.turns import turn_rows
+from tuner.study.model_choice import choice_of
 from tuner.study.notes import show_speedup
 from tuner.study.result import Result, result_of
+from tuner.study.standings import Standings
 from tuner.study.study import Study
 from tuner.study.verdict import decision_of
 
@@ -34,17 +35,7 @@ def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
         or not model_source.tag
     ):
         result = replace(result, model=PureWindowsPath(result.model).name)
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "seconds": show_seconds,
-        "bytes": show_bytes,
-        "speedup": show_speedup,
-        "pathless": lambda text: _FOLDERS.sub("…/", text),
-    }
-    template = (files("tuner.report") / "page.html.jinja").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+    return _template("page").render(
         study=study,
         record=study.record,
         result=result,
@@ -61,6 +52,38 @@ def page(study: Study, steps: Sequence[tuple[str, list[str]]]) -> str:
         answers=_answers(study, result),
         ran_with=configs.describe(_ran_with(study, result)),
     )
+
+
+def comparison_page(standings: Standings) -> str:
+    found, best = choice_of(standings), str(standings.best())
+    return _template("choice").render(
+        question=standings.question,
+        choice=found,
+        best=best,
+        headline=choice.headline(standings, found),
+        notes=choice.notes(standings, found),
+        cells=choice.cells(standings, found),
+        lists=choice.lists(standings, found),
+        step=choice.next_step(standings, found),
+        chart=models_chart(found, best),
+    )
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tuner.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "seconds": show_seconds,
+        "bytes": show_bytes,
+        "speedup": show_speedup,
+        "pathless": lambda text: _FOLDERS.sub("…/", text),
+    }
+    return environment.get_template(f"{name}.html.jinja")
 
 
 def _ran_with(study: Study, result: Result) -> Config:

@@ -16,7 +16,7 @@ from tuner.study.notes import show_speedup
 from tuner.study.result import Result
 from tuner.study.study import Study
 
-_STYLES = {
+STYLES = {
     Verdict.FASTER: "bold green",
     Verdict.NO_GAIN: "bold",
     Verdict.UNCONFIRMED: "bold yellow",
@@ -51,15 +51,15 @@ def result_screen(
         parts += ["", _changes(study, result)]
     if result.diagnosed:
         parts += ["", Text("Found in your settings", "bold")]
-        parts += map(_indented, words.diagnosis(study, result))
+        parts += map(indented, words.diagnosis(study, result))
     if compared := answers.summary(study, result):
-        parts += ["", Text(compared), *map(_indented, answers.difference_lines(result.answers))]
+        parts += ["", Text(compared), *map(indented, answers.difference_lines(result.answers))]
     parts += ["", Text(" ".join(words.assurances(study, result)))]
     parts += map(Text, filter(None, [words.ruled_out(result)]))
     parts += [Text(caveat, "yellow") for caveat in record.caveats]
     if refused := offers.refused_and_not_offered(result):
         parts += ["", Text("Faster in the search, but refused", "bold")]
-        parts += [_indented(words.refusal(entry)) for entry in refused]
+        parts += [indented(words.refusal(entry)) for entry in refused]
     if len(result.front) > 1:
         parts += ["", *_front(study, result)]
     if next_steps:
@@ -71,7 +71,7 @@ def result_screen(
 
 
 def server_state(sentence: str, points: list[str], *, is_well: bool) -> list[RenderableType]:
-    return ["", Text(sentence, "bold green" if is_well else "bold yellow"), *map(_indented, points)]
+    return ["", Text(sentence, "bold green" if is_well else "bold yellow"), *map(indented, points)]
 
 
 def verification(
@@ -88,11 +88,11 @@ def verification(
     }[result.verdict]
     earlier = f"The study measured {show_speedup(before)}." if before else ""
     sentences = " ".join(filter(None, [result.note, earlier, f"Timed on {timed_on}."]))
-    parts: list[RenderableType] = ["", Text(title, _STYLES[result.verdict]), Text(sentences)]
+    parts: list[RenderableType] = ["", Text(title, STYLES[result.verdict]), Text(sentences)]
     if result.verdict in (Verdict.FASTER, Verdict.WITHIN_LIMITS) and not is_in_use:
         parts[1] = Text(f"With the winner's settings, {title[0].lower()}{title[1:]}")
     parts += ["", _times(result), *_turns(result), "", Text("Changed since the study:", "bold")]
-    return [*parts, *map(_indented, changed or ["Nothing."])]
+    return [*parts, *map(indented, changed or ["Nothing."])]
 
 
 def steps(listed: Sequence[tuple[str, list[str]]]) -> Iterator[RenderableType]:
@@ -129,7 +129,7 @@ def trials_table(study: Study) -> Table:
 
 def _verdict(study: Study, result: Result) -> Iterator[Text]:
     rounds = f", over {result.rounds} paired rounds" if result.verdict is Verdict.FASTER else ""
-    yield Text.assemble((words.headline(result), _STYLES[result.verdict]), f"{rounds}.")
+    yield Text.assemble((words.headline(result), STYLES[result.verdict]), f"{rounds}.")
     yield from map(Text, filter(None, [result.note, words.nearest(study, result)]))
 
 
@@ -177,5 +177,5 @@ def _changes(study: Study, result: Result) -> Table:
     return changes
 
 
-def _indented(text: str) -> Padding:
+def indented(text: str) -> Padding:
     return Padding(Text(text), (0, 0, 0, 2), expand=False)

@@ -30,8 +30,8 @@ def show_trial(
 ) -> None:
     summary = _summary(study, trial)
     changed = {name: new for name, new in summary.items() if (before or {}).get(name, ...) != new}
-    value = study.objective.flip(study.cost(trial)) if trial.outcome.sample else None
-    adapter.show(trial.number, changed, value, _state(study, trial))
+    values = [study.objective.flip(study.cost(trial))] if trial.outcome.sample else []
+    adapter.show(trial.number, changed, values, _state(study, trial))
 
 
 def _state(study: Study, trial: Trial) -> TrialState:

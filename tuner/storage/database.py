@@ -4,10 +4,11 @@ import itertools
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import optuna
 import sqlalchemy
@@ -17,22 +18,27 @@ from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import BadInput, TunerError, did_you_mean, extra_needed
 from tuner.core.outcome import Outcome
 from tuner.core.progress import Progress
+from tuner.storage.comparisons import ComparisonLog
 from tuner.storage.optuna_adapter import (
     FAILURES,
     Database,
     FrozenStudy,
+    OptunaAdapter,
     is_half_made,
     own_attributes,
     rename,
 )
 from tuner.storage.outages import OUTAGE_SECONDS, Persistence
 from tuner.storage.repository import Repository
-from tuner.storage.schema import FORMAT, FORMAT_KEY, UPDATED_KEY
+from tuner.storage.schema import FORMAT, FORMAT_KEY, UPDATED_KEY, is_comparison
 from tuner.study.records import ModelSource, Record
+from tuner.study.standings import Lineup, Question, Standings
 from tuner.study.study import Study
 from tuner.system import private
 from tuner.system.files import replacing, require_writable
 from tuner.system.locks import holding, machine_lock
+
+T = TypeVar("T")
 
 LOCK_SECONDS = 30
 BEAT_SECONDS = 5
@@ -125,7 +131,41 @@ class Storage:
         return self.repository(name) if own[FORMAT_KEY] >= FORMAT else None
 
     def get(self, name: str | None) -> Study:
-        """A study by name, or the latest."""
+        """A study of settings by name, or the latest."""
+        return self.repository(self._named(name)).study
+
+    def get_any(self, name: str | None) -> Study | Standings:
+        """The same, or a comparison of models."""
+        name = self._named(name)
+        if self._is_comparison(name):
+            return self._read(name, ComparisonLog).standings
+        return self.repository(name).study
+
+    def comparison(self, name: str, question: Question, lineup: Lineup) -> ComparisonLog:
+        """The one of this name, which a run with this lineup begins or takes up."""
+        with self._creating():
+            found = next((s for s in self._persist(self._all) if s.study_name == name), None)
+            if not found or is_half_made(self.database, found):
+                return ComparisonLog.create(self.database, name, question, lineup, self._persist)
+        log = self._read(name, ComparisonLog) if self._is_comparison(name) else None
+        asked = log and log.standings.question
+        if not (
+            log
+            and asked
+            and asked == replace(question, prompts=asked.prompts, machine=asked.machine)
+        ):
+            raise BadInput(
+                f"The study {name} was made with other inputs. Give --study a new name, or leave "
+                "it out."
+            )
+        log.add(lineup)
+        return log
+
+    def _is_comparison(self, name: str) -> bool:
+        adapter = OptunaAdapter(self.database, name)
+        return is_comparison(self._persist(lambda: adapter.attributes(hidden=False)))
+
+    def _named(self, name: str | None) -> str:
         names = self.names()
         if not names:
             raise BadInput(f"There are no studies in {self}. Run `tune`, or give --storage.")
@@ -133,12 +173,15 @@ class Storage:
             raise BadInput(
                 f"{self} has no study {name}.{did_you_mean(name, names)} `tune list` shows them."
             )
-        return self.repository(name or names[0]).study
+        return name or names[0]
 
     def repository(self, name: str) -> Repository:
         """One of `names`."""
+        return self._read(name, Repository)
+
+    def _read(self, name: str, reader: Callable[[RDBStorage, str, Persistence], T]) -> T:
         try:
-            return self._persist(lambda: Repository(self.database, name, self._persist))
+            return self._persist(lambda: reader(self.database, name, self._persist))
         except (ValueError, LookupError, TypeError):
             raise TunerError(
                 f"The study {name} in {self} is damaged. Restore the storage from a copy, or "

@@ -25,8 +25,8 @@ _OPTIONS = (
 )
 
 
-def derived_name(model_label: str, identity: Identity) -> str:
-    digest = _digest(json.dumps(dump(identity), sort_keys=True))
+def derived_name(model_label: str, identity: Identity, more: str = "") -> str:
+    digest = _digest(json.dumps(dump(identity), sort_keys=True) + more)
     return f"{slug(PurePath(model_label).name.removesuffix(':latest'))}-{digest}"
 
 

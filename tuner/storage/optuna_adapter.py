@@ -13,7 +13,6 @@ from optuna.storages._heartbeat import BaseHeartbeatThread, get_heartbeat_thread
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.core.metrics import Metric
 from tuner.core.values import Config, Value
 from tuner.storage.schema import FORMAT_KEY, LOG, PREFIX, RECORD_KEY, WORKER_KEY
 
@@ -82,14 +81,15 @@ class OptunaAdapter:
         self._id = storage.get_study_id_from_name(name)
 
     @staticmethod
-    def create(storage: BaseStorage, name: str, objective: Metric, record: object) -> None:
+    def create(storage: BaseStorage, name: str, units: Mapping[str, bool], record: object) -> None:
+        """`units` has each objective's unit, and whether more of it is better."""
         with suppress(KeyError):
             optuna.delete_study(study_name=name, storage=storage)  # see is_half_made
-        direction = StudyDirection.MAXIMIZE if objective.rising else StudyDirection.MINIMIZE
-        study = optuna.create_study(storage=storage, study_name=name, direction=direction)
+        directions = [StudyDirection["MAXIMIZE" if up else "MINIMIZE"] for up in units.values()]
+        study = optuna.create_study(storage=storage, study_name=name, directions=directions)
         study.set_user_attr(PREFIX + RECORD_KEY, record)
         with warnings.catch_warnings(action="ignore"):
-            study.set_metric_names([objective.unit])
+            study.set_metric_names(list(units))
 
     @property
     def optuna(self) -> optuna.Study:
@@ -149,7 +149,7 @@ class OptunaAdapter:
             self._storage.set_trial_state_values(self._trial_id(number), TrialState.FAIL)
 
     def show(
-        self, number: int, attributes: Mapping[str, Any], value: float | None, state: TrialState
+        self, number: int, attributes: Mapping[str, Any], values: list[float], state: TrialState
     ) -> None:
         trial_id = self._trial_id(number)
         self._reopen(trial_id)
@@ -157,9 +157,7 @@ class OptunaAdapter:
         with suppress(optuna.exceptions.UpdateFinishedTrialError):
             for name, shown in attributes.items():
                 self._storage.set_trial_user_attr(trial_id, name, shown)
-            self._storage.set_trial_state_values(
-                trial_id, state, None if value is None else [value]
-            )
+            self._storage.set_trial_state_values(trial_id, state, values or None)
 
     def _trial_id(self, number: int) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._id, number)

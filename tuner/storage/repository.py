@@ -4,7 +4,6 @@ import functools
 import hashlib
 import os
 import socket
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -14,7 +13,7 @@ from typing import Any
 from optuna.storages import BaseStorage
 from optuna.trial import TrialState
 
-from tuner.core.errors import BadInput, TunerError
+from tuner.core.errors import BadInput
 from tuner.core.metrics import OBJECTIVES
 from tuner.core.outcome import Outcome, Trial
 from tuner.core.values import Config
@@ -41,11 +40,11 @@ class Repository:
         self._seen: set[str] = set()
         self._limits: Limits | None = None
         shown = adapter.attributes(hidden=False)
-        self.format = int(shown.get(schema.FORMAT_KEY, schema.FORMAT))
-        if self.format > schema.FORMAT:
-            raise TunerError(
-                f"The study {name} has format {self.format}, and this tuner reads up to "
-                f"{schema.FORMAT}. Upgrade ollama-tuner."
+        self.format = schema.format_of(name, shown)
+        if schema.is_comparison(shown):
+            raise BadInput(
+                f"{name} compares models, and has no settings. `tune show` ends with the command "
+                "that tunes the best, and `tune list` names your other studies."
             )
         if self.format == 1:
             trials = filter(
@@ -74,7 +73,8 @@ class Repository:
         model_source: ModelSource | None = None,
         persist: Persistence | None = None,
     ) -> "Repository":
-        OptunaAdapter.create(storage, name, OBJECTIVES[record.objective], schema.dump(record))
+        objective = OBJECTIVES[record.objective]
+        OptunaAdapter.create(storage, name, {objective.unit: objective.rising}, schema.dump(record))
         created = cls(storage, name, persist)
         created.machine_id = machine_id
         created.run_trial(record.space.baseline, lambda: baseline)
@@ -84,8 +84,7 @@ class Repository:
         return created
 
     def add(self, observation: Observation) -> None:
-        kind, hidden = schema.kind_of(observation), schema.holds_text(observation)
-        name = f"{schema.LOG}{len(self._seen):06d}-{uuid.uuid4().hex[:8]}:{kind}"
+        name, hidden = schema.log_key(observation, len(self._seen)), schema.holds_text(observation)
 
         def write() -> None:
             self.adapter.set(name, schema.dump(observation), hidden=hidden)
@@ -191,7 +190,7 @@ class Repository:
         rows = self.adapter.attributes(hidden=False) | self.adapter.attributes(hidden=True)
         for name in sorted(rows.keys() - self._seen):
             if name.startswith(schema.LOG):
-                self.study.add(schema.load(schema.KINDS[name.rpartition(":")[2]], rows[name]))
+                self.study.add(schema.logged(name, rows[name]))
                 self._seen.add(name)
 
 

@@ -5,12 +5,16 @@ new format and a migration.
 """
 
 import functools
+import uuid
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 from tuner.core.decision import Decision, Round
+from tuner.core.errors import TunerError
 from tuner.core.outcome import Trial
+from tuner.study import standings
 from tuner.study.evidence import Drifted, Failure, Reference, Run, Scored, Tested
 from tuner.study.observations import Exported, Observation, SearchEnded, Variant
 from tuner.study.records import Repeat, Texts
@@ -21,7 +25,7 @@ FORMAT = 2
 PREFIX = "tuner:"  # All the tuner's attributes begin with it, on a study or on a trial.
 FORMAT_KEY, RECORD_KEY, UPDATED_KEY, WORKER_KEY = "format", "record", "updated", "worker"
 LOG = "log:"  # An observation's key has this, its place, a random word and its kind.
-KINDS: dict[str, type[Observation]] = {
+KINDS: dict[str, type[Observation | standings.Entry]] = {
     "trial": Trial,
     "repeat": Repeat,
     "round": Round,
@@ -36,11 +40,35 @@ KINDS: dict[str, type[Observation]] = {
     "variant": Variant,
     "texts": Texts,
     "exported": Exported,
+    # The rest are those of a comparison of models.
+    "lineup": standings.Lineup,
+    "load": standings.Load,
+    "answered": standings.Answered,
+    "stopped": standings.Stopped,
+    "duel": standings.Duel,
 }
 
 
-def kind_of(observation: Observation) -> str:
-    return next(name for name, kind in KINDS.items() if kind is type(observation))
+def format_of(study: str, attributes: Mapping[str, Any]) -> int:
+    if (found := int(attributes.get(FORMAT_KEY, FORMAT))) > FORMAT:
+        raise TunerError(
+            f"The study {study} has format {found}, and this tuner reads up to {FORMAT}. "
+            "Upgrade ollama-tuner."
+        )
+    return found
+
+
+def is_comparison(attributes: Mapping[str, Any]) -> bool:
+    return "judged_by" in attributes.get(RECORD_KEY, ())
+
+
+def log_key(observation: Observation | standings.Entry, place: int) -> str:
+    kind = next(name for name, kind in KINDS.items() if kind is type(observation))
+    return f"{LOG}{place:06d}-{uuid.uuid4().hex[:8]}:{kind}"
+
+
+def logged(key: str, stored: object) -> Any:
+    return load(KINDS[key.rpartition(":")[2]], stored)
 
 
 def holds_text(observation: Observation) -> bool:

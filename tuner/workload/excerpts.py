@@ -15,12 +15,12 @@ def excerpts(conversations: Conversations) -> tuple[Run, Run]:
     requests = conversations.requests
     count = len(requests)
     if count <= WHOLE_UP_TO:
-        whole = _run(conversations, range(count))
+        whole = run_of(conversations, range(count))
         return whole, whole
     longest = max(range(count), key=lambda place: requests[place].size)
     searched = _stretches(conversations, [count // 6, count // 2, longest])
     confirmed = _stretches(conversations, [count * n // 8 for n in (1, 3, 5, 7)])
-    return _run(conversations, searched), _run(conversations, confirmed)
+    return run_of(conversations, searched), run_of(conversations, confirmed)
 
 
 def _stretches(conversations: Conversations, ends: list[int]) -> set[int]:
@@ -33,7 +33,7 @@ def _stretches(conversations: Conversations, ends: list[int]) -> set[int]:
     return timed
 
 
-def _run(conversations: Conversations, places: Iterable[int]) -> Run:
+def run_of(conversations: Conversations, places: Iterable[int]) -> Run:
     """First turns, later turns and side calls each keep their share of the recording."""
     timed = set(places)
     kinds = _kinds(conversations)

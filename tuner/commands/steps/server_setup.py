@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tuner.commands.steps.assign_gpus import start_on_allocation
 from tuner.core.deadline import Deadline
@@ -53,6 +55,7 @@ class ServerSetup:
     try_other: Callable[[Model, Config], str] | None = None
     # All that a configuration's server runs with, in this worker's names for the GPUs.
     variables_for: Callable[[Config], dict[str, str]] | None = None
+    shown: Callable[[], dict[str, Any]] = dict  # It gives a private server's /api/show.
 
     @property
     def program(self) -> str:
@@ -74,6 +77,46 @@ class ServerSetup:
         self.server.take_up_gpus(StudyGpus(record.gpu_ids, record.settings, record.own))
 
 
+@dataclass(frozen=True)
+class PrivateOllama:
+    """It has started, and can serve any of the user's models."""
+
+    process: ServerProcess
+    installation: Installation
+    store: Catalog
+    builder: ModelBuilder
+    devices: list[Device]
+    machine: Machine
+    contention: GpuContention | None
+
+    def serving(self, source: str | Path | None, workload: Workload) -> ServerSetup:
+        process, store, builder = self.process, self.store, self.builder
+        model = resolve_model(source, store, builder)
+        require_suited(model, workload)
+        executable = self.installation.launcher.executable
+        quantizer = executable and find_quantizer(executable)
+        buildable = buildable_types(process.version, bool(quantizer))
+        variants = StoredVariants(model, store, builder, buildable)
+        server = PrivateServer(
+            process, self.installation, variants, workload, self.devices, self.contention
+        )
+        return ServerSetup(
+            server,
+            self.machine,
+            server.allotment.ids,
+            None,
+            variants.others,
+            server.try_other,
+            server.variables_for,
+            partial(_shown, server),
+        )
+
+    def settle(self, unload: bool) -> None:
+        """It waits for, or unloads, what the user's own server has on the GPUs."""
+        if self.contention and self.contention.settle(unload):
+            self.process.stop()
+
+
 @contextmanager
 def private_ollama(
     program: str | Path | None,
@@ -85,6 +128,21 @@ def private_ollama(
     share: tuple[int, int] = (0, 1),
     serve_command: str | None = None,
 ) -> Iterator[ServerSetup]:
+    with started_ollama(program, progress, deadline, share, serve_command) as ollama:
+        setup = ollama.serving(model, workload)
+        setup.shown()  # A model that this Ollama doesn't take is found before anything else.
+        ollama.settle(unload)
+        yield setup
+
+
+@contextmanager
+def started_ollama(
+    program: str | Path | None,
+    progress: Progress,
+    deadline: Deadline,
+    share: tuple[int, int] = (0, 1),
+    serve_command: str | None = None,
+) -> Iterator[PrivateOllama]:
     """`share` is this worker's place among those that divide the GPUs, and their number."""
     with scratch_folder(progress, deadline) as scratch, awake(), ExitStack() as locks:
         installation = find_installation(program, progress, serve_command)
@@ -111,26 +169,9 @@ def private_ollama(
             # A server notes the free memory as it starts, so it starts anew after a wait.
             used = [f"GPU {device.id}" for device in devices] or [PROCESSORS]
             locks.enter_context(alone_on(used, progress, deadline, process.stop))
-            resolved = resolve_model(model, store, builder)
-            require_suited(resolved, workload)
-            quantizer = launcher.executable and find_quantizer(launcher.executable)
-            buildable = buildable_types(process.version, bool(quantizer))
-            variants = StoredVariants(resolved, store, builder, buildable)
             with _contention(machine, devices, progress) as contention:
-                server = PrivateServer(
-                    process, installation, variants, workload, devices, contention
-                )
-                _require_accepted(server)
-                if contention and contention.settle(unload):
-                    process.stop()
-                yield ServerSetup(
-                    server,
-                    machine,
-                    server.allotment.ids,
-                    None,
-                    variants.others,
-                    server.try_other,
-                    server.variables_for,
+                yield PrivateOllama(
+                    process, installation, store, builder, devices, machine, contention
                 )
 
 
@@ -147,11 +188,12 @@ def require_suited(model: Model, workload: Workload) -> None:
         )
 
 
-def _require_accepted(server: PrivateServer) -> None:
+def _shown(server: PrivateServer) -> dict[str, Any]:
     """A later Ollama may no longer read the manifests that the tuner writes."""
     try:
-        server.process.start(server.settings)
-        server.client.show(server.offer(server.variants.model))
+        if not server.process.runs_with(server.settings):
+            server.process.start(server.settings)
+        return server.client.show(server.offer(server.variants.model))
     except OllamaError as failure:
         why = f"A private Ollama {server.version} doesn't take the model: {failure}."
         fix = "Name the Ollama that runs this model with --ollama, or pull the model again."

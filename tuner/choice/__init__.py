@@ -1,0 +1,1 @@
+"""Which of the user's models is the fastest that still gets their requests right."""

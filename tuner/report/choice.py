@@ -1,0 +1,144 @@
+"""What the terminal, the page and the dashboard say about a comparison of models."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from tuner.core.decision import Verdict
+from tuner.core.metrics import LATENCY
+from tuner.core.units import show_bytes, show_seconds
+from tuner.report.answers import listed, too_few
+from tuner.report.screen import STYLES, indented, steps, table
+from tuner.study.comparison import MIN_ROUNDS, judge
+from tuner.study.model_choice import ModelChoice, ModelRow, choice_of, is_open
+from tuner.study.notes import show_speedup
+from tuner.study.standings import Standings
+from tuner.system.quoting import terminal_command
+from tuner.workload.known_answers import MAX_JUDGED
+
+MISTAKES_TOLD = 3
+_COLUMNS = {"check": "pass", "expected": "right", "agreement": "agree"}
+_NO_WORSE = {
+    "check": "passes your check as often",
+    "expected": "has no fewer right",
+    "agreement": "gives the same answers",
+}
+
+
+def choice_screen(standings: Standings) -> list[RenderableType]:
+    choice = choice_of(standings)
+    headings, rows = cells(standings, choice)
+    listing = table(headings[0], *(f"{heading}>" for heading in headings[1:]))
+    for row, texts in zip(choice.models, rows, strict=True):
+        listing.add_row(*texts, style="bold" * (row.label == str(standings.best())))
+    parts: list[RenderableType] = [
+        "",
+        Text(f"{headline(standings, choice)}.", STYLES[choice.verdict]),
+    ]
+    parts += ["", listing, "", Text(" ".join(notes(standings, choice)))]
+    for title, lines in lists(standings, choice).items():
+        parts += ["", Text(title, "bold"), *map(indented, lines)]
+    machine, version = standings.question.machine, standings.question.identity.ollama_version
+    footer = Text(f"Study {choice.study}, with Ollama {version} on {machine.describe()}.", "dim")
+    return [*parts, "", footer, "", *steps([next_step(standings, choice)])]
+
+
+def headline(standings: Standings, choice: ModelChoice) -> str:
+    first, no_worse = standings.first, _NO_WORSE[choice.judged_by]
+    if choice.verdict is Verdict.FASTER:
+        gain = show_speedup(choice.speedup)
+        return f"Faster: {standings.best()} is {gain} as fast as {first}, and {no_worse}"
+    if choice.verdict is Verdict.NO_GAIN:
+        return f"Keep {first}: no faster model {no_worse}"
+    return f"Not known yet: no model has beaten {first} so far"
+
+
+def cells(standings: Standings, choice: ModelChoice) -> tuple[list[str], list[list[str]]]:
+    headings = ["model", "a request", _COLUMNS[choice.judged_by], "95% range", "load", "memory"]
+    return headings, [
+        [
+            row.label + " (yours)" * (row.label == str(standings.first)),
+            "est. " * bool(row.unfinished) + show_seconds(row.seconds),
+            f"{row.right} of {row.of}",
+            f"{100 * row.share_low:.0f}–{row.share_high:.0%}",
+            show_seconds(row.load_seconds),
+            show_bytes(row.memory_bytes) if row.memory_bytes else "",
+        ]
+        for row in choice.models
+    ]
+
+
+def notes(standings: Standings, choice: ModelChoice) -> Iterator[str]:
+    answers = standings.answers(standings.first)
+    judged = sum(bool(each.of) for each in answers)
+    given = sum(source.requests for source in standings.question.prompts)
+    yield "All answers were taken at temperature 0."
+    if choice.judged_by == "agreement":
+        yield f"No request has `expected`, so the answers of {standings.first} count as right."
+        if any(each.is_prose for each in answers):
+            yield "No two models write the same prose, so only a --check can judge that."
+    elif standings.is_whole(standings.first) and not standings.right(standings.first):
+        yield f"{standings.first} has none right, so check how the answers are judged."
+    if choice.requests == MAX_JUDGED < given:
+        yield f"No more than {MAX_JUDGED} of your {given} requests are asked."
+    if judged and standings.is_whole(standings.first):
+        yield too_few(judged) or f"The counts rest on {judged} requests."
+    for row in choice.models:
+        if row.raised_context:
+            yield f"{row.label} needs num_ctx {row.raised_context}, and was given that."
+    for entrant in standings.challengers():
+        if entrant == standings.best():
+            break
+        if len(rounds := standings.rounds(entrant)) >= MIN_ROUNDS:
+            gain = show_speedup(judge(rounds, LATENCY).speedup)
+            yield f"In {len(rounds)} paired rounds, {entrant} gave {gain}, which proves no gain."
+    if is_open(standings):
+        yield "Run the same command again to go on."
+
+
+def lists(standings: Standings, choice: ModelChoice) -> dict[str, list[str]]:
+    """Each has a title, and none is empty."""
+    best = next((row for row in choice.models if row.label == str(standings.best())), None)
+    found = {}
+    for row in sorted(choice.models[1:], key=lambda row: row.seconds):
+        if best and row.seconds <= best.seconds:
+            title = f"Where {row.label} does worse than {standings.first}"
+            found[title] = list(_mistakes(row))
+    unfinished = [row for row in choice.models if row.unfinished]
+    found["Not asked to the end (--in-full asks all)"] = [
+        f"{row.label}, after {row.requests} of {choice.requests}: {row.unfinished}."
+        for row in unfinished
+    ]
+    found["Left out"] = [f"{name}: {why}." for name, why in choice.left_out.items()]
+    return {title: lines for title, lines in found.items() if lines}
+
+
+def next_step(standings: Standings, choice: ModelChoice) -> tuple[str, list[str]]:
+    identity, sources = standings.question.identity, standings.question.prompts
+    words = ["tune", "--model", choice.best]
+    for source in sources:
+        words += [] if source.source.startswith("(") else ["--prompt-file", source.source]
+    for name, value in identity.client_options.items():
+        for each in value if isinstance(value, list) else [value]:
+            words += ["--client-option", f"{name}={each}"]
+    think = identity.think if standings.best() == standings.first else choice.think
+    words += ["--think", "on" if think else "off"] if isinstance(think, bool) else []
+    sentence = "To tune its settings"
+    if choice.think is not None and standings.best() != standings.first:
+        level = str(choice.think).lower()
+        sentence = f"Set `think` to {level} in your requests. Then, to tune its settings"
+    added = ["--prompt"] * any(s.source.startswith("(") for s in sources)
+    added += ["--check"] * (choice.judged_by == "check")
+    sentence += f", adding your {' and '.join(added)}" if added else ""
+    return f"{sentence}:", [terminal_command(words)]
+
+
+def _mistakes(row: ModelRow) -> Iterator[str]:
+    new = [each for each in row.wrong if each.is_new]
+    told = [each for each in new if each.mistakes][:MISTAKES_TOLD]
+    for each in told:
+        more = "; …" * (len(each.mistakes) > MISTAKES_TOLD)
+        yield f"{each.source}: {'; '.join(each.mistakes[:MISTAKES_TOLD])}{more}"
+    if rest := [each.source for each in new if each not in told]:
+        yield f"{'Also ' * bool(told)}{listed(rest)}"
