@@ -29,7 +29,7 @@ from tuner.storage.comparisons import ComparisonLog
 from tuner.study.budget import MAX_STEPS, patience_for
 from tuner.study.comparison import Judgement
 from tuner.study.standings import (
-    CLEAR_LOSS,
+    CLEAR_GAIN,
     Answered,
     Duel,
     Entrant,
@@ -129,7 +129,7 @@ class Contest:
         standings = self._standings
         leader = [each.seconds for each in standings.answers(standings.no_worse()[0])]
         spent = sum(each.seconds for each in standings.answers(entrant))
-        return max(CLEAR_LOSS * sum(leader) - spent, patience_for(max(leader)))
+        return max(CLEAR_GAIN * sum(leader) - spent, patience_for(max(leader)))
 
     def _answer_room(self) -> int:
         first = self._standings.answers(self._standings.first)

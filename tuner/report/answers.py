@@ -1,5 +1,6 @@
 """What is said about the answers: the user's own, and the winner's against them."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from tuner.core.comparison import Comparison, Difference
@@ -48,12 +49,16 @@ def too_few(requests: int) -> str:
 def listed(sources: Sequence[str]) -> str:
     """Requests by their files and lines."""
     shown, last_file = [], ""
-    for source in sources[:MAX_LISTED]:
+    for source in sorted(sources, key=in_file_order)[:MAX_LISTED]:
         file, line, place = source.rpartition(", line ")
         shown.append(f"line {place}" if line and file == last_file else source)
         last_file = file
     more = len(sources[MAX_LISTED:])
     return "; ".join(shown + [f"and {more} more"] * bool(more))
+
+
+def in_file_order(source: str) -> list[str]:
+    return [part.zfill(9) for part in re.split(r"(\d+)", source)]
 
 
 def _right(study: Study, result: Result) -> str:
@@ -95,7 +100,7 @@ def _same(study: Study, result: Result) -> str:
 
 def difference_lines(comparison: Comparison | None) -> Iterator[str]:
     differences = comparison.differences if comparison else []
-    differences = sorted(differences, key=lambda each: not each.changes_value)
+    differences = sorted(differences, key=lambda d: (not d.changes_value, in_file_order(d.source)))
     yield from map(_line, differences[:MAX_LISTED])
     if more := len(differences[MAX_LISTED:]):
         yield f"And {more} more."

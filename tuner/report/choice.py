@@ -8,7 +8,7 @@ from rich.text import Text
 from tuner.core.decision import Verdict
 from tuner.core.metrics import LATENCY
 from tuner.core.units import show_bytes, show_seconds
-from tuner.report.answers import listed, too_few
+from tuner.report.answers import in_file_order, listed, too_few
 from tuner.report.screen import STYLES, indented, steps, table
 from tuner.study.comparison import MIN_ROUNDS, judge
 from tuner.study.model_choice import ModelChoice, ModelRow, choice_of, is_open
@@ -135,7 +135,7 @@ def next_step(standings: Standings, choice: ModelChoice) -> tuple[str, list[str]
 
 
 def _mistakes(row: ModelRow) -> Iterator[str]:
-    new = [each for each in row.wrong if each.is_new]
+    new = sorted((w for w in row.wrong if w.is_new), key=lambda w: in_file_order(w.source))
     told = [each for each in new if each.mistakes][:MISTAKES_TOLD]
     for each in told:
         more = "; …" * (len(each.mistakes) > MISTAKES_TOLD)

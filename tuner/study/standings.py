@@ -10,14 +10,13 @@ from tuner.core.decision import Round, Speedup
 from tuner.core.metrics import LATENCY
 from tuner.core.outcome import Sample, Timing
 from tuner.hardware.machine import Machine
-from tuner.study.comparison import SMALLEST_GAIN, Judgement, judge
+from tuner.study.comparison import NOTABLE_GAIN, SMALLEST_GAIN, Judgement, judge
 from tuner.study.identity import Identity
 from tuner.workload.thinking import Level
 from tuner.workload.workload import Source
 
 FEWEST_ANSWERS = 5  # No model is dropped sooner.
-# Models are timed one after another, and a quiet machine's pace doesn't change by these factors.
-CLEAR_GAIN, CLEAR_LOSS = 1.5, 1.25
+CLEAR_GAIN = 1.5  # Models are timed in turn, and a quiet machine's pace doesn't change this much.
 _BY_CHANCE = 0.05
 
 
@@ -190,11 +189,10 @@ class Standings:
         if mistakes > self.of(self.first) - self.right(self.first) and by_chance < _BY_CHANCE:
             return f"it can't get as many right as {self.first}"
         leader = self.no_worse()[0]
-        found = self._by_request(entrant, leader)
-        is_slower = mean_seconds(own) > CLEAR_LOSS * mean_seconds(self.answers(leader)[: len(own)])
-        if is_slower and found.is_faster and (found.speedup.low or 0) > CLEAR_LOSS:
-            return f"it is slower than {leader}"
-        return ""
+        if mean_seconds(own) < NOTABLE_GAIN * mean_seconds(self.answers(leader)[: len(own)]):
+            return ""
+        is_slower = self._by_request(entrant, leader).is_faster
+        return f"it is slower than {leader}" if is_slower else ""
 
     def _by_request(self, before: Entrant, after: Entrant) -> Judgement:
         pairs = zip(self.answers(before), self.answers(after), strict=False)
