@@ -11,7 +11,7 @@ from tuner.workload.request import Request
 QUOTED_BEFORE, QUOTED_AFTER = 15, 30  # characters around the first difference
 LABEL_CHARACTERS = 80
 WHOLE = ""  # An answer without fields has its value under this name.
-_JSON_SHARE = 0.3  # With less of its text in JSON, an answer is prose that has an example.
+_JSON_SHARE = 0.3  # With less JSON than this before its last words, an answer is prose.
 
 
 def compare(
@@ -29,10 +29,10 @@ def values_of(request: Request, answer: Answer) -> dict[str, str]:
     if calls := list(map(as_call, answer.calls)):
         return dict(leaves(calls if len(calls) > 1 else calls[0]))
     text = answer.text.strip()
-    value, length = json_in(text)
-    if length and length >= _JSON_SHARE * len(text):
-        return dict(leaves(value))
-    if not length and opens_json(text):
+    found = json_in(text)
+    if found.is_last or found.share >= _JSON_SHARE:
+        return dict(leaves(found.values if len(found.values) > 1 else found.values[0]))
+    if opens_json(text) and (not found.values or answer.cut_at):
         return {WHOLE: "".join(text.split())}
     if not answer.cut_at and len(text) <= LABEL_CHARACTERS:
         return {WHOLE: text.casefold()}

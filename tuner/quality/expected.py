@@ -10,11 +10,10 @@ from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.quality.answers import Answer
-from tuner.quality.json_text import as_call, json_in
+from tuner.quality.json_text import as_call, json_in, parsed
 from tuner.workload.request import Request
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # A leading zero makes it a code, such as 007.
-_FENCE = re.compile(r"^```\w*\s*|\s*```$")
 _QUOTED_CHARACTERS = 40
 _MISSING = object()
 
@@ -30,9 +29,7 @@ def known_answer(request: Request) -> Any:
     """What `expected` means: an object, a list or a text."""
     expected = request.expected
     if isinstance(expected, str):
-        text = _FENCE.sub("", expected.strip())
-        value, length = json_in(text)
-        if value is not None and length == len(text):
+        if (value := parsed(text := expected.strip())) is not None:
             return _as_calls(request, value)
         if text.startswith("{") and text.endswith("}") and ":" in text:
             raise BadInput(
@@ -80,7 +77,8 @@ def _given(request: Request, answer: Answer, expected: Any) -> Any:
     calls: list[Any] = list(map(as_call, answer.calls))
     if not (request.tools and as_call(expected[0] if is_list and expected else expected)):
         if not calls:
-            return json_in(answer.text)[0]
+            *others, last = json_in(answer.text).values or [None]
+            return [*others, last] if is_list and not isinstance(last, list) else last
         calls = [call["arguments"] for call in calls]
     return calls if is_list or len(calls) != 1 else calls[0]
 
@@ -103,7 +101,7 @@ def _fields(known: Any, given: Any, path: str) -> Iterator[tuple[str, Any, Any]]
 
 def _is_same(known: Any, given: Any) -> bool:
     if isinstance(known, str) and isinstance(given, dict | list):  # A table's cell is always text.
-        known = json_in(known)[0]
+        known = parsed(known)
     if isinstance(known, dict) and isinstance(given, dict):
         return (
             all(_is_same(*pair) for _, *pair in _fields(known, given, "")) if known else not given

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-_OPENING = re.compile(r'\{\s*["}]|\[\s*[{"]|^[ \t]*\[', re.MULTILINE)
+_OPENING = re.compile(r'\{\s*["}]|\[\s*[{"]|^\[', re.MULTILINE)
+_FENCE = re.compile(r"^```\w*\s*|\n?```$")
 _LEAD_CHARACTERS = 200
 
 
@@ -14,13 +14,32 @@ def opens_json(text: str) -> bool:
     return bool(_OPENING.search(text[:_LEAD_CHARACTERS]))
 
 
-def json_in(text: str) -> tuple[Any, int]:
-    """The first object or array, and its length in characters. Broken JSON gives None."""
-    if opening := _OPENING.search(text):
-        rest = text[opening.start() :].lstrip()
-        with suppress(ValueError, RecursionError):
-            return json.JSONDecoder().raw_decode(rest)
-    return None, 0
+class Found(NamedTuple):
+    values: list[Any]  # These are objects and arrays. Nothing after broken JSON counts.
+    share: float  # They take up this much of the text.
+    is_last: bool  # No words come after them.
+
+
+def json_in(text: str) -> Found:
+    text = _FENCE.sub("", text.strip()).strip()
+    values, length, start, end = [], 0, 0, 0
+    while opening := _OPENING.search(text, start):
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            if opening[0] != "[":  # A bare bracket may begin a line of prose.
+                break
+            start = opening.end()
+        else:
+            values.append(value)
+            length, start = length + end - opening.start(), end
+    return Found(values, length / max(len(text), 1), bool(values) and end == len(text))
+
+
+def parsed(text: str) -> Any:
+    """None unless the whole text is one object or array."""
+    found = json_in(text)
+    return found.values[0] if found.share == 1 and len(found.values) == 1 else None
 
 
 def as_call(value: Any) -> dict[str, Any] | None:
@@ -31,7 +50,7 @@ def as_call(value: Any) -> dict[str, Any] | None:
         return None
     arguments = value["arguments"]
     if isinstance(arguments, str):
-        arguments = json_in(arguments)[0] or {}
+        arguments = parsed(arguments) or {}
     return {"name": value["name"], "arguments": arguments}
 
 

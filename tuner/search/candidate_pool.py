@@ -66,6 +66,7 @@ class CandidatePool:
                 self._too_large.append(space.resolved(config))
             elif self._has_refused_loss(config):
                 self._ruled_out.append(study.evidence.lossy(config))  # more loss won't cure it
+        self._ruled_out += study.evidence.changes_with_worse_answers()
         for trial in study.unsettled():
             weights = configs.at(Place.MODEL, configs.changes(trial.config, space.baseline))
             if weights and trial.outcome.status is Status.UNAVAILABLE:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from statistics import fmean
@@ -50,6 +51,7 @@ class Test(StrEnum):
     OTHER_MODELS = "other-models"
 
 
+ANSWER_TESTS = Test.CHECK, Test.EXPECTED, Test.VALUES
 # The same command can give these another outcome, so each run repeats them.
 REPEATED_TESTS = Test.CHECK, Test.OTHER_MODELS, Test.MEASURABLE
 
@@ -140,12 +142,19 @@ class Evidence:
         """Answers take long, so an untested configuration shares the failure of its changes."""
         if (own := self.objection(test, config)) is not None:
             return own
-        for name, why in self.objections[test].items():
-            failed = configs.from_key(name)
-            part = self.lossy(failed) or configs.changes(failed, self.baseline)
-            if why and part and part.items() <= config.items():
+        for part, why in self._blamed(test):
+            if part.items() <= config.items():
                 return f"with {configs.describe(part)}, {why}"
         return ""
+
+    def changes_with_worse_answers(self) -> list[Config]:
+        return [part for test in ANSWER_TESTS for part, _ in self._blamed(test)]
+
+    def _blamed(self, test: Test) -> Iterator[tuple[Config, str]]:
+        for name, why in self.objections[test].items():
+            failed = configs.from_key(name)
+            if why and (part := self.lossy(failed) or configs.changes(failed, self.baseline)):
+                yield part, why
 
     def lossy(self, config: Config) -> Config:
         return configs.lossy_changes(config, self.baseline)

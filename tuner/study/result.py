@@ -14,12 +14,19 @@ from tuner.core.requirement import violations
 from tuner.core.values import Value
 from tuner.knobs import config as configs
 from tuner.study.eligibility import rule_on_context
+from tuner.study.evidence import Test
 from tuner.study.notes import note_on
 from tuner.study.offers import WORTH_A_PRICE, accepting_option
 from tuner.study.records import Fault
 from tuner.study.study import WITH_SAME_ANSWERS, Study
 from tuner.study.turns import TurnFigures, turns_of
 from tuner.study.verdict import decision_of, faults, standing_offers
+
+_TESTS = {
+    Status.FAILED_CHECK: Test.CHECK,
+    Status.FEWER_RIGHT: Test.EXPECTED,
+    Status.OTHER_VALUES: Test.VALUES,
+}
 
 
 @dataclass(frozen=True)
@@ -324,13 +331,15 @@ def _refused(study: Study, winning_ratio: float) -> list[Refused]:
             ruling = replace(ruling, reason=f"{ruling.reason}; run this again for an offer")
         elif status in WITH_SAME_ANSWERS or not is_ahead:
             continue
+        if (test := _TESTS.get(status)) and not evidence.objection(test, trial.config):
+            continue  # The one that was tested stands for all with its changes.
         drift, option = evidence.drift(trial.config), ""
         if status is Status.DRIFTED and drift:
             option = accepting_option(Price.DRIFT, evidence.admitting_drift(drift))
         elif status is Status.UNGUARDED and evidence.why_unmeasurable(trial.config):
             option = "--max-drift off"
         elif status is Status.OTHER_VALUES and Price.ANSWERS in standing:
-            continue  # The offer stands for them all.
+            continue
         if option and rule_on_context(trial.context, study.least_context()).is_refusal:
             option += f" {accepting_option(Price.CONTEXT, trial.context or 0)}"
         if option in dismissed:
