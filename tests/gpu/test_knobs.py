@@ -219,7 +219,7 @@ def test_neither_a_retake_nor_a_like_prompt_flatters_speculation():
 
         trial_runner.server.workload.requests.append(request)
         trial_runner.profile.prompt_tokens.append(trial_runner.profile.prompt_tokens[0])
-        with patch.object(trial_runner, "_interference", return_value=1):
+        with patch.object(trial_runner._interference, "of", return_value=1):
             outcome = trial(speculation="ngram-mod")
         assert len(outcome.retaken) == 2
         assert outcome.sample.answer_seconds == pytest.approx(first_time, rel=0.01)
@@ -229,7 +229,7 @@ def test_an_answer_that_breaks_off_after_two_noisy_samples_does_not_cost_the_tri
     with trials(PAIR) as (trial, _):
         trial_runner, paces = trial.trial_runner, [None, None, BrokeOff("it broke off"), None]
         with (
-            patch.object(trial_runner, "_interference", return_value=1),
+            patch.object(trial_runner._interference, "of", return_value=1),
             patch.object(trial_runner, "_require_paces", side_effect=paces),
         ):
             outcome = trial()

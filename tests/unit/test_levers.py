@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import tuner
 from tests import recorded
 from tests.unit.test_knob_contract import FACTS, WHOLE
-from tuner.commands.options import parse_options
 from tuner.core.errors import BadInput
 from tuner.core.sizing import MIB
 from tuner.knobs import config as configs
@@ -140,7 +140,7 @@ def test_draft_heads_count_as_layers_however_they_are_stored(tensors, numbers, l
 def test_thinking_is_searched_only_with_a_check_and_whole_answers(given, words):
     Path("space.yaml").write_text("think: auto")
     with pytest.raises(BadInput, match=words):
-        parse_options(space="space.yaml", **given)
+        tuner.tune(space="space.yaml", **given)
 
 
 def test_variables_that_became_knobs_keep_their_place_in_a_users_space():
