@@ -31,6 +31,7 @@ def right(expected: object, message: dict) -> tuple[int, int]:
     if "arguments" in expected:
         calls = [call["function"] for call in message.get("tool_calls", [])]
         given = {"tool": calls[0]["name"], **calls[0]["arguments"]} if len(calls) == 1 else {}
+        given = given if given.get("tool") == expected["name"] else {}
         expected = {"tool": expected["name"], **expected["arguments"]}
     else:
         try:

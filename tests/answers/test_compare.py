@@ -1,6 +1,8 @@
 """`tune compare`, on a simulated GPU and under a virtual clock."""
 
+import itertools
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -12,6 +14,7 @@ from tests.answers.conftest import tickets
 from tests.gpu.test_levers import printed
 from tests.standin.library import Library
 from tests.support import chats
+from tuner.choice.sitting import Sitting
 from tuner.cli import main
 from tuner.core.route import Route
 from tuner.workload.request import Request
@@ -110,9 +113,45 @@ def test_an_edited_check_judges_anew(script):
     script.wrong = {TINY: [3]}
     found = []
     for pattern in ("order", "refund"):
-        Path("check.sh").write_text(f"grep -q {pattern}")
-        found.append(compared(tickets(6), [OWN, TINY], check="sh check.sh").best)
+        Path("pattern").write_text(pattern)
+        Path("check.sh").write_text("grep -qf pattern")
+        found.append(compared(tickets(6, known=False), [OWN, TINY], check="sh check.sh").best)
     assert found == [TINY, OWN]
+
+
+def test_neither_a_lenient_check_nor_a_few_known_answers_hide_a_loss(script):
+    script.wrong = {TINY: [5]}
+    assert compared(tickets(6), [OWN, TINY], check="true").best == OWN
+    lines = Path(tickets(6, "plain.jsonl", known=False)).read_text().splitlines(keepends=True)
+    Path("some.jsonl").write_text("".join([Path(tickets(1)).read_text(), *lines[1:]]))
+    assert compared("some.jsonl", [OWN, TINY]).best == OWN
+    assert "some.jsonl, line 5" in printed("show")
+
+
+def test_prose_does_not_agree_because_neither_model_called_a_tool(script, monkeypatch):
+    shows(monkeypatch, {n: {"capabilities": ["completion", "tools"]} for n in (8, 32)})
+    script.answer = lambda runner, body: f"I have {runner.model.blocks} layers. " * 9
+    choice = compared(chats.saved(chats.chat(6, tools=[chats.tool("track")])), [OWN, TINY])
+    assert (choice.best, rows(choice)[TINY].right) == (OWN, 0)
+    assert "Only a --check can judge that" in printed("show")
+
+
+@pytest.mark.parametrize(("slowed", "best"), [(OWN, OWN), (TINY, TINY)])
+def test_a_busy_stretch_neither_makes_a_gain_nor_hides_one(script, monkeypatch, slowed, best):
+    script.stock(OWN, "f16", called="twin:8b", top_k=5)
+    time, count = Sitting.time, itertools.count()
+
+    def at_times_busy(sitting, step):
+        timing = time(sitting, step)
+        if sitting._server.variants.model.label == slowed and 3 <= next(count) < 9:
+            late = timing.delayed(20)
+            sitting._heard = replace(sitting._heard, timing=late, interference=0.5)
+        return timing
+
+    monkeypatch.setattr(Sitting, "time", at_times_busy)
+    choice = compared(tickets(12), [OWN, "twin:8b" if slowed == OWN else TINY])
+    assert choice.best == best and rows(choice)[slowed].seconds < 2
+    assert not rows(choice)[slowed].noisy
 
 
 def test_a_model_that_lacks_tools_or_context_is_named_with_the_reason(script, monkeypatch):

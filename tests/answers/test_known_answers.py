@@ -8,9 +8,11 @@ import pytest
 
 from tests.support.chats import chat, saved, tool, workload_of
 from tuner import BadInput
+from tuner.core.comparison import JudgedBy
 from tuner.core.deadline import Deadline
 from tuner.core.route import Route
 from tuner.ollama.dialects import calls_in, native_chunks
+from tuner.quality.agreement import agreement
 from tuner.quality.answers import Answer
 from tuner.quality.scorer import Scorer
 from tuner.workload.known_answers import MAX_JUDGED, doubt_about
@@ -24,7 +26,9 @@ CALL = {"name": "track", "arguments": {"id": "7"}}
 
 def marked(expected, text="", calls=(), **body):
     request = Request({"prompt": "?", **body}, "", expected=expected)
-    mark = Scorer([request], None, Deadline()).mark(request, Answer(text, calls=list(calls)))
+    mark = Scorer([request], None, Deadline()).mark(
+        JudgedBy.EXPECTED, request, Answer(text, calls=list(calls))
+    )
     return mark.right, mark.of
 
 
@@ -41,6 +45,8 @@ def read(name, text):
         (ORDER, '{"order": "4711", "amount": 100}', (1, 2)),
         (ORDER, TEXT[:-1], (0, 2)),
         (f"```json\n{TEXT}\n```", TEXT, (2, 2)),
+        ({"Order ID": "7", "Sum": "295,70"}, '{"order_id": 7, "sum": 295.7}', (2, 2)),
+        ({"sum": "1,234"}, '{"sum": 1.234}', (0, 1)),
         ({"zip": "01234"}, '{"zip": 1234}', (0, 1)),
         ({"paid": True}, '{"paid": 1}', (0, 1)),
         ({"note": None, "a": 1}, '{"a": 1}', (2, 2)),
@@ -64,7 +70,7 @@ def test_fields_and_whole_answers_are_counted(expected, answer, score):
     [
         ({"id": 7}, [CALL], (1, 1)),
         (CALL, [CALL | {"arguments": '{"id": "7"}'}], (2, 2)),
-        ({"tool_calls": [{"function": CALL}]}, [CALL | {"name": "cancel"}], (1, 2)),
+        ({"tool_calls": [{"function": CALL}]}, [CALL | {"name": "cancel"}], (0, 2)),
         ("track", [CALL], (1, 1)),
         ([CALL, CALL], [CALL, CALL], (4, 4)),
         (CALL, [CALL, CALL], (0, 2)),
@@ -122,6 +128,8 @@ def test_each_route_gives_a_calls_name_and_arguments(route, events):
             "a.csv",
             "\ufeffTickets;;\r\nPrompt;Expected.order;expected.amount\r\n\r\nHi, you;4711;612.40",
         ),
+        ("a.csv", 'Prompt, Expected Result\n"Hi, you", "' + TEXT.replace('"', '""') + '"\n'),
+        ("a.txt", f"prompt\texpected\nHi, you\t{TEXT}\n"),
         ("a.tsv", "prompt\texpected.order\texpected.amount\nHi, you\t4711\t612.4\n"),
     ],
 )
@@ -146,6 +154,11 @@ def test_a_known_answer_is_the_same_however_it_is_kept_and_is_never_sent(name, t
             '{"conversations": [{"from": "human", "value": "a"}], "expected": 1}',
             "mean any",
         ),
+        ("a.jsonl", '{"prompt": "a", "expcted": 1}', "`expcted` seems to be"),
+        ("a.jsonl", '{"url": "/api/generate", "body": {"prompt": "a"}, "expected.a": 1}', "seems"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": "a", "expected": 1}]}', "seems"),
+        ("a.csv", "prompt,answer\na,b\n", "if `answer` has the right answers"),
+        ("a.csv", "prompt,expected,expected.a\na,b,c\n", "both `expected` and fields"),
         ("a.csv", "text,expected\na,b\n", "line 1: there are known answers, but no column"),
         ("a.csv", "prompt,expected\na,b\nc, d,e\n", "line 3: it has more cells"),
     ],
@@ -155,7 +168,7 @@ def test_what_is_ambiguous_gets_a_message(name, text, message):
         Scorer(read(name, text), None, Deadline())
 
 
-@pytest.mark.parametrize("name", ["label", "expcted", "Answer"])
+@pytest.mark.parametrize("name", ["label", "gold_label", "Answer"])
 def test_a_field_that_may_be_a_known_answer_is_pointed_out(name):
     assert f"`{name}`" in doubt_about(read("a.jsonl", json.dumps({"prompt": "a", name: "b"})))
 
@@ -165,7 +178,33 @@ def test_usual_fields_raise_no_doubt_and_a_table_without_answers_is_a_prompt():
     assert read("a.csv", "prompt,price\na,1\n")[0].text == "prompt,price\na,1\n"
 
 
-def test_a_check_is_told_its_request_and_judges_in_the_known_answers_place():
+def test_a_table_may_have_nested_fields_and_names_the_columns_that_it_leaves_out():
+    Path("a.csv").write_text("id,System prompt,prompt,context,expected.to.city\n1,s,p,c,Oslo\n")
+    workload = load_workload(None, ["a.csv"], {}, None, None)
+    assert workload.given[0].payload == {"system": "s", "prompt": "p"}
+    assert workload.given[0].expected == {"to": {"city": "Oslo"}}
+    assert "don't get `context`." in workload.doubts[0]
+
+
+@pytest.mark.parametrize(
+    ("expected", "before", "after"),
+    [
+        ({"no": 7, "a": 1}, Answer('{"order": 7, "a": 1}'), Answer('{"order": 8, "a": 1}')),
+        ({"id": 7}, Answer("", calls=[CALL]), Answer("", calls=[CALL | {"name": "cancel"}])),
+        ({"id": 7}, Answer("", calls=[CALL]), Answer('Sure: {"id": 7}')),
+    ],
+)
+def test_what_a_known_answer_cannot_see_is_held_against_the_reference(expected, before, after):
+    request = Request({"prompt": "?", "tools": [tool("track")]}, "", expected=expected)
+    scorer = Scorer([request], None, Deadline())
+    kept = scorer.kept(request, before)
+    assert (
+        len({scorer.mark(JudgedBy.EXPECTED, request, each).right for each in (before, after)}) == 1
+    )
+    assert [agreement(request, kept, each).wrong for each in (before, after)] == [0, 1]
+
+
+def test_a_check_is_told_its_request_and_may_know_what_a_list_means():
     Path("check.py").write_text(
         "import json, os, sys\n"
         "request = json.load(open(os.environ['TUNER_REQUEST']))\n"
@@ -174,7 +213,11 @@ def test_a_check_is_told_its_request_and_judges_in_the_known_answers_place():
     )
     requests = read("a.jsonl", '{"prompt": "a"}\n{"prompt": "b", "expected": ["x", "y"]}')
     scorer = Scorer(requests, f'"{sys.executable}" check.py', Deadline())
-    assert [scorer.mark(requests[1], Answer(text)).right for text in "xyz"] == [1, 1, 0]
+    assert [scorer.mark(JudgedBy.CHECK, requests[1], Answer(text)).right for text in "xyz"] == [
+        1,
+        1,
+        0,
+    ]
 
 
 def test_however_many_requests_there_are_a_bounded_few_with_known_answers_are_judged():

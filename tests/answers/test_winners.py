@@ -94,3 +94,15 @@ def test_a_study_without_a_gain_points_to_compare_where_there_are_other_models(s
     script.wrong = {LOSSY: [1]}
     script.stock("tiny:1b")
     assert "`tune compare`" in tuned(tickets(6)).note
+
+
+def test_a_lenient_check_does_not_turn_the_known_answers_off(script):
+    script.wrong = {LOSSY: [2]}
+    assert tuned(tickets(6), check="true").trials[1].outcome == "fewer-right"
+
+
+def test_a_frequent_request_is_not_traded_for_a_rare_one(script):
+    script.wrong = {OWN: [1], LOSSY: [2]}
+    lines = Path(tickets(6)).read_text().splitlines(keepends=True)
+    Path("tickets.jsonl").write_text("".join([*lines, *lines[1:2] * 9]))
+    assert "sent most, as in tickets.jsonl, line 2" in tuned("tickets.jsonl").refused[0].reason

@@ -70,6 +70,8 @@ PROSE = "There is much to say about this, and the model says all of it at some l
         ("positive", PROSE, True),
         ('{"a": 612.40}', '{ "a":612.4 }', False),
         ('{"a": 1}', '{"a": 1', True),
+        ('{"a": 1}', '```json\n{"a": 1}\n```', True),
+        ('```json\n{"a": 1}\n```', '{"a": 1}', False),
         ('{"a": 1, "b": "cut', '{"a": 2, "b": "cut', True),
         (PROSE + "Yes.", PROSE + "No.", False),
         (PROSE + '{"a": 1}', "Well. " + PROSE + '{"a": 1}', False),

@@ -1,28 +1,27 @@
 """Playing a comparison: each model in turn, and then paired rounds where the lead is small."""
 
-import hmac
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from statistics import fmean
 from typing import Any
 
 from tuner.choice.sitting import Heard, Sitting
 from tuner.confirm.rounds import Pair, Side, SideFailed
+from tuner.core.comparison import JudgedBy, Mark
 from tuner.core.decision import Round
 from tuner.core.errors import TunerError
 from tuner.core.metrics import LATENCY
-from tuner.core.outcome import Outcome, Status, TrialFailed
+from tuner.core.outcome import QUIET_LOAD, Outcome, Status, TrialFailed
 from tuner.core.progress import Progress
 from tuner.hardware.gpu import Gpu
 from tuner.measure.calibration import FIRST_CALL_SECONDS
 from tuner.measure.interference import Interference
 from tuner.measure.retries import with_retry
+from tuner.quality.agreement import agreement, kept_word_for_word, values_of
 from tuner.quality.answers import LABEL_TOKENS, LEAST_WHOLE_TOKENS, ROOM_FOR_MORE
-from tuner.quality.differences import WHOLE, values_of
-from tuner.quality.expected import Mark, shown
 from tuner.quality.scorer import Scorer
 from tuner.servers.protocol import Server
 from tuner.storage.comparisons import ComparisonLog
@@ -32,8 +31,10 @@ from tuner.study.standings import (
     CLEAR_GAIN,
     Answered,
     Duel,
+    Ended,
     Entrant,
     Load,
+    Retimed,
     Stopped,
     as_sample,
     mean_seconds,
@@ -82,6 +83,7 @@ class Contest:
         for entrant in standings.lineup.entrants:
             try:
                 with_retry(partial(self._answer_all, entrant, in_full))
+                with_retry(partial(self._time_again, entrant))
             except TrialFailed as failure:
                 if entrant == standings.first:
                     raise TunerError(
@@ -93,7 +95,8 @@ class Contest:
             if not standings.proven_gain(entrant):
                 self._play_rounds(entrant)
             if standings.proven_gain(entrant):
-                return
+                break
+        self._log.add(Ended())
 
     def _answer_all(self, entrant: Entrant, in_full: bool) -> None:
         standings, sitting = self._standings, self._sittings[entrant]
@@ -112,7 +115,7 @@ class Contest:
                 raised = loaded.context if sitting.has_raised_context else None
                 self._log.add(Load(entrant.key, loaded.seconds, loaded.memory.model_bytes, raised))
                 self._progress.stage(f"Asking {entrant}", len(answers), count)
-                for heard in sitting.answers(len(answers), limits):
+                for heard in sitting.answers(range(len(answers), count), limits):
                     self._log.add(self._marked(entrant, heard))
                     if not in_full and standings.why_hopeless(entrant):
                         return
@@ -123,6 +126,25 @@ class Contest:
                 raise
             why = f"it is far slower than {standings.no_worse()[0]}"
             raise TrialFailed(Status.TOO_SLOW, why) from failure
+
+    def _time_again(self, entrant: Entrant) -> None:
+        """It gives up while the machine is still busy, and the next run then tries again."""
+        standings = self._standings
+        if not standings.is_whole(entrant) or not (places := standings.disturbed(entrant)):
+            return
+        self._progress.stage(f"Timing {entrant} again, as the machine was busy")
+        with closing(self._heard(entrant, places)) as answers:
+            for place, heard in zip(places, answers, strict=True):
+                if heard.interference > QUIET_LOAD:
+                    return
+                seconds = heard.timing.total_seconds
+                self._log.add(Retimed(entrant.key, place, seconds, heard.interference))
+
+    def _heard(self, entrant: Entrant, places: list[int]) -> Generator[Heard, None, None]:
+        with (sitting := self._sittings[entrant]).loaded(self._answer_room()):
+            yield from sitting.answers(
+                places, lambda place: (self._most_tokens(entrant, place), FIRST_CALL_SECONDS)
+            )
 
     def _patience(self, entrant: Entrant) -> float:
         """Past this, it has taken longer than the leader took for all requests."""
@@ -145,41 +167,31 @@ class Contest:
 
     def _marked(self, entrant: Entrant, heard: Heard) -> Answered:
         request, answer, timing = heard.entry.request, heard.answer, heard.timing
-        standings, is_first = self._standings, entrant == self._standings.first
-        values, hashes = values_of(request, answer), {}
-        if self._scorer:
-            mark = self._scorer.mark(request, answer)
+        standings, scorer, kept = self._standings, self._scorer, None
+        marks = {judge: scorer.mark(judge, request, answer) for judge in scorer.judges}
+        if entrant == standings.first:
+            # Drift can't vouch for another model's prose, so that must be the same.
+            is_scored = answer.failed or any(mark.of for mark in marks.values())
+            kept = (scorer.kept if is_scored else kept_word_for_word)(request, answer)
+            marks[JudgedBy.AGREEMENT] = agreement(request, kept, answer)
         else:
-            # The request's text keys the hashes, so that no one can guess a label from a study.
-            def hashed(text: str) -> str:
-                return hmac.digest(request.text.encode(), text.encode(), "sha256").hex()[:12]
-
-            own = values or {WHOLE: answer.text.strip().casefold()}
-            hashes = {hashed(name): hashed(value) for name, value in own.items()}
-            place = len(standings.answers(entrant))
-            known = hashes if is_first else standings.answers(standings.first)[place].values
-            mistakes = [
-                f"{name or 'the answer'} is {shown(value) if name == WHOLE else value}"
-                for name, value in own.items()
-                if known.get(hashed(name)) != hashed(value)
-            ]
-            # A field or a call that is added is a difference too.
-            right = len(known.items() & hashes.items()) - len(hashes.keys() - known.keys())
-            mark = Mark(max(right, 0), len(known), mistakes)
-        if answer.cut_at and not is_first and mark.of:
-            mark = Mark(0, mark.of, [f"it hasn't ended after {answer.cut_at} tokens"])
+            first = standings.answers(standings.first)[len(standings.answers(entrant))]
+            assert first.kept
+            known = JudgedBy.EXPECTED
+            if marks.get(known, Mark()).right <= first.mark(known).right:
+                marks[JudgedBy.AGREEMENT] = agreement(request, first.kept, answer)
+            if answer.cut_at:
+                why = [f"it hasn't ended after {answer.cut_at} tokens"]
+                marks = {j: Mark(0, mark.of, why) for j, mark in marks.items()}
         return Answered(
             entrant.key,
-            request.origin,
             timing.total_seconds,
+            heard.interference,
             heard.entry.weight,
             timing.answer_tokens,
-            heard.interference,
-            mark.right,
-            mark.of,
-            mark.mistakes,
-            hashes if is_first else {},
-            is_prose=not values,
+            {str(judge): mark for judge, mark in marks.items() if mark.of},
+            not values_of(answer),
+            kept,
         )
 
     def _play_rounds(self, entrant: Entrant) -> None:
@@ -200,21 +212,14 @@ class Contest:
         except SideFailed as failure:
             self._progress.warn(f"{entrant} and {standings.first} can't be timed again: {failure}")
 
-    def _timed(self, entrant: Entrant, *_: object, **__: Any) -> Outcome:
-        """It is a `Measure`: the model's time, at the pace that its first requests have now."""
-        standings, sitting = self._standings, self._sittings[entrant]
-
-        def limits(place: int) -> tuple[int, float]:
-            return self._most_tokens(entrant, place), FIRST_CALL_SECONDS
-
+    def _timed(self, entrant: Entrant, *_: object, seed: int, **__: Any) -> Outcome:
+        """It is a `Measure`. Both sides of a round get the same seed, and so the same requests."""
+        count = self._standings.question.requests
+        places = sorted(random.Random(seed).sample(range(count), min(count, REQUESTS_OF_A_ROUND)))
         try:
-            with sitting.loaded(self._answer_room()):
-                heard = list(islice(sitting.answers(0, limits), REQUESTS_OF_A_ROUND))
+            heard = list(self._heard(entrant, places))
         except TrialFailed as failure:
             return Outcome(failure.status, str(failure))
-        then = sum(each.seconds for each in standings.answers(entrant)[: len(heard)])
-        pace = sum(each.timing.total_seconds for each in heard) / then
-        disturbed = fmean(each.interference for each in heard)
-        return Outcome(
-            Status.MEASURED, sample=as_sample(pace * standings.seconds(entrant), disturbed)
-        )
+        seconds = [each.timing.total_seconds for each in heard]
+        disturbed = fmean([each.interference for each in heard], seconds)
+        return Outcome(Status.MEASURED, sample=as_sample(fmean(seconds), disturbed))

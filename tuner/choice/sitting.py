@@ -1,6 +1,6 @@
 """One model's answers to the requests, each timed as the application would wait for it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -18,7 +18,7 @@ from tuner.workload.excerpts import run_of
 from tuner.workload.known_answers import sampled
 from tuner.workload.player import Player, Step
 from tuner.workload.request import Request
-from tuner.workload.run import Entry, Run, runs_of
+from tuner.workload.run import Entry, Run, weights_of
 from tuner.workload.thinking import Level, at_level
 from tuner.workload.workload import Workload
 
@@ -40,7 +40,7 @@ def run_to_judge(workload: Workload) -> Run:
     if workload.conversations:
         places = {id(request): place for place, request in enumerate(workload.given)}
         return run_of(workload.conversations, [places[id(request)] for request in chosen])
-    weights = {run.requests[0].sha256: run.weight for run in runs_of(workload.given)}
+    weights = weights_of(workload.given)
     return Run(tuple(Entry(request, weights[request.sha256]) for request in chosen))
 
 
@@ -78,20 +78,20 @@ class Sitting:
             self._player.warm_up(self.prime, in_full=in_full)
             yield self._loaded
 
-    def answers(self, start: int, limits: Limits) -> Iterator[Heard]:
-        """It goes on from the timed request at that place."""
-        entries = list(self._run.entries)
-        begins = [number for number, entry in enumerate(entries) if entry.weight][start]
-        if self._server.workload.conversations and start:
-            begins -= 1  # In production the request before it has filled the cache.
-            entries[begins] = replace(entries[begins], weight=0)
-        for entry in entries[begins if start else 0 :]:
-            self._limits, self._heard = limits(start), None
+    def answers(self, places: Iterable[int], limits: Limits) -> Iterator[Heard]:
+        """The places count the run's timed requests, and must rise."""
+        entries, last = self._run.entries, -1
+        numbers = [number for number, entry in enumerate(entries) if entry.weight]
+        for place in places:
+            number, start = numbers[place], numbers[place - 1] + 1 if place else 0
+            if self._server.workload.conversations and start - 1 > last:
+                start -= 1  # In production the request before it has filled the cache.
+            before = (replace(entry, weight=0) for entry in entries[start:number])
+            self._limits, last = limits(place), number
             # No request comes twice on a load, so none needs a nonce that could alter its answer.
-            self._player.play(Run((entry,)), self, verbatim=True)
-            if self._heard:
-                start += 1
-                yield self._heard
+            self._player.play(Run((*before, entries[number])), self, verbatim=True)
+            assert self._heard
+            yield self._heard
 
     def time(self, step: Step) -> Timing:
         server, request = self._server, at_level(step.request, self._think)

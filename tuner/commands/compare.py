@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,10 +20,12 @@ from tuner.commands.options import Options, parse_options
 from tuner.commands.steps.identify_study import identity_of
 from tuner.commands.steps.server_setup import PrivateOllama, ServerSetup, started_ollama
 from tuner.commands.steps.set_up_guard import scorer_for
+from tuner.core.comparison import JudgedBy
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import BadInput, NoPrivateServer, TunerError, UnknownModel, did_you_mean
 from tuner.core.progress import Progress
 from tuner.models.resolve import default_text_model
+from tuner.quality.scorer import Scorer
 from tuner.report.dashboard_note import write_comparison_note
 from tuner.servers.protocol import Server
 from tuner.storage.database import Storage
@@ -83,10 +86,12 @@ def run(
             setup, servers, left_out = _entrants(ollama, [first, *models[1:]], workload)
             scorer = scorer_for(options, workload, deadline, Progress())
             played = run_to_judge(workload)
-            question = _question(options, setup, len(played.timed))
+            question = _question(options, setup, scorer, len(played.timed))
             name = derived_name(f"compare-{Path(first).name}", question.identity, question.judge)
             ollama.settle(options.unload)
-            log = storage.comparison(options.study or name, question, Lineup([*servers], left_out))
+            sources = [request.origin for request in played.requests]
+            lineup = Lineup([*servers], left_out, workload.sources(), sources)
+            log = storage.comparison(options.study or name, question, lineup)
             log.keeps_text = options.keep_text
             progress.note(
                 f"Study {log.standings.name}: {len(servers) - 1} against {first}, on "
@@ -163,20 +168,21 @@ def _entrants(
     return setup, {own[0]: setup.server} | {each: rivals[each] for each in order}, left_out
 
 
-def _question(options: Options, setup: ServerSetup, requests: int) -> Question:
+def _question(options: Options, setup: ServerSetup, scorer: Scorer, requests: int) -> Question:
     workload, check = setup.server.workload, options.check or ""
     known = digest_of(workload.given)
     judge = hashlib.sha256(f"{check} {known}".encode())
-    # No answers are stored that an edited script could judge again, so it begins a new study.
+    # A stopped comparison must not go on with the marks of a script that was mended since.
     for word in re.findall(r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')|[^\s"']+""", check):
-        if os.path.isfile(word) and os.access(word, os.R_OK):  # noqa: PTH113 - it may be too long
-            with Path(word).open("rb") as file:
-                judge.update(file.read(_SCRIPT_BYTES))
+        name = os.path.expanduser(os.path.expandvars(word))  # noqa: PTH111 - pathlib may raise
+        with suppress(OSError):
+            if (path := Path(shutil.which(name) or name)).is_file():
+                with path.open("rb") as file:
+                    judge.update(file.read(_SCRIPT_BYTES))
     return Question(
         identity=replace(identity_of(options, setup, []), space={}),
-        judged_by="check" if check else "expected" if known else "agreement",
+        judged_by=next(iter(scorer.judges), JudgedBy.AGREEMENT),
         judge=judge.hexdigest()[:16],
-        prompts=workload.sources(),
         requests=requests,
         machine=setup.machine,
     )

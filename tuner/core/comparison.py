@@ -1,6 +1,8 @@
 """How greedy answers compare with the baseline's, and with the right ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from tuner.core.values import Config
 
@@ -44,3 +46,41 @@ class Score:
     right: int
     of: int
     requests: int
+
+
+class JudgedBy(StrEnum):
+    """Each that applies must find no loss. A result shows the counts of the first."""
+
+    CHECK = "check"
+    EXPECTED = "expected"
+    AGREEMENT = "agreement"  # The reference's own answers count as right.
+
+
+@dataclass(frozen=True)
+class Mark:
+    """It is the score of one answer."""
+
+    right: int = 0
+    of: int = 0
+    mistakes: list[str] = field(default_factory=list, repr=False)  # These hold the user's text.
+
+    @property
+    def wrong(self) -> int:
+        return self.of - self.right
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What another answer must share with the reference's. Its names and values are hashed."""
+
+    values: dict[str, str]
+    form: str = (
+        ""  # It is "call", "json" or "text". Without one, these are only some of the values.
+    )
+
+
+def is_worse(before: Sequence[Mark], after: Sequence[Mark], weights: Sequence[float]) -> bool:
+    """Whether more is wrong: by the count, or by how often each request is sent."""
+    losses = [new.wrong - old.wrong for old, new in zip(before, after, strict=True)]
+    weighted = sum(loss * weight for loss, weight in zip(losses, weights, strict=True))
+    return sum(losses) > 0 or weighted > 1e-9 * sum(weights)

@@ -28,12 +28,12 @@ class Answer:
     thoughts: str = field(default="", repr=False)
     cut_at: int | None = None  # This is the tuner's limit in tokens, where that ended it.
     calls: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    failed: bool = False  # The application would have got an error.
 
 
 def ask(
     server: Server, loaded: Loaded, request: Request, tokens: int, seconds: float
 ) -> tuple[Answer, Timing]:
-    """What the application would get as an error is an answer too, and never a right one."""
     own = own_answer_limit(server, request)
     is_own = 0 < own <= tokens
     body = server.request(loaded, request, temperature=0, num_predict=own if is_own else tokens)
@@ -43,7 +43,7 @@ def ask(
     except (BrokeOff, UnreadableAnswer, PromptTooLong) as failure:
         pieces = failure.pieces if isinstance(failure, BrokeOff) else []
         waited = time.perf_counter() - started
-        return Answer("".join(pieces)), Timing(waited, waited, 0, len(pieces))
+        return Answer("".join(pieces), failed=True), Timing(waited, waited, 0, len(pieces))
     if vectors := reply.last.get("embeddings"):
         return Answer(json.dumps(vectors)), reply.timing
     cut_at = tokens if reply.timing.answer_tokens >= tokens and not is_own else None

@@ -4,25 +4,20 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from tuner.core.comparison import Mark
 from tuner.core.errors import BadInput
+from tuner.quality.agreement import values_of
 from tuner.quality.answers import Answer
-from tuner.quality.json_text import as_call, json_in, parsed
+from tuner.quality.json_text import as_call, json_in, parsed, shown
 from tuner.workload.request import Request
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # A leading zero makes it a code, such as 007.
-_QUOTED_CHARACTERS = 40
+_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")  # Three digits may be thousands.
+_TOOLS_NAME = re.compile(r"(\[\d+\]\.)?name")
 _MISSING = object()
-
-
-@dataclass(frozen=True)
-class Mark:
-    right: int = 0
-    of: int = 0
-    mistakes: list[str] = field(default_factory=list, repr=False)  # These hold the user's text.
 
 
 def known_answer(request: Request) -> Any:
@@ -54,11 +49,48 @@ def mark(request: Request, answer: Answer) -> Mark:
         named = answer.calls[0]["name"] if len(answer.calls) == 1 else answer.text
         pairs = [("the answer", expected, _MISSING if answer.cut_at else named)]
     mistakes = [
-        f"{path} is {shown(given)}, not {shown(known)}"
+        f"{path} is {'missing' if given is _MISSING else shown(given)}, not {shown(known)}"
         for path, known, given in pairs
         if not _is_same(known, given)
     ]
-    return Mark(len(pairs) - len(mistakes), len(pairs), mistakes)
+    is_lost = answer.failed or (mistakes and _calls_other_tool(request, expected, pairs))
+    return Mark(0 if is_lost else len(pairs) - len(mistakes), len(pairs), mistakes)
+
+
+def unpinned(request: Request, answer: Answer) -> set[str]:
+    """The names of an answer's values that matter, and that its known answer can't speak for."""
+    expected, names = known_answer(request), set(values_of(answer))
+    found = set()
+    if answer.calls and not _names_tools(request, expected) and mark(request, answer).right:
+        found |= {name for name in names if _TOOLS_NAME.fullmatch(name)}
+    given = _given(request, answer, expected)
+    if isinstance(expected, dict) and isinstance(given, dict):
+        if _names_tools(request, expected):
+            expected, given = expected["arguments"], given["arguments"]
+        known, has = ({_key(name) for name in each} for each in (expected, given))
+        # The answer lacks a known field and has others, so the two may spell one differently.
+        if known - has:
+            own = {
+                name: _key(re.split(r"[.[]", name.removeprefix("arguments."))[0]) for name in names
+            }
+            found |= {name for name, key in own.items() if key in has - known}
+    return found
+
+
+def _names_tools(request: Request, expected: Any) -> bool:
+    first = expected[0] if isinstance(expected, list) and expected else expected
+    return bool(request.tools and as_call(first))
+
+
+def _calls_other_tool(request: Request, expected: Any, pairs: list[tuple[str, Any, Any]]) -> bool:
+    """The right arguments are worth nothing there."""
+    names = (pair for path, *pair in pairs if _TOOLS_NAME.fullmatch(path))
+    return _names_tools(request, expected) and not all(_is_same(*pair) for pair in names)
+
+
+def _key(name: str) -> str:
+    """A spreadsheet's `Order ID` is the answer's `order_id`."""
+    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def _as_calls(request: Request, value: Any) -> Any:
@@ -75,7 +107,7 @@ def _given(request: Request, answer: Answer, expected: Any) -> Any:
     """A call that Ollama hands on as plain text is none for the application."""
     is_list = isinstance(expected, list)
     calls: list[Any] = list(map(as_call, answer.calls))
-    if not (request.tools and as_call(expected[0] if is_list and expected else expected)):
+    if not _names_tools(request, expected):
         if not calls:
             *others, last = json_in(answer.text).values or [None]
             return [*others, last] if is_list and not isinstance(last, list) else last
@@ -86,10 +118,15 @@ def _given(request: Request, answer: Answer, expected: Any) -> Any:
 def _fields(known: Any, given: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
     """A list within an object is one field, or items that were added would go unseen."""
     if known and isinstance(known, dict):
+        alike = {_key(n): part for n, part in given.items()} if isinstance(given, dict) else {}
         for name, item in known.items():
             # A field that should be null may be left out.
             absent = None if item is None else _MISSING
-            part = given.get(name, absent) if isinstance(given, dict) else _MISSING
+            part = (
+                given.get(name, alike.get(_key(name), absent))
+                if isinstance(given, dict)
+                else _MISSING
+            )
             yield from _fields(item, part, f"{path}.{name}".removeprefix("."))
     elif known and isinstance(known, list) and not path:
         is_as_long = isinstance(given, list) and len(given) == len(known)
@@ -102,6 +139,8 @@ def _fields(known: Any, given: Any, path: str) -> Iterator[tuple[str, Any, Any]]
 def _is_same(known: Any, given: Any) -> bool:
     if isinstance(known, str) and isinstance(given, dict | list):  # A table's cell is always text.
         known = parsed(known)
+    if isinstance(given, int | float) and _DECIMAL_COMMA.fullmatch(str(known).strip()):
+        known = known.replace(",", ".")
     if isinstance(known, dict) and isinstance(given, dict):
         return (
             all(_is_same(*pair) for _, *pair in _fields(known, given, "")) if known else not given
@@ -115,10 +154,3 @@ def _plain(value: Any) -> str | Decimal:
     text = value if isinstance(value, str) else json.dumps(value)
     text = unicodedata.normalize("NFC", text.strip().casefold())
     return Decimal(text) if _NUMBER.fullmatch(text) else text
-
-
-def shown(value: Any) -> str:
-    if value is _MISSING:
-        return "missing"
-    text = json.dumps(value, ensure_ascii=False)
-    return text[:_QUOTED_CHARACTERS] + "…" * (len(text) > _QUOTED_CHARACTERS)

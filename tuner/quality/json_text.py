@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 _OPENING = re.compile(r'\{\s*["}]|\[\s*[{"]|^\[', re.MULTILINE)
 _FENCE = re.compile(r"^```\w*\s*|\n?```$")
-_LEAD_CHARACTERS = 200
+_LEAD_CHARACTERS, _QUOTED_CHARACTERS = 200, 40
 
 
 def opens_json(text: str) -> bool:
@@ -64,3 +64,8 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     else:
         is_whole = isinstance(value, float) and value.is_integer()
         yield path, json.dumps(int(value) if is_whole else value, ensure_ascii=False)
+
+
+def shown(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text[:_QUOTED_CHARACTERS] + "…" * (len(text) > _QUOTED_CHARACTERS)

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from tuner.core.comparison import Comparison, Difference, Score
+from tuner.core.comparison import Comparison, JudgedBy, Kept, Mark, Score, is_worse
 from tuner.core.values import Config
 from tuner.knobs.config import changes
+from tuner.quality.agreement import agreement, kept_of, values_of
 from tuner.quality.answers import LABEL_TOKENS, Answer, Answers
-from tuner.quality.differences import compare, values_of
+from tuner.quality.differences import compare
 from tuner.quality.scorer import Scorer
 from tuner.study.evidence import Finding, Scored
 from tuner.study.study import Study
+from tuner.workload.request import Request
+from tuner.workload.run import weights_of
 
 _SLOW = 3  # A baseline that takes this many times as long as the leader isn't waited for.
 
@@ -22,7 +26,9 @@ class Referee:
         self._study, self._answers, self.scorer, self._record = study, answers, scorer, record
         self._requests = answers.requests
         self._own: Config | None = None
-        self._scores: list[Scored] = []
+        self._scored: list[Config] = []
+        weights = weights_of(answers.server.workload.given)
+        self._weights = [weights[request.sha256] for request in self._requests]
 
     @property
     def most_calls(self) -> int:
@@ -37,44 +43,58 @@ class Referee:
         """A command that can't run is found now, and not after the search."""
         space = self._study.space
         (answer, *_) = self._answers.of(space.cured(space.baseline), lambda _: True)
-        self.scorer.mark(self._requests[0], answer)
+        self.scorer.mark(JudgedBy.CHECK, self._requests[0], answer)
 
-    def score_baseline(self) -> Score:
-        return self._score(self._study.space.baseline, self.before())
+    def score_baseline(self) -> None:
+        self._record_score(self._study.space.baseline, self.before())
 
-    def why_fewer_right(self, config: Config) -> str:
-        own, scorer, requests = self.score_baseline(), self.scorer, self._requests
+    def why_fewer_right(self, judge: JudgedBy, config: Config) -> str:
+        self.score_baseline()
+        own = self._marks(judge, self.before())
 
         def is_behind(answers: list[Answer]) -> bool:
-            so_far = scorer.score(requests, answers)
-            return so_far.of - so_far.right > own.of - own.right
+            return sum(m.wrong for m in self._marks(judge, answers)) > sum(m.wrong for m in own)
 
         answers = self._answers.of(config, is_behind)
-        if not is_behind(answers):
+        marks = self._marks(judge, answers)
+        if not is_behind(answers) and not is_worse(own, marks, self._weights):
+            self._record_score(config, answers)
             # A check that nothing passes is no reason to trust anything.
-            is_idle = not self._score(config, answers).right and scorer.check
+            is_idle = judge is JudgedBy.CHECK and not any(mark.right for mark in marks)
             return "none of its answers passes your check" if is_idle else ""
-        lost = next(
-            request
-            for request, old, new in zip(requests, self.before(), answers, strict=False)
-            if scorer.mark(request, new).right < scorer.mark(request, old).right
-        )
-        how = "pass your check" if scorer.check else "are right"
-        return f"fewer {how} than your {own.right} of {own.of}, as in {lost.origin}"
+        rows = zip(self._requests, own, marks, strict=False)
+        lost = next(request for request, old, new in rows if new.wrong > old.wrong)
+        how = "pass your check" if judge is JudgedBy.CHECK else "are right"
+        if not is_behind(answers):
+            return f"fewer {how} of the requests that are sent most, as in {lost.origin}"
+        score = _score(own)
+        return f"fewer {how} than your {score.right} of {score.of}, as in {lost.origin}"
 
     def why_other_values(self, config: Config) -> str:
         """Some GPUs round differently each time, so the baseline's own changes are allowed."""
-        before = self.before()
-        if not any(map(self._has_values, range(len(before)), before)):
+        before, kept = self.before(), self._kept()
+        tools = (
+            each.form and request.tools for each, request in zip(kept, self._requests, strict=False)
+        )
+        if not any(each.values for each in kept) and not any(tools):
             return ""
-        start = self._answers.of(config, lambda answers: bool(self._changed(answers)))
-        changed, own = self._changed(start), self._own_settings()
-        if changed and self._changed(self._answers.of(own, _at_least(len(start)), again=True)):
-            everything = _at_least(len(before))
-            changed = self._changed(self._answers.of(config, everything))
-            if len(changed) <= len(self._changed(self._answers.of(own, everything, again=True))):
+
+        def changed(answers: list[Answer]) -> list[Request]:
+            return [
+                request
+                for request, values, old, new in zip(
+                    self._requests, kept, before, answers, strict=False
+                )
+                if agreement(request, values, new).wrong and not self._is_better(request, old, new)
+            ]
+
+        ask, own = self._answers.of, self._own_settings()
+        start = ask(config, lambda answers: len(answers) >= len(before) or bool(changed(answers)))
+        if (found := changed(start)) and changed(ask(own, _at_least(len(start)), again=True)):
+            found = changed(self.after(config))
+            if len(found) <= len(changed(ask(own, _at_least(len(before)), again=True))):
                 return ""
-        return f"a value changes in the answer to {changed[0].source}" if changed else ""
+        return f"a value changes in the answer to {found[0].origin}" if found else ""
 
     def before(self) -> list[Answer]:
         """The baseline's answers. Where the timed ones are all prose, it gives no others."""
@@ -82,7 +102,7 @@ class Referee:
 
         def is_prose(answers: list[Answer]) -> bool:
             is_plain = len(answers) == timed and not self.scorer
-            return is_plain and not any(map(values_of, self._requests, answers))
+            return is_plain and not any(map(values_of, answers))
 
         return self._answers.of(self._own_settings(), is_prose)
 
@@ -103,26 +123,30 @@ class Referee:
             self._own = study.space.cured(baseline) if is_slow or is_cut_off else baseline
         return self._own
 
-    def _has_values(self, place: int, answer: Answer) -> bool:
-        return self._is_unscored(place) and bool(values_of(self._requests[place], answer))
-
-    def _is_unscored(self, place: int) -> bool:
+    def _kept(self) -> list[Kept]:
         """Known answers of which the baseline has none right can't show a loss."""
-        scorer = self.scorer
-        is_scored = scorer.covers(self._requests[place])
-        return not (is_scored and (scorer.check or self.score_baseline().right))
+        before = self.before()
+        is_blind = self.scorer.judges == [JudgedBy.EXPECTED] and not any(
+            mark.right for mark in self._marks(JudgedBy.EXPECTED, before)
+        )
+        return list(map(kept_of if is_blind else self.scorer.kept, self._requests, before))
 
-    def _changed(self, answers: list[Answer]) -> list[Difference]:
-        found = compare(self._requests, self.before(), answers).changed_values
-        return [each for each in found if self._is_unscored(each.request - 1)]
+    def _is_better(self, request: Request, old: Answer, new: Answer) -> bool:
+        before, after = (self.scorer.mark(JudgedBy.EXPECTED, request, a) for a in (old, new))
+        return after.right > before.right
 
-    def _score(self, config: Config, answers: list[Answer]) -> Score:
-        if not (scored := next((each for each in self._scores if each.config == config), None)):
-            self._scores.append(
-                scored := Scored(config, self.scorer.score(self._requests, answers))
-            )
-            self._record(scored)
-        return scored.score
+    def _marks(self, judge: JudgedBy, answers: list[Answer]) -> list[Mark]:
+        return list(map(partial(self.scorer.mark, judge), self._requests, answers))
+
+    def _record_score(self, config: Config, answers: list[Answer]) -> None:
+        if config not in self._scored:
+            self._scored.append(config)
+            self._record(Scored(config, _score(self._marks(self.scorer.judges[0], answers))))
+
+
+def _score(marks: list[Mark]) -> Score:
+    right, of = sum(mark.right for mark in marks), sum(mark.of for mark in marks)
+    return Score(right, of, sum(bool(mark.of) for mark in marks))
 
 
 def _at_least(count: int) -> Callable[[list[Answer]], bool]:

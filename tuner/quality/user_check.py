@@ -17,7 +17,7 @@ _CANNOT_RUN = (126, 127, 9009)  # what sh and cmd.exe give for a command that th
 
 
 def run_check(command: str, request: Request, answer: Answer, deadline: Deadline) -> str:
-    """Why the answer fails, or nothing. The command's output may quote it, so it isn't kept."""
+    """Why the answer fails, or nothing. The command's last words are in it, and may quote it."""
     known = {} if request.expected is None else {"expected": request.expected}
     line = re.search(r"\d+", request.place)
     with tempfile.TemporaryDirectory() as folder:
@@ -34,4 +34,5 @@ def run_check(command: str, request: Request, answer: Answer, deadline: Deadline
         return f"your check didn't end within {CHECK_SECONDS} s"
     if status in _CANNOT_RUN:
         raise BadInput(f"The shell can't run your check: {said.strip()[-200:]}\nCorrect --check.")
-    return f"your check ended with status {status}" if status else ""
+    words = "".join(f": {line[-200:]}" for line in said.strip().splitlines()[-1:])
+    return f"your check ended with status {status}{words}" if status else ""

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from tuner.core.comparison import JudgedBy
 from tuner.core.decision import Verdict
 from tuner.core.metrics import LATENCY
 from tuner.core.units import show_bytes, show_seconds
 from tuner.report.answers import in_file_order, listed, too_few
 from tuner.report.screen import STYLES, indented, steps, table
 from tuner.study.comparison import MIN_ROUNDS, judge
-from tuner.study.model_choice import ModelChoice, ModelRow, choice_of, is_open
+from tuner.study.model_choice import ModelChoice, Wrong, choice_of, is_open
 from tuner.study.notes import show_speedup
 from tuner.study.standings import Standings
 from tuner.system.quoting import terminal_command
@@ -50,7 +51,7 @@ def headline(standings: Standings, choice: ModelChoice) -> str:
         gain = show_speedup(choice.speedup)
         return f"Faster: {standings.best()} is {gain} as fast as {first}, and {no_worse}"
     if choice.verdict is Verdict.NO_GAIN:
-        return f"Keep {first}: no faster model {no_worse}"
+        return f"Keep {first}: no faster model does as well"
     return f"Not known yet: no model has beaten {first} so far"
 
 
@@ -71,20 +72,24 @@ def cells(standings: Standings, choice: ModelChoice) -> tuple[list[str], list[li
 
 def notes(standings: Standings, choice: ModelChoice) -> Iterator[str]:
     answers = standings.answers(standings.first)
-    judged = sum(bool(each.of) for each in answers)
-    given = sum(source.requests for source in standings.question.prompts)
+    judged = sum(bool(mark.of) for mark in standings.marks(standings.first))
+    given = sum(source.requests for source in standings.lineup.prompts)
     yield "All answers were taken at temperature 0."
     if choice.judged_by == "agreement":
         yield f"No request has `expected`, so the answers of {standings.first} count as right."
-        if any(each.is_prose for each in answers):
-            yield "No two models write the same prose, so only a --check can judge that."
-    elif standings.is_whole(standings.first) and not standings.right(standings.first):
+    elif held := sum(JudgedBy.AGREEMENT in each.marks for each in answers):
+        yield f"In {held} answers, a rival must also keep the values that no known answer covers."
+    if any(each.is_prose and each.marks.keys() <= {JudgedBy.AGREEMENT} for each in answers):
+        yield "Some answers are prose, in which no two models agree. Only a --check can judge that."
+    if standings.is_whole(standings.first) and not standings.right(standings.first):
         yield f"{standings.first} has none right, so check how the answers are judged."
     if choice.requests == MAX_JUDGED < given:
         yield f"No more than {MAX_JUDGED} of your {given} requests are asked."
     if judged and standings.is_whole(standings.first):
         yield too_few(judged) or f"The counts rest on {judged} requests."
     for row in choice.models:
+        if row.noisy:
+            yield f"Other programs kept the machine busy, so the time of {row.label} is too long."
         if row.raised_context:
             yield f"{row.label} needs num_ctx {row.raised_context}, and was given that."
     for entrant in standings.challengers():
@@ -101,10 +106,12 @@ def lists(standings: Standings, choice: ModelChoice) -> dict[str, list[str]]:
     """Each has a title, and none is empty."""
     best = next((row for row in choice.models if row.label == str(standings.best())), None)
     found = {}
+    if choice.models and 2 * (own := choice.models[0]).right < own.of:
+        found[f"What {own.label} gets wrong"] = list(_mistakes(own.wrong))
     for row in sorted(choice.models[1:], key=lambda row: row.seconds):
         if best and row.seconds <= best.seconds:
             title = f"Where {row.label} does worse than {standings.first}"
-            found[title] = list(_mistakes(row))
+            found[title] = list(_mistakes([each for each in row.wrong if each.is_new]))
     unfinished = [row for row in choice.models if row.unfinished]
     found["Not asked to the end (--in-full asks all)"] = [
         f"{row.label}, after {row.requests} of {choice.requests}: {row.unfinished}."
@@ -115,7 +122,7 @@ def lists(standings: Standings, choice: ModelChoice) -> dict[str, list[str]]:
 
 
 def next_step(standings: Standings, choice: ModelChoice) -> tuple[str, list[str]]:
-    identity, sources = standings.question.identity, standings.question.prompts
+    identity, sources = standings.question.identity, standings.lineup.prompts
     words = ["tune", "--model", choice.best]
     for source in sources:
         words += [] if source.source.startswith("(") else ["--prompt-file", source.source]
@@ -134,8 +141,8 @@ def next_step(standings: Standings, choice: ModelChoice) -> tuple[str, list[str]
     return f"{sentence}:", [terminal_command(words)]
 
 
-def _mistakes(row: ModelRow) -> Iterator[str]:
-    new = sorted((w for w in row.wrong if w.is_new), key=lambda w: in_file_order(w.source))
+def _mistakes(wrong: list[Wrong]) -> Iterator[str]:
+    new = sorted(wrong, key=lambda each: in_file_order(each.source))
     told = [each for each in new if each.mistakes][:MISTAKES_TOLD]
     for each in told:
         more = "; …" * (len(each.mistakes) > MISTAKES_TOLD)

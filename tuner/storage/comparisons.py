@@ -1,6 +1,5 @@
 """A comparison of models in its database. Each model is a trial with two objectives."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from optuna.storages import BaseStorage
@@ -47,7 +46,7 @@ class ComparisonLog:
         """The standings keep an answer's words for this run, whether or not they are stored."""
         key, stored = schema.log_key(entry, self._count), entry
         if isinstance(entry, Answered) and not self.keeps_text:
-            stored = replace(entry, mistakes=[])
+            stored = entry.without_text()
         hidden = isinstance(stored, Answered) and bool(stored.mistakes)
 
         def write() -> None:
@@ -79,5 +78,5 @@ class ComparisonLog:
             if row.unfinished:
                 adapter.show(number, attributes, [], TrialState.PRUNED)
             else:
-                values = [row.seconds, row.right / row.of]
+                values = [row.seconds, row.right / max(row.of, 1)]
                 adapter.show(number, attributes, values, TrialState.COMPLETE)

@@ -14,6 +14,7 @@ import optuna
 import sqlalchemy
 from optuna.storages import RDBStorage
 
+from tuner.core.comparison import JudgedBy
 from tuner.core.deadline import Deadline, OutOfTime
 from tuner.core.errors import BadInput, TunerError, did_you_mean, extra_needed
 from tuner.core.outcome import Outcome
@@ -148,17 +149,14 @@ class Storage:
             if not found or is_half_made(self.database, found):
                 return ComparisonLog.create(self.database, name, question, lineup, self._persist)
         log = self._read(name, ComparisonLog) if self._is_comparison(name) else None
-        asked = log and log.standings.question
-        if not (
-            log
-            and asked
-            and asked == replace(question, prompts=asked.prompts, machine=asked.machine)
-        ):
+        if not log or replace(log.standings.question, machine=question.machine) != question:
             raise BadInput(
                 f"The study {name} was made with other inputs. Give --study a new name, or leave "
                 "it out."
             )
-        log.add(lineup)
+        # A check's script may have changed, and no answers are stored that it could judge again.
+        is_anew = question.judged_by is JudgedBy.CHECK and log.standings.has_ended
+        log.add(replace(lineup, is_anew=is_anew))
         return log
 
     def _is_comparison(self, name: str) -> bool:

@@ -42,6 +42,8 @@ KINDS: dict[str, type[Observation | standings.Entry]] = {
     "exported": Exported,
     # The rest are those of a comparison of models.
     "lineup": standings.Lineup,
+    "ended": standings.Ended,
+    "retimed": standings.Retimed,
     "load": standings.Load,
     "answered": standings.Answered,
     "stopped": standings.Stopped,

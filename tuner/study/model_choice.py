@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tuner.core.comparison import JudgedBy
 from tuner.core.decision import Speedup, Verdict
 from tuner.core.metrics import LATENCY
 from tuner.study.comparison import WORTHWHILE_GAIN, judge
@@ -36,6 +37,7 @@ class ModelRow:
     unfinished: str  # It says why the model didn't answer all requests.
     raised_context: int | None
     wrong: list[Wrong]
+    noisy: bool  # Other programs slowed it, so its time is too long.
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class ModelChoice:
     best: str
     think: Level | None
     speedup: Speedup
-    judged_by: str
+    judged_by: JudgedBy
     requests: int
     models: list[ModelRow]
     left_out: dict[str, str]
@@ -81,6 +83,10 @@ def is_open(standings: Standings) -> bool:
         is_out = (stopped and stopped.is_too_slow) or standings.why_hopeless(entrant)
         if not (standings.is_whole(entrant) or is_out):
             return True
+        # Its times may hide a gain. Those of the first can't, and rounds prove one against it.
+        may_win = entrant != standings.first and entrant in standings.no_worse()
+        if may_win and entrant != standings.best() and standings.disturbed(entrant):
+            return True
     challengers, best = standings.challengers(), standings.best()
     ahead = challengers[: challengers.index(best)] if best in challengers else challengers
     return not all(judge(standings.rounds(e), LATENCY).rules_out(WORTHWHILE_GAIN) for e in ahead)
@@ -89,8 +95,10 @@ def is_open(standings: Standings) -> bool:
 def _row(standings: Standings, entrant: Entrant) -> ModelRow:
     answers, load = standings.answers(entrant), standings.loads[entrant.key]
     right, of = standings.right(entrant), standings.of(entrant)
-    low, high = _wilson(right / of, sum(bool(each.of) for each in answers)) if of else (0, 1)
-    pairs = zip(answers, standings.answers(standings.first), strict=False)
+    low, high = (
+        _wilson(right / of, sum(bool(m.of) for m in standings.marks(entrant))) if of else (0, 1)
+    )
+    rows = zip(standings.lineup.sources, answers, standings.answers(standings.first), strict=False)
     return ModelRow(
         name=entrant.name,
         think=entrant.think if entrant.thinks else None,
@@ -105,7 +113,12 @@ def _row(standings: Standings, entrant: Entrant) -> ModelRow:
         requests=len(answers),
         unfinished=_unfinished(standings, entrant),
         raised_context=load.raised_context,
-        wrong=[Wrong(a.source, a.mistakes, a.right < b.right) for a, b in pairs if a.right < a.of],
+        wrong=[
+            Wrong(source, own.mistakes, own.loses_to(first))
+            for source, own, first in rows
+            if any(mark.wrong for mark in own.marks.values())
+        ],
+        noisy=bool(standings.disturbed(entrant)),
     )
 
 

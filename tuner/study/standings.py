@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from statistics import fmean
 
+from tuner.core.comparison import JudgedBy, Kept, Mark, is_worse
 from tuner.core.decision import Round, Speedup
 from tuner.core.metrics import LATENCY
-from tuner.core.outcome import Sample, Timing
+from tuner.core.outcome import QUIET_LOAD, Sample, Timing
 from tuner.hardware.machine import Machine
 from tuner.study.comparison import NOTABLE_GAIN, SMALLEST_GAIN, Judgement, judge
 from tuner.study.identity import Identity
@@ -17,7 +18,7 @@ from tuner.workload.workload import Source
 
 FEWEST_ANSWERS = 5  # No model is dropped sooner.
 CLEAR_GAIN = 1.5  # Models are timed in turn, and a quiet machine's pace doesn't change this much.
-_BY_CHANCE = 0.05
+_BY_CHANCE, _NOISY_SHARE = 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,8 @@ class Question:
     """The record of a comparison. Models may be added to it later."""
 
     identity: Identity
-    judged_by: str  # This is "check", "expected" or "agreement".
+    judged_by: JudgedBy
     judge: str  # This is the hash of the check and the known answers.
-    prompts: list[Source]
     requests: int  # Each model is to answer these many.
     machine: Machine
 
@@ -56,6 +56,14 @@ class Lineup:
 
     entrants: list[Entrant]
     left_out: dict[str, str]  # It has the reason for each name.
+    prompts: list[Source]
+    sources: list[str]  # These are the requests' files and lines, in the order of play.
+    is_anew: bool = False  # Nothing that came before it counts.
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The run was not cut short."""
 
 
 @dataclass(frozen=True)
@@ -69,17 +77,36 @@ class Load:
 @dataclass(frozen=True)
 class Answered:
     entrant: str
-    source: str
     seconds: float
+    interference: float
     weight: float
     tokens: int
-    interference: float
-    right: int
-    of: int
-    mistakes: list[str] = field(default_factory=list)  # These hold the user's text.
-    # Other models are held against these hashes of the first one's fields and values.
-    values: dict[str, str] = field(default_factory=dict)
+    marks: dict[str, Mark]  # They are keyed by `JudgedBy`.
     is_prose: bool = False
+    kept: Kept | None = None  # Only the first model's answers have this.
+
+    def mark(self, judge: JudgedBy) -> Mark:
+        return self.marks.get(judge, Mark())
+
+    @property
+    def mistakes(self) -> list[str]:
+        return [mistake for mark in self.marks.values() for mistake in mark.mistakes]
+
+    def loses_to(self, other: "Answered") -> bool:
+        return any(self.mark(judge).wrong > other.mark(judge).wrong for judge in JudgedBy)
+
+    def without_text(self) -> "Answered":
+        return replace(self, marks={j: replace(m, mistakes=[]) for j, m in self.marks.items()})
+
+
+@dataclass(frozen=True)
+class Retimed:
+    """It takes the place of a time that other programs disturbed."""
+
+    entrant: str
+    place: int
+    seconds: float
+    interference: float
 
 
 @dataclass(frozen=True)
@@ -97,13 +124,14 @@ class Duel:
     round: Round
 
 
-Entry = Lineup | Load | Answered | Stopped | Duel
+Entry = Lineup | Ended | Load | Answered | Retimed | Stopped | Duel
 
 
 class Standings:
     def __init__(self, name: str, question: Question) -> None:
         self.name, self.question = name, question
-        self.lineup = Lineup([], {})
+        self.lineup = Lineup([], {}, [], [])
+        self.has_ended = False
         self.updated = datetime.now(UTC)
         self.loads: dict[str, Load] = {}
         self.stopped: dict[str, Stopped] = {}
@@ -113,13 +141,20 @@ class Standings:
     def add(self, entry: Entry) -> None:
         match entry:
             case Lineup():
-                self.lineup, self.stopped = entry, {}
+                self.lineup, self.stopped, self.has_ended = entry, {}, False
+                for known in (self.loads, self._answers, self._rounds) if entry.is_anew else ():
+                    known.clear()
                 for rounds in self._rounds.values():  # A busy machine's would outvote later ones.
                     rounds[:] = [r for r in rounds if not any(s.noisy for s in r.samples)]
             case Load():
                 self.loads.setdefault(entry.entrant, entry)
             case Answered():
                 self._answers[entry.entrant].append(entry)
+            case Retimed(entrant, place, seconds, interference):
+                answers = self._answers[entrant]
+                answers[place] = replace(answers[place], seconds=seconds, interference=interference)
+            case Ended():
+                self.has_ended = True
             case Stopped():
                 self.stopped[entry.entrant] = entry
             case Duel():
@@ -142,11 +177,21 @@ class Standings:
     def is_whole(self, entrant: Entrant) -> bool:
         return len(self.answers(entrant)) >= self.question.requests
 
+    def marks(self, entrant: Entrant, judge: JudgedBy | None = None) -> list[Mark]:
+        return [each.mark(judge or self.question.judged_by) for each in self.answers(entrant)]
+
     def right(self, entrant: Entrant) -> int:
-        return sum(each.right for each in self.answers(entrant))
+        return sum(mark.right for mark in self.marks(entrant))
 
     def of(self, entrant: Entrant) -> int:
-        return sum(each.of for each in self.answers(entrant))
+        return sum(mark.of for mark in self.marks(entrant))
+
+    def disturbed(self, entrant: Entrant) -> list[int]:
+        """The places of the answers that a busy machine slowed, if they weigh enough to matter."""
+        answers = self.answers(entrant)
+        places = [place for place, each in enumerate(answers) if each.interference > QUIET_LOAD]
+        slowed = sum(answers[place].seconds * answers[place].weight for place in places)
+        return places if slowed > _NOISY_SHARE * sum(a.seconds * a.weight for a in answers) else []
 
     def seconds(self, entrant: Entrant) -> float:
         """The mean of a request. From a part of them, it is scaled by the first model's times."""
@@ -154,10 +199,18 @@ class Standings:
         return mean_seconds(own) * mean_seconds(first) / mean_seconds(first[: len(own)])
 
     def no_worse(self) -> list[Entrant]:
-        """The fastest is first. One that has nothing right is no choice, whatever the first has."""
-        least, (first, *others) = max(self.right(self.first), 1), self.lineup.entrants
-        good = [each for each in others if self.is_whole(each) and self.right(each) >= least]
+        """The fastest is first."""
+        first, *others = self.lineup.entrants
+        good = [each for each in others if self.is_whole(each) and self.is_no_worse(each)]
         return sorted([first, *good], key=self.seconds) if self.is_whole(first) else [first]
+
+    def is_no_worse(self, entrant: Entrant) -> bool:
+        """Where the first has nothing right, that is no bar, and a rival needs most right."""
+        if not self.right(self.first) and 2 * self.right(entrant) <= self.of(entrant):
+            return False
+        weights = [each.weight for each in self.answers(entrant)]
+        marks = ((self.marks(self.first, j), self.marks(entrant, j)) for j in JudgedBy)
+        return not any(is_worse(before, after, weights) for before, after in marks)
 
     def challengers(self) -> list[Entrant]:
         *faster, _ = self.no_worse()[: self.no_worse().index(self.first) + 1]
@@ -171,28 +224,34 @@ class Standings:
         found = self._by_request(self.first, entrant)
         # A few runaway answers can cost more than all the others gain, and pass for stalls.
         ratio = self.seconds(self.first) / self.seconds(entrant)
-        if found.is_faster and CLEAR_GAIN < (found.speedup.low or 0) < ratio:
+        is_quiet = not self.disturbed(self.first)
+        if is_quiet and found.is_faster and CLEAR_GAIN < (found.speedup.low or 0) < ratio:
             return replace(found.speedup, ratio=min(ratio, found.speedup.ratio))
         found = judge(self.rounds(entrant), LATENCY)
-        return found.speedup if found.is_faster else None
+        if not found.is_faster:
+            return None
+        gain = found.speedup
+        return replace(gain, ratio=min(gain.ratio, ratio), low=min(gain.low or 1, ratio))
 
     def why_hopeless(self, entrant: Entrant) -> str:
         """Why the rest of its answers can't make it the best, or nothing."""
-        own, first = self.answers(entrant), self.answers(self.first)
+        own = self.answers(entrant)
         if len(own) < FEWEST_ANSWERS or self.is_whole(entrant) or not self.is_whole(self.first):
             return ""
-        gaps = [a.right - b.right for a, b in zip(own, first, strict=False) if a.right != b.right]
-        wins = sum(gap > 0 for gap in gaps)
-        by_chance = sum(math.comb(len(gaps), n) for n in range(wins + 1)) / 2 ** len(gaps)
-        mistakes = self.of(entrant) - self.right(entrant)
-        # One that can't catch up but is close goes on, since its price may be worth knowing.
-        if mistakes > self.of(self.first) - self.right(self.first) and by_chance < _BY_CHANCE:
-            return f"it can't get as many right as {self.first}"
+        if any(self._is_beaten(entrant, judge) for judge in JudgedBy):
+            return f"it can't do as well as {self.first}"
         leader = self.no_worse()[0]
         if mean_seconds(own) < NOTABLE_GAIN * mean_seconds(self.answers(leader)[: len(own)]):
             return ""
-        is_slower = self._by_request(entrant, leader).is_faster
+        is_slower = not self.disturbed(entrant) and self._by_request(entrant, leader).is_faster
         return f"it is slower than {leader}" if is_slower else ""
+
+    def _is_beaten(self, entrant: Entrant, judge: JudgedBy) -> bool:
+        """One that can't catch up but is close goes on, since its price may be worth knowing."""
+        own, first = ([m.wrong for m in self.marks(e, judge)] for e in (entrant, self.first))
+        wins = [ours < theirs for ours, theirs in zip(own, first, strict=False) if ours != theirs]
+        by_chance = sum(math.comb(len(wins), n) for n in range(sum(wins) + 1)) / 2 ** len(wins)
+        return sum(own) > sum(first) and by_chance < _BY_CHANCE
 
     def _by_request(self, before: Entrant, after: Entrant) -> Judgement:
         pairs = zip(self.answers(before), self.answers(after), strict=False)

@@ -15,7 +15,11 @@ ANTHROPIC = frozenset({Route.ANTHROPIC})
 RESPONSES = frozenset({Route.OPENAI_RESPONSES})
 
 LIST_KEYS = ("prompt", "messages", "input")
-EXPECTED_KEYS = ("expected", "expected_answer", "expected_output", "ground_truth", "ideal")
+EXPECTED_KEYS = (
+    "expected",
+    *(f"expected_{what}" for what in ("answer", "output", "response", "result", "label")),
+    *("correct_answer", "ground_truth", "ideal"),
+)
 NOT_SENT = ("model", "stream", "stream_options", "keep_alive", "weight", "id", *EXPECTED_KEYS)
 SIGNS = {
     name: routes

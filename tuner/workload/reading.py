@@ -10,7 +10,6 @@ from typing import Any
 from tuner.core.errors import BadInput
 from tuner.core.units import show_bytes
 from tuner.system.files import NotText, decode, opened
-from tuner.workload import tables
 from tuner.workload.fields import objects
 from tuner.workload.json_values import Pool
 from tuner.workload.prompt_file import MAX_BYTES, PromptFile
@@ -18,6 +17,7 @@ from tuner.workload.recognition import Looks, looks_of
 from tuner.workload.reloads import for_model, with_load_options
 from tuner.workload.request import Request
 from tuner.workload.request_files import RequestFile, logged_route
+from tuner.workload.tables import table_in
 from tuner.workload.workload import BUNDLED, Workload
 
 MAX_REQUESTS = 50_000
@@ -56,7 +56,16 @@ def load_workload(
         requests = [Request({"prompt": text}, BUNDLED)]
     ours = for_model(requests, model)
     sent = with_load_options(client_options, ours)
-    return Workload(ours, sent, think, answer_tokens, clients, reader.skipped, recorded=requests)
+    return Workload(
+        ours,
+        sent,
+        think,
+        answer_tokens,
+        clients,
+        reader.skipped,
+        recorded=requests,
+        doubts=reader.doubts,
+    )
 
 
 class _Reader:
@@ -66,6 +75,7 @@ class _Reader:
         self._pool = Pool()
         self._bytes = 0
         self.skipped: list[str] = []
+        self.doubts: list[str] = []
 
     def read(self, paths: Sequence[str | Path]) -> list[Request]:
         requests: list[Request] = []
@@ -139,9 +149,13 @@ class _Reader:
         else:
             text = file.whole()
             requests = [Request({"prompt": text}, source, file=label)] if text.strip() else []
-            if path.suffix.lower() in tables.SUFFIXES and not self._as_text:
-                rows = tables.requests_in_table(text, label, source)
-                requests = requests if rows is None else rows
+            if not self._as_text and (table := table_in(text, label, source)):
+                requests = table.requests
+                if columns := ", ".join(f"`{name}`" for name in table.unread):
+                    self.doubts.append(
+                        f"Of {label}, the models don't get {columns}. If they need that, "
+                        "put it in `prompt`."
+                    )
         self._bytes += file.bytes_read
         return requests
 

@@ -45,7 +45,12 @@ class Run:
 def runs_of(given: Sequence[Request]) -> list[Run]:
     """Each request is a run of one. Equal ones are one run, and their weights add up."""
     distinct = {request.sha256: request for request in given}
+    return [Run((Entry(distinct[name]),), weight) for name, weight in weights_of(given).items()]
+
+
+def weights_of(given: Sequence[Request]) -> dict[str, float]:
+    """How often each request is sent, by its hash."""
     weights = defaultdict[str, float](float)
     for request in given:
         weights[request.sha256] += request.weight
-    return [Run((Entry(distinct[name]),), weight) for name, weight in weights.items()]
+    return weights

@@ -32,7 +32,7 @@ def scorer_for(
             "Drift can't tell what thinking is worth. To search `think`, give known answers as "
             "`expected`, or a test of the answers with --check."
         )
-    if doubt := doubt_about(workload.given):
+    for doubt in filter(None, [*workload.doubts, doubt_about(workload.given)]):
         progress.warn(doubt)
     return scorer
 
@@ -53,8 +53,8 @@ def guard_for(
     if not profile.embeds:
         judges[Test.SANITY] = sanity
         judges[Test.VALUES] = referee.why_other_values
-    if referee.scorer:
-        judges[Test.CHECK if referee.scorer.check else Test.EXPECTED] = referee.why_fewer_right
+    for judge in referee.scorer.judges:
+        judges[Test(judge)] = functools.partial(referee.why_fewer_right, judge)
     return Guard(
         study.evidence,
         repository.add,
