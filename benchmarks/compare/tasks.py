@@ -97,7 +97,19 @@ def tools(draw: random.Random, number: int) -> dict:
         }
         for name, (what, key) in _TOOLS.items()
     ]
-    return _chat("Answer by calling one tool.", wordings[number % 2].format(value)) | {
+    body = _chat("Answer by calling one tool.", wordings[number % 2].format(value))
+    # Without examples, none of the small models writes a call that Ollama can parse.
+    for name, said, argument in (
+        ("get_weather", "Will it snow in Bern?", "Bern"),
+        ("track_order", "Has order 12 shipped?", "12"),
+        ("call_contact", "Ring Zoe.", "Zoe"),
+    ):
+        call = {"function": {"name": name, "arguments": {_TOOLS[name][1]: argument}}}
+        body["messages"][-1:-1] = [
+            {"role": "user", "content": said},
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+        ]
+    return body | {
         "tools": offered,
         "expected": {"name": tool, "arguments": {_TOOLS[tool][1]: value}},
     }

@@ -1,6 +1,7 @@
 """The report and the dashboard, in real Chromium."""
 
 import re
+import shutil
 import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
@@ -210,4 +211,19 @@ def test_the_dashboard_names_the_objective_the_winner_and_each_reason(visit):
             page.get_by_role("heading", name=re.compile("Confirmed winner: trial 1,"))
         ).to_be_visible()
         assert page.locator("pre").last.inner_text().strip() == f"NAME={value}".strip()
+        page.close()
+
+
+def test_a_comparison_has_a_page_and_a_place_in_the_dashboard(report, visit):
+    shutil.copy(Path(__file__).parents[1] / "stored/format-2-answers/studies.db", "studies.db")
+    page = report("models", viewport={"width": 390, "height": 800})
+    assert page.locator("#models tbody tr").count() == page.locator("svg g > title").count() == 3
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert "/srv" not in page.content()
+    with dashboard() as url:
+        page = visit(url)
+        page.set_default_timeout(30_000)
+        page.get_by_text(re.compile(r"\d\. models")).click()
+        page.get_by_role("link", name="Note", exact=True).click()
+        page.get_by_text("Keep smol:360m").first.wait_for()
         page.close()

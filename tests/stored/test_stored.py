@@ -14,7 +14,8 @@ from tuner.storage.schema import FORMAT
 pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
-STUDIES = sorted(HERE.glob("format-*/*.json"))
+COMPARISONS = sorted(HERE.glob("format-*/comparison.json"))
+STUDIES = sorted({*HERE.glob("format-*/*.json")} - {*COMPARISONS})
 
 
 @pytest.fixture(params=STUDIES, ids=lambda path: f"{path.parent.name}-{path.stem}")
@@ -60,3 +61,10 @@ def test_its_winner_exports_in_every_form(then):
     for name in exported["variables"]:
         assert all(name in texts[f] for f in ("env", "systemd", "compose", "launchd", "powershell"))
     assert len(texts["csv"].splitlines()) == 1 + (1 if which else len(then["trials"]))
+
+
+@pytest.mark.parametrize("path", COMPARISONS, ids=lambda path: path.parent.name)
+def test_a_comparison_opens_whole(path):
+    shutil.copy(path.with_name("studies.db"), "studies.db")
+    then = json.loads(path.read_text(encoding="utf-8"))
+    assert known_then(cli_json("show", then["study"]), then) == then
