@@ -47,6 +47,7 @@ def read(name, text):
         (f"```json\n{TEXT}\n```", TEXT, (2, 2)),
         ({"Order ID": "7", "Sum": "295,70"}, '{"order_id": 7, "sum": 295.7}', (2, 2)),
         ({"sum": "1,234"}, '{"sum": 1.234}', (0, 1)),
+        *(({"a": a}, '{"a": 1200.5}', (1, 1)) for a in ("1,200.50", "1.200,5 €", "1.2005E+03")),
         ({"zip": "01234"}, '{"zip": 1234}', (0, 1)),
         ({"paid": True}, '{"paid": 1}', (0, 1)),
         ({"note": None, "a": 1}, '{"a": 1}', (2, 2)),
@@ -191,6 +192,7 @@ def test_a_table_may_have_nested_fields_and_names_the_columns_that_it_leaves_out
     [
         ({"no": 7, "a": 1}, Answer('{"order": 7, "a": 1}'), Answer('{"order": 8, "a": 1}')),
         ({"id": 7}, Answer("", calls=[CALL]), Answer("", calls=[CALL | {"name": "cancel"}])),
+        ({"a": "12 kg"}, Answer('{"a": 12}'), Answer('{"a": 13}')),
         ({"id": 7}, Answer("", calls=[CALL]), Answer('Sure: {"id": 7}')),
     ],
 )

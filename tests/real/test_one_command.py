@@ -61,6 +61,7 @@ def test_it_diagnoses_cures_compares_and_applies(arguments, store, tmp_path, mon
 
 def test_a_baseline_that_outlasts_the_patience_is_reported_as_a_bound(arguments):
     """A tiny batch is only a few times slower, so the patience is cut to match."""
+    Path("Modelfile").write_text(f"FROM smol:f16\nPARAMETER num_batch {real.TINY_BATCH}\n")
     longer = [word * 5 if word == real.PROMPT else word for word in arguments]
     result = Run(*longer, "--json", prepare=be_impatient).ended().result
     assert result["baseline"]["cut_off"]

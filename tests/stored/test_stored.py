@@ -55,7 +55,8 @@ def test_its_winner_exports_in_every_form(then):
     }
     exported = json.loads(texts["json"])
     assert exported["config"] == then["winner"]["config"]
-    assert bool(exported["parameters"] or exported["variables"]) == bool(then["changes"])
+    settings = [change for change in then["changes"] if change["knob"] != "quantization"]
+    assert bool(exported["parameters"] or exported["variables"]) == bool(settings)
     for name, value in exported["parameters"].items():
         assert f"PARAMETER {name} {value}\n" in texts["modelfile"] and name in texts["python"]
     for name in exported["variables"]:

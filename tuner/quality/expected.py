@@ -15,7 +15,11 @@ from tuner.quality.json_text import as_call, json_in, parsed, shown
 from tuner.workload.request import Request
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")  # A leading zero makes it a code, such as 007.
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")  # Three digits may be thousands.
+# A spreadsheet writes a number with a currency's sign, with groups of three, or with a comma.
+_SPELT_NUMBER = re.compile(
+    r"[$€£¥]? ?(?P<whole>-?\d{1,3}(?P<gap>[,.' ])\d{3}((?P=gap)\d{3})*|-?\d+)"
+    r"((?!(?P=gap))[.,](?P<part>\d+))?(?P<power>e[+-]?\d{1,3})? ?[$€£¥]?"
+)
 _TOOLS_NAME = re.compile(r"(\[\d+\]\.)?name")
 _MISSING = object()
 
@@ -67,6 +71,11 @@ def unpinned(request: Request, answer: Answer) -> set[str]:
     if isinstance(expected, dict) and isinstance(given, dict):
         if _names_tools(request, expected):
             expected, given = expected["arguments"], given["arguments"]
+        for path, text, number in _fields(expected, given, ""):
+            # A text such as "12 kg" can never equal the number that the answer has there.
+            is_text = isinstance(text, str) and not _NUMBER.fullmatch(_as_number(text))
+            if is_text and type(number) in (int, float):
+                found |= {n for n in names if _key(n.removeprefix("arguments.")) == _key(path)}
         known, has = ({_key(name) for name in each} for each in (expected, given))
         # The answer lacks a known field and has others, so the two may spell one differently.
         if known - has:
@@ -139,8 +148,8 @@ def _fields(known: Any, given: Any, path: str) -> Iterator[tuple[str, Any, Any]]
 def _is_same(known: Any, given: Any) -> bool:
     if isinstance(known, str) and isinstance(given, dict | list):  # A table's cell is always text.
         known = parsed(known)
-    if isinstance(given, int | float) and _DECIMAL_COMMA.fullmatch(str(known).strip()):
-        known = known.replace(",", ".")
+    if isinstance(known, str) and type(given) in (int, float):
+        known = _as_number(known)
     if isinstance(known, dict) and isinstance(given, dict):
         return (
             all(_is_same(*pair) for _, *pair in _fields(known, given, "")) if known else not given
@@ -148,6 +157,16 @@ def _is_same(known: Any, given: Any) -> bool:
     if isinstance(known, list) and isinstance(given, list):
         return len(known) == len(given) and all(map(_is_same, known, given))
     return given is not _MISSING and _plain(known) == _plain(given)
+
+
+def _as_number(text: str) -> str:
+    """It is spelt as in JSON, if it is one."""
+    text = unicodedata.normalize("NFKC", text).strip().lower()
+    found = _SPELT_NUMBER.fullmatch(text)
+    if not found or _NUMBER.fullmatch(text) or re.match(r"0\d", text):
+        return text
+    whole = re.sub(r"[^\d-]", "", found["whole"])
+    return format(Decimal(f"{whole}.{found['part'] or 0}{found['power'] or ''}"), "f")
 
 
 def _plain(value: Any) -> str | Decimal:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from optuna.distributions import FloatDistribution
 from optuna.storages import BaseStorage
 from optuna.trial import TrialState
 
@@ -10,6 +11,9 @@ from tuner.storage.optuna_adapter import OptunaAdapter
 from tuner.storage.outages import Persistence
 from tuner.study.model_choice import choice_of
 from tuner.study.standings import Answered, Entry, Lineup, Question, Standings
+
+# The dashboard needs a parameter, and Optuna allows no new choices in one that named the model.
+_SIZE = "memory GiB"
 
 
 class ComparisonLog:
@@ -64,15 +68,15 @@ class ComparisonLog:
         for label in numbers.keys() - {row.label for row in rows}:
             adapter.show(numbers[label], {"reason": "not in the last run"}, [], TrialState.PRUNED)
         for row in rows:
-            number = (
-                numbers[row.label] if row.label in numbers else adapter.begin_trial({}, {}, None)
-            )
+            size = {_SIZE: round((row.memory_bytes or 0) / 2**30, 2)}
+            if row.label not in numbers:
+                numbers[row.label] = adapter.begin_trial(size, {_SIZE: FloatDistribution(0, 2**16)})
+            number = numbers[row.label]
             attributes = {
                 "model": row.label,
                 "right": f"{row.right} of {row.of}",
                 "requests": row.requests,
                 "load seconds": round(row.load_seconds, 2),
-                "memory GiB": row.memory_bytes and round(row.memory_bytes / 2**30, 2),
                 "reason": row.unfinished,
             }
             if row.unfinished:

@@ -13,7 +13,7 @@ from optuna.storages._heartbeat import BaseHeartbeatThread, get_heartbeat_thread
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.core.values import Config, Value
+from tuner.core.values import Value
 from tuner.storage.schema import FORMAT_KEY, LOG, PREFIX, RECORD_KEY, WORKER_KEY
 
 FAILURES = sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError
@@ -124,12 +124,12 @@ class OptunaAdapter:
         return self._storage.get_all_trials(self._id, deepcopy=False, states=states or None)
 
     def begin_trial(
-        self, config: Config, choices: Mapping[str, Sequence[Value]], worker: object
+        self, values: Mapping[str, Any], ranges: dict[str, BaseDistribution], worker: object = None
     ) -> int:
         trial = optuna.create_trial(
             state=TrialState.RUNNING,
-            params={name: config[name] for name in choices},
-            distributions=distributions(choices),
+            params={name: values[name] for name in ranges},
+            distributions=ranges,
             user_attrs={PREFIX + WORKER_KEY: worker},
         )
         return self._storage.get_trial_number_from_id(

@@ -19,7 +19,7 @@ from tuner.core.outcome import Outcome, Trial
 from tuner.core.values import Config
 from tuner.storage import format_1, schema
 from tuner.storage.dashboard_sync import show_all_trials, show_trial
-from tuner.storage.optuna_adapter import FAILURES, OptunaAdapter, own_attributes
+from tuner.storage.optuna_adapter import FAILURES, OptunaAdapter, distributions, own_attributes
 from tuner.storage.outages import Persistence
 from tuner.study.evidence import Finding, Limits, Run
 from tuner.study.observations import Observation, Variant
@@ -151,7 +151,7 @@ class Repository:
     @contextmanager
     def _running_trial(self, config: Config) -> Iterator[int]:
         adapter, worker = self.adapter, _this_worker()
-        choices = self.study.space.parameters()
+        choices = distributions(self.study.space.parameters())
         number = self.persist(lambda: adapter.begin_trial(config, choices, worker))
         try:
             with self.persist(lambda: adapter.beating(number)):
