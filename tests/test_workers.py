@@ -17,7 +17,6 @@ from tests.support import postgres as database
 from tests.support import real
 from tests.support.forked import Run, left_running, set_existing
 from tuner.core.errors import TunerError
-from tuner.core.metrics import LATENCY
 from tuner.ollama.process import ServerProcess
 from tuner.storage import database as storage
 from tuner.storage.database import Storage
@@ -114,7 +113,7 @@ TIMING = """
 def test_a_trial_whose_worker_died_before_its_first_heartbeat_is_freed(postgres):
     shared = Storage(postgres.url).database
     shared.grace_period = 1
-    OptunaAdapter.create(shared, "silent", LATENCY, {})
+    OptunaAdapter.create(shared, "silent", {"seconds": False}, {})
     adapter = OptunaAdapter(shared, "silent")
     adapter.begin_trial({}, {}, {"host": "gone", "pid": 1})
     adapter.fail_stale_trials()
