@@ -81,7 +81,8 @@ def test_an_answer_that_stops_at_once_is_not_a_fast_one(trial_runner_for):
 
 @pytest.mark.quiet
 def test_a_sample_on_a_busy_machine_is_retaken_and_then_marked(trial_runner_for, busy_machine):
-    with trial_runner_for("single") as trial_runner, busy_machine():
+    """In a short call, the allowance for clock ticks can make the load pass for a steady one."""
+    with trial_runner_for("single", prompts=[real.PROMPT * 8]) as trial_runner, busy_machine():
         outcome = trial_runner(trial_runner.baseline)
     assert outcome.sample, outcome.reason
     assert outcome.sample.noisy
