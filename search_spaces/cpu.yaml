@@ -10,7 +10,9 @@ kv_cache_type: auto
 draft_num_predict: auto
 speculation: auto
 cache_ram: auto
+cache_reuse: auto
 ctx_checkpoints: auto
+checkpoint_spacing: auto
 draft_model: auto
 draft_depth: auto
 draft_cutoff: auto

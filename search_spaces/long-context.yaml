@@ -8,6 +8,8 @@ num_parallel: auto
 sched_spread: auto
 cpu_moe_layers: auto
 cache_ram: auto
+cache_reuse: auto
 ctx_checkpoints: auto
+checkpoint_spacing: auto
 fit_margin: auto
 projector_on_gpu: auto

@@ -11,7 +11,9 @@ cpu_moe_layers: auto
 draft_num_predict: auto
 speculation: auto
 cache_ram: auto
+cache_reuse: auto
 ctx_checkpoints: auto
+checkpoint_spacing: auto
 fit_margin: auto
 projector_on_gpu: auto
 backend: auto

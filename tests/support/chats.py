@@ -76,7 +76,7 @@ def workload_of(lines, **options):
 class Listener:
     """A `Sender` with no server."""
 
-    has_thought = False
+    loses_answer = False
 
     def __init__(self):
         self.steps = []

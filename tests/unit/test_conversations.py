@@ -77,7 +77,7 @@ def test_a_replay_keeps_the_order_and_leaves_each_recorded_answer_in_the_cache(r
 
 def test_an_answer_after_thoughts_is_not_put_in_the_cache():
     thinker = Listener()
-    thinker.has_thought = True
+    thinker.loses_answer = True
     assert all(timed for _, timed in played(workload_of(chat(3)), thinker))
 
 

@@ -30,6 +30,8 @@ EVERYTHING = Capabilities(
     model_parts=frozenset({"model", "projector"}),
     model_numbers={"expert_count": 8, "attention.sliding_window": 512},
     conversations=True,
+    drops_history=True,
+    edits_history=True,
     thinks=True,
     vulkan=True,
 )
@@ -59,6 +61,9 @@ DRAFTING = replace(FACTS, baseline=FACTS.baseline | {"draft_model": __file__})
 # For the knobs that act only where others can't.
 SUITED = {
     "swa_full": WHOLE,
+    "cache_reuse": replace(
+        FACTS, capabilities=replace(EVERYTHING, model_parts=frozenset(), model_numbers={})
+    ),
     "launch_queues": WHOLE,
     "backend_sampling": replace(WHOLE, clients=4),
     "draft_num_predict": replace(

@@ -25,7 +25,7 @@ USUAL = {
 }
 CACHES = {
     "0.24.0": {},
-    RELEASE: {"cache_ram": 8192, "ctx_checkpoints": 32},
+    RELEASE: {"cache_ram": 8192, "ctx_checkpoints": 32, "checkpoint_spacing": 8192},
     "new-layout": {"cache_ram": 8192},
 }
 

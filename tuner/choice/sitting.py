@@ -61,7 +61,7 @@ class Sitting:
         self._config: Config | None = None
         self._limits = 1, 0.0
         self._heard: Heard | None = None
-        self.has_thought = False
+        self.loses_answer = False
 
     @property
     def has_raised_context(self) -> bool:
@@ -102,7 +102,7 @@ class Sitting:
         self._interference.note(monitor)
         disturbed = self._interference.of(monitor, self._loaded)
         self._heard = Heard(step.entry, answer, timing, disturbed)
-        self.has_thought = bool(answer.thoughts)
+        self.loses_answer = bool(answer.thoughts)
         return timing
 
     def prime(self, request: Request) -> Timing:

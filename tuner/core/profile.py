@@ -18,10 +18,11 @@ class WorkloadProfile:
     clients: int = 1
     embeds: bool = False  # then a request's tokens are those of all its inputs
     thinking_tokens: int = 0  # of the mean answer, as far as it was seen
+    outgrows: bool = False  # A chat is longer than the context, so Ollama drops its old messages.
 
     @property
     def context_needed(self) -> int:
-        if self.embeds:
+        if self.embeds or self.outgrows:
             return self.context_floor
         longest_answer = max(self.answer_lengths, default=self.answer_tokens)
         return max(self.prompt_tokens) + longest_answer + NONCE_TOKENS

@@ -23,7 +23,10 @@ _CURES = {
         "the newest message."
     ),
     Cause.EDITED_HISTORY: "Send earlier messages just as they were first sent.",
-    Cause.DROPPED_HISTORY: "Drop old messages seldom and many at once, or keep them all.",
+    Cause.DROPPED_HISTORY: (
+        "Drop old messages seldom and many at once, or keep them all. From Ollama 0.30, `tune` "
+        "also tries shifting the cache."
+    ),
     Cause.OPTIONS: "Have every request send the same options, or none, and keep them in the model.",
     Cause.OTHER_MODEL: (
         "Make room for both models, with smaller ones or less context, and check "

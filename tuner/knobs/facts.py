@@ -22,6 +22,9 @@ class Capabilities:
     model_parts: frozenset[str] = frozenset()  # as `Model.parts` has them
     model_numbers: Mapping[str, int] = field(default_factory=dict)  # such as "expert_count"
     conversations: bool = False  # in the workload
+    drops_history: bool = False  # The application or Ollama drops a chat's old messages.
+    edits_history: bool = False  # The application changes or drops them.
+    nothing_returns: bool = False  # Its many requests share their start, and nothing else.
     writes_answers: bool = True  # and no embeddings
     reads_images: bool = False  # in the workload, as is the next
     thinks: bool = False  # and can be told not to

@@ -1,5 +1,6 @@
 """One plain call with the user's own settings, to learn how much work it is."""
 
+import json
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -42,7 +43,7 @@ class Calibration:
     profile: WorkloadProfile
     baseline: Config
     loaded: Loaded
-    context_raised: str  # why the baseline has more context than the user's own settings
+    context_raised: str  # It says why the user's own context is too small, and what follows.
     token_seconds: float  # of the fastest answer
     repeated_share: float = 0.0  # of the answer that repeats most of the earlier text
     is_cured: bool = False  # the calls had the cures, so the baseline's time is still unknown
@@ -79,14 +80,18 @@ def _calibrate(
         own_context = loaded.context or trained
     if workload.embeds:
         return _calibrate_embeddings(server, own, loaded)
-    config = _holding_all_turns(server, own | cures, own_context, trained)
+    longest = _longest_chat(server, own | cures, own_context)
+    outgrows = longest >= own_context >= min_context and _may_outgrow(server, own | cures, loaded)
+    config = own | cures
+    if not outgrows:
+        config = _holding_all_turns(server, config, longest, own_context, trained)
     timings: list[Timing] = []
     thinking: list[int] = []
     repeated = 0.0
     while len(timings) < len(workload.requests):
         request = workload.requests[len(timings)]
         with server.load(config, fresh=False) as loaded:
-            reply = _plain_call(server, loaded, request)
+            reply = _plain_call(server, loaded, request, may_fill=outgrows)
         if reply:
             timings.append(reply.timing)
             thinking.append(reply.thinking_tokens)
@@ -98,10 +103,10 @@ def _calibrate(
         config = with_context(server, config, counted + answer_room + NONCE_TOKENS, trained)
 
     prompts = [timing.prompt_tokens for timing in timings]
-    most = max(trained - max(prompts) - NONCE_TOKENS, answer_room)
+    most = trained if outgrows else max(trained - max(prompts) - NONCE_TOKENS, answer_room)
     answers = [min(workload.answer_tokens or max(t.answer_tokens, 1), most) for t in timings]
     answer = round(workload.mean(answers))
-    needed = max(prompts) + max(answers) + NONCE_TOKENS
+    needed = own_context if outgrows else max(prompts) + max(answers) + NONCE_TOKENS
     config = config | {name: own[name] for name in cures}
     if max(needed, min_context) <= own_context:
         config = own  # the larger context was only to be sure
@@ -130,6 +135,13 @@ def _calibrate(
     lengths = answers if len(set(answers)) > 1 else []
     profile = WorkloadProfile(prompts, answer, floor, seconds, lengths, workload.clients)
     profile = replace(profile, thinking_tokens=min(math.ceil(workload.mean(thinking)), answer))
+    if outgrows:
+        profile = replace(profile, outgrows=True)
+        raised = (
+            f"Your chat grows to about {longest} tokens, and your context holds {own_context}. "
+            "Ollama drops the oldest messages without an error, and the chat is timed so. To "
+            f"keep them all, give --min-context {roomy_context(longest, trained)}."
+        )
     token_seconds = min(timing.seconds_per_token for timing in timings)
     return Calibration(profile, config, loaded, raised, token_seconds, repeated, bool(cures))
 
@@ -150,20 +162,42 @@ def _calibrate_embeddings(server: Server, own: Config, loaded: Loaded) -> Calibr
     return Calibration(profile, own, loaded, "", 0.0)
 
 
-def _holding_all_turns(server: Server, own: Config, own_context: int, trained: int) -> Config:
-    """Old releases and /v1 can't be told to refuse a chat that doesn't fit, and drop its start.
-
-    A count of the texts misses what the template adds, so a near thing gets more context too.
-    """
+def _longest_chat(server: Server, own: Config, own_context: int) -> int:
+    """Its tokens, where Ollama might drop a chat's start without a word. Otherwise it is 0."""
     workload = server.workload
-    refuses = refuses_long_prompts(server.version)
+    refuses = refuses_long_prompts(server.version) and not workload.conversations
     chats = [
         request
         for request in workload.requests
         if request.may_lose_turns(own_context) and not (refuses and request.route.is_native)
     ]
     longest = sorted(chats, key=lambda request: request.size)[-FEW:]
-    counted = max((count_tokens(server, own, request) for request in longest), default=0)
+    return max((count_tokens(server, own, request) for request in longest), default=0)
+
+
+def _may_outgrow(server: Server, own: Config, loaded: Loaded) -> bool:
+    """Whether a conversation loses only old messages, on a server that can be tuned for that."""
+    workload, context = server.workload, loaded.context or 0
+    if not (workload.conversations and loaded.capabilities.llama_server):
+        return False
+
+    def never_dropped(request: Request) -> Request:
+        *before, last = request.turns
+        system = [turn.text for turn in before if turn.role == "system"]
+        tools = [json.dumps(request.tools)] if request.tools else []
+        text = "\n".join([*system, *tools, last.text]) if request.is_chat else request.text
+        return Request({"prompt": text}, "")
+
+    longest = max(map(never_dropped, workload.requests), key=lambda request: request.size)
+    least = longest.size if TEMPLATE_MARGIN * longest.size < context else count_tokens(server, own, longest)
+    return TEMPLATE_MARGIN * least < context
+
+
+def _holding_all_turns(
+    server: Server, own: Config, counted: int, own_context: int, trained: int
+) -> Config:
+    """A count of the texts misses what the template adds, so a near thing gets more context too."""
+    workload = server.workload
     room = (workload.answer_tokens or 1) + NONCE_TOKENS
     if counted >= own_context:
         return with_context(server, own, counted + room, trained)
@@ -178,7 +212,7 @@ def own_answer_limit(server: Server, request: Request) -> int:
     return request.answer_limit or int(options.get("num_predict", 0))
 
 
-def _plain_call(server: Server, loaded: Loaded, request: Request) -> Reply | None:
+def _plain_call(server: Server, loaded: Loaded, request: Request, *, may_fill: bool) -> Reply | None:
     """None when the context doesn't hold the prompt."""
     workload, limit = server.workload, own_answer_limit(server, request)
     cap = min(workload.answer_tokens or workload.answer_cap, workload.answer_cap)
@@ -207,7 +241,7 @@ def _plain_call(server: Server, loaded: Loaded, request: Request) -> Reply | Non
         return None
     # Before 0.12.6 the server can't be told to refuse; it fills the context instead.
     is_cut = loaded.context and timing.prompt_tokens >= loaded.context - 1
-    return None if is_cut else replace(reply, timing=timing)
+    return None if is_cut and not may_fill else replace(reply, timing=timing)
 
 
 def count_tokens(server: Server, own: Config, request: Request) -> int:

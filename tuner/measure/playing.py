@@ -33,7 +33,7 @@ class Playing:
     patience: Patience
     token_seconds: float  # for answers that a route holds back
     seed: int | None = None  # for requests that name none
-    has_thought: bool = False
+    loses_answer: bool = False
     timings: list[Timing] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)
     starts: list[float] = field(default_factory=list)
@@ -92,7 +92,9 @@ class Playing:
         body = self.server.request(self.loaded, request, num_predict=tokens, stop=[], **seed)
         send = client.generate_once if self.profile.clients > 1 else client.generate
         reply = send(body, seconds)
-        self.has_thought |= bool(reply.thinking_tokens)
+        # Thoughts are left out of the history. In a full context, adding the answer would drop
+        # old messages and read the rest again, for which the next timed turn has to wait.
+        self.loses_answer |= bool(reply.thinking_tokens) or self.profile.outgrows
         return reply
 
     def _with_first_token(self, request: Request, reply: Reply) -> Timing:

@@ -297,7 +297,8 @@ class TrialRunner:
         for place, timing in zip(self.traffic.places(calls), timings, strict=True):
             read = timing.prompt_tokens
             length = self.profile.prompt_tokens[place]
-            filled = bool(loaded.context and read >= loaded.context - 1) and not self.profile.embeds
+            may_fill = self.profile.embeds or self.profile.outgrows
+            filled = bool(loaded.context and read >= loaded.context - 1) and not may_fill
             if filled or (read < length and (same_engine or not loaded.context)):
                 raise TrialFailed(Status.TRUNCATED, f"it read {read} of {length} prompt tokens")
 

@@ -88,11 +88,11 @@ class Answers:
         prompt = profile.prompt_tokens[place] if is_timed else max(profile.prompt_tokens)
         usual = max(profile.answer_lengths, default=profile.answer_tokens)
         usual = profile.answer_length(place) if is_timed else usual
-        room = max((loaded.context or profile.context_floor) - prompt - 1, 1)
+        room = (loaded.context or profile.context_floor) - (0 if profile.outgrows else prompt)
 
         def up_to(tokens: int) -> Answer:
             seconds = 10 * profile.call_seconds * max(tokens / profile.answer_tokens, 1) + 60
-            return ask(self.server, loaded, request, min(tokens, room), seconds)[0]
+            return ask(self.server, loaded, request, min(tokens, max(room - 1, 1)), seconds)[0]
 
         if not (self._in_full or request.asks_for_structure):
             start = up_to(max(usual, LABEL_TOKENS))

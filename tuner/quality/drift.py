@@ -15,6 +15,7 @@ from tuner.core.profile import NONCE_TOKENS, WorkloadProfile
 from tuner.core.route import Route
 from tuner.core.values import Config
 from tuner.knobs.config import key
+from tuner.knobs.prompt_cache import CACHE_REUSE
 from tuner.ollama.errors import BrokeOff
 from tuner.quality.divergence import Distribution, compare
 from tuner.servers.protocol import Server
@@ -25,6 +26,7 @@ from tuner.workload.request import Request, texts_of
 
 MAX_POSITIONS = 256
 MAX_PROMPTS = 4
+LEAD_UP_TURNS = 4
 # A text may be cut before a space, or between two characters of a script that has no spaces.
 _BETWEEN_WORDS = re.compile(r"(?<=\S)(?=\s)|(?<=[\u2e80-\ud7af])(?=[\u2e80-\ud7af])")
 # A greedy answer can fall into a loop, which any model predicts and which so shows no drift.
@@ -36,6 +38,7 @@ class _Text:
     whole: str
     ended: bool = False
     cuts: tuple[int, ...] = ()  # These are known beforehand where `whole` holds all of the answer.
+    lead_up: tuple[str, ...] = ()  # These are the prompts of the turns before it.
 
     def grow(self, pieces: list[str]) -> list[int]:
         """Append pieces of the answer, and give the place before each."""
@@ -56,6 +59,7 @@ class DriftMeter:
         trained = server.variants.model.header.number("context_length") or 2**20
         self._context = min(max(profile.prompt_tokens) + MAX_POSITIONS + NONCE_TOKENS, trained)
         self._room = self._context - max(profile.prompt_tokens) - NONCE_TOKENS // 2
+        self._outgrows = profile.outgrows
         self._thinks = profile.thinking_tokens > 0
         self._texts: list[_Text] = []
         self._places: list[tuple[int, int]] = []
@@ -66,10 +70,12 @@ class DriftMeter:
         """Take the reference's side of the first positions."""
         if len(self._places) >= positions or self._ended:
             return
+        if not self._texts:
+            # Which of a chat's messages are dropped depends on the user's own context.
+            own = self.server.load(self.reference, fresh=False)
+            with own if self._outgrows else self._running(self.reference) as loaded:
+                self._texts = [self._led_up_to(loaded, request) for request in self._requests()]
         with self._running(self.reference) as loaded:
-            if not self._texts:
-                requests = sorted(self.server.workload.requests, key=lambda r: -r.size)
-                self._texts = [self._text_of(loaded, r) for r in requests[:MAX_PROMPTS]]
             # On copies, so that an attempt that fails leaves nothing half done.
             texts = [replace(text) for text in self._texts]
             wanted = math.ceil(positions / len(texts))
@@ -107,9 +113,19 @@ class DriftMeter:
         with self.server.load(config | {"num_ctx": self._context}) as loaded:
             yield loaded
 
+    def _requests(self) -> list[Request]:
+        """The longest, and first those whose cache could be shifted."""
+        workload = self.server.workload
+        shifted = {each.sha256 for each in workload.conversations.after_drops()}
+        ordered = sorted(workload.requests, key=lambda r: (r.sha256 not in shifted, -r.size))
+        return ordered[:MAX_PROMPTS]
+
+    def _led_up_to(self, loaded: Loaded, request: Request) -> _Text:
+        earlier = self.server.workload.conversations.before(request)[-LEAD_UP_TURNS:]
+        lead_up = tuple(self._render(loaded, _renderable(each)) for each in earlier)
+        return replace(self._text_of(loaded, _renderable(request)), lead_up=lead_up)
+
     def _text_of(self, loaded: Loaded, request: Request) -> _Text:
-        if not request.route.is_native or IMAGE in request.text:
-            request = request.as_plain_chat()
         thought = self._with_thoughts(loaded, request) if self._thinks else None
         return thought or _Text(self._render(loaded, request))
 
@@ -165,8 +181,14 @@ class DriftMeter:
     def _ask(
         self, loaded: Loaded, texts: list[_Text], places: list[tuple[int, int]]
     ) -> list[Distribution]:
-        found = {}
+        found, last = {}, None
         for text, cut in sorted(places):  # rising, so that the prefix cache makes each one cheap
+            # A cache that is shifted from turn to turn still shows what was dropped on the way.
+            if text != last and loaded.config.get(CACHE_REUSE.name):
+                for prompt in texts[text].lead_up:
+                    body = raw_request(self.server, loaded, prompt, num_predict=1)
+                    self.server.client.ask(body, self._seconds)
+            last = text
             body = raw_request(self.server, loaded, texts[text].whole[:cut], num_predict=1, stop=[])
             body |= {"logprobs": True, "top_logprobs": 20}
             first = (self.server.client.ask(body, self._seconds).get("logprobs") or [{}])[0]
@@ -176,3 +198,8 @@ class DriftMeter:
                 shares[token] = shares.get(token, 0) + math.exp(entry.get("logprob", 0))
             found[text, cut] = shares
         return [found[place] for place in places]
+
+
+def _renderable(request: Request) -> Request:
+    is_plain = request.route.is_native and IMAGE not in request.text
+    return request if is_plain else request.as_plain_chat()

@@ -54,6 +54,8 @@ def why_nonsense(
 def _solves(server: Server, profile: WorkloadProfile, config: Config, exercise: _Exercise) -> bool:
     """For all clients at once, so that every slot is used."""
     text = server.workload.longest.text
+    if profile.outgrows:  # No token is shorter than a byte.
+        text = text.encode()[: profile.context_floor].decode(errors="ignore")
     prompt = f"{text[: int(len(text) * _PROMPT_SHARE)]}\n\n{exercise.start}"
     seconds = 10 * profile.call_seconds * profile.clients + 60
     with server.load(config, fresh=False) as loaded:

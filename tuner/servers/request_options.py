@@ -38,4 +38,6 @@ def request_body(
     body: dict[str, Any] = workload.as_sent(request) | naming | configs.client_fields(config)
     merged = {"seed": SEED, **body["options"], **configs.request_options(config), **options}
     # Applications count on an embedding's input being cut to what the model can take.
-    return body | {"options": merged} | ({} if request.route.embeds else {"truncate": False})
+    # A conversation may count on losing its old messages, and its tokens are counted instead.
+    is_cut = request.route.embeds or (request.is_chat and workload.conversations)
+    return body | {"options": merged} | ({} if is_cut else {"truncate": False})

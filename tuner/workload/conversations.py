@@ -56,6 +56,22 @@ class Conversations:
             most = max(most, 1 + others + has_side_calls)
         return min(most, MAX_STREAMS)
 
+    def after_drops(self) -> list[Request]:
+        """The turns that lack old messages which the turn before them had."""
+        return [
+            self.requests[place]
+            for place, link in self.links.items()
+            if link.answer.start < len(self.requests[link.previous].turns)
+        ]
+
+    def before(self, request: Request) -> list[Request]:
+        """The earlier turns of its conversation, from the first."""
+        places = (n for n in self.links if self.requests[n].sha256 == request.sha256)
+        place, earlier = next(places, -1), list[Request]()
+        while link := self.links.get(place):
+            earlier.append(self.requests[place := link.previous])
+        return earlier[::-1]
+
     def answered(self, place: int) -> Request | None:
         """A request that leaves this one and its recorded answer in the cache, and no more."""
         if (later := self.successors.get(place)) is None:

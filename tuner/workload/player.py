@@ -28,8 +28,8 @@ class Sender(Protocol):
         """Only for what it leaves in the cache."""
 
     @property
-    def has_thought(self) -> bool:
-        """Whether the model began its last timed answer by thinking."""
+    def loses_answer(self) -> bool:
+        """Whether the recorded answer can't be put where production has it in the cache."""
 
 
 class Player:
@@ -67,9 +67,8 @@ class Player:
             if entry.weight:
                 timings.append(timing := sender.time(Step(request, entry, cacheable)))
                 cacheable = max(cacheable, timing.prompt_tokens + timing.answer_tokens)
-            # In production the answer is in the cache, unless thoughts came before it: those are
-            # left out of the history. Ours differs from the recorded one, which takes its place.
-            if entry.answered and not sender.has_thought:
+            # Our answer differs from the recorded one, which takes its place in the cache.
+            if entry.answered and not sender.loses_answer:
                 primer = entry.answered.marked(spot, mark)
             elif entry.weight:
                 continue

@@ -1,5 +1,6 @@
 """From what a space asks for, and what the first call showed, to the space that is searched."""
 
+import json
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,6 +20,9 @@ from tuner.servers.read_back_gpus import cards_of
 from tuner.space.candidates import derive
 from tuner.space.space import Space
 from tuner.space.spec import Spec
+from tuner.workload.breaks import Cause, breaks_in
+from tuner.workload.run import weights_of
+from tuner.workload.selection import FEW
 from tuner.workload.messages import IMAGE
 from tuner.workload.workload import Workload
 
@@ -115,8 +119,14 @@ def derive_space(
 
 def _capabilities(setup: ServerSetup, found: Calibration) -> Capabilities:
     workload, installation = setup.server.workload, setup.server.installation
+    causes = {breaks[0].cause for breaks in breaks_in(workload)}
+    starts = {(json.dumps(r.tools), r.turns[:-1]) for r in workload.given}
+    is_plain = len(starts) == 1 and not workload.conversations and not workload.embeds
     return replace(
         found.loaded.capabilities,
+        drops_history=Cause.DROPPED_HISTORY in causes or found.profile.outgrows,
+        edits_history=bool(causes & {Cause.DROPPED_HISTORY, Cause.EDITED_HISTORY}),
+        nothing_returns=is_plain and len(weights_of(workload.given)) == len(workload.given) > FEW,
         reads_images=any(IMAGE in request.text for request in workload.given),
         thinks=workload.is_native and found.profile.thinking_tokens > 0,
         vulkan=bool(installation and installation.may_use_vulkan),

@@ -18,6 +18,7 @@ from tuner.workload.reloads import differing_options
 from tuner.workload.workload import Workload
 
 REPLAY_CALLS = 20  # the time that each cause may take
+_SEARCHED = Cause.OTHER_REQUESTS, Cause.DROPPED_HISTORY
 
 
 def explain_breaks(
@@ -42,7 +43,7 @@ def explain_breaks(
         if is_worth_telling(cost):
             shown = finding_for(case, cost)
             progress.warn(f"{shown.cause}: {shown.evidence} Fix: {shown.fix}")
-            is_searched = cause is Cause.OTHER_REQUESTS and found.loaded.engine == LLAMA_SERVER
+            is_searched = cause in _SEARCHED and found.loaded.engine == LLAMA_SERVER
             if not is_searched:
                 stored = finding_for(case, cost, quoting=False)
                 kept.append(f"The search can't cure this: {stored.evidence} {stored.fix}")

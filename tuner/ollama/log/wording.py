@@ -341,9 +341,10 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf"stop processing: n_tokens = {_N}": lambda m: e.SlotReleased(int(m[1])),
     rf"prompt cache is enabled, size limit: {_N} MiB": lambda m: e.Stated({"cache_ram": int(m[1])}),
     r"prompt cache is disabled": lambda m: e.Stated({"cache_ram": 0}),
-    rf"context checkpoints enabled, max = {_N},": lambda m: e.Stated(
-        {"ctx_checkpoints": int(m[1])}
+    rf"context checkpoints enabled, max = {_N},(?: min spacing = {_N})?": lambda m: e.Stated(
+        {"ctx_checkpoints": int(m[1])} | ({"checkpoint_spacing": int(m[2])} if m[2] else {})
     ),
+    r"cache_reuse is not supported by": lambda m: e.Stated({"cache_reuse": 0}),
     r"context checkpoints disabled": lambda m: e.Stated({"ctx_checkpoints": 0}),
     rf"prompt cache update took {_DECIMAL} ms": lambda m: e.PromptSaved(float(m[1]) / 1000),
     r'invalid option provided" option=(\w+)': lambda m: e.InvalidOption(m[1]),
