@@ -16,7 +16,20 @@ from benchmarks.record import recording
 from tests.support import real
 
 TURNS = 12
-TOWNS = "Oslo Lisbon Nairobi Lima Kyoto Dublin Cairo Quito Perth Riga Turin Accra".split()
+TOWNS = [
+    "Oslo",
+    "Lisbon",
+    "Nairobi",
+    "Lima",
+    "Kyoto",
+    "Dublin",
+    "Cairo",
+    "Quito",
+    "Perth",
+    "Riga",
+    "Turin",
+    "Accra",
+]
 
 
 def note(turn: int) -> str:

@@ -58,7 +58,13 @@ if TYPE_CHECKING:
     show_default=True,
     help="What to improve: latency, first-token, throughput or memory.",
 )
-@click.option("--concurrency", type=int, default=1, metavar="N", help="Requests in flight at once.")
+@click.option(
+    "--concurrency",
+    default="1",
+    metavar="N|auto",
+    callback=lambda ctx, param, text: int(text) if text.strip().isdecimal() else text,
+    help="Requests in flight at once. `auto` finds the best number for a batch job.",
+)
 @click.option(
     "--require",
     metavar="LIMIT",

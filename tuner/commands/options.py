@@ -38,6 +38,7 @@ class Options:
     spec: Spec
     timeout: float | None
     out: Path | None
+    is_batch: bool  # This is `--concurrency auto`, whose baseline has one client.
 
     model: str | Path | None = None
     prompt: str | None = None
@@ -79,10 +80,15 @@ class Options:
         )
         if workload.embeds and not self.model:
             raise BadInput("The requests ask for embeddings. Name their model with --model.")
-        return replace(workload, whole_thoughts="think" in self.spec)
+        if self.is_batch and (workload.conversations or workload.embeds):
+            raise BadInput(
+                "--concurrency auto is for requests for text that don't wait for each other, and "
+                "these are a conversation or embeddings. Give a number of clients."
+            )
+        return replace(workload, whole_thoughts="think" in self.spec, is_batch=self.is_batch)
 
 
-_DERIVED = {"limits", "spec"}
+_DERIVED = {"limits", "spec", "is_batch"}
 KEYWORDS = {field.name for field in fields(Options)} - _DERIVED | {"require", "max_drift", "space"}
 
 
@@ -101,10 +107,13 @@ def parse_options(
     """From the keywords of `tuner.tune`, which are the options of `tune run`."""
     for name in plain.keys() - KEYWORDS:
         raise BadInput(f"tune() has no keyword {name}.{did_you_mean(name, KEYWORDS)}")
+    if is_batch := str(plain.get("concurrency")).lower() == "auto":
+        del plain["concurrency"]
+        objective = "throughput" if _objective(objective) == "latency" else objective
     _check_numbers(plain)
     _check_texts(plain)
     files = [prompt_files] if isinstance(prompt_files, str | Path) else prompt_files
-    slots: Spec = {"num_parallel": "auto"} if plain.get("concurrency", 1) > 1 else {}
+    slots: Spec = {"num_parallel": "auto"} if is_batch or plain.get("concurrency", 1) > 1 else {}
     options = Options(
         prompt_files=tuple(files),
         client_options=_client_options(client_options or {}),
@@ -118,6 +127,7 @@ def parse_options(
         spec=slots | load_spec(space),
         timeout=_seconds(timeout),
         out=Path(out).expanduser().absolute() if out else None,
+        is_batch=is_batch,
         **plain,
     )
     _check_choices(options)
@@ -148,6 +158,13 @@ def _check_texts(given: Mapping[str, Any]) -> None:
 def _check_choices(options: Options) -> None:
     if options.workers > 1 and options.host is not None:
         raise BadInput("Workers on one server would spoil each other's timings. Drop --workers.")
+    if options.is_batch and (options.host is not None or not options.server_changes):
+        raise BadInput(
+            "--concurrency auto changes the server's slots, which --host and "
+            "--no-server-changes rule out. Give a number of clients."
+        )
+    if options.is_batch and options.objective != "throughput":
+        raise BadInput("--concurrency auto looks for throughput. Leave --objective out.")
     if options.sampler not in SAMPLERS:
         raise BadInput(
             f"There is no sampler {options.sampler}.{did_you_mean(options.sampler, SAMPLERS)} "

@@ -247,7 +247,8 @@ def _time(
     fewest = requests_needed(requirements)
     before = TrialRunner(server, profile, found.baseline, gpus, fewest)
     if rivals.winner.get("think") is False:
-        profile = study.record.profile_for(False)
+        profile = study.record.profile_for(rivals.winner)
+    profile = replace(profile, clients=study.record.profile_for(handover.trial.config).clients)
     after = TrialRunner(rivals.winner_server, profile, found.baseline, gpus, fewest)
 
     number = handover.trial.number

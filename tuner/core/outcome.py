@@ -205,7 +205,7 @@ def accepted_share(samples: Sequence[Sample]) -> float | None:
 
 def equally_long(samples: Sequence[Sample]) -> list[Sample]:
     """Tokens come slower as an answer grows, so rivals are compared over the same stretch."""
-    if samples[0].clients > 1:  # there they come in fits and starts, and only the whole tells
+    if any(s.clients > 1 for s in samples):  # There they come in fits, and only the whole tells.
         return list(samples)
     columns = []
     for timings in zip(*(sample.timings for sample in samples), strict=True):

@@ -18,6 +18,7 @@ class WorkloadProfile:
     clients: int = 1
     embeds: bool = False  # then a request's tokens are those of all its inputs
     thinking_tokens: int = 0  # of the mean answer, as far as it was seen
+    is_batch: bool = False  # A configuration with other slots than the baseline has a client each.
     outgrows: bool = False  # A chat is longer than the context, so Ollama drops its old messages.
 
     @property

@@ -184,7 +184,7 @@ class Handover:
                 gain, interval = f"at least {gain}", f"95% interval from {speedup.low:.2f}"
             else:
                 interval = f"95% interval {speedup.low:.2f} to {speedup.high:.2f}"
-            clients = self.study.record.profile.clients
+            clients = self.study.record.profile_for(self.trial.config).clients
             load = f", with {clients} clients" if clients > 1 else ""
             return f"Measured {gain} as before{load} ({interval})."
         if self.trial is not self.study.trials[0]:
@@ -216,7 +216,11 @@ class Handover:
     def client_needs(self) -> list[str]:
         fields = configs.client_fields(self.trial.config)
         needs = (f'"{name}": {json.dumps(value)}' for name, value in fields.items())
-        return [f"Send {field} with each request: no Modelfile can hold that." for field in needs]
+        found = [f"Send {field} with each request: no Modelfile can hold that." for field in needs]
+        profile = self.study.record.profile_for(self.trial.config)
+        if profile.is_batch and profile.clients > 1:
+            found.append(f"Keep {profile.clients} requests in flight, or the slots gain nothing.")
+        return found
 
     @property
     def server_needs(self) -> list[str]:

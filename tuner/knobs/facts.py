@@ -66,7 +66,8 @@ class Facts:
     capabilities: Capabilities
     held_by_client: frozenset[str] = frozenset()
     server_changes: bool = True
-    clients: int = 1
+    clients: int = 1  # For a batch job, it is the most that are tried.
+    is_batch: bool = False
     performance_cores: int = 0
     streams: int = 1  # conversations and side calls that take turns
     free_bytes: int = 0  # of main memory, with the model loaded

@@ -134,6 +134,7 @@ def _calibrate(
         )
     lengths = answers if len(set(answers)) > 1 else []
     profile = WorkloadProfile(prompts, answer, floor, seconds, lengths, workload.clients)
+    profile = replace(profile, is_batch=workload.is_batch)
     profile = replace(profile, thinking_tokens=min(math.ceil(workload.mean(thinking)), answer))
     if outgrows:
         profile = replace(profile, outgrows=True)
@@ -189,7 +190,11 @@ def _may_outgrow(server: Server, own: Config, loaded: Loaded) -> bool:
         return Request({"prompt": text}, "")
 
     longest = max(map(never_dropped, workload.requests), key=lambda request: request.size)
-    least = longest.size if TEMPLATE_MARGIN * longest.size < context else count_tokens(server, own, longest)
+    least = (
+        longest.size
+        if TEMPLATE_MARGIN * longest.size < context
+        else count_tokens(server, own, longest)
+    )
     return TEMPLATE_MARGIN * least < context
 
 
@@ -212,7 +217,9 @@ def own_answer_limit(server: Server, request: Request) -> int:
     return request.answer_limit or int(options.get("num_predict", 0))
 
 
-def _plain_call(server: Server, loaded: Loaded, request: Request, *, may_fill: bool) -> Reply | None:
+def _plain_call(
+    server: Server, loaded: Loaded, request: Request, *, may_fill: bool
+) -> Reply | None:
     """None when the context doesn't hold the prompt."""
     workload, limit = server.workload, own_answer_limit(server, request)
     cap = min(workload.answer_tokens or workload.answer_cap, workload.answer_cap)

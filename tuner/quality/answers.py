@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tuner.core.outcome import Timing
@@ -13,6 +14,7 @@ from tuner.core.values import Config
 from tuner.knobs.config import key
 from tuner.measure.calibration import own_answer_limit
 from tuner.ollama.errors import BrokeOff, PromptTooLong, UnreadableAnswer
+from tuner.quality.at_once import at_once
 from tuner.quality.json_text import opens_json
 from tuner.servers.protocol import Server
 from tuner.servers.read_back import Loaded
@@ -54,13 +56,18 @@ class Answers:
     """Those of each configuration to the workload's `judged` requests."""
 
     def __init__(
-        self, server: Server, profile: WorkloadProfile, progress: Progress, *, in_full: bool
+        self,
+        server: Server,
+        profile_for: Callable[[Config], WorkloadProfile],
+        progress: Progress,
+        *,
+        in_full: bool,
     ) -> None:
         """Unless `in_full`, plain text is taken only as far as it is timed."""
         self.server, self.requests = server, server.workload.judged
         self.seconds = 0.0  # They have taken this long so far.
-        self._profile, self._progress = profile, progress
-        self._in_full = in_full or bool(profile.thinking_tokens)
+        self._profile_for, self._progress, self._profile = profile_for, progress, profile_for({})
+        self._in_full = in_full or bool(self._profile.thinking_tokens)
         self._known: dict[tuple[str, bool], list[Answer]] = {}
 
     def of(
@@ -73,17 +80,21 @@ class Answers:
         answers, started = [], time.monotonic()
         # Each set begins on a fresh load, as what is in the cache changes how sums are rounded.
         with self.server.load(config) as loaded:
-            for place, request in enumerate(self.requests):
-                self._progress.stage("Asking for the answers", place, len(self.requests))
-                answers.append(self._ask(loaded, place, request))
+            count, clients = len(self.requests), self._profile_for(config).clients
+            # A running server may load the model again after an error, which only one client can.
+            clients = 1 if self.server.traits.is_shared else clients
+            for start in range(0, count, clients):
+                self._progress.stage("Asking for the answers", start, count)
+                places = range(start, min(start + clients, count))
+                answers += at_once(self.server.client, partial(self._ask, loaded), places)
                 if enough(answers):
                     break
         self.seconds += time.monotonic() - started
         self._known[key(config), again] = answers
         return answers
 
-    def _ask(self, loaded: Loaded, place: int, request: Request) -> Answer:
-        profile = self._profile
+    def _ask(self, loaded: Loaded, place: int) -> Answer:
+        profile, request = self._profile, self.requests[place]
         is_timed = place < len(profile.prompt_tokens)
         prompt = profile.prompt_tokens[place] if is_timed else max(profile.prompt_tokens)
         usual = max(profile.answer_lengths, default=profile.answer_tokens)
@@ -92,6 +103,7 @@ class Answers:
 
         def up_to(tokens: int) -> Answer:
             seconds = 10 * profile.call_seconds * max(tokens / profile.answer_tokens, 1) + 60
+            seconds *= self._profile_for(loaded.config).clients
             return ask(self.server, loaded, request, min(tokens, max(room - 1, 1)), seconds)[0]
 
         if not (self._in_full or request.asks_for_structure):

@@ -101,7 +101,7 @@ class Referee:
         timed = len(self._study.record.profile.prompt_tokens)
 
         def is_prose(answers: list[Answer]) -> bool:
-            is_plain = len(answers) == timed and not self.scorer
+            is_plain = len(answers) >= timed and not self.scorer
             return is_plain and not any(map(values_of, answers))
 
         return self._answers.of(self._own_settings(), is_prose)

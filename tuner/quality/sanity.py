@@ -5,15 +5,12 @@ twice. Each exercise follows most of the user's longest prompt, because broken k
 only on long batches. Its answer takes several steps, so it passes through a drafter too.
 """
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 from tuner.core.profile import WorkloadProfile
 from tuner.core.values import Config
-from tuner.ollama.client import Reply
 from tuner.ollama.errors import BrokeOff
+from tuner.quality.at_once import at_once
 from tuner.servers.protocol import Server
 from tuner.servers.raw import raw_request
 
@@ -61,17 +58,13 @@ def _solves(server: Server, profile: WorkloadProfile, config: Config, exercise: 
     with server.load(config, fresh=False) as loaded:
         body = raw_request(server, loaded, prompt, num_predict=_ANSWER_TOKENS, stop=[])
 
-        def solves(send: Callable[[Mapping[str, Any], float], Reply]) -> bool:
+        client = server.client
+        send = client.generate if profile.clients == 1 else client.generate_once
+
+        def solves(_: int) -> bool:
             try:
                 return "".join(send(body, seconds).pieces).startswith(exercise.end)
             except BrokeOff:
                 return False
 
-        if profile.clients == 1:
-            return solves(server.client.generate)
-        with ThreadPoolExecutor(profile.clients) as pool:
-            try:
-                return all(list(pool.map(solves, [server.client.generate_once] * profile.clients)))
-            except KeyboardInterrupt:
-                server.client.hang_up()  # The pool would otherwise wait for every answer.
-                raise
+        return all(at_once(client, solves, range(profile.clients)))

@@ -34,7 +34,7 @@ def gpu_sentences(study: Study, result: Result) -> Iterator[str]:
     if fill := next((each.after.fill for each in rounds if each.after.fill), None):
         spare = f", with {show_bytes(fill.spare_bytes)} to spare" if fill.spare_bytes else ""
         yield f"It survived a call of {fill.tokens} tokens{spare * ((fill.spare_bytes or 0) > 0)}."
-    alone = result.workload.concurrency == 1
+    alone = result.winner.clients == 1
     if alone and outcome.answer_limit and result.winner.answer_seconds:
         rate = (result.workload.answer_tokens - 1) / result.winner.answer_seconds
         yield (

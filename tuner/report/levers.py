@@ -27,7 +27,7 @@ def thinking_sentences(study: Study, result: Result) -> Iterator[str]:
     profile = record.profile
     if winner.config.get("think") is False:
         yield (
-            f"Without thinking an answer has {record.profile_for(False).answer_tokens} tokens "
+            f"Without thinking an answer has {record.profile_for(winner.config).answer_tokens} tokens "
             f"instead of {profile.answer_tokens}, going by one answer to each request. Only your "
             "check has judged what that costs."
         )

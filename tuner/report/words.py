@@ -57,11 +57,17 @@ def gain(result: Result) -> str:
 def headline(result: Result) -> str:
     if is_undecided(result):
         beaten = "only an offer has" if result.offers else "nothing has"
-        return f"Not known yet: {beaten} beaten your settings for {result.model} so far"
+        start = "Send one at a time for now" if result.workload.is_batch else "Not known yet"
+        return f"{start}: {beaten} beaten your settings for {result.model} so far"
     if result.offers and result.verdict is Verdict.NO_GAIN:
         return f"No free gain: only an offer beats your settings for {result.model}"
     if result.verdict is Verdict.UNCONFIRMED and result.speedup.low is None:
         return f"Unconfirmed: trial {result.winner.trial} leads, but its gain is not measured yet"
+    if result.workload.is_batch and result.verdict is Verdict.NO_GAIN:
+        return f"Send one at a time: nothing that was tried is worth a change for {result.model}"
+    if result.workload.is_batch and result.verdict is Verdict.FASTER:
+        count = result.winner.clients if result.winner.clients > 1 else "one"
+        return f"Send {count} at a time with these settings: {gain(result)}"
     metric, claim = OBJECTIVES[result.objective], gain(result)
     return {
         Verdict.FASTER: f"{'Faster' if metric.timed else 'Smaller'}: {result.model} is {claim}",
@@ -220,7 +226,7 @@ def assurances(study: Study, result: Result) -> Iterator[str]:
     if winner.context and not study.record.profile.embeds:
         before = result.baseline.context
         lowered = f", down from {before}" if before and before > winner.context else ""
-        each = " a slot" if result.workload.concurrency > 1 else ""
+        each = " a slot" if winner.clients > 1 else ""
         yield f"The context is {winner.context} tokens{each}{lowered}, for a prompt and its answer."
     yield from _steady_load(study)
     yield from gpu_sentences(study, result)

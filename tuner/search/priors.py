@@ -66,7 +66,8 @@ class InformedPriors(Priors):
         return self if metric.timed else _MemoryPriors()
 
     def spread(self, name: str) -> tuple[float, float]:
-        if name == "num_parallel" and self.record.profile.clients > 1:
+        profile = self.record.profile
+        if name == "num_parallel" and (profile.clients > 1 or profile.is_batch):
             return 0.25, 0.3
         space = self.record.space
         if name == "num_gpu" and space.slow_gpu:
@@ -93,10 +94,10 @@ class InformedPriors(Priors):
             on_cpu = (float(on_gpu < 1), float(on_gpu < 1))
         if bits(str(config.get("kv_cache_type") or "f16")) < 16:
             prompt, answer = prompt + 0.03, answer + 0.02  # it saves memory, and takes converting
-        work, own_work = self.record.profile_for(config.get("think")), self.record.profile
+        work, own_work = self.record.profile_for(config), self.record.profile
         answer += math.log(work.answer_tokens / own_work.answer_tokens)
         # Answers that are made together share each reading of the weights.
-        together = min(int(config.get("num_parallel") or 1), self.record.profile.clients)
+        together = min(int(config.get("num_parallel") or 1), work.clients)
         answer -= (0.4 + 0.4 * on_gpu) * math.log(together)
         threads = int(config.get("num_thread") or machine.cores)
         if not machine.cores:  # a remote server's are unknown

@@ -12,7 +12,7 @@ class Identity:
     quantizations: dict[str, str] = field(default_factory=dict)
     prompts: list[str] = field(default_factory=list)
     objective: str = "latency"
-    concurrency: int = 1
+    concurrency: int = 1  # 0 stands for `auto`.
     answer_tokens: int | None = None
     client_options: dict[str, Any] = field(default_factory=dict)
     think: bool | None = None

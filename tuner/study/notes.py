@@ -12,6 +12,7 @@ from tuner.study.study import Study
 from tuner.study.verdict import faults
 
 MAX_FAULTS_TOLD = 3
+MANY = 20  # These many requests may be a batch job.
 _AGAIN = "Run the same command again"
 
 
@@ -33,7 +34,18 @@ def note_on(study: Study, decision: Decision) -> str:
     is_over = not decision.winner and decision.reason is not Reason.STOPPED
     if is_over and study.record.has_other_models:
         sentences.append("Another of your models may be faster: `tune compare` tries them.")
+    if decision.reason is not Reason.STOPPED and _may_be_a_batch(study):
+        sentences.append(
+            "If these requests can be sent together, --concurrency auto finds how many gain most."
+        )
     return " ".join(filter(None, [*sentences, _faults(study)]))
+
+
+def _may_be_a_batch(study: Study) -> bool:
+    record, sample = study.record, study.trials[0].outcome.sample
+    is_plain = study.only_speed_counts and not record.profile.embeds and not record.identity.host
+    is_chat = sample and any(timing.number for timing in sample.timings)
+    return is_plain and not is_chat and sum(each.requests for each in record.prompts) >= MANY
 
 
 def _findings(study: Study, decision: Decision) -> str:

@@ -1,11 +1,11 @@
 """What a study keeps beside its trials."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuner.core.outcome import Sample
 from tuner.core.profile import WorkloadProfile
-from tuner.core.values import Config, Value
+from tuner.core.values import Config
 from tuner.hardware.machine import Machine
 from tuner.ollama.modelfile import Instruction
 from tuner.space.space import Space
@@ -52,8 +52,13 @@ class Record:
     draft_names: dict[str, str] = field(default_factory=dict)  # of stored models, by their files
     has_other_models: bool = False  # They write text, and are installed beside this one.
 
-    def profile_for(self, think: Value) -> WorkloadProfile:
-        return self.without_thinking if think is False and self.without_thinking else self.profile
+    def profile_for(self, config: Config) -> WorkloadProfile:
+        thinks = config.get("think") is not False
+        profile = self.profile if thinks else self.without_thinking or self.profile
+        slots = config.get("num_parallel")
+        if profile.is_batch and slots and slots != self.space.baseline.get("num_parallel"):
+            return replace(profile, clients=int(slots))
+        return profile
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ class Size:
     prompt_tokens: int  # of the longest prompt
     answer_tokens: int
     requests: int
-    concurrency: int
+    concurrency: int  # A batch job's is 1, as for its baseline.
+    is_batch: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Timed:
     right: int | None = None  # It counts fields, or whole answers where there are none.
     of: int | None = None
     judged: int | None = None  # These many requests have a known answer or were checked.
+    clients: int = 1
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,13 @@ def result_of(study: Study, decision: Decision | None = None) -> Result:
         model=study.record.model,
         verdict=decision.verdict,
         note=note_on(study, decision),
-        workload=Size(max(profile.prompt_tokens), profile.answer_tokens, requests, profile.clients),
+        workload=Size(
+            max(profile.prompt_tokens),
+            profile.answer_tokens,
+            requests,
+            profile.clients,
+            profile.is_batch,
+        ),
         baseline=_timed(study, baseline, before),
         winner=_timed(study, winner, after),
         speedup=decision.speedup,
@@ -268,7 +276,10 @@ def _timed(study: Study, trial: Trial, samples: list[Sample]) -> Timed:
         turns_of(samples),
         samples[0].cut_off,
         accepted_share(samples),
-        *((score.right, score.of, score.requests) if score else (None, None, None)),
+        right=score.right if score else None,
+        of=score.of if score else None,
+        judged=score.requests if score else None,
+        clients=study.record.profile_for(trial.config).clients,
     )
 
 

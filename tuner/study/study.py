@@ -99,8 +99,12 @@ class Study:
     @property
     def only_speed_counts(self) -> bool:
         """Then a slow call can't be a winner's."""
-        alone = self.record.profile.clients == 1 and not self.evidence.limits.requirements
-        return alone and self.objective in (LATENCY, THROUGHPUT)
+        alone = self.record.profile.clients == 1 and not self.record.profile.is_batch
+        return (
+            alone
+            and not self.evidence.limits.requirements
+            and self.objective in (LATENCY, THROUGHPUT)
+        )
 
     def least_context(self, limits: Limits | None = None) -> int:
         """What a winner must hold: all that the user has, unless they named a length."""

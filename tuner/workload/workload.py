@@ -42,6 +42,7 @@ class Workload:
     clients: int = 1
     skipped: list[str] = field(default_factory=list)  # a folder's files that hold no text
     recorded: list[Request] = field(default_factory=list)  # with those for other models
+    is_batch: bool = False  # The number of clients is searched too.
     doubts: list[str] = field(default_factory=list)  # These are warnings about its files.
     in_order: bool = True  # False for a study that timed a conversation's turns as lone calls
     whole_thoughts: bool = False  # their length is what a study weighs

@@ -87,7 +87,8 @@ def _host_to_offer(obstacle: NoPrivateServer, options: Options) -> str:
     names = [name.lower() for name in served_models("tags")]
     wanted = str(Name.parse(str(options.model))).lower()
     has_it = bool(names) if options.model is None else wanted in names
-    if options.serve_command or (not has_it and (names or isinstance(obstacle, UnknownModel))):
+    needs_own = options.serve_command or options.is_batch
+    if needs_own or (not has_it and (names or isinstance(obstacle, UnknownModel))):
         raise obstacle
     named_program = options.ollama and isinstance(obstacle, WontStart)
     # That server is another program, or may run on other cards, or can't be shared.

@@ -10,6 +10,7 @@ from tuner.core.values import Config
 from tuner.estimate.speed import cpu_token_seconds
 from tuner.hardware import performance_cores
 from tuner.hardware.memory import available_bytes
+from tuner.knobs.concurrency import MOST_CLIENTS, MOST_CLIENTS_ON_A_GPU
 from tuner.knobs.context import USUAL_BATCH, roomy_context
 from tuner.knobs.facts import Capabilities, Facts
 from tuner.measure.calibration import Calibration
@@ -21,9 +22,9 @@ from tuner.space.candidates import derive
 from tuner.space.space import Space
 from tuner.space.spec import Spec
 from tuner.workload.breaks import Cause, breaks_in
+from tuner.workload.messages import IMAGE
 from tuner.workload.run import weights_of
 from tuner.workload.selection import FEW
-from tuner.workload.messages import IMAGE
 from tuner.workload.workload import Workload
 
 _VISION_CONTEXT = 2048  # the least that Ollama gives a model that can see
@@ -79,6 +80,7 @@ def derive_space(
     drafting = small[:1] if spec.get("draft_model") == "auto" else drafts
     sizing, edges = sizing_and_edges(setup, spec, found, [drafts[name] for name in drafting])
     memory = found.loaded.memory
+    most_clients = MOST_CLIENTS_ON_A_GPU if memory.gpu_bytes else MOST_CLIENTS
     facts = Facts(
         baseline=found.baseline,
         defaults=found.loaded.effective,
@@ -94,7 +96,8 @@ def derive_space(
         capabilities=_capabilities(setup, found),
         held_by_client=frozenset(setup.server.workload.client_options),
         server_changes=server_changes,
-        clients=profile.clients,
+        clients=most_clients if profile.is_batch else profile.clients,
+        is_batch=profile.is_batch,
         streams=setup.server.workload.conversations.streams,
         free_bytes=available_bytes(),
         slot_bytes=max((memory.model_bytes or 0) - variants.model.weights.size, 0),

@@ -27,7 +27,7 @@ def identity_of(options: Options, setup: ServerSetup, quantizations: list[str]) 
         quantizations={kind: variants.fingerprint(kind)[-16:] for kind in quantizations},
         prompts=sorted(source.sha256[:16] for source in workload.sources()),
         objective=options.objective,
-        concurrency=workload.clients,
+        concurrency=0 if workload.is_batch else workload.clients,
         answer_tokens=workload.answer_tokens,
         client_options=workload.client_options,
         think=workload.think,

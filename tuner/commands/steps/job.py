@@ -12,9 +12,10 @@ from tuner.commands.steps.try_other_models import OtherModels
 from tuner.confirm.confirmation import Confirmation
 from tuner.confirm.offers import make_offers
 from tuner.core.outcome import Outcome, TrialFailed
+from tuner.core.profile import WorkloadProfile
 from tuner.core.requirement import requests_needed
 from tuner.core.units import show_seconds
-from tuner.core.values import Config, Value
+from tuner.core.values import Config
 from tuner.export.folder import write_folder
 from tuner.export.handover import Handover
 from tuner.export.model_source import model_source_of
@@ -26,7 +27,7 @@ from tuner.quality.answers import Answers
 from tuner.quality.guard import no_drift_warning
 from tuner.quality.referee import Referee
 from tuner.report.dashboard_note import write_note
-from tuner.search.cache_hints import cache_hints
+from tuner.search.hints import first_hints
 from tuner.search.priors import InformedPriors
 from tuner.search.search import Search
 from tuner.search.surrogate import Surrogates
@@ -50,20 +51,11 @@ class Job:
         self._server = server = setup.server
         here = [t.outcome for t in study.trials if t.machine_id == repository.machine_id]
         earlier = [sample for each in here for sample in (*each.retaken, each.sample) if sample]
-        self._trial_runners: dict[Value, TrialRunner] = {
-            think: TrialRunner(
-                server,
-                study.record.profile_for(think),
-                study.space.baseline,
-                setup.machine.gpus,
-                requests_needed(options.limits.requirements),
-                earlier,
-            )
-            for think in (None, False)
-        }
+        self._earlier = earlier
+        self._trial_runners: dict[str, TrialRunner] = {}  # They are keyed by their profile.
         scorer, progress = opener.scorer, self._progress
         in_full = bool(scorer) or options.keep_text
-        answers = Answers(server, study.record.profile, progress, in_full=in_full)
+        answers = Answers(server, study.record.profile_for, progress, in_full=in_full)
         self._referee = referee = Referee(study, answers, scorer, repository.add)
         kept = server.workload if options.keep_text else None
         self._answers = AnswerComparison(repository, referee, kept, progress)
@@ -102,7 +94,7 @@ class Job:
         self._announce_time()
 
     def search(self) -> None:
-        hints = [*cache_hints(self._study), *earlier_winner(self._study, self._opener.storage)]
+        hints = [*first_hints(self._study), *earlier_winner(self._study, self._opener.storage)]
         self._search.run(self._options.sampler, hints)
 
     def decide(self) -> None:
@@ -187,9 +179,21 @@ class Job:
             return handover
         return replace(handover, variables_here=setup.variables_for(handover.trial.config))
 
+    def _runner_for(self, profile: WorkloadProfile) -> TrialRunner:
+        if repr(profile) not in self._trial_runners:
+            self._trial_runners[repr(profile)] = TrialRunner(
+                self._server,
+                profile,
+                self._study.space.baseline,
+                self._opener.setup.machine.gpus,
+                requests_needed(self._options.limits.requirements),
+                self._earlier,
+            )
+        return self._trial_runners[repr(profile)]
+
     def _measure(self, config: Config, **options: Any) -> Outcome:
         """It notes how each variant is made as it is timed, so that any trial can be exported."""
-        outcome = self._trial_runners[config.get("think")](config, **options)
+        outcome = self._runner_for(self._study.record.profile_for(config))(config, **options)
         if outcome.sample and self._server.loaded:
             self._repository.add_variant(
                 variant(config), model_source_of(self._server.loaded.model)

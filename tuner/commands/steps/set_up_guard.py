@@ -48,7 +48,11 @@ def guard_for(
     profile = study.record.profile
     meter = CosineMeter if profile.embeds else DriftMeter
     space = study.space
-    sanity = functools.partial(why_nonsense, setup.server, profile, space.cured(space.baseline))
+
+    def sanity(config: Config) -> str:
+        own = space.cured(space.baseline)
+        return why_nonsense(setup.server, study.record.profile_for(config), own, config)
+
     judges: dict[Test, Judge] = {Test.OTHER_MODELS: why_harmful}
     if not profile.embeds:
         judges[Test.SANITY] = sanity

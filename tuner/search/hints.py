@@ -1,10 +1,20 @@
-"""The first trials for a conversation that is read again at each turn."""
+"""The first trials, where the workload itself points to a gain."""
+
+import math
 
 from tuner.core.values import Config
 from tuner.knobs import knob
 from tuner.study.study import Study
 
 REREAD_SHARE = 0.5
+_LIKELIEST_CLIENTS = 8  # Four often gain nothing where eight do.
+
+
+def first_hints(study: Study) -> list[Config]:
+    counts = study.space.choices.get("num_parallel", []) if study.record.profile.is_batch else []
+    several = [count for count in counts if isinstance(count, int) and count > 1]
+    several.sort(key=lambda count: (abs(math.log2(count / _LIKELIEST_CLIENTS)), -count))
+    return [*({"num_parallel": count} for count in several[:3]), *cache_hints(study)]
 
 
 def cache_hints(study: Study) -> list[Config]:
