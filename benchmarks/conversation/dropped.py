@@ -1,4 +1,4 @@
-"""A chat that loses its old messages, from Ollama's defaults: `tune` beside the chat's own timer."""
+"""A chat that loses old messages, on Ollama's defaults: `tune` beside the chat's own timer."""
 
 import random
 import tempfile

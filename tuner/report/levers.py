@@ -26,10 +26,11 @@ def thinking_sentences(study: Study, result: Result) -> Iterator[str]:
     record, winner = study.record, result.winner
     profile = record.profile
     if winner.config.get("think") is False:
+        without = record.profile_for(winner.config)
         yield (
-            f"Without thinking an answer has {record.profile_for(winner.config).answer_tokens} tokens "
+            f"Without thinking an answer has {without.answer_tokens} tokens "
             f"instead of {profile.answer_tokens}, going by one answer to each request. Only your "
-            "check has judged what that costs."
+            "check or known answers have judged what that costs."
         )
         return
     share = winner.answer_seconds * profile.thinking_tokens / profile.answer_tokens / winner.seconds

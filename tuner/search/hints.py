@@ -14,7 +14,8 @@ def first_hints(study: Study) -> list[Config]:
     counts = study.space.choices.get("num_parallel", []) if study.record.profile.is_batch else []
     several = [count for count in counts if isinstance(count, int) and count > 1]
     several.sort(key=lambda count: (abs(math.log2(count / _LIKELIEST_CLIENTS)), -count))
-    return [*({"num_parallel": count} for count in several[:3]), *cache_hints(study)]
+    hints: list[Config] = [{"num_parallel": count} for count in several[:3]]
+    return hints + cache_hints(study)
 
 
 def cache_hints(study: Study) -> list[Config]:

@@ -341,8 +341,11 @@ _WORDING: dict[str, Callable[[Match], e.Event | None]] = {
     rf"stop processing: n_tokens = {_N}": lambda m: e.SlotReleased(int(m[1])),
     rf"prompt cache is enabled, size limit: {_N} MiB": lambda m: e.Stated({"cache_ram": int(m[1])}),
     r"prompt cache is disabled": lambda m: e.Stated({"cache_ram": 0}),
-    rf"context checkpoints enabled, max = {_N},(?: min spacing = {_N})?": lambda m: e.Stated(
-        {"ctx_checkpoints": int(m[1])} | ({"checkpoint_spacing": int(m[2])} if m[2] else {})
+    rf"context checkpoints enabled, max = {_N}, min spacing = {_N}": lambda m: e.Stated(
+        {"ctx_checkpoints": int(m[1]), "checkpoint_spacing": int(m[2])}
+    ),
+    rf"context checkpoints enabled, max = {_N},": lambda m: e.Stated(
+        {"ctx_checkpoints": int(m[1])}
     ),
     r"cache_reuse is not supported by": lambda m: e.Stated({"cache_reuse": 0}),
     r"context checkpoints disabled": lambda m: e.Stated({"ctx_checkpoints": 0}),
