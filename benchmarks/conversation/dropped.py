@@ -63,12 +63,13 @@ class Chat:
         return seconds, [each["content"] for each in history[1::2]]
 
 
-@click.command(help=f"{__doc__} TUNER_TEST_OLLAMA chooses the program.")
+@click.command(help=f"{__doc__} TUNER_TEST_OLLAMA chooses the program. OPTIONS are those of `tune`.")
 @click.argument("gguf", type=click.Path(exists=True, path_type=Path))
+@click.argument("options", nargs=-1)
 @click.option("--kept-turns", default=0, help="The application keeps only these many.")
 @click.option("--context", default=0, help="The application sends this as num_ctx.")
 @click.option("--rounds", default=3, show_default=True)
-def main(gguf: Path, kept_turns: int, context: int, rounds: int) -> None:
+def main(gguf: Path, options: tuple[str, ...], kept_turns: int, context: int, rounds: int) -> None:
     chat, program = Chat(kept_turns, context), real.program()
     with tempfile.TemporaryDirectory() as name:
         modelfile, file, out = (Path(name, each) for each in ("Modelfile", "calls.jsonl", "out"))
@@ -80,7 +81,7 @@ def main(gguf: Path, kept_turns: int, context: int, rounds: int) -> None:
             unload(before)
             started = time.perf_counter()
             call = "--model", modelfile, "--prompt-file", file, "--ollama", program, "--out", out
-            result = tune(*call, cwd=name)
+            result = tune(*call, *options, cwd=name)
             click.echo(f"{result['verdict']} in {time.perf_counter() - started:.0f} s")
             for key in ("speedup", "changes", "answers", "offers", "refused"):
                 click.echo(f"{key}: {result[key]}")
