@@ -19,8 +19,8 @@ def tune(tmp_path, monkeypatch):
         Path("calls", f"{number}.txt").write_text(f"Explain {number}" + " more" * number)
     program = standin.install(tmp_path / "standin", "cpu", speed=25)
     arguments = ["--ollama", program, "--model", "tiny:1b", "--space", "space.yaml"]
-    arguments += ["--prompt-file", "calls", "--answer-tokens", 24, "--concurrency", 4]
-    return lambda *more, **variables: Run(*arguments, *more, **variables)
+    arguments += ["--prompt-file", "calls", "--answer-tokens", 24, "--concurrency"]
+    return lambda *more, clients=4, **variables: Run(*arguments, clients, *more, **variables)
 
 
 @pytest.mark.quiet
@@ -61,3 +61,26 @@ def test_a_trial_whose_requests_are_refused_cannot_win(tune):
     result = tune("--json").ended().result
     assert (result["trials"][1]["outcome"], result["verdict"]) == ("refused", "no-gain")
     assert "Lower --concurrency" in tune(OLLAMA_MAX_QUEUE="1").ended(1).said
+
+
+@pytest.mark.quiet
+def test_a_batch_job_is_told_how_many_to_send(tune):
+    result = tune("--trials", 2, "--json", clients="auto").ended().result
+    clients = result["winner"]["clients"]
+    assert (result["verdict"], result["baseline"]["clients"]) == ("faster", 1)
+    assert clients == result["winner"]["config"]["num_parallel"] >= 4
+    assert f"Send {clients} at a time with these settings" in Run("show").ended().texts[0]
+    assert f"Keep {clients} requests in flight" in Run("export").ended().texts[0]
+    assert Run("verify", "--json").ended().result["speedup"]["ratio"] > 1.5
+
+
+@pytest.mark.parametrize(
+    ("more", "clients", "message"),
+    [
+        (["--no-server-changes"], "auto", "Give a number of clients"),
+        (["--objective", "memory"], "auto", "Leave --objective out"),
+        ([], "many", "--concurrency takes a whole number"),
+    ],
+)
+def test_what_rules_a_search_for_clients_out_is_named(tune, more, clients, message):
+    assert message in tune(*more, clients=clients).ended(2).said

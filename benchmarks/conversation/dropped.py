@@ -63,7 +63,9 @@ class Chat:
         return seconds, [each["content"] for each in history[1::2]]
 
 
-@click.command(help=f"{__doc__} TUNER_TEST_OLLAMA chooses the program. OPTIONS are those of `tune`.")
+@click.command(
+    help=f"{__doc__} TUNER_TEST_OLLAMA chooses the program. OPTIONS are those of `tune`."
+)
 @click.argument("gguf", type=click.Path(exists=True, path_type=Path))
 @click.argument("options", nargs=-1)
 @click.option("--kept-turns", default=0, help="The application keeps only these many.")

@@ -4,7 +4,10 @@ import pytest
 
 from tests.support import chats, real
 from tests.support.chats import chat, saved, tool, workload_of
+from tuner import BadInput
 from tuner.core.outcome import Status
+from tuner.core.route import Route
+from tuner.quality.drift import DriftMeter
 
 LONG = chats.rules(25)
 
@@ -57,6 +60,31 @@ def test_side_calls_push_a_chat_out_unless_main_memory_keeps_it(trial_runner_for
             assert share_cached({"cache_ram": 0}) < 0.2 < 0.8 < share_cached({"cache_ram": 256})
         else:
             assert share_cached({"num_parallel": 2}) < 0.2
+
+
+@pytest.mark.slow
+def test_a_chat_that_outgrows_its_context_keeps_it_where_the_cache_can_be_shifted(trial_runner_for):
+    messages, lines = [], []
+    for turn in range(6):
+        messages.append({"role": "user", "content": chats.rules(4).replace("Rule", f"Law {turn}")})
+        lines.append(chats.line(Route.CHAT, "Be brief.", [*messages], options={"num_ctx": 256}))
+        messages.append({"role": "assistant", "content": f"That is law {turn}."})
+    workload = workload_of(lines)
+    opened = trial_runner_for(
+        given=workload.given, client_options={"num_ctx": 256}, answer_tokens=8
+    )
+    if not real.runs_llama_server():
+        with pytest.raises(BadInput, match="num_ctx of 256 can't hold"), opened:
+            pass
+        return
+    with opened as measure:
+        own, shifted = measure.baseline, measure.baseline | {"cache_reuse": 32}
+        plain, reused = (measure(config).sample.timings[-1] for config in (own, shifted))
+        meter = DriftMeter(measure.server, own, measure.profile)
+        drifts = [meter.measure(config, 32).mean_kl for config in (own, shifted)]
+    assert plain.prompt_tokens == reused.prompt_tokens <= own["num_ctx"] == 256
+    assert reused.read_tokens < 0.7 * plain.read_tokens
+    assert drifts[1] > 5 * drifts[0]  # Single prompts would show no difference.
 
 
 @pytest.mark.quiet

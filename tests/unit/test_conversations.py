@@ -153,3 +153,12 @@ def test_other_options_and_another_model_are_possible_reloads():
     lines = chat(2)
     lines.insert(1, line(Route.CHAT, "", chats.SIDE_CALL, model="titles"))
     assert causes(lines, model="smol:f16")[Cause.OTHER_MODEL][0].place == "titles"
+
+
+def test_the_turns_after_a_drop_are_known_with_those_that_led_up_to_them():
+    lines = [line(Route.CHAT, chats.SYSTEM, history(turn)[-5:]) for turn in range(1, 6)]
+    workload = workload_of(lines)
+    conversations, given = workload.conversations, workload.given
+    assert conversations.after_drops() == given[3:]
+    assert (conversations.before(given[3]), conversations.before(given[0])) == (given[:3], [])
+    assert not workload_of(chat(5)).conversations.after_drops()

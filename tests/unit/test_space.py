@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.made import BASELINE, DEFAULTS
 from tuner.core.errors import BadInput
+from tuner.core.sizing import LLAMA_SERVER
 from tuner.knobs.facts import Capabilities, Facts
 from tuner.space.candidates import derive
 from tuner.space.space import Space
@@ -115,3 +116,35 @@ def test_no_trial_pairs_a_knob_with_one_that_keeps_it_from_acting(one, other):
     space = Space({}, {}, dict.fromkeys(one | other), {})
     runs = [space.can_run(space.baseline | changes) for changes in (one, other, one | other)]
     assert runs == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("has", "choices", "why"),
+    [
+        ({}, None, ""),
+        ({"drops_history": True}, [None, 64], ""),
+        ({"drops_history": True, "model_numbers": {"ssm.state_size": 16}}, None, "hybrid"),
+        ({"drops_history": True, "model_parts": frozenset({"projector"})}, None, "can see"),
+    ],
+)
+def test_cache_reuse_is_tried_only_where_it_can_act(has, choices, why):
+    capabilities = Capabilities(engine=LLAMA_SERVER, conversations=True, **has)
+    facts = replace(FACTS, baseline={"cache_reuse": None}, capabilities=capabilities)
+    space, notes = derive({"cache_reuse": "auto"}, facts)
+    assert space.choices.get("cache_reuse") == choices
+    assert why in "".join(notes) and bool(notes) == bool(why)
+
+
+@pytest.mark.parametrize(("tokens", "choices"), [(1500, [None, 0]), (200, [None])])
+def test_long_unrelated_prompts_are_tried_without_a_prompt_cache(tokens, choices):
+    capabilities = Capabilities(engine=LLAMA_SERVER, nothing_returns=True)
+    facts = replace(FACTS, baseline={"cache_ram": None}, defaults={"cache_ram": 8192})
+    facts = replace(facts, capabilities=capabilities, prompt_tokens=tokens)
+    assert derive({"cache_ram": "auto"}, facts)[0].choices == {"cache_ram": choices}
+
+
+@pytest.mark.parametrize(("own", "counts"), [(None, [None, 2, 4, 8]), (4, [4, 2, 3, 8])])
+def test_a_batch_job_gets_as_many_slots_as_memory_allows(own, counts):
+    facts = replace(FACTS, baseline={"num_parallel": own}, is_batch=True, clients=16)
+    facts = replace(facts, free_bytes=20 * 2**30, slot_bytes=2**30)
+    assert derive({"num_parallel": "auto"}, facts)[0].choices == {"num_parallel": counts}
