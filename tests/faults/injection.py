@@ -3,6 +3,7 @@
 import os
 import resource
 import sqlite3
+import sys
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -57,6 +58,7 @@ def _bring_about(fault, moment, port):
         return None
     (STANDIN / "struck").touch()
     if fault == "disk-full":
+        sys.dont_write_bytecode = True  # Python could leave a .pyc that isn't whole.
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
     elif fault == "database-locked":
         _held.append(sqlite3.connect(DATABASE))

@@ -7,6 +7,7 @@ import resource
 import shlex
 import signal
 import socket
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -130,6 +131,7 @@ def test_an_end_in_mid_answer_leaves_the_request_in_the_file(server, recorder, n
 
 
 def little_room():
+    sys.dont_write_bytecode = True  # Python would leave half a .pyc, which breaks later imports.
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
 
