@@ -219,3 +219,19 @@ def test_mistakes_are_named(script):
     compared("tickets.jsonl", study="mine")
     with pytest.raises(tuner.BadInput, match="other inputs"):
         compared(tickets(4), study="mine")
+
+
+def test_a_stopped_comparison_keeps_no_marks_of_a_check_that_has_changed(script):
+    def interrupt(number, body):
+        if len(script.asked(TINY)) == 5:
+            raise KeyboardInterrupt
+
+    script.wrong = {TINY: interrupt}
+    Path("pattern").write_text(".")
+    Path("check.sh").write_text("grep -qf pattern")
+    with pytest.raises(KeyboardInterrupt):
+        compared(tickets(8, known=False), [OWN, TINY], check="sh check.sh")
+    script.wrong = {}
+    Path("pattern").write_text("in no answer")
+    choice = compared("tickets.jsonl", [OWN, TINY], check="sh check.sh")
+    assert (rows(choice)[OWN].right, rows(choice)[TINY].right) == (0, 0)

@@ -34,7 +34,11 @@ from tuner.cli.workload_options import (
 @think_option
 @check_option
 @click.option("--in-full", is_flag=True, help="Ask hopeless models to the end too.")
-@click.option("--timeout", metavar="30m", help="Stop after this time. The same command goes on.")
+@click.option(
+    "--timeout",
+    metavar="30m",
+    help="Stop after this time. A rerun goes on, or with --check begins anew.",
+)
 @unload_option
 @study_option
 @storage_option

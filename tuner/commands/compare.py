@@ -1,9 +1,7 @@
 """Compare models on the user's requests."""
 
 import hashlib
-import os
 import re
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -40,7 +38,6 @@ KEYWORDS = (
     *("prompt", "prompt_files", "prompt_as_text", "client_options", "think", "check", "timeout"),
     *("unload", "study", "storage", "keep_text", "ollama", "serve_command"),
 )
-_SCRIPT_BYTES = 2**20
 
 
 class Interrupted(KeyboardInterrupt):
@@ -172,13 +169,6 @@ def _question(options: Options, setup: ServerSetup, scorer: Scorer, requests: in
     workload, check = setup.server.workload, options.check or ""
     known = digest_of(workload.given)
     judge = hashlib.sha256(f"{check} {known}".encode())
-    # A stopped comparison must not go on with the marks of a script that was mended since.
-    for word in re.findall(r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')|[^\s"']+""", check):
-        name = os.path.expanduser(os.path.expandvars(word))  # noqa: PTH111 - pathlib may raise
-        with suppress(OSError):
-            if (path := Path(shutil.which(name) or name)).is_file():
-                with path.open("rb") as file:
-                    judge.update(file.read(_SCRIPT_BYTES))
     return Question(
         identity=replace(identity_of(options, setup, []), space={}),
         judged_by=next(iter(scorer.judges), JudgedBy.AGREEMENT),

@@ -99,7 +99,7 @@ def notes(standings: Standings, choice: ModelChoice) -> Iterator[str]:
             gain = show_speedup(judge(rounds, LATENCY).speedup)
             yield f"In {len(rounds)} paired rounds, {entrant} gave {gain}, which proves no gain."
     if is_open(standings):
-        yield "Run the same command again to go on."
+        yield "Run the same command again to go on. With a check it begins anew."
 
 
 def lists(standings: Standings, choice: ModelChoice) -> dict[str, list[str]]:

@@ -155,8 +155,7 @@ class Storage:
                 "it out."
             )
         # A check's script may have changed, and no answers are stored that it could judge again.
-        is_anew = question.judged_by is JudgedBy.CHECK and log.standings.has_ended
-        log.add(replace(lineup, is_anew=is_anew))
+        log.add(replace(lineup, is_anew=question.judged_by is JudgedBy.CHECK))
         return log
 
     def _is_comparison(self, name: str) -> bool:

@@ -131,7 +131,6 @@ class Standings:
     def __init__(self, name: str, question: Question) -> None:
         self.name, self.question = name, question
         self.lineup = Lineup([], {}, [], [])
-        self.has_ended = False
         self.updated = datetime.now(UTC)
         self.loads: dict[str, Load] = {}
         self.stopped: dict[str, Stopped] = {}
@@ -141,7 +140,7 @@ class Standings:
     def add(self, entry: Entry) -> None:
         match entry:
             case Lineup():
-                self.lineup, self.stopped, self.has_ended = entry, {}, False
+                self.lineup, self.stopped = entry, {}
                 for known in (self.loads, self._answers, self._rounds) if entry.is_anew else ():
                     known.clear()
                 for rounds in self._rounds.values():  # A busy machine's would outvote later ones.
@@ -153,8 +152,6 @@ class Standings:
             case Retimed(entrant, place, seconds, interference):
                 answers = self._answers[entrant]
                 answers[place] = replace(answers[place], seconds=seconds, interference=interference)
-            case Ended():
-                self.has_ended = True
             case Stopped():
                 self.stopped[entry.entrant] = entry
             case Duel():
