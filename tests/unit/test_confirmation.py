@@ -206,18 +206,6 @@ def with_a_drafter():
     return replace(small, record=replace(small.record, space=space), points=points)
 
 
-@pytest.mark.parametrize(("accepted", "is_idle"), [(0, True), (12, False)])
-def test_a_drafter_whose_tokens_are_never_accepted_is_searched_no_further(accepted, is_idle):
-    tuner = Tuner(replay := Replay(with_a_drafter(), 0))
-    config = tuner.study.space.baseline | {"speculation": "ngram-mod"}
-    for seed in range(3):
-        outcome = replay(config, seed=seed)
-        outcome = replace(outcome, sample=replace(outcome.sample, accepted_tokens=accepted))
-        tuner.repository.run_trial(config, lambda outcome=outcome: outcome, seed=seed)
-    tuner.search.pool.update()
-    assert (config not in tuner.search.pool.repeatable) is is_idle
-
-
 def test_a_drafter_that_was_lucky_with_one_answer_is_judged_on_several():
     for seed in range(12):
         tuner = Tuner(Replay(with_a_drafter(), seed))

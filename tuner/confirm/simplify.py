@@ -9,7 +9,6 @@ from tuner.core.values import Config
 from tuner.knobs import config as configs
 from tuner.knobs import knob
 from tuner.knobs.table import IMPLIED
-from tuner.search.drafting import idle_drafters
 from tuner.search.search import Search
 from tuner.search.surrogate import Lead
 from tuner.study.comparison import WORTHWHILE_GAIN
@@ -34,9 +33,8 @@ def simplified(search: Search, trial: Trial, limits: Limits, kept: Collection[st
             continue
         _settle(search, trial.config, without, name)
         plainer = study.timed_trial(without)
-        is_idle = {name: trial.config[name]} in idle_drafters(study)
         lead = search.surrogates().lead(trial.config, without)
-        if not plainer or (_earns_its_line(lead, name) and not is_idle):
+        if not plainer or _earns_its_line(lead, name):
             continue
         least, pace = study.least_context(limits), study.pace(plainer.machine_id)
         if not rule_on_trial(plainer, study.evidence, least, pace, limits).is_refusal:

@@ -10,7 +10,6 @@ from tuner.core.values import Config, Value
 from tuner.estimate.fit import Fit
 from tuner.knobs import KNOBS, Place, knob
 from tuner.knobs import config as configs
-from tuner.search.drafting import idle_drafters
 from tuner.search.placements import RedundantPlacement
 from tuner.study.eligibility import rule_on_config
 from tuner.study.study import Study
@@ -53,8 +52,7 @@ class CandidatePool:
                 if self._fit:
                     self._fit.observe(trial.config, trial.outcome)
         self._tried = {*self._identities.values(), *map(space.identity, running)}
-        idle = idle_drafters(study)
-        self._ruled_out, self._too_large = [*idle], []
+        self._ruled_out, self._too_large = [], []
         for trial in study.trials:
             config, outcome = trial.config, trial.outcome
             for name in outcome.ignored:
@@ -91,7 +89,6 @@ class CandidatePool:
             if trial.config not in running
             # A baseline that was too slow to wait for would be waited for in a second trial.
             and not (trial.outcome.sample and trial.outcome.sample.cut_off)
-            and not any(part.items() <= trial.config.items() for part in idle)
             and study.measurements_of(trial.config)[-1].outcome.status in _TIMED
         ]
         # What an estimate speaks against waits for loads to tell, or until nothing else is left.
